@@ -1,0 +1,29 @@
+"""Online k-means and exact incremental DBSCAN for event streams."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from stream_cluster.dbscan import IncrementalDBSCAN, suggest_eps
+    from stream_cluster.engine import Engine
+    from stream_cluster.kmeans import OnlineKMeans
+    from stream_cluster.models import load
+    from stream_cluster.results import Report
+
+__all__ = ["Engine", "IncrementalDBSCAN", "OnlineKMeans", "Report", "load", "suggest_eps"]
+
+# Imported on first use, so that `stream-cluster --help` does not wait for numba and polars.
+_HOMES = {
+    "Engine": "engine",
+    "IncrementalDBSCAN": "dbscan",
+    "OnlineKMeans": "kmeans",
+    "Report": "results",
+    "load": "models",
+    "suggest_eps": "dbscan",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,9 @@
+"""Errors whose message is meant for the user, without a traceback."""
+
+
+class UsageError(ValueError):
+    """Wrong options or unusable input. The command line exits with status 2."""
+
+
+class RunError(RuntimeError):
+    """A run that started could not finish well. The command line exits with status 1."""
