@@ -26,6 +26,7 @@ class Survey:
     entity: str | None = None
     delete_when: tuple[str, str] | None = None
     unquoted: tuple[str, ...] = ()  # copied fields that hold numbers or other JSON, not text
+    surplus: str | None = None  # in rows without names, the field that only a too long one has
     eps: float | None = None  # filled in by the engine for `--eps auto`
 
     @property

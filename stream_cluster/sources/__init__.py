@@ -1,5 +1,6 @@
 """Where records come from."""
 
 from stream_cluster.sources.base import Position, Progress, Records, Source
+from stream_cluster.sources.opening import open_source
 
-__all__ = ["Position", "Progress", "Records", "Source"]
+__all__ = ["Position", "Progress", "Records", "Source", "open_source"]

@@ -2,15 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+from itertools import accumulate, pairwise, starmap
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
 
+import numpy as np
 import polars as pl
+
+from stream_cluster.arrays import Floats
 
 # Where a source stands, in JSON values only. User text is never a key.
 Position = dict[str, Any]
 
 IDLE_WAIT = 0.05  # seconds that a read may wait before it gives an empty batch
+MAX_RECORD_BYTES = 4 * 2**20
+MAX_FIELDS = 20_000
 
 
 class Wanted(NamedTuple):
@@ -19,12 +26,21 @@ class Wanted(NamedTuple):
     numbers: Mapping[str, int | None]  # field -> length if it is an array, else None
     texts: Sequence[str]
 
+    def spans(self) -> dict[str, slice]:
+        """The columns of `Columns.numbers` that each field takes."""
+        edges = [0, *accumulate(length or 1 for length in self.numbers.values())]
+        return dict(zip(self.numbers, starmap(slice, pairwise(edges)), strict=True))
+
+    @property
+    def width(self) -> int:
+        return sum(length or 1 for length in self.numbers.values())
+
 
 class Columns(NamedTuple):
-    """The wanted fields of a batch, a row for each record. Null is absent or unreadable."""
+    """The wanted fields of a batch, a row for each record."""
 
-    numbers: pl.DataFrame  # Float64, or Array(Float64, length)
-    texts: pl.DataFrame  # String
+    numbers: Floats  # arrays take a column an element; NaN is absent or unreadable
+    texts: dict[str, pl.Series]  # String; null is absent
     broken: dict[int, str]  # row -> why that record cannot be read at all
 
 
@@ -32,13 +48,25 @@ class Records(ABC):
     """A batch of records as the source found them. Nothing is parsed until it is asked for."""
 
     positions: pl.Series  # Int64, or String in Kafka
+    header: tuple[str, ...] = ()  # field names that the records do not carry themselves
+    recording: dict[str, Any] | None = None  # the stored survey, if a recording is replayed
 
     def __len__(self) -> int:
         return len(self.positions)
 
-    @abstractmethod
     def slice(self, start: int, stop: int) -> Self:
         """The records from `start` up to `stop`."""
+        stop = min(stop, len(self))
+        if stop - start == len(self):
+            return self
+        part = copy(self)
+        part.positions = self.positions.slice(start, stop - start)
+        part._narrow(start, stop)
+        return part
+
+    @abstractmethod
+    def _narrow(self, start: int, stop: int) -> None:
+        """Drop the content outside these rows."""
 
     @abstractmethod
     def columns(self, wanted: Wanted) -> Columns:
@@ -51,6 +79,14 @@ class Records(ABC):
     @abstractmethod
     def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
         """These rows as whole records of JSON values; None for one that cannot be read."""
+
+    @abstractmethod
+    def digest(self, before: int) -> int:
+        """Extend a checksum by these records. It comes out the same however they are batched."""
+
+
+def row_numbers(count: int, first: int = 0) -> pl.Series:
+    return pl.Series("position", np.arange(first, first + count, dtype=np.int64))
 
 
 class Progress(NamedTuple):

@@ -1,0 +1,68 @@
+"""Wait on a blocking iterator without being blocked by it."""
+
+from collections.abc import Callable, Iterator
+from queue import Empty, SimpleQueue
+from threading import Event, Thread
+from typing import Generic, TypeVar
+
+from stream_cluster.sources.base import IDLE_WAIT
+
+Item = TypeVar("Item")
+
+
+class _End:
+    def __init__(self, error: BaseException | None) -> None:
+        self.error = error
+
+
+class Background(Generic[Item]):
+    """A thread pulls the items, but never more than have been asked for."""
+
+    def __init__(self, items: Iterator[Item], weigh: Callable[[Item], int]) -> None:
+        self._weigh = weigh
+        self._queue: SimpleQueue[Item | _End] = SimpleQueue()
+        self._asked = Event()
+        self._allowed = self._taken = 0
+        self._closed = False
+        self._end: _End | None = None
+        Thread(target=self._pull, args=(items,), name="stream-cluster source", daemon=True).start()
+
+    def take(self, limit: int) -> list[Item] | None:
+        """What has come, after a short wait if nothing has; None at the end."""
+        items: list[Item] = []
+        if self._end is None:
+            self._allowed = self._taken + limit
+            self._asked.set()
+            try:
+                arrived = [self._queue.get(timeout=IDLE_WAIT)]
+            except Empty:
+                return []
+            arrived += [self._queue.get() for _ in range(self._queue.qsize())]
+            if isinstance(last := arrived[-1], _End):
+                self._end = last
+            items = [item for item in arrived if not isinstance(item, _End)]
+            self._taken += sum(map(self._weigh, items))
+        if not items and self._end and self._end.error:
+            raise self._end.error
+        return items or None
+
+    def close(self) -> None:
+        self._closed = True
+        self._allowed = 0
+        self._asked.set()
+
+    def _pull(self, items: Iterator[Item]) -> None:
+        pulled = 0
+        try:
+            while not self._closed:
+                if pulled < self._allowed:
+                    item = next(items)
+                    pulled += self._weigh(item)
+                    self._queue.put(item)
+                else:
+                    self._asked.wait()
+                    self._asked.clear()
+        except StopIteration:
+            self._queue.put(_End(None))
+        except BaseException as error:
+            self._queue.put(_End(error))

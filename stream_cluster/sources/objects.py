@@ -1,0 +1,180 @@
+"""Python objects as a source: dicts, rows, arrays, frames and river's (x, y) pairs."""
+
+import dataclasses
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import groupby, islice
+from typing import Any
+
+import numpy as np
+import orjson
+import polars as pl
+
+from stream_cluster.sources.background import Background
+from stream_cluster.sources.base import Position, Records
+from stream_cluster.sources.json_records import JsonRecords
+from stream_cluster.sources.names import named_row
+from stream_cluster.sources.stepped import SteppedSource, Steps, counted, resumed, rewound
+from stream_cluster.sources.tables import ArrayRecords, FrameRecords, from_pandas, to_json
+
+_ITEMS_IN_BATCH = 16_384
+_CELLS_IN_BATCH = 2**20
+
+# A single record travels as a line of JSON, so that it is read just as it would be from a file.
+Piece = bytes | Records
+
+
+class CollectionSource(SteppedSource):
+    """A list, array or frame: all there, and the same each time it is read."""
+
+    def __init__(self, items: Any) -> None:
+        super().__init__()
+        self._items = items
+
+    def _open(self, position: Position) -> Steps:
+        return resumed(counted(self._batches(), rewound(position)), position)
+
+    def _batches(self) -> Iterator[tuple[Records, float]]:
+        total = len(self._items)
+        if is_table(self._items):
+            table = _table(self._items)
+            step = max(_CELLS_IN_BATCH // max(np.prod(self._items.shape[1:], dtype=int), 1), 1)
+            for start in range(0, total, step):
+                yield table.slice(start, start + step), min(start + step, total) / total
+            return
+        pieces: list[Piece] = []
+        weight = 0
+        for done, item in enumerate(self._items, 1):
+            pieces.append(piece := _piece(item))
+            weight += _weight(piece)
+            if weight >= _ITEMS_IN_BATCH or done == total:
+                yield from ((records, done / total) for records in _gathered(pieces))
+                pieces, weight = [], 0
+
+
+class IteratorSource(SteppedSource):
+    """A generator or other one-way iterable, which may take its time between items."""
+
+    rewindable = False
+    finite = False
+
+    def __init__(self, items: Iterable[Any]) -> None:
+        super().__init__()
+        self._items = items
+
+    def _open(self, position: Position) -> Steps:
+        yield None
+        yield from counted(((records, None) for records in self._batches()), position)
+
+    def _batches(self) -> Iterator[Records | None]:
+        pieces = map(_piece, self._items)
+        if hasattr(self._items, "fetchmany"):
+            # A database cursor may refuse other threads, and does not keep its reader waiting.
+            while taken := list(islice(pieces, self._demand)):
+                yield from _gathered(taken)
+            return
+        background = Background(pieces, _weight)
+        try:
+            while (arrived := background.take(self._demand)) is not None:
+                yield from _gathered(arrived) if arrived else [None]
+        finally:
+            background.close()
+
+
+def open_objects(items: Any) -> SteppedSource:
+    if isinstance(items, pl.LazyFrame):
+        items = items.collect()
+    if is_table(items) or isinstance(items, Collection):
+        return CollectionSource(items)
+    return IteratorSource(items)
+
+
+def is_table(value: object) -> bool:
+    return (
+        isinstance(value, pl.DataFrame)
+        or getattr(value, "ndim", None) == 2
+        or (isinstance(value, np.ndarray) and value.dtype.names is not None)
+    )
+
+
+def _table(table: Any) -> Records:
+    if isinstance(table, pl.DataFrame):
+        return FrameRecords(table)
+    if hasattr(table, "iloc"):
+        return FrameRecords(from_pandas(table))
+    array = np.asarray(table.toarray() if hasattr(table, "toarray") else table)
+    if array.dtype.names:
+        return FrameRecords(pl.DataFrame(array))
+    if array.dtype.kind in "biuf":
+        return ArrayRecords(array)
+    return JsonRecords.of([_line(row) for row in array])
+
+
+def _piece(item: Any) -> Piece:
+    if type(item) is dict:
+        return _dumped(item)
+    if (
+        type(item) is tuple
+        and len(item) == 2
+        and (isinstance(item[0], Mapping) or is_table(item[0]))
+    ):
+        item = item[0]  # river's (x, y)
+    if type(item) in (list, tuple) or not is_table(item):
+        return _line(item)
+    # Copied, since a generator may fill the same array again.
+    return _table(item.copy() if isinstance(item, np.ndarray) else item)
+
+
+def _line(item: Any) -> bytes:
+    if isinstance(item, str | bytes):
+        return (item.encode(errors="surrogatepass") if isinstance(item, str) else item).strip()
+    if hasattr(item, "_asdict"):
+        item = item._asdict()
+    elif hasattr(item, "keys"):
+        item = dict(item)
+    elif hasattr(item, "tolist"):
+        item = item.tolist()
+    elif isinstance(item, pl.Series):
+        item = item.to_list()
+    if isinstance(item, list | tuple):
+        item = named_row(item)
+    elif isinstance(item, int | float):
+        item = named_row([item])
+    elif not isinstance(item, dict) and not dataclasses.is_dataclass(item):
+        item = repr(item)
+    return _dumped(item)
+
+
+def _dumped(record: Any) -> bytes:
+    try:
+        return orjson.dumps(record)
+    except TypeError:
+        pass
+    try:
+        return to_json(record)
+    except TypeError:
+        # Such as a 128-bit id, which need not cost the record its other fields.
+        fields = record.items() if isinstance(record, dict) else ()
+        return b"{%s}" % b",".join(_dumped_field(key, value) for key, value in fields)
+
+
+def _dumped_field(key: object, value: object) -> bytes:
+    try:
+        return to_json({key: value})[1:-1]
+    except TypeError:
+        return to_json({ascii(key).strip("'"): ascii(value)})[1:-1]
+
+
+def _weight(piece: Piece) -> int:
+    return 1 if type(piece) is bytes else len(piece)
+
+
+def _gathered(pieces: list[Any]) -> Iterator[Records]:
+    """Neighbours of one kind as one batch."""
+    for kind, group in groupby(pieces, type):
+        if kind is bytes:
+            yield JsonRecords.of(list(group))
+        elif kind is ArrayRecords:
+            for _, alike in groupby(group, lambda records: records.matrix.shape[1]):
+                yield ArrayRecords(np.concatenate([records.matrix for records in alike]))
+        else:
+            yield from group
