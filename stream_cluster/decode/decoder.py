@@ -14,7 +14,7 @@ from stream_cluster.decode.events import Decoded, Events, rejects_of
 from stream_cluster.decode.times import joined, read_times
 from stream_cluster.sources.base import Columns, Records, Wanted
 from stream_cluster.sources.formats import POSITION_FIELD, RECORDING_MARK, RECORDING_VERSION
-from stream_cluster.sources.names import folded, leaves
+from stream_cluster.sources.names import leaves
 from stream_cluster.sources.numerals import DOUBTFUL_COMMA, Mark, is_numeral, read_numbers
 
 JSON_SCALAR = r"^(?:-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?|true|false)$"
@@ -120,9 +120,7 @@ class Decoder:
         if np.isfinite(number):
             marked = number in self._missing
             return f"{name} is missing ({number:g})" if marked else f"{name} is too large to scale"
-        value = record.get(name)
-        if value is None:
-            value = next((v for key, v in leaves(record) if folded(key) == folded(name)), None)
+        value = record[name] if name in record else dict(leaves(record)).get(name)
         if value is None or value == "" or value in self.survey.missing:
             return f"{name} is missing"
         if length is not None:

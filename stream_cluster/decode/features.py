@@ -103,7 +103,7 @@ def _is_taken(name: str, taken: Collection[str]) -> bool:
 
 
 def _items(value: Any) -> list[Any] | None:
-    if isinstance(value, str) and value[:1] in ("[", "{", "(") and value[-1:] in "]})":
+    if isinstance(value, str) and value[:1] in ("[", "{") and value[-1:] in "]}":
         return value[1:-1].replace(",", " ").replace(";", " ").split()
     return value if isinstance(value, list) else None
 
@@ -137,7 +137,7 @@ def _bookkeeping(name: str, values: Floats) -> str | None:
     if (since_1970 and (one_way or named_time)) or (named_time and one_way):
         return "a timestamp"
     if np.all(values == np.round(values)):
-        if len(steps) >= 4 and max(np.mean(steps == 1), np.mean(steps == -1)) >= 0.8:
+        if len(steps) >= 4 and max(np.mean(steps == 1), np.mean(steps == -1)) >= 0.9:
             return "a row counter"
         if _COUNTER_NAME.search(words) and (one_way or len(np.unique(values)) == len(values)):
             return "an id"

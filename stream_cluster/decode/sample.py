@@ -49,6 +49,8 @@ class Sample:
 
     def find(self, name: str) -> str | None:
         """The input's own spelling of a field, or of an object that holds fields."""
+        if name in self.values:
+            return name
         present = list(self.values)
         present += [field[:at] for field in present for at, c in enumerate(field) if c == "."]
         if (index := match_names([name], present).get(name)) is not None:
@@ -86,13 +88,7 @@ class Sample:
         while rest:
             starts = (p for p in commas if tuple(map(folded, rest[: len(p)])) == p)
             parts = next(starts, None)
-            found.append(
-                commas[parts]
-                if parts
-                else rest[0]
-                if rest[0] in self.values
-                else self.resolve(rest[0], option)
-            )
+            found.append(commas[parts] if parts else self.resolve(rest[0], option))
             del rest[: len(parts) if parts else 1]
         return tuple(dict.fromkeys(found))
 
@@ -100,9 +96,12 @@ class Sample:
         values: dict[str, list[Any]] = {}
         for records, first in zip(self.batches, self._edges, strict=False):
             own = rows[(rows >= first) & (rows < first + len(records))] - first
+            # A later file may spell the same header another way.
+            known = list(values)
+            spelling = {new: known[at] for new, at in match_names(records.header, known).items()}
             for record in records.parsed(own.tolist()):
                 for name, value in leaves(record or {}):
-                    values.setdefault(name, []).append(value)
+                    values.setdefault(spelling.get(name, name), []).append(value)
         return values
 
 

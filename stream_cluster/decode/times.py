@@ -151,4 +151,4 @@ def _parsed(pattern: str) -> pl.Expr:
 
 def _by_patterns(text: pl.Series, patterns: Sequence[str]) -> Floats:
     micros = text.to_frame("text").select(pl.coalesce(map(_parsed, patterns))).to_series()
-    return np.divide(micros.cast(pl.Float64).to_numpy(), 1e6, dtype=np.float64)
+    return np.asarray(micros.cast(pl.Float64).to_numpy() / 1e6)

@@ -18,7 +18,7 @@ _ONE_COLUMN = "\x1f"  # a separator that no text holds
 _COMMENT = re.compile(r"\s*(#+|//|%+)\s*")
 _DATE_LIKE = re.compile(r"\d{1,4}[-/.:]\w{1,3}[-/.:]\d|\d\d?:\d\d")
 _NO_VALUE = {"", "na", "n/a", "nan", "null", "none", "-", "?", "#n/a", "inf", "-inf"}
-_RAGGED_SHARE = 0.1
+_RAGGED_SHARE = 0.25
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
 
@@ -100,7 +100,7 @@ class _Table:
             headed = (
                 headed and len(names) == self.width and not re.search("[\t;,|]", "".join(names))
             )
-        return cuts and self.numerals > 0, cuts, headed, self.numerals
+        return cuts and self.numerals > 0, cuts, headed, self.width > 1, self.numerals
 
     def lines_above(self) -> int:
         if self.header:
@@ -124,13 +124,12 @@ class _Table:
         marks = [decimal_mark(column) for column in columns]
         shown = Counter(mark for mark in marks if mark).most_common(1)
         usual = {";": Mark.EITHER, ",": Mark.POINT}.get(self.separator, Mark.UNKNOWN)
-        short = sum(len(cells) < named for cells in body)
         return Layout(
             separator=self.separator,
             names=_distinct(given, width),
             required=named,
             marks=tuple(mark or (shown[0][0] if shown else usual) for mark in marks),
-            ragged=short > max(2, _RAGGED_SHARE * len(body)) and all(columns[named - 1]),
+            ragged=_is_ragged(body, named),
         )
 
     def _find_header(self) -> _Row | None:
@@ -196,6 +195,12 @@ def _numbers_its_columns(row: _Row, following: _Row) -> bool:
     counts = len(labels) > 1 and labels == [str(index) for index in range(len(labels))]
     decimals = all(not cell.lstrip("-").isdecimal() for cell in following.cells[-len(labels) :])
     return counts and not _is_value(row.cells[0].strip("0")) and (decimals or not row.cells[0])
+
+
+def _is_ragged(body: list[list[str]], width: int) -> bool:
+    """A writer that drops empty last cells does so often and always, unlike one that is cut off."""
+    short = sum(len(cells) < width for cells in body)
+    return short > max(2, _RAGGED_SHARE * len(body)) and all(cells[-1] for cells in body)
 
 
 def _is_row_label(body: list[list[str]]) -> bool:

@@ -43,6 +43,8 @@ class CsvRecords(LineRecords):
         separators = np.flatnonzero(codes == separator)
         # Polars would drop a byte-order mark from the first line of a batch only.
         odd = codes[edges[:-1]] == _BOM_LEAD
+        if b"\r" in self.lines.data:
+            odd[self.lines.rows_at(np.flatnonzero(codes == ord("\r")))] = True
         if b'"' in self.lines.data:
             quotes = np.flatnonzero(codes == QUOTE)
             before_row = np.searchsorted(quotes, edges)
@@ -62,7 +64,7 @@ class CsvRecords(LineRecords):
 
     def _cells(self, line: str) -> list[str]:
         try:
-            cells = split_cells(line, self.layout.separator)
+            cells = split_cells(line.replace("\r", " "), self.layout.separator)
         except csv.Error:
             raise UnreadableError("a quote is not closed, or text follows it") from None
         if any(cell.strip() for cell in cells[len(self.header) :]):

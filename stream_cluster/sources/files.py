@@ -105,9 +105,9 @@ def read_file(
 
 
 def for_file(path: Path, reading: Reading) -> Reading:
-    """Only a name that promises JSON Lines is believed: ".csv" is put on all sorts of things."""
-    promised = {".jsonl", ".ndjson"}.intersection(path.suffixes[-2:])
-    return replace(reading, format="jsonl") if promised and not reading.format else reading
+    """Only a name that promises JSON is believed: ".csv" is put on all sorts of things."""
+    promised = {".json", ".jsonl", ".ndjson"}.intersection(path.suffixes[-2:])
+    return replace(reading, format="json") if promised and not reading.format else reading
 
 
 @contextmanager

@@ -106,7 +106,7 @@ def _kind(head: bytes, reading: Reading, *, ended: bool) -> str | None:
     start = head[: MAX_RECORD_BYTES + 2].lstrip()
     lines = [line.strip() for line in start[:_HEAD_BYTES].splitlines()[:20] if line.strip()]
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or (
-        b"\0" in start[:200] and not start.startswith((b"{", b"["))
+        _looks_binary(start[:400]) and not start.startswith((b"{", b"["))
     ):
         raise UsageError(f"this is not CSV, JSON or Parquet, or it is {NOT_TEXT}")
     whole_line = ended or re.search(rb"\n|\r.", start) is not None
@@ -126,6 +126,10 @@ def _kind(head: bytes, reading: Reading, *, ended: bool) -> str | None:
         return "lines"
     # A lone line of words may be a title above either format.
     return "csv" if ended or len(lines) > 1 or re.search(rb"^[-+.\d]|[,;\t]", start) else None
+
+
+def _looks_binary(start: bytes) -> bool:
+    return b"\0" in start.partition(b"\n")[0] or start.count(b"\0") >= 8
 
 
 def _json_batches(batches: Iterable[Lines]) -> Batches:

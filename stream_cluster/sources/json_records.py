@@ -69,12 +69,13 @@ def _parse(line: str) -> tuple[dict[str, Any], bool]:
     try:
         value = orjson.loads(line)
     except orjson.JSONDecodeError as error:
+        bare = line.lstrip("\ufeff").rstrip(", \t")
         try:
             # Polars lets half a surrogate pair pass, so that must not count against a line here.
-            value = _loads_leniently(_SURROGATE.sub("0", line).lstrip("\ufeff"))
+            value = _loads_leniently(_SURROGATE.sub("0", bare))
         except (ValueError, RecursionError, TypeError):
             raise UnreadableError(f"not valid JSON: {error.msg} at column {error.colno}") from None
-        standard = not ("NaN" in line or "Infinity" in line or line.startswith("\ufeff"))
+        standard = bare == line and "NaN" not in line and "Infinity" not in line
     if isinstance(value, list):
         return named_row(value), False
     if not isinstance(value, dict):

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -22,11 +23,19 @@ _SHOWN_OF_LONG = 1000
 class Lines:
     """Line i is `data[edges[i]:edges[i + 1] - 1]`, and a newline follows each."""
 
-    def __init__(self, data: bytes, edges: Ints | None = None) -> None:
-        self.data = data
-        if edges is None:
-            edges = np.append(0, np.flatnonzero(self.codes == NEWLINE) + 1)
-        self.edges = edges
+    def __init__(self, buffer: bytes, bounds: Ints | None = None) -> None:
+        if bounds is None:
+            bounds = np.append(0, np.flatnonzero(np.frombuffer(buffer, np.uint8) == NEWLINE) + 1)
+        self._buffer, self._bounds = buffer, bounds
+
+    # A slice copies nothing until it is looked into, so small batches from a large block are cheap.
+    @cached_property
+    def data(self) -> bytes:
+        return self._buffer[self._bounds[0] : self._bounds[-1]]
+
+    @cached_property
+    def edges(self) -> Ints:
+        return self._bounds - int(self._bounds[0])
 
     @classmethod
     def of(cls, lines: Sequence[bytes]) -> Self:
@@ -34,7 +43,7 @@ class Lines:
         return cls(b"\n".join([*lines, b""]), np.append(0, np.cumsum(sizes + 1)))
 
     def __len__(self) -> int:
-        return len(self.edges) - 1
+        return len(self._bounds) - 1
 
     @property
     def codes(self) -> NDArray[np.uint8]:
@@ -50,8 +59,7 @@ class Lines:
         return [self.data[start : stop - 1] for start, stop in spans]
 
     def slice(self, start: int, stop: int) -> "Lines":
-        edges = self.edges[start : stop + 1]
-        return Lines(self.data[edges[0] : edges[-1]], edges - edges[0])
+        return Lines(self._buffer, self._bounds[start : stop + 1])
 
     def edited(self, changes: Mapping[int, bytes | None]) -> "Lines":
         """With these rows replaced, or dropped for None. The work in Python is for them alone."""
@@ -67,6 +75,15 @@ class Lines:
 
     def rows_at(self, offsets: Ints) -> Ints:
         return np.searchsorted(self.edges, offsets, side="right") - 1
+
+    def not_utf8(self) -> Ints:
+        if self.data.isascii():
+            return np.empty(0, np.int64)
+        # Each invalid byte comes back as a question mark.
+        cleaned = self.data.decode(errors="surrogateescape").encode(errors="replace")
+        return np.unique(
+            self.rows_at(np.flatnonzero(np.frombuffer(cleaned, np.uint8) != self.codes))
+        )
 
 
 class UnreadableError(Exception):
@@ -122,13 +139,7 @@ class LineRecords(Records):
 
     def _irregular(self) -> set[int]:
         rows = set(np.flatnonzero(self.lines.sizes > MAX_RECORD_BYTES).tolist())
-        if not self.lines.data.isascii():
-            try:
-                self.lines.data.decode()
-            except UnicodeDecodeError:
-                foreign = self.lines.rows_at(np.flatnonzero(self.lines.codes > 127))
-                rows.update(np.unique(foreign).tolist())
-        return rows.union(self._misshapen().tolist())
+        return rows.union(self.lines.not_utf8().tolist(), self._misshapen().tolist())
 
     def _mended(
         self, lines: Lines, rows: Iterable[int], wanted: Wanted

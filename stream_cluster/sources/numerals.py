@@ -26,13 +26,18 @@ _GROUPED_BY_POINTS = rf"^{_LEAD}(?:(?:\.\d{{3}}){{2,}}|(?:\.\d{{3}})+,\d+)$"
 _GROUPED_BY_SPACES = rf"^{_LEAD}(?:[{_SPACERS}]\d{{3}})+(?:[.,]\d+)?$"
 _DOUBTFUL_POINT = rf"^{_LEAD}\.\d{{3}}$"
 DOUBTFUL_COMMA = rf"^{_LEAD},\d{{3}}$"
+_BOOKKEEPERS_MINUS = r"^(?:\((\d[^()]*)\)|(\d[^-]*)-)$"
 _PLAIN = r"^[+\-\u2212]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?$"
 _NUMERAL = re.compile(f"{_PLAIN}|{_GROUPED_BY_COMMAS}|{_GROUPED_BY_POINTS}|{_GROUPED_BY_SPACES}")
 _DOUBTFUL = re.compile(f"{_DOUBTFUL_POINT}|{DOUBTFUL_COMMA}")
 
 
 def is_numeral(text: str) -> bool:
-    return _NUMERAL.match(text.strip()) is not None
+    text = text.strip()
+    return _NUMERAL.match(text) is not None or (
+        (negative := re.match(_BOOKKEEPERS_MINUS, text)) is not None
+        and _NUMERAL.match(negative[1] or negative[2]) is not None
+    )
 
 
 def decimal_mark(cells: Iterable[str]) -> Mark | None:
@@ -52,7 +57,8 @@ def decimal_mark(cells: Iterable[str]) -> Mark | None:
 def read_numbers(text: pl.Series, length: int | None = None, mark: Mark = Mark.UNKNOWN) -> Floats:
     """A row for each text, with NaN where it is no number, or no array of that length."""
     if length is not None:
-        items = text.str.strip_chars("[]{}() \t\n").str.replace_all(r"\s*[,;]\s*|\s+", ",")
+        items = text.str.replace_all('"', "", literal=True).str.strip_chars("[]{}() \t\n")
+        items = items.str.replace_all(r"\s*[,;]\s*|\s+", ",")
         return read_arrays(items.str.split(",").cast(pl.List(pl.Float64), strict=False), length)
     plain = text
     if mark is Mark.COMMA:
@@ -76,7 +82,13 @@ def read_arrays(lists: pl.Series, length: int) -> Floats:
 
 
 def _spelled_out(text: pl.Expr, mark: Mark) -> pl.Expr:
-    text = text.str.strip_chars().str.replace("\u2212", "-", literal=True).str.to_lowercase()
+    text = (
+        text.str.normalize("NFKC")
+        .str.strip_chars()
+        .str.replace("\u2212", "-", literal=True)
+        .str.replace(_BOOKKEEPERS_MINUS, "-${1}${2}")
+        .str.to_lowercase()
+    )
     commas = _GROUPED_BY_COMMAS + (f"|{DOUBTFUL_COMMA}" if mark is Mark.POINT else "")
     points = _GROUPED_BY_POINTS + (f"|{_DOUBTFUL_POINT}" if mark is Mark.COMMA else "")
     ungrouped = (

@@ -20,7 +20,7 @@ _ITEMS_IN_BATCH = 16_384
 _CELLS_IN_BATCH = 2**20
 
 # A single record travels as a line of JSON, so that it is read just as it would be from a file.
-Piece = bytes | Records
+Piece = bytes | np.ndarray | Records
 
 
 class CollectionSource(SteppedSource):
@@ -118,10 +118,10 @@ def _piece(item: Any) -> Piece:
         and (isinstance(item[0], Mapping) or is_table(item[0]))
     ):
         item = item[0]  # river's (x, y)
-    if type(item) in (list, tuple) or not is_table(item):
-        return _line(item)
-    # Copied, since a generator may fill the same array again.
-    return _table(item.copy() if isinstance(item, np.ndarray) else item)
+    if isinstance(item, np.ndarray) and item.dtype.kind in "biuf" and item.ndim <= 2:
+        # Copied, since a generator may fill the same array again.
+        return np.array(item, np.float64, ndmin=2)
+    return _line(item) if type(item) in (list, tuple) or not is_table(item) else _table(item)
 
 
 def _line(item: Any) -> bytes:
@@ -173,8 +173,8 @@ def _gathered(pieces: list[Any]) -> Iterator[Records]:
     for kind, group in groupby(pieces, type):
         if kind is bytes:
             yield JsonRecords.of(list(group))
-        elif kind is ArrayRecords:
-            for _, alike in groupby(group, lambda records: records.matrix.shape[1]):
-                yield ArrayRecords(np.concatenate([records.matrix for records in alike]))
+        elif kind is np.ndarray:
+            for _, alike in groupby(group, lambda matrix: matrix.shape[1]):
+                yield ArrayRecords(np.concatenate(list(alike)))
         else:
             yield from group

@@ -1,0 +1,73 @@
+"""Generated look-alikes of files that instruments and services really write."""
+
+import gzip
+import json
+import random
+from datetime import datetime, timedelta
+
+import pytest
+from reading import read_all, saved
+
+from stream_cluster.errors import UsageError
+
+TIME_WINDOW = {"in_order": True}
+
+
+def hours(count):
+    return [datetime(2021, 5, 9, 18) + timedelta(hours=hour) for hour in range(count)]
+
+
+def test_an_earthquake_feed_is_newest_first_with_sparse_columns(tmp_path):
+    rng = random.Random(0)
+    rows = [
+        f"{when:%Y-%m-%dT%H:%M:%S}.120Z,{rng.uniform(-60, 60):.4f},{rng.uniform(-180, 180):.4f},"
+        f'{rng.randint(3, 90) if i % 3 else ""},"{i}km N of Town, Region"\n'
+        for i, when in enumerate(reversed(hours(90)))
+    ]
+    text = "time,latitude,longitude,stations,place\n" + "".join(rows)
+    path = saved(tmp_path, gzip.compress(text.encode()), "quakes.csv.gz")
+    assert read_all(path).survey.features == ("latitude", "longitude")
+    with pytest.raises(UsageError, match=r"time runs backwards.*--sort"):
+        read_all(path, time="time", surveying=TIME_WINDOW)
+    outcome = read_all(path, time="time", sort=True, surveying=TIME_WINDOW)
+    assert outcome.positions == list(reversed(range(90)))
+
+
+def test_a_gas_sensor_export_has_decimal_commas_and_a_missing_marker(tmp_path):
+    rows = [
+        f"{when:%d/%m/%Y;%H.%M.%S};{'-200,0' if i % 40 == 7 else f'{i % 9},5'};"
+        f"{-200 if i % 2 else i % 13};0,{7000 + i % 7};;\r\n"
+        for i, when in enumerate(hours(120))
+    ]
+    path = saved(tmp_path, "Date;Time;CO(GT);NO2(GT);AH;;\r\n" + "".join(rows) + ";;;;;;\r\n" * 30)
+    plain = read_all(path)
+    assert (len(plain.rows), plain.rows[1], plain.rejects) == (120, [1.5, -200, 0.7001], [])
+    marked = read_all(path, missing=-200, time="Date,Time")
+    assert marked.survey.features == ("CO(GT)", "AH")
+    assert marked.reasons == dict.fromkeys([7, 47, 87], "CO(GT) is missing (-200)")
+    assert marked.times[0] == (hours(1)[0] - datetime(1970, 1, 1)).total_seconds()
+
+
+def test_a_pump_rig_has_semicolons_and_names_with_spaces(tmp_path):
+    rows = [f"{when};0.02{i % 7};32.{i % 3}\r\n" for i, when in enumerate(hours(20))]
+    path = saved(tmp_path, "datetime;Vibration;Volume Flow Rate\r\n" + "".join(rows))
+    assert read_all(path).survey.features == ("Vibration", "Volume Flow Rate")
+    assert read_all(path, features="volume flow rate").rows[:2] == [[32.0], [32.1]]
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_a_load_test_log_mixes_kinds_of_record_and_steps_back_in_time(tmp_path, live):
+    records = [{"type": "Metric", "data": {"name": name}, "metric": name} for name in "ab"]
+    for i in range(120):
+        data = {"time": f"2025-01-02T03:04:{i // 2 - (i % 10 == 9):02}.5-03:00", "value": i % 7}
+        records.append({"metric": "ab"[i % 2], "type": "Point", "data": data})
+    path = saved(tmp_path, "\n".join(map(json.dumps, records)))
+    outcome = read_all(
+        iter(records) if live else path,
+        features="data.value",
+        time="data.time",
+        key="metric",
+        surveying=TIME_WINDOW,
+    )
+    assert len(outcome.rows) == 120
+    assert outcome.reasons == dict.fromkeys([0, 1], "data.value is missing")

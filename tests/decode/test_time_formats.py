@@ -1,0 +1,76 @@
+import pytest
+from reading import read_all
+
+from stream_cluster.errors import UsageError
+
+MOMENT = 1711893900  # 2024-03-31 14:05:00 UTC
+
+
+def times(*written, **options):
+    return read_all([{"t": text, "v": 1} for text in written], time="t", **options)
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "2024-03-31T14:05:00Z",
+        "2024-03-31T14:05:00.000000000",
+        "2024-03-31 14:05",
+        "2024-03-31T11:05:00-03:00",
+        "2024-03-31 16:05:00+02",
+        "2024-03-31 19:35:00 +0530",
+        "2024-03-31 14:05:00,000",
+        "2024-03-31 14:05:00 UTC",
+        "20240331T140500Z",
+        "20240331140500",
+        "2024/03/31 14:05:00",
+        "31/03/2024 14.05.00",
+        "31/3/24 14:05",
+        "3/31/2024 2:05 PM",
+        "3/31/2024, 2:05:00\u202fPM",
+        "31.03.2024 14:05",
+        "31-Mar-2024 14:05:00",
+        "31 March 2024 14:05",
+        "March 31st, 2024 at 2:05 pm",
+        "Sun, 31 Mar 2024 14:05:00 GMT",
+        "Sun Mar 31 14:05:00 2024",
+        "[31/Mar/2024:16:05:00 +0200]",
+        MOMENT,
+        float(MOMENT),
+        str(MOMENT),
+        MOMENT * 10**3,
+        MOMENT * 10**6,
+        MOMENT * 10**9,
+    ],
+)
+def test_spellings_of_one_moment(written):
+    assert times(written).times == [MOMENT]
+
+
+def test_one_input_may_mix_the_forms_of_a_family():
+    iso = times("2024-03-31T14:05:00.25Z", "2024-03-31 15:05:00+01:00", "2024-03-31", "later")
+    assert iso.times == [MOMENT + 0.25, MOMENT, MOMENT - 50700]
+    assert iso.reasons == {3: "t is not a time: 'later'"}
+    assert times("31/03/2024 14:05", "31/03/2024").times == [MOMENT, MOMENT - 50700]
+
+
+def test_day_and_month_are_never_guessed():
+    with pytest.raises(UsageError, match=r"--time-format '%d/%m/%Y' or '%m/%d/%Y'"):
+        times("01/02/1970", "02/02/1970")
+    assert times("01/02/1970", time_format="%m/%d/%Y").times == [86400]
+    assert times("02/01/1970", "13/01/1970").times == [86400, 12 * 86400]
+
+
+def test_one_late_date_settles_the_order():
+    assert times(*["02/01/1970"] * 500, "13/01/1970").times[0] == 86400
+
+
+def test_a_given_format():
+    assert times(1500, time_format="ms").times == [1.5]
+    assert times("1970_01_01 00:00:01.5", time_format="%Y_%m_%d %H:%M:%S.%f").times == [1.5]
+
+
+@pytest.mark.parametrize("given", [None, "iso", "%Y", "%Q", "%H", "weekly"])
+def test_what_is_no_time_names_the_option(given):
+    with pytest.raises(UsageError, match="--time-format"):
+        times("soon", time_format=given)

@@ -1,0 +1,133 @@
+"""Pipes and followed files."""
+
+import gzip
+import os
+import shutil
+
+import pytest
+from reading import Outcome, opened, saved
+
+from stream_cluster.decode import Decoder, Survey, survey
+
+
+def lines(*values):
+    return "".join(f'{{"v": {value}}}\n' for value in values)
+
+
+def append(path, text):
+    with path.open("a") as file:
+        file.write(text)
+
+
+def arrived(source, count):
+    """(position, value) of the next `count` events, after which the source must be idle."""
+    outcome, decoder = Outcome(), Decoder(Survey(features=("v",)))
+    for _ in range(200):
+        records = source.read(100)
+        outcome.add(decoder, records)
+        if len(outcome.rows) >= count and not len(records):
+            break
+    assert outcome.rejects == []
+    return [
+        (position, row[0]) for position, row in zip(outcome.positions, outcome.rows, strict=True)
+    ]
+
+
+@pytest.fixture
+def pipe(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    # Open for reading too, so that opening does not wait for the source.
+    with (tmp_path / "pipe").open("r+b", buffering=0) as writer:
+        yield tmp_path / "pipe", writer
+
+
+@pytest.mark.parametrize(
+    "writes",
+    [[b'{"v": 1}\n{"v"', b": 2}\n"], [b"Title\nname;v\na;1\nb;", b"2\n"], [b"v\n1\n", b"2\n"]],
+)
+def test_a_pipe_gives_each_line_as_it_comes(pipe, writes):
+    path, writer = pipe
+    source, fields = opened(path)
+    writer.write(writes[0])
+    assert survey(source, fields).features == ("v",)
+    assert arrived(source, 1) == [(0, 1)]
+    writer.write(writes[1])
+    assert arrived(source, 1) == [(1, 2)]
+    writer.close()
+    assert None in (source.read(1) for _ in range(200))
+
+
+def test_a_pipe_may_be_compressed(pipe):
+    path, writer = pipe
+    writer.write(gzip.compress(lines(1, 2).encode()))
+    assert arrived(opened(path)[0], 2) == [(0, 1), (1, 2)]
+
+
+def test_a_silent_pipe_can_be_given_up(pipe):
+    assert survey(*opened(pipe[0]), stopped=lambda: True) is None
+
+
+def test_a_half_written_line_waits(tmp_path):
+    path = saved(tmp_path, "v,w\n1,0\n2")
+    source, _ = opened(path, follow=True)
+    assert arrived(source, 1) == [(0, 1)]
+    append(path, "5,0\n")
+    assert arrived(source, 1) == [(1, 25)]
+
+
+def renamed(path):
+    path.rename(f"{path}.1")
+    path.write_text(lines(4, 5, 6, 7))
+
+
+def copied_and_truncated(path):
+    shutil.copy(path, f"{path}.1")
+    path.write_text(lines(4, 5, 6, 7))
+
+
+def rotated_twice(path):
+    saved(path.parent, gzip.compress(path.read_bytes()), f"{path.name}.2.gz")
+    saved(path.parent, lines(4, 5), f"{path.name}.1")
+    path.unlink()
+    path.write_text(lines(6, 7))
+
+
+@pytest.mark.parametrize("rotate", [renamed, copied_and_truncated, rotated_twice])
+@pytest.mark.parametrize("while_stopped", [False, True])
+def test_rotation_loses_nothing_and_positions_keep_counting(tmp_path, rotate, while_stopped):
+    path = saved(tmp_path, lines(1, 2), "app.log")
+    source, _ = opened(path, follow=True)
+    assert arrived(source, 2) == [(0, 1), (1, 2)]
+    append(path, lines(3))
+    rotate(path)
+    if while_stopped:
+        position = source.position()
+        source, _ = opened(path, follow=True)
+        source.seek(position)
+    assert arrived(source, 5) == [(2, 3), (3, 4), (4, 5), (5, 6), (6, 7)]
+    append(path, lines(8))
+    again, _ = opened(path, follow=True)
+    again.seek(source.position())
+    assert arrived(again, 1) == [(7, 8)]
+
+
+@pytest.mark.parametrize("while_stopped", [False, True])
+def test_a_truncated_table_keeps_its_header(tmp_path, caplog, while_stopped):
+    path = saved(tmp_path, "w,v\n0,1\n0,2\n")
+    source, _ = opened(path, follow=True)
+    arrived(source, 2)
+    path.write_text("0,3\n")
+    if while_stopped:
+        position = source.position()
+        source, _ = opened(path, follow=True)
+        source.seek(position)
+    assert arrived(source, 1) == [(2, 3)]
+    assert "truncated" in caplog.text
+
+
+def test_only_the_last_of_several_files_is_followed(tmp_path):
+    paths = [saved(tmp_path, lines(1), "old"), saved(tmp_path, "", "new")]
+    source, _ = opened(paths, follow=True)
+    assert arrived(source, 1) == [(0, 1)]
+    append(paths[1], lines(2))
+    assert arrived(source, 1) == [(1, 2)]
