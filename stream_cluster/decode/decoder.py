@@ -97,7 +97,10 @@ class Decoder:
     def copied_json(self, events: Events) -> pl.DataFrame:
         """The same with each cell as JSON, so that one column may mix numbers and text."""
         return pl.DataFrame(
-            [_as_json(text, text.name in self.survey.unquoted) for text in self.copied(events)]
+            {
+                text.name: _as_json(text.alias("value"), text.name in self.survey.unquoted)
+                for text in self.copied(events)
+            }
         )
 
     def recording(self, events: Events) -> pl.Series:
@@ -172,7 +175,7 @@ def _as_json(text: pl.Series, unquoted: bool) -> pl.Series:
     if bare is not None and bare.all():
         return text.fill_null("null")
     wrapped = text.to_frame("v").to_struct().struct.json_encode()
-    quoted = wrapped.str.strip_prefix('{"v":').str.strip_suffix("}").alias(text.name)
+    quoted = wrapped.str.strip_prefix('{"v":').str.strip_suffix("}")
     if bare is None:
         return quoted
     nested = text.str.contains(r"^[\[{]").arg_true()

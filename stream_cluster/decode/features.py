@@ -50,7 +50,7 @@ def choose_features(
     }
     if not candidates:
         raise UsageError(
-            f"there is no numeric field to cluster on among {listed(list(values))}; "
+            f"there is no numeric field to cluster on among {listed(list(values)) or 'none'}; "
             "name the fields with --features, or check --separator and --format"
         )
     wanted = Wanted(candidates, [])

@@ -1,5 +1,6 @@
 """Times as people and programs write them, to seconds since 1970. No offset means UTC."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -141,11 +142,15 @@ def _tidied(text: pl.Series) -> pl.Series:
 
 
 def _parsed(pattern: str) -> pl.Expr:
-    micros = (
-        pl.col("text")
-        .str.to_datetime(pattern, time_unit="us", time_zone="UTC", strict=False, cache=False)
-        .to_physical()
-    )
+    text = pl.col("text")
+    if not re.search("%[YyGsFDcxv+]", pattern):
+        # Only differences matter to the models, so any year will do that has a 29 February.
+        dated = re.search("%[dej]", pattern)
+        text = pl.lit("1972 " if dated else "1970-01-01 ") + text
+        pattern = ("%Y " if dated else "%Y-%m-%d ") + pattern
+    micros = text.str.to_datetime(
+        pattern, time_unit="us", time_zone="UTC", strict=False, cache=False
+    ).to_physical()
     return pl.when(micros > _EARLIEST_SECONDS * 1e6).then(micros)
 
 

@@ -134,11 +134,11 @@ class _Table:
 
     def _find_header(self) -> _Row | None:
         if not self.typed:
-            return max(self.rows, key=lambda row: (not row.comment, row.filled), default=None)
+            return min(self.rows, key=lambda row: (row.comment, row.filled < 2), default=None)
         candidates: list[tuple[tuple[int, ...], _Row]] = []
         for row, following in zip(self.rows, [*self.rows[1:], None], strict=True):
             cells = [row.cells[at] for at in self.typed if at < len(row.cells)]
-            if not candidates and following and _numbers_its_columns(row, following):
+            if not candidates and following and _is_numeric_header(row, following):
                 return row
             if not row.comment and 2 * sum(map(_is_value, cells)) > len(self.typed):
                 break
@@ -187,6 +187,21 @@ def _is_value(cell: str) -> bool:
 
 def _is_word(cell: str) -> bool:
     return cell.lower() not in _NO_VALUE and not _is_value(cell)
+
+
+def _is_numeric_header(row: _Row, following: _Row) -> bool:
+    return _numbers_its_columns(row, following) or _is_an_axis(row, following)
+
+
+def _is_an_axis(row: _Row, following: _Row) -> bool:
+    """Whether these are years or wavelengths: rising whole numbers, far from the values below."""
+    pairs = [pair for pair in zip(row.cells, following.cells, strict=False) if _is_value(pair[0])]
+    if len(pairs) < 2 or not all(re.fullmatch(r"[1-9]\d{2,3}", label) for label, _ in pairs):
+        return False
+    labels = [int(label) for label, _ in pairs]
+    below = [re.fullmatch(r"-?(\d+)[.,]\d+", value) for _, value in pairs]
+    smaller = all(match and len(match[1]) < len(str(labels[0])) - 1 for match in below)
+    return smaller and labels == sorted(set(labels))
 
 
 def _numbers_its_columns(row: _Row, following: _Row) -> bool:

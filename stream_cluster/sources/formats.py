@@ -110,7 +110,7 @@ def _kind(head: bytes, reading: Reading, *, ended: bool) -> str | None:
     ):
         raise UsageError(f"this is not CSV, JSON or Parquet, or it is {NOT_TEXT}")
     whole_line = ended or re.search(rb"\n|\r.", start) is not None
-    opens_array = re.match(rb"\[\s*([\[{\]]|$)", start) is not None
+    opens_array = re.match(rb"\[\s*([\[{\]\n]|$)", start) is not None
     if reading.format in (None, "json") and opens_array and (whole_line or len(start) > 1000):
         return "array"
     if not whole_line:

@@ -157,7 +157,8 @@ def _read_fields(lines: Lines, types: Mapping[str, Any]) -> dict[str, pl.Series]
             column = frame.get_column(top)
             for step in steps:
                 column = next(inner for inner in column.struct.unnest() if inner.name == step)
-            earlier = found.get(name)
+            # Polars takes a name such as ^a$ for a pattern.
+            column, earlier = column.alias("value"), found.get(name)
             if earlier is not None and earlier.null_count() < len(earlier):
                 column = earlier.zip_with(earlier.is_not_null(), column)
             found[name] = column

@@ -112,16 +112,16 @@ def _table(table: Any) -> Records:
 def _piece(item: Any) -> Piece:
     if type(item) is dict:
         return _dumped(item)
-    if (
-        type(item) is tuple
-        and len(item) == 2
-        and (isinstance(item[0], Mapping) or is_table(item[0]))
-    ):
+    if type(item) is tuple and len(item) == 2 and _holds_values(item[0]):
         item = item[0]  # river's (x, y)
     if isinstance(item, np.ndarray) and item.dtype.kind in "biuf" and item.ndim <= 2:
         # Copied, since a generator may fill the same array again.
         return np.array(item, np.float64, ndmin=2)
     return _line(item) if type(item) in (list, tuple) or not is_table(item) else _table(item)
+
+
+def _holds_values(value: object) -> bool:
+    return isinstance(value, Mapping | list | tuple | np.ndarray) or is_table(value)
 
 
 def _line(item: Any) -> bytes:

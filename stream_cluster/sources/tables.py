@@ -10,6 +10,7 @@ import polars as pl
 from crc32c import crc32c
 
 from stream_cluster.arrays import Floats
+from stream_cluster.errors import UsageError
 from stream_cluster.sources.base import Columns, Records, Wanted, row_numbers
 from stream_cluster.sources.names import match_names, named_row, positional_names
 from stream_cluster.sources.numerals import read_arrays, read_numbers
@@ -101,6 +102,8 @@ def from_pandas(frame: Any) -> pl.DataFrame:
     """Column by column, which needs no pyarrow and copes with mixed objects."""
     if frame.index.names != [None] or frame.index.dtype.kind == "M":
         frame = frame.reset_index(allow_duplicates=True)
+    if not frame.columns.is_unique:
+        raise UsageError("this frame has two columns of the same name")
     columns = {}
     for name, column in frame.items():
         if column.dtype.kind == "M":
@@ -143,7 +146,7 @@ def _plain(value: Any) -> object:
 
 def _dotted(frame: pl.DataFrame, prefix: str = "") -> Iterator[tuple[str, pl.Series]]:
     for column in frame:
-        yield prefix + column.name, column
+        yield prefix + column.name, column.alias("value")
         if column.dtype == pl.Struct:
             yield from _dotted(column.struct.unnest(), f"{prefix}{column.name}.")
 

@@ -66,6 +66,9 @@ def test_one_late_date_settles_the_order():
 
 
 def test_a_given_format():
+    assert times("00:01:30", time_format="%H:%M:%S").times == [90]
+    first, second = times("Feb 29 10:00:00", "Mar  1 10:00:00", time_format="%b %e %T").times
+    assert second - first == 86400
     assert times(1500, time_format="ms").times == [1.5]
     assert times("1970_01_01 00:00:01.5", time_format="%Y_%m_%d %H:%M:%S.%f").times == [1.5]
 

@@ -70,6 +70,24 @@ def test_column_numbers_are_a_header(tmp_path):
     assert read_all(saved(tmp_path, "0,1\n1.5,2.5\n3.5,4.5\n")).rows == [[1.5, 2.5], [3.5, 4.5]]
 
 
+def test_wavelengths_are_a_header(tmp_path):
+    outcome = read_all(saved(tmp_path, "sample,400,410\na,0.25,0.5\nb,0.75,0.125\n"))
+    assert (outcome.survey.features, len(outcome.rows)) == (("400", "410"), 2)
+
+
+def test_prose_is_not_an_empty_table(tmp_path):
+    with pytest.raises(UsageError, match="no numeric field"):
+        read_all(saved(tmp_path, "dear reader\nthere is no data here\n"))
+
+
+@pytest.mark.parametrize(
+    "text", ["^a.*$,*\n1,2\n,2\n3,4\n", '{"^a.*$":1,"*":2}\n{}\n{"^a.*$":3,"*":4}']
+)
+def test_names_are_never_patterns(tmp_path, text):
+    outcome = read_all(saved(tmp_path, text), keep="*,^a.*$")
+    assert (outcome.rows, outcome.copied[1]) == ([[1, 2], [3, 4]], {"*": "4", "^a.*$": "3"})
+
+
 @pytest.mark.parametrize("text", ["v\n1.5\n2\n", "1.5\n2\n", "v\n1,5\n2\n", "Flow rate\n1.5\n2\n"])
 def test_one_column(tmp_path, text):
     assert read_all(saved(tmp_path, text)).rows == [[1.5], [2.0]]

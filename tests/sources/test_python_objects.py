@@ -31,6 +31,7 @@ COLLECTIONS = {
     "named tuples": [namedtuple("P", "a b")(*row) for row in ROWS],
     "dataclasses": [make_dataclass("P", ["a", "b"])(*row) for row in ROWS],
     "river pairs": [(d, True) for d in DICTS],
+    "labelled rows": [(row, 1) for row in ARRAY],
     "lines of JSON": [f'{{"a": {a},\n"b": {b}}}\n' for a, b in ROWS],
     "array": ARRAY,
     "column-major array": np.asfortranarray(ARRAY),
