@@ -34,3 +34,10 @@ def parse_span(value: SpanLike, name: str) -> Span:
             f"30s, 10m, 2h or 7d, not {value!r}"
         )
     return span
+
+
+def spell_span(span: Span | None) -> int | str | None:
+    """The one spelling that snapshots keep, whichever was given."""
+    if span is None:
+        return None
+    return f"{span.length:.6f}".rstrip("0").rstrip(".") + "s" if span.timed else int(span.length)

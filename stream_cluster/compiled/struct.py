@@ -1,0 +1,193 @@
+"""Mutable records that Python and kernels share, passed to a kernel as one pointer."""
+
+import inspect
+import math
+from typing import Annotated, Any, ClassVar, get_args, get_origin
+
+import numpy as np
+from llvmlite import ir
+from numba import from_dtype, types
+from numba.core import cgutils
+from numba.core.typing.templates import AttributeTemplate, infer_getattr
+from numba.extending import (
+    NativeValue,
+    lower_getattr_generic,
+    lower_setattr_generic,
+    models,
+    register_model,
+    unbox,
+)
+from numba.np.arrayobj import populate_array
+from numpy.typing import DTypeLike, NDArray
+
+_WORD = ir.IntType(64)
+_CACHE_LINE = 64
+_SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
+
+
+class Struct:
+    """Annotate a subclass with its fields: numbers, C-contiguous arrays and other structs.
+
+    Kernels can set the numbers and write into the arrays. Only Python can replace an array.
+    An array of records is annotated `Annotated[Any, dtype]`. Numbers start as zero.
+    """
+
+    _layout: ClassVar[dict[str, "_Field"]]
+    _numba_type_: ClassVar["_StructType"]
+
+    def __init_subclass__(cls) -> None:
+        cls._layout = {}
+        cls._numba_type_ = _StructType(cls)
+        for name, annotation in inspect.get_annotations(cls).items():
+            kind = _Number if annotation in _SCALARS else _Field
+            offset = sum(field.words for field in cls._layout.values())
+            cls._layout[name] = kind(name, _numba_type(annotation), offset)
+            setattr(cls, name, cls._layout[name])
+
+    def __init__(self, **fields: Any) -> None:
+        memory = np.zeros(sum(field.words for field in self._layout.values()), np.int64)
+        self._address = memory.ctypes.data
+        self._ints = memory.data
+        self._floats = memory.view(np.float64).data
+        self.assign(fields)
+
+    def assign(self, fields: dict[str, Any]) -> None:
+        for name, value in fields.items():
+            self._layout[name].__set__(self, value)
+
+    def export(self, *names: str) -> dict[str, Any]:
+        """Copies of the named fields; without names, of them all."""
+        values = {name: getattr(self, name) for name in names or self._layout}
+        return {k: v.copy() if isinstance(v, np.ndarray) else v for k, v in values.items()}
+
+
+def zeros(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> NDArray[Any]:
+    """Zeros that start on a cache line, so that a vector load never straddles two."""
+    size = math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _CACHE_LINE)
+
+
+def resized(array: NDArray[Any], length: int, used: int) -> NDArray[Any]:
+    """An array of `length` rows with the first `used` copied. Untouched rows take no memory."""
+    larger = zeros((length, *array.shape[1:]), array.dtype)
+    larger[:used] = array[:used]
+    return larger
+
+
+def _numba_type(annotation: Any) -> Any:
+    if annotation in _SCALARS:
+        return _SCALARS[annotation]
+    if hasattr(annotation, "_layout"):
+        return annotation._numba_type_
+    array, detail = get_args(annotation) if get_origin(annotation) is Annotated else (annotation, 1)
+    if isinstance(detail, np.dtype):
+        return types.Array(from_dtype(detail), 1, "C")
+    element = get_args(array)[-1]
+    element = (get_args(element) or [element])[0]
+    return types.Array(from_dtype(np.dtype(element)), detail, "C")
+
+
+class _Field:
+    """An array or a struct. Python reads it from the instance; kernels get address and shape."""
+
+    def __init__(self, name: str, kind: Any, offset: int) -> None:
+        self.name, self.kind, self.offset = name, kind, offset
+        self.words = 1 + getattr(kind, "ndim", 0)
+        if isinstance(kind, types.Array):
+            element = kind.dtype
+            self.dtype = element.dtype if hasattr(element, "fields") else np.dtype(element.name)
+
+    def __set__(self, struct: Struct, value: Any) -> None:
+        if isinstance(value, Struct):
+            words = [value._address]
+        elif value.dtype == self.dtype and value.ndim == self.kind.ndim:
+            value = np.ascontiguousarray(value)
+            words = [value.ctypes.data, *value.shape]
+        else:
+            raise ValueError(f"{self.name} must be {self.kind}, not {value.dtype}{value.shape}")
+        for offset, word in enumerate(words, self.offset):
+            struct._ints[offset] = word
+        struct.__dict__[self.name] = value
+
+
+class _Number(_Field):
+    def __init__(self, name: str, kind: Any, offset: int) -> None:
+        super().__init__(name, kind, offset)
+        self.is_float = kind is types.float64
+
+    def __get__(self, struct: Struct, owner: type) -> float:
+        return (struct._floats if self.is_float else struct._ints)[self.offset]
+
+    def __set__(self, struct: Struct, value: Any) -> None:
+        (struct._floats if self.is_float else struct._ints)[self.offset] = value
+
+
+class _StructType(types.Type):  # type: ignore[misc]
+    def __init__(self, owner: type[Struct]) -> None:
+        self.owner = owner
+        super().__init__(f"{owner.__module__}.{owner.__name__}")
+
+
+@register_model(_StructType)
+class _StructModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: _StructType) -> None:
+        super().__init__(manager, kind, _WORD.as_pointer())
+
+
+@infer_getattr
+class _StructAttributes(AttributeTemplate):  # type: ignore[misc]
+    key = _StructType
+
+    def generic_resolve(self, kind: _StructType, name: str) -> Any:
+        field = kind.owner._layout.get(name)
+        return field and field.kind
+
+
+@unbox(_StructType)  # type: ignore[untyped-decorator]
+def _unbox(kind: _StructType, struct: Any, c: Any) -> Any:
+    address = c.pyapi.object_getattr_string(struct, "_address")
+    pointer = c.builder.bitcast(c.pyapi.long_as_voidptr(address), _WORD.as_pointer())
+    c.pyapi.decref(address)
+    return NativeValue(pointer)
+
+
+def _number_pointer(context: Any, builder: Any, struct: Any, field: _Field) -> Any:
+    word = builder.gep(struct, [_WORD(field.offset)])
+    return builder.bitcast(word, context.get_data_type(field.kind).as_pointer())
+
+
+@lower_getattr_generic(_StructType)  # type: ignore[untyped-decorator]
+def _get(context: Any, builder: Any, kind: _StructType, struct: Any, name: str) -> Any:
+    field = kind.owner._layout[name]
+    if isinstance(field, _Number):
+        pointer = _number_pointer(context, builder, struct, field)
+        return context.unpack_value(builder, field.kind, pointer)
+    address, *shape = words = [
+        builder.load(builder.gep(struct, [_WORD(field.offset + i)])) for i in range(field.words)
+    ]
+    for word in words:  # No kernel changes these, so LLVM may keep them in registers.
+        word.set_metadata("invariant.load", builder.module.add_metadata([]))
+    if not shape:
+        return builder.inttoptr(address, _WORD.as_pointer())
+    array = context.make_array(field.kind)(context, builder)
+    strides = [_WORD(field.dtype.itemsize)]
+    for length in reversed(shape[1:]):
+        strides.insert(0, builder.mul(strides[0], length))
+    populate_array(
+        array,
+        data=builder.inttoptr(address, array.data.type),
+        shape=cgutils.pack_array(builder, shape),
+        strides=strides,
+        itemsize=strides[-1],
+        meminfo=None,
+    )
+    return array._getvalue()
+
+
+@lower_setattr_generic(_StructType)  # type: ignore[untyped-decorator]
+def _set(context: Any, builder: Any, signature: Any, args: Any, name: str) -> None:
+    field = signature.args[0].owner._layout[name]
+    value = context.cast(builder, args[1], signature.args[1], field.kind)
+    pointer = _number_pointer(context, builder, args[0], field)
+    context.pack_value(builder, field.kind, value, pointer)

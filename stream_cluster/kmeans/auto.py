@@ -1,0 +1,2 @@
+def adjust_count(stream):
+    return []

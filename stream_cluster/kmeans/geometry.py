@@ -1,0 +1,157 @@
+"""Distances between padded rows, and weighted means of them.
+
+A "gap" is a squared Euclidean distance or, under kl, the divergence that stands in for it.
+"""
+
+import math
+
+from stream_cluster.arrays import Floats, Indices, Matrix
+from stream_cluster.compiled import inline, kernel
+from stream_cluster.compiled.lanes import (
+    LANES,
+    Lanes,
+    at_most,
+    least,
+    load,
+    log,
+    lowest_bit,
+    splat,
+    store,
+    total,
+    totals,
+)
+from stream_cluster.metrics import KL
+
+_TINY = 1e-150  # keeps the padding's zeros out of logarithms
+
+
+@inline
+def _square(lanes: Lanes) -> Lanes:
+    return lanes * lanes
+
+
+@inline
+def _kl_terms(x: Lanes, centre: Lanes) -> Lanes:
+    return max(x * log(max(x, _TINY) / max(centre, _TINY)) - x + centre, 0.0)
+
+
+@inline
+def gap(metric: int, point: Floats, centre: Floats) -> float:
+    if metric == KL:
+        return _divergence(point, centre, len(point))
+    sums = splat(0.0)
+    for j in range(0, len(point), LANES):
+        sums += _square(load(centre, j) - load(point, j))
+    return total(sums)  # type: ignore[no-any-return]
+
+
+@kernel
+def _divergence(point: Floats, centre: Floats, width: int) -> float:
+    sums = splat(0.0)
+    for j in range(0, width, LANES):
+        sums += _kl_terms(load(point, j), load(centre, j))
+    return total(sums)  # type: ignore[no-any-return]
+
+
+@inline
+def eight_gaps(point: Floats, rows: Matrix, picks: Indices, at: int, end: int, width: int) -> Lanes:
+    """The gaps to rows `picks[at : at + 8]` in the first `width` dimensions.
+
+    Lanes past `end` repeat the last row.
+    """
+    last = end - 1
+    a, b = picks[at], picks[min(at + 1, last)]
+    c, d = picks[min(at + 2, last)], picks[min(at + 3, last)]
+    e, f = picks[min(at + 4, last)], picks[min(at + 5, last)]
+    g, h = picks[min(at + 6, last)], picks[min(at + 7, last)]
+    to_a = to_b = to_c = to_d = to_e = to_f = to_g = to_h = splat(0.0)
+    for j in range(0, width, LANES):
+        here = load(point, j)
+        to_a += _square(load(rows, a, j) - here)
+        to_b += _square(load(rows, b, j) - here)
+        to_c += _square(load(rows, c, j) - here)
+        to_d += _square(load(rows, d, j) - here)
+        to_e += _square(load(rows, e, j) - here)
+        to_f += _square(load(rows, f, j) - here)
+        to_g += _square(load(rows, g, j) - here)
+        to_h += _square(load(rows, h, j) - here)
+    return totals(to_a, to_b, to_c, to_d, to_e, to_f, to_g, to_h)
+
+
+@kernel
+def measure(
+    metric: int, point: Floats, rows: Matrix, picks: Indices, width: int, gaps: Floats
+) -> None:
+    """Write the gap to each picked row. `gaps` is padded with copies of the last."""
+    if metric == KL:
+        for at in range(len(picks)):
+            store(splat(_divergence(point, rows[picks[at]], width)), gaps, at)
+    else:
+        for at in range(0, len(picks), LANES):
+            store(eight_gaps(point, rows, picks, at, len(picks), width), gaps, at)
+
+
+@inline
+def smallest(gaps: Floats, count: int) -> int:
+    """The first place of the smallest of `count` padded values."""
+    lows = load(gaps, 0)
+    for at in range(LANES, count, LANES):
+        lows = min(lows, load(gaps, at))
+    low = least(lows)
+    place = 0
+    for at in range((count - 1) // LANES * LANES, -1, -LANES):
+        found = at_most(load(gaps, at), low)
+        place = at + lowest_bit(found) if found else place
+    return place
+
+
+@inline
+def move_toward(mean: Floats, point: Floats, share: float) -> None:
+    for j in range(0, len(mean), LANES):
+        old = load(mean, j)
+        store(old + (load(point, j) - old) * share, mean, j)
+
+
+@inline
+def copy_row(source: Floats, target: Floats) -> None:
+    for j in range(0, len(source), LANES):
+        store(load(source, j), target, j)
+
+
+@kernel
+def copy_onto_sphere(source: Floats, target: Floats) -> None:
+    """A mean of directions that cancel has none, so the target then stays as it is."""
+    squares = splat(0.0)
+    for j in range(0, len(source), LANES):
+        squares += _square(load(source, j))
+    if total(squares) > 0:
+        scale = 1 / math.sqrt(total(squares))
+        for j in range(0, len(source), LANES):
+            store(load(source, j) * scale, target, j)
+
+
+@kernel
+def absorb(metric: int, mean: Floats, weight: float, point: Floats, added: float) -> float:
+    """Add a weighted point to a weighted mean, and return the scatter that this adds."""
+    if weight == 0:
+        copy_row(point, mean)
+        return 0.0
+    scatter = merge_cost(metric, mean, weight, point, added)
+    move_toward(mean, point, added / (weight + added))
+    return scatter
+
+
+@kernel
+def merge_cost(metric: int, a: Floats, weight_a: float, b: Floats, weight_b: float) -> float:
+    """Ward's cost: how much the SSE rises if two clusters share one centre."""
+    if weight_a == 0 or weight_b == 0:
+        return 0.0
+    share = weight_b / (weight_a + weight_b)
+    if metric != KL:
+        return weight_a * share * gap(metric, a, b)
+    sums = splat(0.0)
+    for j in range(0, len(a), LANES):
+        x, y = load(a, j), load(b, j)
+        mean = x + (y - x) * share
+        sums += _kl_terms(x, mean) * weight_a + _kl_terms(y, mean) * weight_b
+    return total(sums)  # type: ignore[no-any-return]

@@ -1,0 +1,166 @@
+"""All that a k-means stream holds, and its stored form."""
+
+import math
+
+import numpy as np
+
+from stream_cluster.arrays import Floats, Ints, Matrix
+from stream_cluster.arrival import Arrival
+from stream_cluster.compiled import Struct, zeros
+from stream_cluster.kmeans.normal import HISTORY, Normal, new_normal
+from stream_cluster.kmeans.partition import Partition, new_partition, regroup
+from stream_cluster.kmeans.swaps import Swaps, new_swaps
+from stream_cluster.snapshot import State
+from stream_cluster.spans import Span
+
+_NUMBERS = (
+    "next_cluster_id",
+    "opening_gap",
+    "variance",
+    "noise",
+    "last_wild",
+    "previous_wild",
+)
+
+
+class Fading(Struct):
+    """Old weights stay as they are and new events weigh more, so fading costs nothing."""
+
+    half_life: float  # 0 for none
+    timed: bool
+    clock: float
+    epoch: float  # the time at which an event weighs 1
+    unit: float  # what an event weighs now
+
+
+class Schedule(Struct):
+    """When the stream stops for upkeep. It counts events, so batch sizes do not matter."""
+
+    room: int  # micro-clusters
+    opened_since: int  # the event at which the summary was last compressed
+    earliest: int
+    latest: int
+    stale_unit: float
+    usual_gap: float
+    surprise: float  # recent SSE in excess of the usual
+    most_surprise: float
+
+
+class Stream(Struct):
+    arrival: Arrival
+    partition: Partition
+    normal: Normal
+    anchors: Matrix  # each micro-cluster's first event...
+    reaches: Floats  # ...and a gap from it that none of its events exceeds
+    swaps: Swaps
+    fading: Fading
+    schedule: Schedule
+    point: Floats
+    ids: Ints
+    next_cluster_id: int
+    wanted_clusters: int  # until there are this many, each new value starts one
+    pinned: bool  # the centres stay where `fit` put them
+    opening_gap: float  # an event this far from its micro-cluster opens another
+    variance: float  # of the whole stream, when last worked out
+    noise: int
+    last_wild: int
+    previous_wild: int
+
+
+def new_stream(arrival: Arrival, metric: int, width: int, half_life: Span | None) -> Stream:
+    """An empty stream with no room yet."""
+    long_ago = -(2**62)
+    return Stream(
+        arrival=arrival,
+        partition=new_partition(metric, zeros((0, width)), 0),
+        normal=new_normal(0, width),
+        anchors=zeros((0, width)),
+        reaches=np.zeros(0),
+        fading=Fading(
+            half_life=half_life.length if half_life else 0.0,
+            timed=bool(half_life and half_life.timed),
+            clock=-math.inf,
+            unit=1.0,
+        ),
+        schedule=Schedule(),
+        point=zeros(width),
+        ids=np.zeros(0, np.int64),
+        last_wild=long_ago,
+        previous_wild=long_ago,
+    )
+
+
+def micro_columns(stream: Stream) -> dict[str, np.ndarray]:
+    """Every array with a row for each micro-cluster, by its name in a snapshot."""
+    partition, normal = stream.partition, stream.normal
+    return {
+        "mean": partition.points,
+        "weight": partition.weights,
+        "scatter": partition.scatters,
+        "cluster": partition.owners,
+        "anchor": stream.anchors,
+        "reach": stream.reaches,
+        "near_mean": normal.near_means,
+        "island_mean": normal.island_means,
+        **{name: normal.history[name] for name in HISTORY.names or ()},
+    }
+
+
+def cluster_columns(stream: Stream) -> dict[str, np.ndarray]:
+    partition = stream.partition
+    return {
+        "id": stream.ids,
+        "mean": partition.means,
+        "centre": partition.centres,
+        "mass": partition.masses,
+    }
+
+
+def make_room(stream: Stream, micros: int, clusters: int) -> None:
+    """Move to larger arrays if these are too small."""
+    old = stream.partition
+    if micros <= len(old.points) and clusters <= len(old.means):
+        return
+    micros, clusters = max(micros, len(old.points)), max(clusters, len(old.means))
+    width, recent_total = len(stream.point), stream.normal.recent_total
+    old_columns = micro_columns(stream), cluster_columns(stream)
+    stream.partition = new_partition(old.metric, zeros((micros, width)), clusters)
+    stream.normal = new_normal(micros, width)
+    stream.anchors, stream.reaches = zeros((micros, width)), np.zeros(micros)
+    stream.swaps = new_swaps(clusters, width)
+    stream.ids = np.arange(clusters)
+    stream.partition.size, stream.partition.count = old.size, old.count
+    stream.normal.recent_total = recent_total
+    _fill(stream, *old_columns)
+
+
+def export_stream(stream: Stream) -> State:
+    size, count = stream.partition.size, stream.partition.count
+    return {
+        "micro_clusters": {k: column[:size].copy() for k, column in micro_columns(stream).items()},
+        "clusters": {k: column[:count].copy() for k, column in cluster_columns(stream).items()},
+        "recent_total": stream.normal.recent_total,
+        "fading": stream.fading.export("clock", "epoch", "unit"),
+        "schedule": stream.schedule.export(),
+        **stream.export(*_NUMBERS),
+    }
+
+
+def import_stream(stream: Stream, state: State) -> None:
+    size, count = len(state["micro_clusters"]["weight"]), len(state["clusters"]["id"])
+    stream.schedule.assign(state["schedule"])
+    stream.fading.assign(state["fading"])
+    stream.assign({name: state[name] for name in _NUMBERS})
+    micros = max(size, stream.schedule.room)
+    make_room(stream, micros, max(count, min(stream.wanted_clusters, count + micros)))
+    stream.partition.size, stream.partition.count = size, count
+    stream.normal.recent_total = state["recent_total"]
+    _fill(stream, state["micro_clusters"], state["clusters"])
+
+
+def _fill(stream: Stream, micros: State, clusters: State) -> None:
+    for name, column in micro_columns(stream).items():
+        column[: len(micros[name])] = micros[name]
+    for name, column in cluster_columns(stream).items():
+        column[: len(clusters[name])] = clusters[name]
+    regroup(stream.partition)

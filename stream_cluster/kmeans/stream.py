@@ -1,0 +1,237 @@
+"""One event's path through k-means: find its cluster, judge it, learn it."""
+
+import math
+
+from stream_cluster.anomaly.drift import note_error
+from stream_cluster.anomaly.threshold import BLOCK, WARM_UP, observe
+from stream_cluster.arrays import Floats, Ints, Matrix
+from stream_cluster.arrival import LARGE_BATCH, NOISE, Sheet, set_score, write_verdict
+from stream_cluster.compiled import NONE, entry, inline, kernel, release_gil, retake_gil
+from stream_cluster.compiled.lanes import LANES, load_first, store
+from stream_cluster.kmeans.geometry import absorb, copy_row, move_toward
+from stream_cluster.kmeans.normal import close_block, strangeness
+from stream_cluster.kmeans.partition import (
+    members_of,
+    nearest,
+    nearest_centre,
+    place_centre,
+    settle_centre,
+)
+from stream_cluster.kmeans.state import Stream
+from stream_cluster.kmeans.summary import add_to_micro, open_micro
+from stream_cluster.metrics import EUCLIDEAN, KL, SOUND, embed, fault
+
+_WILD = 1000.0**2  # gap from every centre, in overall variances
+_WILD_RUN = 1000  # wild events are learnt from the third within this many events
+_HALF_LIVES_PER_EPOCH = 64
+_LIGHTEST = 1e-150
+
+
+@entry
+def learn_rows(
+    stream: Stream, rows: Matrix, times: Floats, weights: Floats, sheet: Sheet, row: int
+) -> int:
+    """Judge and learn from `row` on, until upkeep is due. Returns the row reached."""
+    gil = release_gil(len(rows) - row >= LARGE_BATCH)
+    while row < len(rows) and not _upkeep_due(stream):
+        time = times[row] if len(times) else 0.0
+        _learn(stream, rows[row], time, weights[row] if len(weights) else 1.0)
+        write_verdict(stream.arrival, sheet, row)
+        row += 1
+    retake_gil(gil)
+    return row
+
+
+@entry
+def learn_event(stream: Stream, row: Floats, time: float) -> tuple[int, int, float, bool]:
+    arrival = stream.arrival
+    is_sound = fault(stream.partition.metric, row) == SOUND and math.isfinite(time)
+    if not is_sound or _upkeep_due(stream):
+        return NONE, NOISE, math.nan, False
+    _learn(stream, row, time, 1.0)
+    return arrival.id - 1, arrival.label, arrival.score, arrival.score > arrival.limit
+
+
+@entry
+def judge_rows(stream: Stream, rows: Matrix, sheet: Sheet) -> None:
+    for row in range(len(rows)):
+        _read(stream, rows[row])
+        cluster, _ = nearest_centre(stream.partition, stream.point)
+        micro, _ = _nearest_micro(stream, cluster)
+        stream.arrival.label = stream.ids[cluster]
+        _score(stream, micro)
+        write_verdict(stream.arrival, sheet, row)
+
+
+@entry
+def predict_rows(stream: Stream, rows: Matrix, labels: Ints) -> None:
+    for row in range(len(rows)):
+        _read(stream, rows[row])
+        labels[row] = stream.ids[nearest_centre(stream.partition, stream.point)[0]]
+
+
+@inline
+def _upkeep_due(stream: Stream) -> bool:
+    schedule, now = stream.schedule, stream.arrival.id
+    unsettled = schedule.surprise > schedule.most_surprise or stream.fading.unit > schedule.stale_unit
+    overdue = now >= (schedule.earliest if unsettled else schedule.latest)
+    return overdue or stream.partition.size >= schedule.room
+
+
+@kernel
+def _learn(stream: Stream, row: Floats, time: float, weight: float) -> None:
+    arrival, partition = stream.arrival, stream.partition
+    _read(stream, row)
+    if stream.fading.half_life and not stream.pinned:
+        weight *= _fade(stream, time if stream.fading.timed else float(arrival.id))
+    cluster, to_centre = NONE, math.inf
+    if partition.count:
+        cluster, to_centre = nearest_centre(partition, stream.point)
+    micro, to_micro = _nearest_micro(stream, cluster)
+    alarm = _score(stream, micro)
+
+    if to_centre > _WILD * stream.variance and _is_lone_and_wild(stream, to_centre):
+        _set_aside(stream, micro)
+    else:
+        if partition.count:
+            note_error(arrival.errors, to_centre)
+        if weight > 0:
+            if partition.count < stream.wanted_clusters and min(to_centre, to_micro) > 0:
+                cluster, to_centre = _start_cluster(stream), 0.0
+            if to_micro > stream.opening_gap or partition.owners[micro] != cluster:
+                open_micro(stream, cluster, micro, weight)
+            else:
+                add_to_micro(stream, micro, to_micro, weight)
+            _add_to_cluster(stream, cluster, to_centre, weight)
+        arrival.label = stream.ids[cluster] if partition.count else NOISE
+    observe(arrival.threshold, alarm, arrival.score > arrival.limit)
+    arrival.id += 1
+    if arrival.id % BLOCK == 0:
+        close_block(stream.normal, partition, arrival.id)
+
+
+@inline
+def _read(stream: Stream, row: Floats) -> None:
+    if stream.partition.metric == EUCLIDEAN:
+        for j in range(0, len(row), LANES):
+            store(load_first(len(row) - j, row, j), stream.point, j)
+    else:
+        embed(stream.partition.metric, row, stream.point)
+
+
+@inline
+def _nearest_micro(stream: Stream, cluster: int) -> tuple[int, float]:
+    """Looks only within the cluster, unless that is empty."""
+    partition = stream.partition
+    if partition.size == 0:
+        return 0, math.inf
+    members = members_of(partition, cluster)
+    candidates = members if len(members) else partition.every[: partition.size]
+    return nearest(partition, stream.point, partition.points, candidates)
+
+
+@inline
+def _score(stream: Stream, micro: int) -> float:
+    """Set the arrival's score, and return the part of it that counts towards a flag."""
+    score, alarm = strangeness(stream.normal, stream.partition.metric, stream.point, micro)
+    if set_score(stream.arrival, score, stream.arrival.threshold.value + (score - alarm)):
+        _explain(stream, micro, alarm < score)
+    return alarm
+
+
+@kernel
+def _explain(stream: Stream, micro: int, on_island: bool) -> None:
+    normal, arrival = stream.normal, stream.arrival
+    copy_row(normal.island_means[micro] if on_island else normal.near_means[micro], arrival.expected)
+    arrival.nearest = NOISE
+    if stream.partition.count:
+        arrival.nearest = stream.ids[nearest_centre(stream.partition, arrival.expected)[0]]
+
+
+@kernel
+def _is_lone_and_wild(stream: Stream, to_centre: float) -> bool:
+    now = stream.arrival.id
+    if now < WARM_UP or stream.pinned or stream.partition.size == 0:
+        return False
+    update_variance(stream)
+    if to_centre <= _WILD * stream.variance:
+        return False
+    is_lone = now - stream.previous_wild > _WILD_RUN
+    stream.previous_wild, stream.last_wild = stream.last_wild, now
+    return is_lone
+
+
+@kernel
+def _set_aside(stream: Stream, micro: int) -> None:
+    arrival = stream.arrival
+    arrival.label = NOISE
+    arrival.limit = min(arrival.limit, arrival.score / 2)
+    _explain(stream, micro, False)
+    stream.noise += 1
+
+
+@entry
+def update_variance(stream: Stream) -> None:
+    partition = stream.partition
+    mean, mass, scatter = partition.spare_row, 0.0, 0.0
+    for micro in range(partition.size):
+        weight = partition.weights[micro]
+        scatter += absorb(partition.metric, mean, mass, partition.points[micro], weight)
+        scatter += partition.scatters[micro]
+        mass += weight
+    # Fading can leave next to nothing, and everything would then look wild.
+    floor = stream.variance if stream.fading.half_life else 0.0
+    stream.variance = max(floor, scatter / mass if mass else 0.0)
+
+
+@kernel
+def _start_cluster(stream: Stream) -> int:
+    partition = stream.partition
+    cluster = partition.count
+    partition.count += 1
+    partition.starts[cluster + 1] = partition.size
+    partition.masses[cluster] = 0.0
+    place_centre(partition, cluster, stream.point)
+    return cluster
+
+
+@inline
+def _add_to_cluster(stream: Stream, cluster: int, to_centre: float, weight: float) -> None:
+    partition, schedule = stream.partition, stream.schedule
+    partition.masses[cluster] += weight
+    if not stream.pinned:
+        move_toward(partition.means[cluster], stream.point, weight / partition.masses[cluster])
+        settle_centre(partition, cluster)
+        schedule.surprise = max(schedule.surprise + weight * (to_centre - schedule.usual_gap), 0.0)
+
+
+@kernel
+def _fade(stream: Stream, time: float) -> float:
+    """Advance the clock, and return the weight of an event at `time`."""
+    fading = stream.fading
+    if fading.clock == -math.inf:
+        fading.epoch = time
+    fading.clock = max(fading.clock, time)
+    elapsed = (fading.clock - fading.epoch) / fading.half_life
+    if elapsed > _HALF_LIVES_PER_EPOCH:
+        rescale(stream, 2.0**-elapsed)
+        fading.epoch = fading.clock
+    weight = 2.0 ** ((time - fading.epoch) / fading.half_life)
+    fading.unit = weight if time == fading.clock else fading.unit
+    return weight  # type: ignore[no-any-return]
+
+
+@entry
+def rescale(stream: Stream, factor: float) -> None:
+    """Multiply all weights by `factor`, without letting any vanish."""
+    partition, schedule = stream.partition, stream.schedule
+    for cluster in range(partition.count):
+        partition.masses[cluster] = 0.0
+    for micro in range(partition.size):
+        scale = max(factor, _LIGHTEST / partition.weights[micro])
+        partition.weights[micro] *= scale
+        partition.scatters[micro] *= scale
+        partition.masses[partition.owners[micro]] += partition.weights[micro]
+    schedule.surprise *= factor
+    schedule.most_surprise *= factor
+    schedule.stale_unit *= factor

@@ -1,0 +1,138 @@
+"""Keeping the summary bounded: open a micro-cluster for a far event, merge the cheapest pairs."""
+
+import math
+
+from stream_cluster.arrays import Floats, Indices
+from stream_cluster.compiled import NONE, entry, inline, kernel
+from stream_cluster.kmeans.geometry import absorb, copy_row, gap, measure, move_toward, smallest
+from stream_cluster.kmeans.normal import Normal, copy_surroundings, inherit, merge_history, note_hit
+from stream_cluster.kmeans.partition import Partition, members_of, regroup
+from stream_cluster.kmeans.state import Stream
+from stream_cluster.metrics import EUCLIDEAN, KL
+
+# Weight that a micro-cluster's recent share of events has beside its share of all time. Without
+# it, nothing new could survive in the summary of a very long stream.
+_RECENT_IMPORTANCE = 0.25
+
+
+@inline
+def add_to_micro(stream: Stream, micro: int, to_micro: float, weight: float) -> None:
+    partition, point = stream.partition, stream.point
+    mean, held = partition.points[micro], partition.weights[micro]
+    if partition.metric == KL:
+        partition.scatters[micro] += absorb(KL, mean, held, point, weight)
+    else:  # `absorb`, with the gap that is already known
+        share = weight / (held + weight)
+        partition.scatters[micro] += held * share * to_micro
+        move_toward(mean, point, share)
+    partition.weights[micro] = held + weight
+    stream.reaches[micro] = max(stream.reaches[micro], gap(EUCLIDEAN, point, stream.anchors[micro]))
+    note_hit(stream.normal, partition, micro, stream.arrival.id)
+
+
+@kernel
+def open_micro(stream: Stream, cluster: int, neighbour: int, weight: float) -> None:
+    partition, micro = stream.partition, stream.partition.size
+    partition.size += 1
+    copy_row(stream.point, partition.points[micro])
+    copy_row(stream.point, stream.anchors[micro])
+    partition.weights[micro], partition.owners[micro] = weight, cluster
+    partition.scatters[micro] = stream.reaches[micro] = 0.0
+    inherit(stream.normal, micro, neighbour, stream.arrival.id)
+    # Each later cluster passes its first member to its far end, which frees a place.
+    members, starts = partition.members, partition.starts
+    for later in range(partition.count - 1, cluster, -1):
+        members[starts[later + 1]] = members[starts[later]]
+        starts[later + 1] += 1
+    members[starts[cluster + 1]] = micro
+    starts[cluster + 1] += 1
+
+
+@entry
+def compress(stream: Stream, size: int, importance: Floats, costs: Floats) -> None:
+    """Merge micro-clusters within their clusters, by Ward's cost, until `size` are left.
+
+    `importance` and `costs` are room to work in; `costs` comes filled with infinity.
+    """
+    partition = stream.partition
+    _weigh_importance(partition, stream.normal, importance)
+    for micro in range(partition.size):
+        fellows = members_of(partition, partition.owners[micro])
+        costs[micro] = cheapest_merge(partition, importance, micro, fellows)[1]
+    left = partition.size
+    while left > size:
+        micro = smallest(costs, partition.size)
+        if costs[micro] == math.inf:
+            break
+        fellows = members_of(partition, partition.owners[micro])
+        partner, cost = cheapest_merge(partition, importance, micro, fellows)
+        # Merges only ever raise the others' costs, so an unchanged cost is still the least.
+        if cost > costs[micro]:
+            costs[micro] = cost
+            continue
+        if importance[partner] > importance[micro]:
+            micro, partner = partner, micro
+        merge_points(partition, micro, partner)
+        merge_history(stream.normal, micro, partner)
+        apart = math.sqrt(gap(EUCLIDEAN, stream.anchors[micro], stream.anchors[partner]))
+        reach = (apart + math.sqrt(stream.reaches[partner])) ** 2
+        stream.reaches[micro] = max(stream.reaches[micro], reach)
+        importance[micro] += importance[partner]
+        importance[partner], costs[partner] = 0.0, math.inf
+        left -= 1
+    _close_ranks(stream)
+
+
+@kernel
+def _weigh_importance(partition: Partition, normal: Normal, importance: Floats) -> None:
+    all_weight = all_hits = 0.0
+    for micro in range(partition.size):
+        history = normal.history[micro]
+        importance[micro] = history.recent_hits + history.ripening_hits + history.new_hits
+        all_hits += importance[micro]
+        all_weight += partition.weights[micro]
+    for micro in range(partition.size):
+        recent_share = importance[micro] / all_hits if all_hits else 0.0
+        share = partition.weights[micro] / all_weight + _RECENT_IMPORTANCE * recent_share
+        importance[micro] = max(share, 1e-100)
+
+
+@kernel
+def cheapest_merge(
+    partition: Partition, weights: Floats, point: int, candidates: Indices
+) -> tuple[int, float]:
+    """The candidate that is cheapest to merge with, and the cost. Weightless ones are gone."""
+    points, gaps = partition.points, partition.gaps
+    measure(partition.metric, points[point], points, candidates, points.shape[1], gaps)
+    partner, cheapest = NONE, math.inf
+    for place, other in enumerate(candidates):
+        cost = gaps[place] * (weights[other] / (weights[other] + weights[point]))
+        if cost < cheapest and other != point and weights[other] > 0:
+            partner, cheapest = other, cost
+    return partner, cheapest * weights[point]
+
+
+@kernel
+def merge_points(partition: Partition, kept: int, absorbed: int) -> None:
+    points, weights = partition.points, partition.weights
+    added = absorb(partition.metric, points[kept], weights[kept], points[absorbed], weights[absorbed])
+    partition.scatters[kept] += partition.scatters[absorbed] + added
+    weights[kept] += weights[absorbed]
+    weights[absorbed] = 0.0
+
+
+@kernel
+def _close_ranks(stream: Stream) -> None:
+    partition, size = stream.partition, 0
+    for micro in range(partition.size):
+        if partition.weights[micro] > 0:
+            copy_row(partition.points[micro], partition.points[size])
+            partition.weights[size] = partition.weights[micro]
+            partition.scatters[size] = partition.scatters[micro]
+            partition.owners[size] = partition.owners[micro]
+            copy_row(stream.anchors[micro], stream.anchors[size])
+            stream.reaches[size] = stream.reaches[micro]
+            copy_surroundings(stream.normal, micro, size)
+            size += 1
+    partition.size = size
+    regroup(partition)

@@ -1,0 +1,180 @@
+"""Getting out of Lloyd's local optima: merge two clusters, and split a third with the freed centre."""
+
+import math
+from typing import Annotated, Any
+
+import numpy as np
+
+from stream_cluster.arrays import Flags, Matrix
+from stream_cluster.compiled import NONE, Struct, entry, kernel, zeros
+from stream_cluster.kmeans.geometry import absorb, copy_row, gap, measure, merge_cost
+from stream_cluster.kmeans.partition import (
+    Partition,
+    cluster_sse,
+    costliest_member,
+    lloyd,
+    members_of,
+    place_centre,
+)
+
+ITERATIONS = 12  # of Lloyd's algorithm; the stream's next solve carries on from there
+
+_SPLIT_ROUNDS = 3
+_PROMISING = 0.3  # a split that wins back this share of a merge's cost is worth a trial
+_WORTHWHILE = 0.999  # a trial must cut the SSE to this share, or ids would move for nothing
+_DISTINCT = 100.0  # gap between two clusters, in variances of the cluster to be split
+_REAL_EVENTS = 4.0
+
+OPTION = np.dtype(
+    [
+        ("gain", np.float64),  # from splitting this cluster
+        ("variance", np.float64),
+        ("cost", np.float64),  # of merging it with `partner`
+        ("partner", np.int64),
+        ("taken", np.int64),  # already part of a swap in this round, or tried in vain
+    ]
+)
+
+
+class Swaps(Struct):
+    options: Annotated[Any, OPTION]
+    halves: Matrix  # rows 2c and 2c + 1: the heavier and the lighter half of cluster c
+    sums: Matrix
+    saved_means: Matrix
+    saved_moved: Flags
+
+
+def new_swaps(clusters: int, width: int) -> Swaps:
+    return Swaps(
+        options=np.zeros(clusters, OPTION),
+        halves=zeros((2 * clusters, width)),
+        sums=zeros((2, width)),
+        saved_means=zeros((clusters, width)),
+        saved_moved=np.zeros(clusters, np.bool_),
+    )
+
+
+@entry
+def solve(partition: Partition, swaps: Swaps, event_weight: float, trials: int) -> float:
+    """Improve the centres where they stand, and return the SSE.
+
+    Swaps that are sure to pay are all made. Promising ones are tried until `trials` have failed.
+    """
+    sse = lloyd(partition, ITERATIONS, 0.0)
+    _weigh_options(partition, swaps)
+    while True:
+        _save(partition, swaps)
+        sure = 0
+        while _swap(partition, swaps, event_weight, 1 / _WORTHWHILE):
+            sure += 1
+        if not sure and (trials == 0 or not _swap(partition, swaps, event_weight, _PROMISING)):
+            return sse
+        new_sse = lloyd(partition, ITERATIONS, 0.0)
+        if new_sse < sse * (1.0 if sure else _WORTHWHILE):
+            sse = new_sse
+            _weigh_options(partition, swaps)
+        else:
+            _restore(partition, swaps)
+            sse = lloyd(partition, 1, 0.0)
+            trials = max(trials - 1, 0)
+
+
+@kernel
+def _weigh_options(partition: Partition, swaps: Swaps) -> None:
+    means, masses, count = partition.means, partition.masses, partition.count
+    for cluster in range(count):
+        option = swaps.options[cluster]
+        option.taken = False
+        option.gain = _split(partition, swaps, cluster)
+        option.variance = cluster_sse(partition, cluster) / masses[cluster]
+        option.cost, option.partner = math.inf, NONE
+        every = partition.every[:count]
+        measure(partition.metric, means[cluster], means, every, means.shape[1], partition.gaps)
+        for other in range(count):
+            share = masses[other] / (masses[other] + masses[cluster])
+            cost = masses[cluster] * share * partition.gaps[other]
+            if other != cluster and cost < option.cost:
+                option.cost, option.partner = cost, other
+
+
+@kernel
+def _split(partition: Partition, swaps: Swaps, cluster: int) -> float:
+    """Run 2-means from the cluster's mean and its costliest member; return the SSE saved."""
+    members, metric = members_of(partition, cluster), partition.metric
+    if len(members) < 2:
+        return 0.0
+    first, second = swaps.halves[2 * cluster], swaps.halves[2 * cluster + 1]
+    copy_row(partition.means[cluster], first)
+    copy_row(partition.points[costliest_member(partition, cluster)[0]], second)
+    near_mass = far_mass = 0.0
+    for _ in range(_SPLIT_ROUNDS):
+        near_mass = far_mass = 0.0
+        for member in members:
+            point, weight = partition.points[member], partition.weights[member]
+            if gap(metric, point, first) <= gap(metric, point, second):
+                absorb(metric, swaps.sums[0], near_mass, point, weight)
+                near_mass += weight
+            else:
+                absorb(metric, swaps.sums[1], far_mass, point, weight)
+                far_mass += weight
+        if near_mass == 0 or far_mass == 0:
+            return 0.0
+        heavier = 0 if near_mass >= far_mass else 1
+        copy_row(swaps.sums[heavier], first)
+        copy_row(swaps.sums[1 - heavier], second)
+    return merge_cost(metric, swaps.sums[0], near_mass, swaps.sums[1], far_mass)
+
+
+@kernel
+def _swap(partition: Partition, swaps: Swaps, event_weight: float, payback: float) -> bool:
+    """Make the best swap left, if its gain is more than `payback` times its cost."""
+    options, means, masses = swaps.options, partition.means, partition.masses
+    divided, gain = NONE, 0.0
+    for cluster in range(partition.count):
+        if not options[cluster].taken and options[cluster].gain > gain:
+            divided, gain = cluster, options[cluster].gain
+    if divided == NONE:
+        return False
+    freed, cost = NONE, gain / payback
+    for cluster in range(partition.count):
+        if options[cluster].cost < cost and _can_free(partition, swaps, cluster, divided):
+            # A real cluster far from the rest keeps its centre, however rare it has become.
+            apart = gap(partition.metric, means[cluster], means[options[cluster].partner])
+            is_real = masses[cluster] >= _REAL_EVENTS * event_weight
+            if not (is_real and apart > _DISTINCT * options[divided].variance):
+                freed, cost = cluster, options[cluster].cost
+    if freed == NONE:
+        return False
+    kept = options[freed].partner
+    absorb(partition.metric, means[kept], masses[kept], means[freed], masses[freed])
+    place_centre(partition, kept, means[kept])
+    place_centre(partition, divided, swaps.halves[2 * divided])
+    place_centre(partition, freed, swaps.halves[2 * divided + 1])
+    partition.moved[freed] = True
+    options[divided].taken = options[freed].taken = options[kept].taken = True
+    return True
+
+
+@kernel
+def _can_free(partition: Partition, swaps: Swaps, cluster: int, divided: int) -> bool:
+    """The lighter of a pair gives up its centre, so that most events keep their label."""
+    partner = swaps.options[cluster].partner
+    if divided == cluster or divided == partner:  # noqa: SIM109
+        return False
+    if swaps.options[cluster].taken or swaps.options[partner].taken:
+        return False
+    return bool(partition.masses[cluster] <= partition.masses[partner])
+
+
+@kernel
+def _save(partition: Partition, swaps: Swaps) -> None:
+    for cluster in range(partition.count):
+        copy_row(partition.means[cluster], swaps.saved_means[cluster])
+        swaps.saved_moved[cluster] = partition.moved[cluster]
+
+
+@kernel
+def _restore(partition: Partition, swaps: Swaps) -> None:
+    for cluster in range(partition.count):
+        place_centre(partition, cluster, swaps.saved_means[cluster])
+        partition.moved[cluster] = swaps.saved_moved[cluster]

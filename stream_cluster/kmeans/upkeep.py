@@ -1,0 +1,92 @@
+"""What happens between events: solve on the summary, compress it, and plan the next stop."""
+
+import math
+
+import numpy as np
+
+from stream_cluster.compiled.lanes import LANES
+from stream_cluster.kmeans.auto import adjust_count
+from stream_cluster.kmeans.partition import measure_clusters
+from stream_cluster.kmeans.state import Stream, make_room
+from stream_cluster.kmeans.stream import update_variance
+from stream_cluster.kmeans.summary import compress
+from stream_cluster.kmeans.swaps import solve
+from stream_cluster.results import Change
+import os
+T = lambda n, d: float(os.environ.get(n, d))
+
+_SHORTEST_INTERVAL = 32
+_LONGEST_INTERVAL = 65_536
+_SURPRISE_SHARE = T("SUR", 0.01)  # of the SSE, beyond its usual growth, brings the next solve forward
+_TRIALS = int(T("TRIALS", 2))
+
+
+def keep_up(stream: Stream, *, automatic: bool, held: bool) -> list[Change]:
+    """Do what is due. While the centres are `held`, only the summary is looked after."""
+    partition, schedule, now = stream.partition, stream.schedule, stream.arrival.id
+    changes = []
+    if now >= schedule.earliest:
+        if partition.size and not held:
+            changes = resolve(stream, automatic=automatic)
+        _plan_next_solve(stream)
+    bound_summary(stream, automatic=automatic)
+    return changes
+
+
+def resolve(stream: Stream, *, automatic: bool) -> list[Change]:
+    partition, now = stream.partition, stream.arrival.id
+    solve(partition, stream.swaps, stream.fading.unit, _TRIALS)
+    moved = partition.moved.nonzero()[0]
+    partition.moved[moved] = False
+    changes = [Change("moved", cluster, (), now) for cluster in stream.ids[moved].tolist()]
+    return changes + adjust_count(stream) if automatic else changes
+
+
+def bound_summary(stream: Stream, *, automatic: bool) -> None:
+    """Compress the summary to its budget, and leave room for new micro-clusters."""
+    partition, schedule, now = stream.partition, stream.schedule, stream.arrival.id
+    budget = _budget(stream, automatic)
+    was_full = partition.size >= schedule.room
+    if partition.size > budget:
+        costs = np.full(partition.size + LANES, math.inf)
+        compress(stream, budget, np.empty(partition.size), costs)
+    # Open micro-clusters at the pace that fills the spare room about once between solves.
+    if was_full and now - schedule.opened_since < _interval(now) * T("PACE", .5) and partition.size:
+        size = partition.size
+        typical = np.partition(partition.scatters[:size] / partition.weights[:size], size // 2)
+        stream.opening_gap = max(stream.opening_gap * 1.5, typical[size // 2])
+    elif not was_full and now - schedule.opened_since >= _interval(now) / 2:
+        stream.opening_gap *= 0.6
+    schedule.opened_since = now
+    schedule.room = budget + max(budget // 4, 32)
+    # Doubling keeps a young model small without moving it at every stop.
+    if schedule.room > len(partition.points) or partition.count >= len(partition.means):
+        micros = 1 << (schedule.room - 1).bit_length() if budget < 256 else schedule.room
+        make_room(stream, micros, max(partition.count, min(stream.wanted_clusters, micros)))
+
+
+def _budget(stream: Stream, automatic: bool) -> int:
+    """How many micro-clusters to keep: fewer while the stream is young, or its rows are long."""
+    count, width = stream.partition.count, len(stream.point)
+    per_cluster = T("PER", 12) if width <= 32 else 4
+    full = max(512 if automatic else T("MIN", 256), per_cluster * count)
+    return int(min(full, max(stream.arrival.id // T("YOUNG", 8), 3 * count, 32)))
+
+
+def _interval(now: int) -> int:
+    return int(min(max(now * T("GROW", .25), _SHORTEST_INTERVAL), _LONGEST_INTERVAL))
+
+
+def _plan_next_solve(stream: Stream) -> None:
+    partition, schedule, now = stream.partition, stream.schedule, stream.arrival.id
+    sses = np.empty(partition.count)
+    measure_clusters(partition, sses)
+    update_variance(stream)
+    sse, mass = math.fsum(sses), math.fsum(partition.masses[: partition.count])
+    mse = sse / mass if mass else 0.0
+    schedule.earliest = now + max(partition.count // 2, min(now // 128, 1024), 8)
+    schedule.latest = max(now + _interval(now), schedule.earliest)
+    schedule.stale_unit = stream.fading.unit * math.sqrt(2)
+    schedule.usual_gap = T("USUAL", 1.5) * mse
+    schedule.surprise = 0.0
+    schedule.most_surprise = max(_SURPRISE_SHARE * sse, 30 * mse * stream.fading.unit)
