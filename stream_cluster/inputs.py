@@ -2,13 +2,14 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from stream_cluster.arrays import Floats, Matrix
+from stream_cluster.arrays import Floats, Ints, Matrix
 
 Names = tuple[Hashable, ...]
+ArrayT = TypeVar("ArrayT", bound=np.ndarray)
 
 MOST_FEATURES = 65_536
 NO_COLUMN: Floats = np.frombuffer(b"")  # read-only, like the columns that it stands in for
@@ -77,7 +78,14 @@ def as_weights(values: Any, rows: int) -> Floats:
     return weights
 
 
-def read_only(array: Any) -> Any:
+def as_ids(values: Any) -> Ints:
+    ids = np.ravel(values if hasattr(values, "__array__") or np.isscalar(values) else list(values))
+    if ids.size and ids.dtype.kind not in "iu":
+        raise KeyError(f"ids are whole numbers, not {ids.dtype}")
+    return read_only(ids.astype(np.int64))
+
+
+def read_only(array: ArrayT) -> ArrayT:
     """Kernels would compile twice if some inputs were writable and others not."""
     view = array.view()
     view.flags.writeable = False

@@ -237,11 +237,15 @@ class Model(base.Clusterer):
         self, rows: Matrix, names: Names | None, learn: Callable[[Sheet], list[Change]]
     ) -> Verdicts:
         """Run `learn` on rows that have passed every check."""
-        if len(rows) and (not self._dimensions or names is not self.feature_names):
-            self._begin(rows.shape[1], names)
-        ids = np.arange(self.next_id, self.next_id + len(rows))
+        ids = self._admit(rows, names)
         sheet = blank_sheet(len(rows), len(self._arrival.expected))
         return self._verdicts(ids, sheet, learn(sheet) if len(rows) else [])
+
+    def _admit(self, rows: Matrix, names: Names | None) -> Ints:
+        """The ids that the rows will get. The first rows fix the features."""
+        if len(rows) and (not self._dimensions or names is not self.feature_names):
+            self._begin(rows.shape[1], names)
+        return np.arange(self.next_id, self.next_id + len(rows))
 
     def _begin(self, dimensions: int, names: Names | None) -> None:
         """Fix the features, and set up the shortcut for single events."""

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import mmap
 from typing import Annotated, Any, ClassVar, get_args, get_origin
 
 import numpy as np
@@ -22,6 +23,7 @@ from numpy.typing import DTypeLike, NDArray
 
 _WORD = ir.IntType(64)
 _CACHE_LINE = 64
+_LARGE = 1 << 17
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 
 
@@ -29,10 +31,11 @@ class Struct:
     """Annotate a subclass with its fields: numbers, C-contiguous arrays and other structs.
 
     Kernels can set the numbers and write into the arrays. Only Python can replace an array.
-    An array of records is annotated `Annotated[Any, dtype]`. Numbers start as zero.
+    An array of records is annotated `Annotated[Any, dtype]`. Numbers start as zero, arrays empty.
     """
 
     _layout: ClassVar[dict[str, "_Field"]]
+    _empty_arrays: ClassVar[dict[str, NDArray[Any]]]
     _numba_type_: ClassVar["_StructType"]
 
     def __init_subclass__(cls) -> None:
@@ -43,17 +46,31 @@ class Struct:
             offset = sum(field.words for field in cls._layout.values())
             cls._layout[name] = kind(name, _numba_type(annotation), offset)
             setattr(cls, name, cls._layout[name])
+        cls._empty_arrays = {
+            name: np.empty((0,) * field.kind.ndim, field.dtype)
+            for name, field in cls._layout.items()
+            if isinstance(field.kind, types.Array)
+        }
 
     def __init__(self, **fields: Any) -> None:
         memory = np.zeros(sum(field.words for field in self._layout.values()), np.int64)
         self._address = memory.ctypes.data
         self._ints = memory.data
         self._floats = memory.view(np.float64).data
+        self.__dict__.update(self._empty_arrays)
         self.assign(fields)
 
     def assign(self, fields: dict[str, Any]) -> None:
         for name, value in fields.items():
             self._layout[name].__set__(self, value)
+
+    def enlarge(self, *names: str, rows: int, keep: int = 0) -> None:
+        """Replace the named arrays by ones of `rows` rows, with the first `keep` copied."""
+        for name in names:
+            old = getattr(self, name)
+            larger = zeros((rows, *old.shape[1:]), old.dtype)
+            larger[:keep] = old[:keep]
+            setattr(self, name, larger)
 
     def export(self, *names: str) -> dict[str, Any]:
         """Copies of the named fields; without names, of them all."""
@@ -64,15 +81,10 @@ class Struct:
 def zeros(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> NDArray[Any]:
     """Zeros that start on a cache line, so that a vector load never straddles two."""
     size = math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize
+    if size >= _LARGE:  # Fresh pages take no memory until written; malloc may hand out used ones.
+        return np.ndarray(shape, dtype, mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
     memory = np.zeros(size + _CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _CACHE_LINE)
-
-
-def resized(array: NDArray[Any], length: int, used: int) -> NDArray[Any]:
-    """An array of `length` rows with the first `used` copied. Untouched rows take no memory."""
-    larger = zeros((length, *array.shape[1:]), array.dtype)
-    larger[:used] = array[:used]
-    return larger
 
 
 def _numba_type(annotation: Any) -> Any:

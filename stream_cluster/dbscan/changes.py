@@ -1,0 +1,41 @@
+"""The log in which kernels note the births, merges, splits and deaths of clusters."""
+
+from itertools import groupby
+from typing import Annotated, Any, get_args
+
+import numpy as np
+
+from stream_cluster.compiled import NONE, Struct, kernel
+from stream_cluster.results import Change, ChangeKind
+
+CHANGE_KINDS: tuple[ChangeKind, ...] = get_args(ChangeKind)
+BORN, MERGED, SPLIT, DIED, MOVED = range(len(CHANGE_KINDS))
+
+# One row for each of a change's `others`. A step is one insertion or deletion.
+CHANGE = np.dtype([(name, np.int64) for name in ("step", "cluster", "kind", "other", "event")])
+
+
+class ChangeLog(Struct):
+    rows: Annotated[Any, CHANGE]
+    count: int
+    step: int
+    event: int
+
+
+@kernel
+def log_change(log: ChangeLog, kind: int, cluster: int, other: int) -> None:
+    row = log.rows[log.count]
+    row.step, row.cluster, row.kind, row.other, row.event = log.step, cluster, kind, other, log.event
+    log.count += 1
+
+
+def drain_changes(log: ChangeLog) -> list[Change]:
+    """Empty the log. Sorting makes the order independent of how the kernel came upon them."""
+    rows = sorted(log.rows[: log.count].tolist())
+    log.count = 0
+    changes = []
+    for (_, cluster, kind), parts in groupby(rows, lambda row: row[:3]):
+        *_, others, events = zip(*parts, strict=True)
+        others = () if others[0] == NONE else others
+        changes.append(Change(CHANGE_KINDS[kind], cluster, others, events[0]))
+    return changes

@@ -1,0 +1,58 @@
+"""Choosing eps from the k-distance curve."""
+
+from typing import Any
+
+import numpy as np
+
+from stream_cluster import metrics
+from stream_cluster.arrays import Floats
+from stream_cluster.compiled import entry
+from stream_cluster.dbscan.forest import Forest, enlarge_forest, insert, new_forest, plant
+from stream_cluster.dbscan.heap import Heap
+from stream_cluster.dbscan.lookup import keep_closest
+from stream_cluster.dbscan.model import IncrementalDBSCAN
+from stream_cluster.dbscan.space import METRICS, choose_axes, length_of, metric_distances, new_space
+
+_QUERIES = 4000
+_AXES_SAMPLE = 1000
+
+
+def k_distances(X: Any, min_samples: int = 5, metric: str = "euclidean") -> Floats:
+    """The k-distance curve: in rising order, the eps at which each row would be a core point.
+
+    A long `X` is sampled evenly, but neighbours are sought among all its rows.
+    """
+    rows = IncrementalDBSCAN(min_samples=min_samples, metric=metric)._checked(X)[0]
+    if len(rows) < 2:
+        raise ValueError("choosing eps needs at least two rows")
+    code, wanted = metrics.metric_code(metric, METRICS), min(max(min_samples - 1, 1), len(rows) - 1)
+    space = new_space(code, rows.shape[1], 1.0)
+    space.rows = metrics.embedded(code, rows, space.rows.shape[1])
+    if space.sketched:
+        choose_axes(space, space.rows[:: 1 + len(rows) // _AXES_SAMPLE])
+    forest, closest = new_forest(space), Heap()
+    enlarge_forest(forest, len(rows), 0, trees=1)
+    closest.enlarge("keys", "values", rows=wanted + 1)
+    lengths = np.empty(min(len(rows), _QUERIES))
+    _measure(forest, closest, wanted, lengths)
+    return np.sort(metric_distances(code, lengths))
+
+
+def suggest_eps(X: Any, min_samples: int = 5, metric: str = "euclidean") -> float:
+    """The eps at the knee of the k-distance curve, where clusters end and noise begins.
+
+    It depends on density, so `X` should be as many rows as the model's window will hold.
+    """
+    curve = k_distances(X, min_samples, metric)
+    return float(np.quantile(curve, 0.9)) or 1.0
+
+
+@entry
+def _measure(forest: Forest, closest: Heap, wanted: int, lengths: Floats) -> None:
+    root, count = plant(forest), len(forest.space.rows)
+    for slot in range(count):
+        insert(forest, root, slot)
+    for query in range(len(lengths)):
+        closest.size = 0
+        keep_closest(forest, root, query * count // len(lengths), closest, wanted)
+        lengths[query] = length_of(forest.space, -closest.keys[0])

@@ -1,0 +1,113 @@
+"""Which cluster a point belongs to, and how strange it is. Neither depends on who is asleep."""
+
+import math
+
+from stream_cluster.arrays import Indices
+from stream_cluster.arrival import NOISE, set_score
+from stream_cluster.compiled import NONE, inline, kernel
+from stream_cluster.dbscan.crowds import anchors_within, cluster_of_crowd
+from stream_cluster.dbscan.lookup import keep_closest, within
+from stream_cluster.dbscan.neighbours import awake_within
+from stream_cluster.dbscan.pool import in_use
+from stream_cluster.dbscan.space import between, length_of, reduced
+from stream_cluster.dbscan.store import Store
+
+LEAST_NOISE = 1.0  # the score between border points and noise
+_FARTHEST = 1e100  # keeps a score finite, however small eps is
+
+
+@inline
+def core_cluster(store: Store, slot: int) -> int:
+    """The cluster of a stored point if it is core, asleep or awake; else NONE."""
+    if store.asleep[slot]:
+        return cluster_of_crowd(store, store.crowd_of[slot])
+    return int(store.cluster_of[slot])
+
+
+@inline
+def label_of(store: Store, cluster: int) -> int:
+    return NOISE if cluster == NONE else int(store.clusters[cluster].label)
+
+
+@kernel
+def border_cluster(store: Store, slot: int, around: Indices) -> int:
+    """The cluster of the nearest core point within eps, or NONE.
+
+    `around` must hold a core point of each cluster in reach, as it does after `gather`.
+    """
+    found = NONE
+    for other in around:
+        cluster = store.cluster_of[other]
+        if cluster != NONE and found != NONE and cluster != found:
+            return core_cluster(store, _nearest_core(store, slot, store.space.limit))
+        found = max(found, cluster)
+    return found
+
+
+@kernel
+def _nearest_core(store: Store, slot: int, reach: float) -> int:
+    """The nearest core point within the reduced distance `reach`, the oldest on a tie; or NONE."""
+    forest, found, length = store.forest, store.around_woken, length_of(store.space, reach)
+    count = awake_within(store, slot, reach, found)
+    for anchor in store.anchors[: anchors_within(store, slot, length, store.anchors)]:
+        root = store.crowds[store.crowd_of[anchor]].sleepers_root
+        if root != NONE:
+            count = within(forest, root, slot, reach, found, count)
+    nearest, best = NONE, (math.inf, 0)
+    for other in found[:count]:
+        if core_cluster(store, other) != NONE:
+            claim = between(store.space, slot, other), store.ids[other]
+            if claim < best:
+                nearest, best = other, claim
+    return nearest
+
+
+@kernel
+def score_arrival(store: Store, slot: int, around: Indices) -> float:
+    """Score a point for which `gather` has just run, and return what counts towards a flag.
+
+    A point that would be core scores 0, and a border point the share of neighbours that it lacks.
+    Noise scores the eps that would make it core, as a multiple of the model's.
+    """
+    arrival, wanted = store.arrival, max(store.min_samples - 1, 1)
+    score, is_noise = 0.0, False
+    if len(around) < wanted:
+        most = 0
+        for other in around:
+            most = max(most, store.counts[other])
+        if most + 1 >= store.min_samples > 1:
+            score = 1 - (len(around) + 1) / store.min_samples
+        else:
+            score = min(max(k_distance(store, slot, wanted) / store.space.eps, LEAST_NOISE), _FARTHEST)
+            is_noise = store.min_samples > 1
+    if set_score(arrival, score, max(arrival.threshold.value, LEAST_NOISE) if is_noise else math.inf):
+        _explain(store, slot, score)
+    return max(score, LEAST_NOISE)
+
+
+@kernel
+def k_distance(store: Store, slot: int, k: int) -> float:
+    """The length to the k-th nearest stored point, or to the farthest if there are fewer."""
+    forest, closest = store.forest, store.closest
+    closest.size, closest.keys[0] = 0, 0.0
+    keep_closest(forest, store.awake_root, slot, closest, k)
+    keep_closest(forest, store.lonely_root, slot, closest, k)
+    # Sleepers come with `min_samples` guards, so if there are any, k points have been found.
+    so_far = length_of(store.space, -closest.keys[0])
+    for anchor in store.anchors[: anchors_within(store, slot, so_far, store.anchors)]:
+        root = store.crowds[store.crowd_of[anchor]].sleepers_root
+        if root != NONE:
+            keep_closest(forest, root, slot, closest, k)
+    return length_of(store.space, -closest.keys[0])
+
+
+@kernel
+def _explain(store: Store, slot: int, score: float) -> None:
+    """The expected values are those of the nearest core point, sought ever farther out."""
+    nearest, length = NONE, score * store.space.eps
+    while nearest == NONE and in_use(store.cluster_pool):
+        nearest = _nearest_core(store, slot, reduced(store.space, length))
+        length *= 1.5
+    store.arrival.nearest = NOISE if nearest == NONE else label_of(store, core_cluster(store, nearest))
+    for j in range(len(store.arrival.expected)):
+        store.arrival.expected[j] = store.space.rows[slot if nearest == NONE else nearest, j]

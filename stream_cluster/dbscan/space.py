@@ -1,0 +1,141 @@
+"""Distances between stored rows, and the short sketches by which long rows are indexed.
+
+Distances are compared in "reduced" form: squared for the Euclidean norm, as they are otherwise.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from stream_cluster import metrics
+from stream_cluster.arrays import Floats, Matrix
+from stream_cluster.compiled import Struct, inline, kernel, zeros
+from stream_cluster.compiled.lanes import LANES, least, load, padded, splat, total
+from stream_cluster.metrics import CHEBYSHEV, EUCLIDEAN, MANHATTAN
+
+METRICS = ("euclidean", "manhattan", "chebyshev", "cosine", "correlation", "haversine")
+SKETCH = 8  # the most dimensions that the index looks at
+ROUNDING = 1e-9  # a generous relative bound on the error of a distance
+
+
+class Space(Struct):
+    metric: int
+    norm: int
+    eps: float  # as a length between transformed points
+    limit: float  # eps, reduced
+    rows: Matrix
+    sketched: bool  # the rows are longer than a sketch
+    axes: Matrix  # orthonormal, so that sketches are never farther apart than their rows
+    origin: Floats
+
+
+def new_space(metric: int, dimensions: int, eps: float) -> Space:
+    dimensions = metrics.embedded_dimensions(metric, dimensions)
+    sketched = dimensions > SKETCH
+    width = padded(dimensions) if sketched else dimensions
+    norm = metric if metric in (MANHATTAN, CHEBYSHEV) else EUCLIDEAN
+    length = embedded_length(metric, eps)
+    if metric >= metrics.COSINE:
+        length += 1e-13 * length + 1e-15  # The transform rounds, and exactly eps is within eps.
+    return Space(
+        metric=metric,
+        norm=norm,
+        eps=length,
+        limit=length * length if norm == EUCLIDEAN else length,
+        rows=zeros((0, width)),
+        sketched=sketched,
+        axes=np.eye(SKETCH if sketched else 0, width),
+        origin=zeros(width),
+    )
+
+
+def embedded_length(metric: int, distance: float) -> float:
+    """The length between transformed points that are `distance` apart."""
+    if metric == metrics.HAVERSINE:
+        return 2 * math.sin(min(distance / metrics.EARTH_RADIUS_KM, math.pi) / 2)
+    return math.sqrt(2 * distance) if metric >= metrics.COSINE else distance
+
+
+def metric_distances(metric: int, lengths: Floats) -> Floats:
+    """The inverse of `embedded_length`."""
+    if metric == metrics.HAVERSINE:
+        return 2 * metrics.EARTH_RADIUS_KM * np.arcsin(np.minimum(lengths / 2, 1))
+    return lengths**2 / 2 if metric >= metrics.COSINE else lengths
+
+
+def choose_axes(space: Space, sample: Matrix) -> None:
+    """Point the sketches where `sample` varies most. This changes speed, never results."""
+    space.origin = sample[0].copy()
+    centred = sample - np.median(sample, axis=0)
+    if space.norm != EUCLIDEAN:  # Only the Euclidean norm survives a rotation.
+        space.axes[:] = 0
+        space.axes[range(SKETCH), np.abs(centred).mean(0).argsort()[-SKETCH:]] = 1
+        return
+    centred /= np.abs(centred).max() or 1.0
+    axes = np.random.default_rng(0).normal(size=(sample.shape[1], SKETCH))
+    for _ in range(4):  # subspace iteration towards the principal axes
+        axes = np.linalg.qr(centred.T @ (centred @ axes))[0]
+    space.axes = axes.T
+
+
+@inline
+def accumulate(norm: int, so_far: Any, difference: Any) -> Any:
+    """Add one dimension to a reduced distance, for numbers or for lanes."""
+    if norm == EUCLIDEAN:
+        return so_far + difference * difference
+    return so_far + abs(difference) if norm == MANHATTAN else max(so_far, abs(difference))
+
+
+@inline
+def reduced(space: Space, length: float) -> float:
+    return length * length if space.norm == EUCLIDEAN else length
+
+
+@inline
+def length_of(space: Space, distance: float) -> float:
+    return math.sqrt(distance) if space.norm == EUCLIDEAN else distance
+
+
+@inline
+def between(space: Space, a: int, b: int) -> float:
+    return distance(space, space.rows[a], space.rows[b])
+
+
+@inline
+def distance(space: Space, a: Floats, b: Floats) -> float:
+    return _long_distance(space, a, b) if space.sketched else _summed_in_order(space.norm, a, b)
+
+
+@inline
+def _summed_in_order(norm: int, a: Floats, b: Floats) -> float:
+    so_far = 0.0
+    for j in range(len(a)):
+        so_far = accumulate(norm, so_far, a[j] - b[j])
+    return so_far
+
+
+@kernel
+def _long_distance(space: Space, a: Floats, b: Floats) -> float:
+    sums = splat(0.0)
+    for j in range(0, len(a), LANES):
+        sums = accumulate(space.norm, sums, load(a, j) - load(b, j))
+    found: float = -least(sums * -1.0) if space.norm == CHEBYSHEV else total(sums)
+    # A tie with eps is settled by the plain sum, which rounds as other implementations do.
+    if abs(found - space.limit) <= ROUNDING * space.limit:
+        return _summed_in_order(space.norm, a, b)
+    return found
+
+
+@kernel
+def project(space: Space, row: Floats, sketch: Floats) -> float:
+    """Write a long row's sketch, and return a bound on its rounding error."""
+    size = splat(0.0)
+    for j in range(0, len(row), LANES):
+        size += abs(load(row, j) - load(space.origin, j))
+    for axis in range(SKETCH):
+        sums = splat(0.0)
+        for j in range(0, len(row), LANES):
+            sums += (load(row, j) - load(space.origin, j)) * load(space.axes, axis, j)
+        sketch[axis] = total(sums)
+    return ROUNDING * total(size)  # type: ignore[no-any-return]

@@ -1,0 +1,148 @@
+"""All that an incremental DBSCAN holds.
+
+A stored point is *awake* or *asleep*. Sleepers are the surplus points of crowded spots, kept out
+of every search (see `crowds`). These invariants make DBSCAN on the awake points exact for all:
+
+1. `counts` is the number of awake points within eps of an awake point, itself included.
+2. An awake point is core if and only if its count is at least `min_samples`.
+3. Every sleeper is core, and so is each of its neighbours.
+4. The awake core points of a cluster are connected without the help of sleepers.
+"""
+
+import math
+from typing import Annotated, Any
+
+import numpy as np
+
+from stream_cluster.arrays import Flags, Floats, IndexMatrix, Indices, Ints, Matrix
+from stream_cluster.arrival import Arrival
+from stream_cluster.compiled import Struct, zeros
+from stream_cluster.dbscan.changes import ChangeLog
+from stream_cluster.dbscan.forest import Forest, enlarge_forest, new_forest
+from stream_cluster.dbscan.heap import Heap
+from stream_cluster.dbscan.pool import Pool, enlarge_pool
+from stream_cluster.dbscan.space import Space
+from stream_cluster.dbscan.window import Window
+from stream_cluster.metrics import COSINE
+from stream_cluster.spans import Span
+
+PROBE = 0  # the slot for points that are only looked up
+LISTED = 16  # a point with no more neighbours than this keeps a list of them
+CHANGES_PER_VISIT = 4096  # the log is emptied before a step that finds it this full
+
+CLUSTER = np.dtype(
+    [
+        ("label", np.int64),  # the id that users see
+        ("cores", np.int64),
+        ("arrivals", np.int64),
+        # While clusters are joined or split:
+        ("step", np.int64),
+        ("oldest", np.int64),  # the id of the oldest core point
+        ("parent", np.int32),
+        ("entrance", np.int32),  # one of its awake core points
+    ]
+)
+CROWD = np.dtype([(name, np.int32) for name in ("anchor", "guards", "host", "sleepers_root")])
+SEARCH = np.dtype(
+    [
+        ("cores", np.int64),
+        ("oldest", np.int64),
+        ("parent", np.int32),
+        ("head", np.int32),  # the points still to be expanded, linked by `queued_next`
+        ("tail", np.int32),
+        ("finished", np.int32),
+    ]
+)
+
+
+class Store(Struct):
+    arrival: Arrival
+    space: Space
+    forest: Forest
+    window: Window
+    log: ChangeLog
+    min_samples: int
+
+    # By slot:
+    slots: Pool
+    ids: Ints
+    times: Floats
+    originals: Matrix  # the rows as given, where the metric transforms them
+    counts: Indices
+    cluster_of: Indices  # NONE unless the point is an awake core point
+    lists: IndexMatrix
+    crowd_of: Indices  # for guards, sleepers and anchors
+    asleep: Flags
+    visits: Ints  # the search that last reached it, counted over all time
+    queued_next: Indices
+
+    awake_root: int
+    lonely_root: int  # points that came with no neighbour; they would bloat the others' boxes
+    anchors_root: int
+
+    clusters: Annotated[Any, CLUSTER]
+    arrival_centres: Matrix  # the running mean of the events that each cluster took in
+    cluster_pool: Pool
+    next_label: int
+    crowds: Annotated[Any, CROWD]
+    crowd_pool: Pool
+
+    # Room to work in:
+    around: Indices  # the neighbours of the point being inserted or deleted
+    nearby: Indices  # the neighbours of some other point
+    around_woken: Indices
+    anchors: Indices
+    one: Indices
+    changed: Indices  # points that became, or ceased to be, core
+    involved: Indices  # clusters
+    newborn: Indices
+    seeds: Indices
+    visited: Indices
+    visited_count: int
+    searches: Annotated[Any, SEARCH]
+    search_count: int
+    first_search: int
+    closest: Heap
+
+
+def new_store(arrival: Arrival, space: Space, dimensions: int, min_samples: int, span: Span | None) -> Store:
+    """A store with no room yet."""
+    return Store(
+        arrival=arrival,
+        space=space,
+        forest=new_forest(space),
+        window=Window(
+            length=span.length if span else math.inf,
+            timed=bool(span and span.timed),
+            clock=-math.inf,
+            by_time=Heap(),
+        ),
+        log=ChangeLog(),
+        min_samples=min_samples,
+        slots=Pool(),
+        originals=zeros((0, dimensions if space.metric >= COSINE else 0)),
+        lists=zeros((0, LISTED), np.int32),
+        arrival_centres=zeros((0, space.rows.shape[1])),
+        cluster_pool=Pool(),
+        crowd_pool=Pool(),
+        one=np.zeros(1, np.int32),
+        first_search=1,
+        closest=Heap(),
+    )
+
+
+def enlarge_store(store: Store, slots: int) -> None:
+    """Make room for the worst that `slots` points can need. What is never used costs nothing."""
+    used, window, crowds = min(store.slots.touched, len(store.ids)), store.window, slots // 8
+    by_slot = ["ids", "originals", "counts", "cluster_of", "lists", "crowd_of", "asleep"]
+    by_slot += ["visits", "queued_next", *["times"] * window.timed]
+    enlarge_pool(store.slots, store, *by_slot, rows=slots)
+    store.space.enlarge("rows", rows=slots, keep=used)
+    enlarge_forest(store.forest, slots, used, trees=crowds + 3)
+    enlarge_pool(store.cluster_pool, store, "clusters", "arrival_centres", rows=slots)
+    enlarge_pool(store.crowd_pool, store, "crowds", rows=crowds)
+    window.enlarge("ids", "slots", rows=slots + slots // 4, keep=window.end)
+    store.enlarge("around", "nearby", "around_woken", "anchors", "changed", rows=slots)
+    store.enlarge("involved", "newborn", "seeds", "visited", "searches", rows=slots)
+    store.closest.enlarge("keys", "values", rows=min(store.min_samples, slots) + 1)
+    store.log.enlarge("rows", rows=min(CHANGES_PER_VISIT, slots) + slots, keep=store.log.count)

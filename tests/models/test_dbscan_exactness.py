@@ -1,0 +1,176 @@
+"""Random histories of a model, compared after each step with its naive twin."""
+
+import os
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from naive_dbscan import NaiveDBSCAN, distances
+from scipy.sparse.csgraph import connected_components
+from sklearn.cluster import DBSCAN
+
+from stream_cluster import IncrementalDBSCAN
+
+
+def lattice(dimensions, size):
+    return lambda random: random.integers(0, size, dimensions).astype(float)
+
+
+def cloud(dimensions, scale=1.0, offset=0.0):
+    return lambda random: random.normal(size=dimensions) * scale + offset
+
+
+def clumps(dimensions):
+    """Two crowded spots about eps = 1 apart, with a few strays that link and unlink them."""
+
+    def draw(random):
+        x = random.uniform(0, 0.3 / dimensions**0.5, dimensions)
+        x[0] += random.uniform(-1.5, 3) if random.random() < 0.04 else random.choice([0, 1.27])
+        return x
+
+    return draw
+
+
+WORLDS = {
+    "line of ties": ("euclidean", 1, 3, lattice(1, 30)),
+    "plane of ties": ("euclidean", 1, 4, lattice(2, 8)),
+    "singles": ("euclidean", 1, 1, lattice(2, 12)),
+    "pairs": ("manhattan", 2, 2, lattice(3, 8)),
+    "king's moves": ("chebyshev", 1, 5, lattice(2, 10)),
+    "long rows of ties": ("euclidean", 1.5, 3, lattice(10, 2)),
+    "long manhattan": ("manhattan", 2, 3, lattice(10, 2)),
+    "long chebyshev": ("chebyshev", 1.4, 3, cloud(12)),
+    "plane": ("euclidean", 0.4, 4, cloud(2)),
+    "six dimensions": ("euclidean", 1.5, 3, cloud(6)),
+    "cosine": ("cosine", 0.04, 3, cloud(3)),
+    "long cosine": ("cosine", 0.55, 3, cloud(20)),
+    "correlation": ("correlation", 0.15, 3, cloud(5)),
+    "haversine": ("haversine", 40, 3, cloud(2, 1.0, np.array([50, 180]))),
+    "crowds": ("euclidean", 1, 3, clumps(2)),
+    "long crowds": ("euclidean", 1, 4, clumps(9)),
+}
+
+
+class History:
+    def __init__(self, world, window, seed):
+        self.metric, eps, min_samples, self.draw = WORLDS[world]
+        self.random = np.random.default_rng(seed)
+        self.size = 220 if "crowds" in world else 70
+        self.window = window
+        span = {"none": None, "count": self.size, "time": f"{self.size}s"}[window]
+        self.model = IncrementalDBSCAN(eps, min_samples, metric=self.metric, window=span)
+        self.twin = NaiveDBSCAN(eps, min_samples, self.metric)
+        self.times, self.clock, self.live = {}, -np.inf, set()
+
+    def step(self):
+        roll, stored = self.random.random(), list(self.twin.rows)
+        if roll < 0.01:
+            self.model = pickle.loads(pickle.dumps(self.model))
+        elif stored and (roll < 0.12 or len(stored) > self.size):
+            id_ = stored[self.random.integers(len(stored))]
+            self.compare_changes(self.model.delete([id_]), self.twin.delete(id_, id_))
+        else:
+            self.arrive()
+
+    def arrive(self):
+        x, id_ = self.draw(self.random), self.model.next_id
+        time = float(id_ - self.random.integers(1.1 * self.size) * (self.random.random() < 0.2))
+        self.times[id_] = time if self.window == "time" else id_
+        self.clock = max(self.clock, self.times[id_])
+        horizon = -np.inf if self.window == "none" else self.clock - self.size
+        expected = []
+        for old in sorted(self.twin.rows, key=self.times.get):
+            if self.times[old] <= horizon:
+                expected += self.twin.delete(old, id_)
+        if self.times[id_] > horizon:
+            expected += self.twin.insert(id_, x)
+        verdicts = self.model.update([x], times=[time])
+        self.compare_changes(verdicts.changes, expected)
+        assert verdicts.labels[0] == self.twin.predict([x])[0]
+
+    def compare_changes(self, changes, expected):
+        assert changes == expected
+        for kind, cluster, others, _ in changes:
+            self.live |= {"born": {cluster}, "split": set(others)}.get(kind, set())
+            self.live -= {"died": {cluster}, "merged": set(others)}.get(kind, set())
+
+    def compare_points(self):
+        points = self.model.points()
+        assert points.ids.tolist() == list(self.twin.rows)
+        assert points.ids[points.is_core].tolist() == sorted(self.twin.cluster_of)
+        assert points.labels.tolist() == self.twin.predict(points.X).tolist()
+        assert self.live == set(points.labels) - {-1}
+        probe = [self.draw(self.random)]
+        assert self.model.predict(probe) == self.twin.predict(probe)
+
+    def check_invariants(self):
+        """The four invariants that `stream_cluster.dbscan.store` states."""
+        store, points = self.model._store, self.model.points()
+        slots = self.model._look_up(points.ids)
+        awake = ~store.asleep[slots]
+        near = distances(points.X, points.X, self.metric).round(11) <= self.twin.eps
+        counts = store.counts[slots][awake]
+        assert (counts == near[awake][:, awake].sum(1)).all()
+        assert (points.is_core[awake] == (counts >= self.twin.min_samples)).all()
+        assert points.is_core[near[~awake].any(0)].all()
+        cores = awake & points.is_core
+        assert connected_components(near[cores][:, cores])[0] == len(self.live)
+        return (~awake).sum()
+
+
+@pytest.mark.parametrize("window", ["none", "count", "time"])
+@pytest.mark.parametrize("world", WORLDS)
+def test_every_step_equals_batch_dbscan(world, window):
+    history = History(world, window, seed=len(world) + len(window))
+    sleepers = 0
+    for step in range(3 * history.size):
+        history.step()
+        history.compare_points()
+        if step % 10 == 9:
+            sleepers += history.check_invariants()
+    assert history.twin.next_label > 1
+    assert sleepers or "crowds" not in world
+
+
+def assert_equals_scikit_learn(model):
+    points = model.points()
+    batch = DBSCAN(model.eps, min_samples=model.min_samples, algorithm="kd_tree").fit(points.X)
+    assert points.is_core.nonzero()[0].tolist() == batch.core_sample_indices_.tolist()
+    assert ((points.labels == -1) == (batch.labels_ == -1)).all()
+    ours, theirs = points.labels[points.is_core], batch.labels_[points.is_core]
+    assert len(set(zip(ours, theirs, strict=True))) == len(set(ours)) == len(set(theirs))
+
+
+@pytest.mark.parametrize(
+    ("dimensions", "eps", "min_samples"), [(1, 0.05, 5), (2, 0.2, 10), (2, 1.0, 4), (5, 1.3, 25), (40, 7, 6)]
+)
+def test_a_wandering_window_equals_scikit_learn(dimensions, eps, min_samples):
+    random = np.random.default_rng(dimensions)
+    model = IncrementalDBSCAN(eps, min_samples, window=2500)
+    centres = random.uniform(-4, 4, (4, dimensions))
+    for _ in range(8):
+        centres += random.normal(size=centres.shape)
+        spreads = random.choice([0.05, 1.0], (1000, 1))
+        model.update(centres[random.integers(4, size=1000)] + spreads * random.normal(size=(1000, dimensions)))
+        model.delete(random.choice(model.points().ids, 100, replace=False))
+        assert_equals_scikit_learn(model)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_crowds_that_only_sleepers_link_equal_scikit_learn(seed):
+    random = np.random.default_rng(seed)
+    model = IncrementalDBSCAN(1.0, 3, window=900)
+    for _ in range(30):
+        model.update(random.integers(3, size=(100, 2)) * 1.28 + random.uniform(0, 0.3, (100, 2)))
+        assert_equals_scikit_learn(model)
+
+
+@pytest.mark.slow
+def test_the_kernels_stay_within_bounds():
+    here = os.path.dirname(__file__)  # noqa: PTH120
+    command = [sys.executable, "-m", "pytest", "-q", "-x", "-m", "not slow", "-p", "no:xdist", here]
+    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1"}
+    run = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout[-3000:]
