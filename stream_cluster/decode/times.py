@@ -11,6 +11,8 @@ from stream_cluster.errors import UsageError
 from stream_cluster.sources.numerals import Mark, read_numbers
 
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_SPREADSHEET_DAYS = (30_000, 60_000)  # from 1982 to 2064
+_SPREADSHEET_1970 = 25_569
 _LATEST_SECONDS = 1e11  # the year 5138; a larger count is in a finer unit
 _EARLIEST_SECONDS = -3e10  # about the year 1000; %Y would take "24" for the year 24
 
@@ -47,6 +49,8 @@ def joined(parts: Sequence[pl.Series]) -> pl.Series:
 
 def read_times(text: pl.Series, time_format: str) -> Floats:
     """NaN where a text is no time."""
+    if time_format == "excel":
+        return np.round((read_times(text, "s") - _SPREADSHEET_1970) * 86400, 3)
     if time_format in _PER_SECOND:
         seconds = read_numbers(text, None, Mark.EITHER)[:, 0] / _PER_SECOND[time_format]
         return np.where(np.isfinite(seconds), seconds, np.nan)
@@ -70,9 +74,9 @@ def find_time_format(text: pl.Series, field: str, given: str | None) -> str:
         time_format = _guess(text, field) if given is None else _commonest(text, _ISO)
     else:
         time_format = given.replace(".%f", "%.f").replace("%z", "%#z")
-        if "%" not in given and given not in _PER_SECOND:
+        if "%" not in given and given not in (*_PER_SECOND, "excel"):
             raise UsageError(
-                "--time-format must be iso, s, ms, us, ns or a pattern such as "
+                "--time-format must be iso, s, ms, us, ns, excel or a pattern such as "
                 f"'%d/%m/%Y %H:%M', not {given!r}"
             )
     try:
@@ -93,6 +97,11 @@ def _guess(text: pl.Series, field: str) -> str | None:
         dated = text.str.contains(r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{6})?$").sum()
         if dated > 0.9 * len(numbers):
             return _commonest(text, _COMPACT)
+        if _SPREADSHEET_DAYS[0] < numbers.min() and numbers.max() < _SPREADSHEET_DAYS[1]:
+            raise UsageError(
+                f"{text[0][:60]} in the field {field!r} may count seconds or a spreadsheet's "
+                "days; say which with --time-format s or --time-format excel"
+            )
         size = np.median(numbers)
         return next(
             (unit for unit, per in _PER_SECOND.items() if size / per < _LATEST_SECONDS), "ns"

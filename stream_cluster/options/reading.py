@@ -26,7 +26,7 @@ class Fields:
     """Field with each event's time. DATE,TIME joins two fields."""
 
     time_format: str | None = None
-    """How times are written: a pattern such as '%d/%m/%Y %H:%M', iso, or s, ms, us, ns."""
+    """How times are written: a pattern such as '%d/%m/%Y %H:%M', iso, excel, s, ms, us or ns."""
 
     max_gap: SpanLike | None = None
     """Reject an event this far ahead of the latest time. Default: 30 days or 100 windows."""

@@ -18,6 +18,7 @@ _ONE_COLUMN = "\x1f"  # a separator that no text holds
 _COMMENT = re.compile(r"\s*(#+|//|%+)\s*")
 _DATE_LIKE = re.compile(r"\d{1,4}[-/.:]\w{1,3}[-/.:]\d|\d\d?:\d\d")
 _NO_VALUE = {"", "na", "n/a", "nan", "null", "none", "-", "?", "#n/a", "inf", "-inf"}
+_USUAL_NAME = re.compile(r"time(stamp)?|date(time)?|value|id|[xyz]|lat(itude)?|lon(gitude)?", re.I)
 _RAGGED_SHARE = 0.25
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
@@ -159,7 +160,8 @@ class _Table:
         )
         covers = min(row.filled + (not row.cells[0]), self.width)
         spaces = sum(cell.count(" ") for cell in row.cells)
-        return covers, not row.comment, -prose, not apart, not spaces
+        usual = any(map(_USUAL_NAME.fullmatch, row.cells))
+        return covers, not row.comment, -prose, usual, not apart, not spaces
 
 
 def _cut(lines: list[str], separator: str) -> list[_Row]:

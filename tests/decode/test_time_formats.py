@@ -65,6 +65,12 @@ def test_one_late_date_settles_the_order():
     assert times(*["02/01/1970"] * 500, "13/01/1970").times[0] == 86400
 
 
+def test_spreadsheet_days_are_not_taken_for_seconds():
+    with pytest.raises(UsageError, match="--time-format excel"):
+        times(45382.5868055556)
+    assert times(45382.5868055556, time_format="excel").times == [MOMENT]
+
+
 def test_a_given_format():
     assert times("00:01:30", time_format="%H:%M:%S").times == [90]
     first, second = times("Feb 29 10:00:00", "Mar  1 10:00:00", time_format="%b %e %T").times

@@ -32,6 +32,7 @@ SPELLINGS = {
     "CR": CLEAN.replace("\n", "\r"),
     "blank rows": "\n\n" + CLEAN.replace("\n", "\n\n \n,\n"),
     "title": "Pump test\n\n" + CLEAN,
+    "headings above the header": "Details,Values\n" + CLEAN,
     "padded title": "Pump test,\n,\n" + CLEAN,
     "preamble": "Station,12\nOperator:,night shift\n\n" + CLEAN,
     "comments": "# made by a logger, v2\n# 1,2\n" + CLEAN,
