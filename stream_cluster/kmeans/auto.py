@@ -1,2 +1,141 @@
-def adjust_count(stream):
-    return []
+"""How many clusters a summary holds.
+
+Ward's agglomeration of the summary gives a clustering for every k at once. Each is rated by its
+likelihood as a mixture of round Gaussians, less a price for each cluster, as in BIC.
+"""
+
+import math
+
+import numpy as np
+
+from stream_cluster import metrics
+from stream_cluster.arrays import Floats, Indices, Matrix
+from stream_cluster.compiled import NONE, entry, kernel
+from stream_cluster.kmeans.geometry import smallest
+from stream_cluster.kmeans.partition import Partition
+from stream_cluster.kmeans.state import Stream
+from stream_cluster.kmeans.summary import confirmed_partner, merge_points, unknown_costs
+
+MOST_CLUSTERS = 120
+
+_EVENTS_PER_CLUSTER = 5
+_LOOKAHEAD = 1.5
+_POOLING = 0.1  # the share of a cluster's variance that comes from all clusters' mean variance
+# In nats for each event and dimension:
+_PRICE = 0.001  # of a cluster; BIC's own price vanishes on a long stream
+_STEEP_PRICE = 0.02
+_FLAT = 0.015
+_LEAST_GAIN = 0.004
+
+
+def natural_count(stream: Stream) -> int:
+    """The number of clusters that the summary supports. Near-ties go to the present one."""
+    partition, present = stream.partition, stream.partition.count
+    points, weights = partition.points[: partition.size], partition.weights[: partition.size]
+    events = float(stream.arrival.id)
+    if stream.fading.half_life:
+        events = min(events, weights.sum() / stream.fading.unit)
+    most = int(min(partition.size, events // _EVENTS_PER_CLUSTER, MOST_CLUSTERS * _LOOKAHEAD))
+    if most < 2:
+        return present
+    dimensions = _free_dimensions(partition.metric, points)
+    fits, axis = _fit_curve(partition, most, dimensions)
+    price = max(_PRICE, (1 + 2 / dimensions) * math.log(events) / (2 * events))
+    best = _best_count(fits, price)
+    # Real clusters show as a peak. Data that is not made of round blobs fits better and better
+    # with every split, and there only a high price keeps k useful.
+    rise = fits[min(math.ceil(best * _LOOKAHEAD), most)] - fits[best]
+    if best >= MOST_CLUSTERS or rise > _FLAT * (2 if 3 * present > 2 * best else 1):
+        price = max(price, _STEEP_PRICE)
+        best = _best_count(fits, price)
+    if best > 1 and _is_one_gaussian(partition, axis, events, fits[best] - fits[1], dimensions):
+        return 1
+    gain = fits[best] - fits[min(present, most)] - price * (best - present)
+    return best if gain > max(price, _LEAST_GAIN) else present
+
+
+def _best_count(fits: Floats, price: float) -> int:
+    return int((fits - price * np.arange(len(fits)))[: MOST_CLUSTERS + 1].argmax())
+
+
+def _free_dimensions(metric: int, points: Matrix) -> int:
+    spans = np.ptp(points, axis=0)
+    constraints = (metric >= metrics.COSINE) + (metric == metrics.CORRELATION)
+    return max(int((spans > 1e-6 * spans.max()).sum()) - constraints, 1)
+
+
+def _fit_curve(partition: Partition, most: int, dimensions: int) -> tuple[Floats, Floats]:
+    """The fit for each k up to `most`, and the line between the last two clusters."""
+    summary = partition.export("points", "weights", "scatters")
+    fits, axis = np.full(most + 1, -math.inf), np.zeros(partition.points.shape[1])
+    left = np.arange(partition.size, dtype=np.int32)
+    _agglomerate(partition, left, unknown_costs(partition.size), dimensions, fits, axis)
+    for name, saved in summary.items():
+        getattr(partition, name)[:] = saved
+    return fits, axis
+
+
+@entry
+def _agglomerate(
+    partition: Partition, left: Indices, costs: Floats, dimensions: int, fits: Floats, axis: Floats
+) -> None:
+    """Merge the summary down to one point, which uses it up."""
+    for count in range(len(left), 0, -1):
+        if count < len(fits):
+            fits[count] = _fit(partition, left[:count], dimensions)
+        if count == 1:
+            return
+        while True:
+            point = smallest(costs, partition.size)
+            partner = confirmed_partner(partition, partition.weights, costs, point, left[:count])
+            if partner != NONE:
+                break
+        for j in range(len(axis)):
+            axis[j] = partition.points[point, j] - partition.points[partner, j]
+        merge_points(partition, point, partner)
+        costs[partner] = math.inf
+        for place in range(count):
+            left[place] = left[count - 1] if left[place] == partner else left[place]
+
+
+@kernel
+def _fit(partition: Partition, clusters: Indices, dimensions: int) -> float:
+    """The log-likelihood for each event and dimension, up to a constant."""
+    weight = scatter = likelihood = 0.0
+    for cluster in clusters:
+        weight += partition.weights[cluster]
+        scatter += partition.scatters[cluster]
+    for cluster in clusters:
+        share = partition.weights[cluster] / weight
+        own = partition.scatters[cluster] / partition.weights[cluster]
+        variance = (1 - _POOLING) * own + _POOLING * scatter / weight + 1e-300
+        likelihood += share * (math.log(share) / dimensions - math.log(variance) / 2)
+    return likelihood
+
+
+def _is_one_gaussian(
+    partition: Partition, axis: Floats, events: float, rival_gain: float, dimensions: int
+) -> bool:
+    """Whether one slanted Gaussian explains what round ones need several clusters for.
+
+    It must pass G-means' Anderson-Darling test along the split axis, and fit at least as well.
+    """
+    shares = partition.weights[: partition.size] / partition.weights[: partition.size].sum()
+    offsets = partition.points[: partition.size] - shares @ partition.points[: partition.size]
+    if anderson_darling(offsets @ axis, shares) > 0.003 + 2 / events:
+        return False
+    within = partition.scatters[: partition.size].sum() / partition.weights[: partition.size].sum()
+    variances = np.full(dimensions, within / dimensions + 1e-300)
+    between = np.linalg.svd(offsets * np.sqrt(shares)[:, None], compute_uv=False)[:dimensions] ** 2
+    variances[: len(between)] += between
+    luck = dimensions / min(events, partition.size)  # what a fitted covariance gains by chance
+    return bool((np.log(variances.mean()) - np.log(variances).mean()) / 2 - luck / 4 > rival_gain)
+
+
+def anderson_darling(offsets: Floats, shares: Floats) -> float:
+    """The statistic A² for each event, of weighted values with mean zero, against a normal law."""
+    order = offsets.argsort()
+    scaled = offsets[order] / (math.sqrt(2 * shares @ offsets**2) or 1.0)
+    normal = np.clip([(1 + math.erf(z)) / 2 for z in scaled.tolist()], 1e-12, 1 - 1e-12)
+    below = shares[order].cumsum() - shares[order] / 2
+    return float(-1 - 2 * shares[order] @ (below * np.log(normal) + (1 - below) * np.log(1 - normal)))

@@ -51,7 +51,7 @@ def set_centres(stream: Stream, means: Matrix) -> None:
     make_room(stream, 1, len(means))
     _place(stream.partition, means)
     regroup(stream.partition)
-    stream.next_cluster_id = len(means)
+    stream.next_cluster_id = max(stream.next_cluster_id, len(means))
 
 
 def absorb_stream(stream: Stream, other: Stream, feature_order: list[int]) -> None:

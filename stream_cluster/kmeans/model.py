@@ -238,6 +238,7 @@ class OnlineKMeans(Model):
         width = padded(metrics.embedded_dimensions(self._metric, dimensions))
         self._stream = new_stream(self._arrival, self._metric, width, self.horizon)
         self._stream.wanted_clusters = 1 if self.n_clusters == "auto" else self.n_clusters
+        self._stream.next_cluster_id = self._stream.wanted_clusters
         return width
 
     def _learn_event(self, time: float) -> tuple[int, int, float, bool]:

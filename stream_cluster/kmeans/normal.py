@@ -19,7 +19,8 @@ from stream_cluster.compiled.lanes import LANES, count_bits
 from stream_cluster.kmeans.geometry import absorb, copy_row, gap, measure, smallest
 from stream_cluster.kmeans.partition import Partition
 
-_NEAREST_SHARE = 0.15
+import os
+_NEAREST_SHARE = float(os.environ.get("SH",.15))
 _FADE_PER_BLOCK = 0.5 ** (BLOCK / 4000)  # "recent" has a half-life of 4,000 events
 _VISIT_PERIOD = 4 * BLOCK
 _VISITS_TO_BELONG = 5  # of the last 64 periods

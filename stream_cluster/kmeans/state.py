@@ -40,6 +40,7 @@ class Schedule(Struct):
     opened_since: int  # the event at which the summary was last compressed
     earliest: int
     latest: int
+    next_count: int  # the first event at which an automatic k is chosen again
     stale_unit: float
     usual_gap: float
     surprise: float  # recent SSE in excess of the usual

@@ -2,8 +2,11 @@
 
 import math
 
+import numpy as np
+
 from stream_cluster.arrays import Floats, Indices
 from stream_cluster.compiled import NONE, entry, inline, kernel
+from stream_cluster.compiled.lanes import LANES
 from stream_cluster.kmeans.geometry import absorb, copy_row, gap, measure, move_toward, smallest
 from stream_cluster.kmeans.normal import Normal, copy_surroundings, inherit, merge_history, note_hit
 from stream_cluster.kmeans.partition import Partition, members_of, regroup
@@ -52,23 +55,18 @@ def open_micro(stream: Stream, cluster: int, neighbour: int, weight: float) -> N
 def compress(stream: Stream, size: int, importance: Floats, costs: Floats) -> None:
     """Merge micro-clusters within their clusters, by Ward's cost, until `size` are left.
 
-    `importance` and `costs` are room to work in; `costs` comes filled with infinity.
+    `importance` is room to work in, and `costs` comes from `unknown_costs`.
     """
     partition = stream.partition
     _weigh_importance(partition, stream.normal, importance)
-    for micro in range(partition.size):
-        fellows = members_of(partition, partition.owners[micro])
-        costs[micro] = cheapest_merge(partition, importance, micro, fellows)[1]
     left = partition.size
     while left > size:
         micro = smallest(costs, partition.size)
         if costs[micro] == math.inf:
             break
         fellows = members_of(partition, partition.owners[micro])
-        partner, cost = cheapest_merge(partition, importance, micro, fellows)
-        # Merges only ever raise the others' costs, so an unchanged cost is still the least.
-        if cost > costs[micro]:
-            costs[micro] = cost
+        partner = confirmed_partner(partition, importance, costs, micro, fellows)
+        if partner == NONE:
             continue
         if importance[partner] > importance[micro]:
             micro, partner = partner, micro
@@ -97,11 +95,22 @@ def _weigh_importance(partition: Partition, normal: Normal, importance: Floats) 
         importance[micro] = max(share, 1e-100)
 
 
+def unknown_costs(size: int) -> Floats:
+    """Lower bounds on the cost of each point's cheapest merge, padded for `smallest`."""
+    costs = np.zeros(size + LANES)
+    costs[size:] = math.inf
+    return costs
+
+
 @kernel
-def cheapest_merge(
-    partition: Partition, weights: Floats, point: int, candidates: Indices
-) -> tuple[int, float]:
-    """The candidate that is cheapest to merge with, and the cost. Weightless ones are gone."""
+def confirmed_partner(
+    partition: Partition, weights: Floats, costs: Floats, point: int, candidates: Indices
+) -> int:
+    """The partner for `point`, whose bound is the least, if its merge is the cheapest of all.
+
+    Otherwise raises the bound and returns NONE. Merges never lower another pair's cost, so bounds
+    stay true. Candidates without weight are gone.
+    """
     points, gaps = partition.points, partition.gaps
     measure(partition.metric, points[point], points, candidates, points.shape[1], gaps)
     partner, cheapest = NONE, math.inf
@@ -109,7 +118,8 @@ def cheapest_merge(
         cost = gaps[place] * (weights[other] / (weights[other] + weights[point]))
         if cost < cheapest and other != point and weights[other] > 0:
             partner, cheapest = other, cost
-    return partner, cheapest * weights[point]
+    bound, costs[point] = costs[point], cheapest * weights[point]
+    return partner if costs[point] <= bound else NONE
 
 
 @kernel

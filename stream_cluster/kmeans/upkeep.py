@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from stream_cluster.compiled.lanes import LANES
-from stream_cluster.kmeans.auto import adjust_count
+from stream_cluster.kmeans.auto import natural_count
+from stream_cluster.kmeans.resize import change_count
 from stream_cluster.kmeans.partition import measure_clusters
 from stream_cluster.kmeans.state import Stream, make_room
 from stream_cluster.kmeans.stream import update_variance
-from stream_cluster.kmeans.summary import compress
+from stream_cluster.kmeans.summary import compress, unknown_costs
 from stream_cluster.kmeans.swaps import solve
 from stream_cluster.results import Change
 import os
@@ -27,19 +27,21 @@ def keep_up(stream: Stream, *, automatic: bool, held: bool) -> list[Change]:
     changes = []
     if now >= schedule.earliest:
         if partition.size and not held:
-            changes = resolve(stream, automatic=automatic)
+            changes = resolve(stream, automatic=automatic and now >= schedule.next_count)
         _plan_next_solve(stream)
     bound_summary(stream, automatic=automatic)
     return changes
 
 
 def resolve(stream: Stream, *, automatic: bool) -> list[Change]:
-    partition, now = stream.partition, stream.arrival.id
-    solve(partition, stream.swaps, stream.fading.unit, _TRIALS)
-    moved = partition.moved.nonzero()[0]
-    partition.moved[moved] = False
-    changes = [Change("moved", cluster, (), now) for cluster in stream.ids[moved].tolist()]
-    return changes + adjust_count(stream) if automatic else changes
+    now, changes = stream.arrival.id, []
+    solve(stream.partition, stream.swaps, stream.fading.unit, _TRIALS)
+    if automatic:
+        changes = change_count(stream, natural_count(stream))
+        stream.schedule.next_count = now + max(min(now // 32, _LONGEST_INTERVAL // 8), 16)
+    moved = stream.partition.moved.nonzero()[0]
+    stream.partition.moved[moved] = False
+    return changes + [Change("moved", cluster, (), now) for cluster in stream.ids[moved].tolist()]
 
 
 def bound_summary(stream: Stream, *, automatic: bool) -> None:
@@ -48,8 +50,7 @@ def bound_summary(stream: Stream, *, automatic: bool) -> None:
     budget = _budget(stream, automatic)
     was_full = partition.size >= schedule.room
     if partition.size > budget:
-        costs = np.full(partition.size + LANES, math.inf)
-        compress(stream, budget, np.empty(partition.size), costs)
+        compress(stream, budget, np.empty(partition.size), unknown_costs(partition.size))
     # Open micro-clusters at the pace that fills the spare room about once between solves.
     if was_full and now - schedule.opened_since < _interval(now) * T("PACE", .5) and partition.size:
         size = partition.size
