@@ -1,0 +1,184 @@
+"""The commands and their arguments."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+from cyclopts import App, ArgumentCollection, CycloptsError, Group, Parameter
+from cyclopts.config import Dict
+
+from stream_cluster.cli.models import DBSCANOptions, KMeansOptions
+from stream_cluster.cli.text import printable
+from stream_cluster.errors import RunError, UsageError
+from stream_cluster.options import Entities, Fields, Options, Reading, Running, Writing
+from stream_cluster.options.config import read_config
+from stream_cluster.options.groups import unknown_option
+
+_MODEL, _FIELDS, _READING, _WRITING, _RUNNING = (
+    Group.create_ordered(title) for title in ("Model", "Fields", "Reading", "Writing", "Running")
+)
+_KMEANS, _DBSCAN = KMeansOptions(), DBSCANOptions()
+
+Sources = Annotated[str, Parameter(name="SOURCE")]
+FieldsGroup = Annotated[Fields, Parameter(name="*", group=_FIELDS)]
+ReadingGroup = Annotated[Reading, Parameter(name="*", group=_READING)]
+WritingGroup = Annotated[Writing, Parameter(name="*", group=_WRITING)]
+RunningGroup = Annotated[Running, Parameter(name="*", group=_RUNNING)]
+Config = Annotated[Path | None, Parameter(group=_RUNNING)]
+
+
+def _apply_config(app: App, commands: tuple[str, ...], arguments: ArgumentCollection) -> None:
+    """Fill in from the `--config` file whatever the command line left out."""
+    paths = [
+        token.value for given in arguments if given.name == "--config" for token in given.tokens
+    ]
+    if not paths:
+        return
+    known = [name.removeprefix("--") for argument in arguments for name in argument.names]
+    options = {}
+    for keyword, value in read_config(paths[-1], commands[0]).items():
+        name = keyword.replace("_", "-")
+        if name not in known:
+            raise UsageError(f"{paths[-1]}: {unknown_option(name, known)}")
+        options[name] = Fields(where=value).where if name == "where" else value
+    Dict(options, use_commands_as_keys=False, source=paths[-1])(app, commands, arguments)
+
+
+app = App(
+    name="stream-cluster",
+    help="Cluster a stream of events as they arrive, and flag the strange ones.",
+    help_format="plaintext",
+    default_parameter=Parameter(negative=(), show_default=False),
+    config=_apply_config,
+    result_action="return_value",
+)
+
+
+@app.command(sort_key=1)
+def kmeans(
+    *sources: Sources,
+    model: Annotated[KMeansOptions, Parameter(name="*", group=_MODEL)] = _KMEANS,
+    fields: FieldsGroup = Options.fields,
+    reading: ReadingGroup = Options.reading,
+    writing: WritingGroup = Options.writing,
+    running: RunningGroup = Options.running,
+    config: Config = None,
+) -> None:
+    """Online k-means: round clusters, in bounded memory.
+
+    Parameters
+    ----------
+    sources
+        CSV, TSV, JSON Lines, JSON or Parquet files, in order, or - for standard input.
+    config
+        A TOML file of options. The command line overrides it.
+    """
+    from stream_cluster.cli.running import run_model
+    from stream_cluster.kmeans import OnlineKMeans
+
+    options = Options(fields=fields, reading=reading, writing=writing, running=running)
+    run_model(OnlineKMeans, model, sources, options)
+
+
+@app.command(sort_key=2)
+def dbscan(
+    *sources: Sources,
+    model: Annotated[DBSCANOptions, Parameter(name="*", group=_MODEL)] = _DBSCAN,
+    entities: Annotated[Entities, Parameter(name="*", group=_MODEL)] = Options.entities,
+    fields: FieldsGroup = Options.fields,
+    reading: ReadingGroup = Options.reading,
+    writing: WritingGroup = Options.writing,
+    running: RunningGroup = Options.running,
+    config: Config = None,
+) -> None:
+    """Exact incremental DBSCAN: clusters of any shape, and noise, over a sliding window.
+
+    Parameters
+    ----------
+    sources
+        CSV, TSV, JSON Lines, JSON or Parquet files, in order, or - for standard input.
+    config
+        A TOML file of options. The command line overrides it.
+    """
+    from stream_cluster.cli.running import run_model
+    from stream_cluster.dbscan import IncrementalDBSCAN
+
+    options = Options(
+        fields=fields, reading=reading, writing=writing, running=running, entities=entities
+    )
+    run_model(IncrementalDBSCAN, model, sources, options)
+
+
+@app.command(sort_key=0)
+def demo(*, events: int = 100_000, seed: int = 0) -> None:
+    """Run both models on a generated, drifting stream with planted anomalies.
+
+    Parameters
+    ----------
+    events
+        The length of the stream. Default: 100000.
+    seed
+        Another seed gives another stream.
+    """
+    from stream_cluster.cli.demo import run_demo
+
+    run_demo(events, seed)
+
+
+@app.command(sort_key=4)
+def inspect(state: Path, /, *, json: bool = False) -> None:
+    """Show what a state folder or a saved model holds.
+
+    Parameters
+    ----------
+    state
+        A folder from --state, or a file from a model's save method.
+    json
+        Print the report as one JSON object; with keys, one line for each.
+    """
+    from stream_cluster.cli.states import show_state
+
+    show_state(state, as_json=json)
+
+
+@app.command(sort_key=5)
+def merge(*states: Annotated[Path, Parameter(name="STATE")], into: Path) -> None:
+    """Join k-means states that saw different events.
+
+    Parameters
+    ----------
+    states
+        State folders or saved models.
+    into
+        A new state folder for the result.
+    """
+    from stream_cluster.cli.states import merge_and_show
+
+    merge_and_show(states, into)
+
+
+def main() -> NoReturn:
+    """Exit with 0 when done or stopped, 2 for a user's mistake, and 1 for anything else."""
+    try:
+        app(exit_on_error=False, print_error=False)
+        sys.stdout.flush()
+    except (CycloptsError, UsageError) as error:
+        _fail(error, 2)
+    except (RunError, OSError) as error:
+        if isinstance(error.__cause__ or error, BrokenPipeError):
+            _abandon_standard_output()
+        _fail(error, 1)
+    except MemoryError:
+        _fail("out of memory. A shorter --window or a smaller --batch-size needs less", 1)
+    sys.exit(0)
+
+
+def _abandon_standard_output() -> None:
+    """Its reader has gone, as `head` does. Python would try it again on the way out."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _fail(message: object, status: int) -> NoReturn:
+    print(f"Error: {printable(message)}", file=sys.stderr)
+    sys.exit(status)

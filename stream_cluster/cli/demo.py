@@ -1,0 +1,90 @@
+"""The `demo` command."""
+
+import polars as pl
+from rich.console import Console
+
+from stream_cluster.cli.progress import ProgressDisplay
+from stream_cluster.cli.summary import print_reports
+from stream_cluster.cli.terminal import make_console, show_notices, stopping_on_signals
+from stream_cluster.cli.text import counted, figure, sparkline
+from stream_cluster.dbscan import IncrementalDBSCAN
+from stream_cluster.demo import CLUSTERS, PLANTED_SHARE, demo_stream
+from stream_cluster.engine import Engine, Judged, Observer, Reports
+from stream_cluster.errors import UsageError
+from stream_cluster.kmeans import OnlineKMeans
+from stream_cluster.model import Model
+
+_POINTS_ON_CURVE = 50
+_MOST_EVENTS = 50_000_000
+
+
+class _Scorecard(Observer):
+    """Compares the flags with what was planted, which the models are never told."""
+
+    wants_reports = True
+
+    def __init__(self, stream: pl.DataFrame) -> None:
+        self._is_planted = stream["planted"].to_numpy()
+        self.planted = self.caught = self.false_alarms = 0
+        self.sse: list[float] = []
+
+    def judged(self, batch: Judged) -> None:
+        planted, flagged = self._is_planted[batch.events.positions], batch.verdicts.anomalies
+        self.planted += int(planted.sum())
+        self.caught += int((planted & flagged).sum())
+        self.false_alarms += int((~planted & flagged).sum())
+
+    def reported(self, reports: Reports, *, final: bool) -> None:
+        if not final:
+            self.sse.append(reports.overall().sse)
+
+
+def run_demo(events: int, seed: int) -> None:
+    if not 0 < events <= _MOST_EVENTS or seed < 0:
+        raise UsageError(f"--events must be from 1 to {_MOST_EVENTS:,}, and --seed 0 or more")
+    console, errors = make_console(stderr=False), show_notices()
+    stream = pl.concat(demo_stream(events, seed))
+    console.print(
+        f"A stream of {counted(events, 'event')}: four clusters drift round a circle, and a fifth "
+        f"appears at its centre. About one event in {1 / PLANTED_SHARE:,.0f} is planted outside."
+    )
+    # Twice the planted share leaves room for all of them, as the rate is a share of all events.
+    rate = 2 * PLANTED_SHARE
+    models = {
+        f"k-means: -k {CLUSTERS} --half-life 5000": OnlineKMeans(
+            CLUSTERS, half_life=5000, alert_rate=rate
+        ),
+        "DBSCAN: --eps 0.5 --min-samples 10 --window 10000": IncrementalDBSCAN(
+            0.5, 10, window=10_000, alert_rate=rate
+        ),
+    }
+    for title, model in models.items():
+        console.print(f"\n{title} --alert-rate {rate}", style="bold cyan")
+        if _show(model, stream, console, errors) < events:
+            return
+    console.print("\nNext, try a file of your own: stream-cluster kmeans events.csv")
+
+
+def _show(model: Model, stream: pl.DataFrame, console: Console, errors: Console) -> int:
+    """Run one model, and return how many events it got through."""
+    scorecard = _Scorecard(stream)
+    with ProgressDisplay(errors, animate=True) as progress:
+        engine = Engine(
+            model,
+            observers=[progress, scorecard],
+            features=["x", "y"],
+            report_every=max(1, len(stream) // _POINTS_ON_CURVE),
+        )
+        with stopping_on_signals(engine.stop):
+            report = engine.run(stream)
+    assert engine.reports is not None
+    print_reports(console, engine.reports, model.feature_names)
+    if scorecard.sse:
+        console.print(
+            f"SSE over time  {sparkline(scorecard.sse)}  peak {figure(max(scorecard.sse))}"
+        )
+    console.print(
+        f"Flagged {scorecard.caught:,} of the {scorecard.planted:,} planted anomalies, "
+        f"and {counted(scorecard.false_alarms, 'other event')}."
+    )
+    return report.events

@@ -1,0 +1,51 @@
+"""The models' settings as the command line and a config file spell them."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+
+@dataclass(frozen=True, kw_only=True)
+class KMeansOptions:
+    k: Annotated[int | Literal["auto"], Parameter(name=("-k", "--k", "--n-clusters"))] = "auto"
+    """The number of clusters, or auto to let it follow the stream."""
+
+    metric: Literal["euclidean", "cosine", "correlation", "haversine", "kl"] = "euclidean"
+    """The distance between events. Haversine takes latitude and longitude in degrees."""
+
+    half_life: int | str | None = None
+    """Events or time (10m, 2h, 7d) after which an event counts half. Default: no forgetting."""
+
+    seed: int = 0
+    """The seed of the model's random choices."""
+
+    def settings(self) -> dict[str, Any]:
+        """The arguments of `OnlineKMeans`."""
+        return {
+            "n_clusters": self.k,
+            "metric": self.metric,
+            "half_life": self.half_life,
+            "random_state": self.seed,
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class DBSCANOptions:
+    eps: float | Literal["auto"] = "auto"
+    """The distance within which events are neighbours (km under haversine), or auto."""
+
+    min_samples: int = 5
+    """The neighbours, itself included, that make an event the core of a cluster."""
+
+    metric: Literal["euclidean", "manhattan", "chebyshev", "cosine", "correlation", "haversine"] = (
+        "euclidean"
+    )
+    """The distance between events. Haversine takes latitude and longitude in degrees."""
+
+    window: int | str = 100_000
+    """The events or time (10m, 2h, 7d) that are kept, or none to keep everything."""
+
+    def settings(self) -> dict[str, Any]:
+        """The arguments of `IncrementalDBSCAN`."""
+        return vars(self) | {"window": None if self.window == "none" else self.window}

@@ -1,0 +1,80 @@
+"""Reports for people: the closing summary of a run, and `inspect`."""
+
+from collections.abc import Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from stream_cluster.cli.text import counted, figure, printable
+from stream_cluster.engine import Reports
+from stream_cluster.results import Report
+
+_MOST_ROWS = 20
+_MOST_FEATURES = 6
+_LONGEST_NAME = 40
+
+
+def print_reports(console: Console, reports: Reports, features: Sequence[str] | None) -> None:
+    """The counts and SSE, then the largest clusters or, with keys, the busiest keys."""
+    report, keyed = reports.overall(), None not in reports.by_key
+    counts = [counted(report.events, "event"), counted(report.anomalies, "anomaly", "anomalies")]
+    others = {
+        "rejected": report.rejected,
+        "filtered": reports.tally.filtered,
+        "late": report.late,
+    }
+    counts += [f"{count:,} {name}" for name, count in others.items() if count]
+    shape = [counted(len(reports.by_key), "key")] if keyed else []
+    shape.append(counted(len(report.clusters), "cluster"))
+    if report.noise:
+        shape.append(counted(report.noise, "noise point"))
+    shape.append(f"SSE {figure(report.sse)}")
+    if report.recent_mse is not None:
+        shape.append(f"recent mean squared error {figure(report.recent_mse)}")
+    console.print(", ".join(counts), style="bold", soft_wrap=True)
+    console.print(", ".join(shape), style="bold", soft_wrap=True)
+
+    rows = len(reports.by_key) if keyed else len(report.clusters)
+    if rows:
+        console.print(_key_table(reports) if keyed else _cluster_table(report, features))
+    if rows > _MOST_ROWS:
+        console.print(f"…and {rows - _MOST_ROWS:,} smaller. --reports or inspect --json has all.")
+
+
+def _cluster_table(report: Report, features: Sequence[str] | None) -> Table:
+    names = f" ({_listed([_name(name) for name in features])})" if features else ""
+    table = _table("cluster", "size", "SSE", "radius")
+    table.add_column(f"centre{names}", overflow="fold")
+    for cluster in sorted(report.clusters, key=lambda cluster: -cluster.size)[:_MOST_ROWS]:
+        centre = _listed([f"{value:.5g}" for value in cluster.center])
+        sizes = (cluster.size, cluster.sse, cluster.radius)
+        table.add_row(str(cluster.id), *map(figure, sizes), centre)
+    return table
+
+
+def _key_table(reports: Reports) -> Table:
+    table = _table("key", "events", "anomalies", "clusters", "noise", "SSE")
+    table.columns[0].justify = "left"
+    for key, report in sorted(reports.by_key.items(), key=lambda item: -item[1].events)[
+        :_MOST_ROWS
+    ]:
+        counts = (report.events, report.anomalies, len(report.clusters), report.noise, report.sse)
+        table.add_row(_name(key), *map(figure, counts))
+    return table
+
+
+def _table(*headers: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for header in headers:
+        table.add_column(header, justify="right", no_wrap=True)
+    return table
+
+
+def _name(text: object) -> str:
+    shown = printable(text)
+    return shown if len(shown) <= _LONGEST_NAME else shown[: _LONGEST_NAME - 1] + "…"
+
+
+def _listed(items: list[str]) -> str:
+    return ", ".join(items[:_MOST_FEATURES] + ["…"] * (len(items) > _MOST_FEATURES))

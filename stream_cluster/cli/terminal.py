@@ -1,0 +1,60 @@
+"""Consoles, the library's notices, and signals."""
+
+import logging
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from rich.console import Console
+
+from stream_cluster.cli.text import printable
+
+_WIDTH_OF_A_LOG = 120
+
+
+def make_console(*, stderr: bool) -> Console:
+    """It reads no markup or emoji codes, so users' text is shown as it is."""
+    stream = sys.stderr if stderr else sys.stdout
+    stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    width = None if stream.isatty() else _WIDTH_OF_A_LOG
+    return Console(file=stream, width=width, markup=False, emoji=False, highlight=False)
+
+
+class _Notices(logging.Handler):
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self._console = console
+
+    def emit(self, record: logging.LogRecord) -> None:
+        is_warning = record.levelno >= logging.WARNING
+        line = ("Warning: " if is_warning else "") + printable(record.getMessage())
+        self._console.print(line, style="yellow" if is_warning else "dim", soft_wrap=True)
+
+
+def show_notices() -> Console:
+    """Print what the library logs on standard error, and return that console."""
+    console = make_console(stderr=True)
+    log = logging.getLogger("stream_cluster")
+    log.handlers = [_Notices(console)]
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    return console
+
+
+@contextmanager
+def stopping_on_signals(stop: Callable[[], None]) -> Iterator[None]:
+    """The first Ctrl-C or SIGTERM calls `stop`. A second Ctrl-C ends the process at once."""
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        if number == signal.SIGINT:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+        stop()
+
+    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

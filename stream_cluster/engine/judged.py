@@ -1,0 +1,153 @@
+"""A batch of judged events, and the lines that tell of it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from itertools import repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+import polars as pl
+
+from stream_cluster.decode import Decoder, Events, Survey
+from stream_cluster.engine.lane import Outcome
+from stream_cluster.results import Explanation, Verdicts
+from stream_cluster.sinks import Table
+
+Line = dict[str, Any]
+
+_FEATURES_EXPLAINED = 3
+_VERDICT_NAMES = ("position", "cluster", "score", "anomaly", "deleted")
+_OWN_NAMES = (*_VERDICT_NAMES, "threshold", "nearest_cluster", "features", "record")
+
+
+class EventVerdict(NamedTuple):
+    """What `Engine.stream` yields for each event."""
+
+    position: int | str
+    cluster: int
+    score: float | None  # None in warm-up
+    anomaly: bool
+    time: float | None  # epoch seconds
+    key: str | None
+    fields: dict[str, Any]  # the time, key, entity and kept fields as the record had them
+
+
+@dataclass(frozen=True)
+class Judged:
+    """Events and their verdicts, row by row. Lines are made only if someone asks for them."""
+
+    events: Events
+    outcome: Outcome
+    survey: Survey
+    decoder: Decoder
+
+    @property
+    def verdicts(self) -> Verdicts:
+        return self.outcome.verdicts
+
+    @cached_property
+    def verdict_table(self) -> Table:
+        columns = {
+            "position": self.events.positions,
+            "cluster": pl.Series(self.verdicts.labels),
+            "score": pl.Series(self.verdicts.scores, nan_to_null=True),
+            "anomaly": pl.Series(self.verdicts.anomalies),
+        }
+        if self.events.deletes is not None:
+            columns["deleted"] = pl.Series(self.events.deletes)
+        copied = self.decoder.copied_json(self.events)
+        names = set(copied.columns)
+        return Table(pl.DataFrame(columns), copied.rename(lambda name: _apart(name, names)))
+
+    @cached_property
+    def anomaly_lines(self) -> list[Line]:
+        """Each flagged event's verdict, with the reason and the whole record."""
+        flagged = np.flatnonzero(self.verdicts.anomalies)
+        if not len(flagged):
+            return []
+        columns, copied = self.verdict_table
+        records = self.events.records.parsed(self.events.rows[flagged].tolist())
+        lines = columns[flagged].to_dicts()
+        kept = _parsed(copied[flagged]) if copied.width else repeat({})
+        reasons = self.verdicts.explanations
+        for line, fields, index, why, record in zip(
+            lines, kept, flagged, reasons, records, strict=False
+        ):
+            line |= fields
+            line["threshold"] = float(self.verdicts.thresholds[index])
+            line["nearest_cluster"] = int(why.cluster)
+            line["features"] = self._strangest_features(index, why)
+            line["record"] = record
+        return lines
+
+    @cached_property
+    def change_lines(self) -> list[Line]:
+        events, causes = self.events, list(self.outcome.causes)
+        if not causes:
+            return []
+        lines: list[Line] = [{"position": at} for at in events.positions.gather(causes)]
+        for line, cause, change in zip(lines, causes, self.verdicts.changes, strict=True):
+            if events.times is not None:
+                line["time"] = iso_time(events.times[cause])
+            if events.keys is not None:
+                line["key"] = events.keys[cause]
+            line |= change._asdict() | {"others": list(change.others)}
+        return lines
+
+    def one_by_one(self) -> Iterator[EventVerdict]:
+        events, verdicts = self.events, self.verdicts
+        copied = self.decoder.copied_json(events)
+        return map(
+            EventVerdict,
+            events.positions.to_list(),
+            verdicts.labels.tolist(),
+            pl.Series(verdicts.scores, nan_to_null=True).to_list(),
+            verdicts.anomalies.tolist(),
+            repeat(None) if events.times is None else events.times.tolist(),
+            repeat(None) if events.keys is None else events.keys.to_list(),
+            _parsed(copied) if copied.width else ({} for _ in range(len(events))),
+        )
+
+    def _strangest_features(self, index: int, why: Explanation) -> list[Line]:
+        """Those that lie furthest from what was expected, as the model measures: when scaled."""
+        gaps = np.abs(self.events.X[index] - why.expected)
+        squares = (gaps / (gaps.max() or 1)) ** 2
+        shares = squares / (squares.sum() or 1)
+        expected = self.survey.unscaled(why.expected)
+        return [
+            {
+                "name": self._feature_names[column],
+                "value": float(self.events.unscaled[index, column]),
+                "expected": float(expected[column]),
+                "share": round(float(shares[column]), 4),
+            }
+            for column in np.argsort(-shares, kind="stable")[:_FEATURES_EXPLAINED]
+        ]
+
+    @cached_property
+    def _feature_names(self) -> tuple[str, ...]:
+        return self.survey.feature_names
+
+
+def iso_time(seconds: float) -> str | None:
+    try:
+        return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)).isoformat()
+    except OverflowError:
+        return None
+
+
+def _apart(name: str, neighbours: set[str]) -> str:
+    """A copied field's name in a line. One called `score` must not hide the verdict's own."""
+    renamed = name
+    while renamed in _OWN_NAMES or (renamed != name and renamed in neighbours):
+        renamed = f"input_{renamed}"
+    return renamed
+
+
+def _parsed(json_texts: pl.DataFrame) -> Iterator[dict[str, Any]]:
+    names = json_texts.columns
+    for row in json_texts.iter_rows():
+        yield dict(zip(names, map(orjson.loads, row), strict=True))

@@ -1,0 +1,262 @@
+"""The loop: read, screen, judge, write, and now and then report and snapshot."""
+
+import math
+import time
+from bisect import bisect_left
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from functools import partial
+
+from stream_cluster.dbscan import IncrementalDBSCAN
+from stream_cluster.decode import Decoded, Decoder, Events, Reject
+from stream_cluster.engine.checkpoints import Checkpoints
+from stream_cluster.engine.clocks import Clocks, default_max_gap
+from stream_cluster.engine.feed import Batch, Feed
+from stream_cluster.engine.folder import StateFolder
+from stream_cluster.engine.health import Health, advise_on_eps
+from stream_cluster.engine.judged import Judged
+from stream_cluster.engine.observer import Observer, Status
+from stream_cluster.engine.outputs import Outputs
+from stream_cluster.engine.pacing import Pacer
+from stream_cluster.engine.reports import Reports, Tally
+from stream_cluster.engine.schedule import ReportSchedule
+from stream_cluster.engine.screen import screen
+from stream_cluster.engine.settings import runs_on_time, span_of
+from stream_cluster.engine.standing import Standing
+from stream_cluster.options import Options
+from stream_cluster.snapshot import State
+from stream_cluster.sources import Position, Source
+
+
+class Run:
+    """Takes a standing forward over one source, whose outputs are open."""
+
+    def __init__(
+        self,
+        standing: Standing,
+        source: Source,
+        outputs: Outputs,
+        options: Options,
+        observers: Sequence[Observer],
+        folder: StateFolder | None,
+    ) -> None:
+        assert standing.survey is not None and standing.bookmark is not None
+        self._standing, self._survey, self._bookmark = standing, standing.survey, standing.bookmark
+        self._source, self._outputs, self._options = source, outputs, options
+        self._observers = observers
+        self._lanes = standing.lanes
+        self._decoder = Decoder(self._survey)
+        self._health = Health(outputs.targets.get("rejects"))
+        self._forget_after = span_of(options.fields.forget_keys_after, "forget_keys_after")
+        self._clocks = self._make_clocks()
+        self._schedule = self._make_schedule()
+        self._snapshot_every = span_of(options.running.snapshot_every, "snapshot_every")
+        self._checkpoints = folder and Checkpoints(
+            folder, self._snapshot_every, outputs.sinks.values()
+        )
+        self._commit = source.commit
+        self._unsaved = False
+        self._mid_batch = False
+        self._reached_end = False
+
+    @property
+    def _tally(self) -> Tally:
+        return self._standing.tally
+
+    @property
+    def _learning_pass(self) -> bool:
+        return self._bookmark.first_position is not None
+
+    def batches(self, stopped: Callable[[], bool]) -> Generator[Judged]:
+        """Run to the source's end, or until `stopped` says so."""
+        for observer in self._observers:
+            memory = self._standing.memories.get(observer.memory_name or "")
+            observer.started(self._survey, self._tally, memory)
+        try:
+            # A snapshot comes before any output, so that a resumed run knows the files as its own.
+            if not self._outputs.positions().items() <= self._bookmark.sinks.items():
+                self._save(wait=True)
+            yield from self._pass(stopped)
+            if self._learning_pass and self._reached_end:
+                self._begin_second_pass()
+                yield from self._pass(stopped)
+        except GeneratorExit:
+            # The caller may not have taken the last verdicts. If they can come again, they will.
+            self._unsaved &= not self._source.rewindable
+            raise
+        finally:
+            if self._checkpoints:
+                with closing(self._checkpoints):
+                    if self._unsaved and not self._mid_batch:
+                        self._save(wait=True)
+                    self._checkpoints.settle(wait=True)
+
+    def final_reports(self) -> Reports:
+        """These follow the last snapshot, so that a longer input carries on as if unbroken."""
+        reports = self._standing.reports()
+        is_news = self._bookmark.reported != [self._tally.events, self._tally.rejected]
+        if is_news and "reports" in self._outputs.sinks and not self._learning_pass:
+            self._outputs.write("reports", reports.lines())
+        for observer in self._observers:
+            observer.reported(reports, final=True)
+        return reports
+
+    def conclude(self, reports: Reports) -> None:
+        model = self._lanes.model
+        if isinstance(model, IncrementalDBSCAN) and not self._options.running.freeze:
+            advise_on_eps(list(reports.by_key.values()), model.settings()["eps"])
+        if self._reached_end:
+            self._health.conclude(self._tally)
+
+    def _pass(self, stopped: Callable[[], bool]) -> Generator[Judged]:
+        running = self._options.running
+        self._lanes.frozen = running.freeze or (running.two_pass and not self._learning_pass)
+        self._lanes.forget_keys_after(None if self._lanes.frozen else self._forget_after)
+        self._reached_end = False
+        feed = self._make_feed()
+        self._commit = feed.commit
+        with closing(feed.batches()) as batches:
+            for batch in batches:
+                judged = self._handle(batch)
+                if not self._learning_pass:
+                    yield from judged
+                if self._checkpoints:
+                    self._checkpoints.settle(wait=False)
+                    if self._unsaved and self._checkpoints.is_due(self._tally.records):
+                        self._save(wait=False)
+                if stopped():
+                    return
+        self._reached_end = True
+
+    def _handle(self, batch: Batch) -> list[Judged]:
+        began = time.perf_counter()
+        self._mid_batch = True
+        judged = self._judge_and_report(batch.decoded, batch.size) if batch.decoded else []
+        self._tally.records += batch.size
+        self._bookmark.source = batch.position
+        self._unsaved |= batch.size > 0
+        if self._wants_reports and self._schedule.due_on_wall():
+            self._report()
+        self._mid_batch = False
+        seconds = time.perf_counter() - began
+        for observer in self._observers:
+            observer.progressed(Status(self._tally, batch.progress, seconds, self._learning_pass))
+        return judged
+
+    def _judge_and_report(self, decoded: Decoded, size: int) -> list[Judged]:
+        """Judge a batch, in pieces that end where reports are due."""
+        events, rejects, stale_rows = screen(decoded, self._lanes.model, self._clocks)
+        has_window = isinstance(self._lanes.model, IncrementalDBSCAN) and not self._lanes.frozen
+        self._health.watch(
+            size, [] if self._learning_pass else rejects, stale_rows[: size if has_window else 0]
+        )
+        self._tally.filtered += decoded.filtered
+        judged: list[Judged] = []
+        done = set_aside = 0
+        if self._wants_reports:
+            for cut in self._schedule.cuts(events, self._tally.events, self._lanes.count):
+                before = bisect_left(rejects, cut.records, key=lambda reject: reject.row)
+                piece = events.take(slice(done, cut.events))
+                judged += self._judge(piece, rejects[set_aside:before])
+                done, set_aside = cut.events, before
+                self._report()
+        rest = events.take(slice(done, None)) if done else events
+        return judged + self._judge(rest, rejects[set_aside:])
+
+    def _judge(self, events: Events, rejects: list[Reject]) -> list[Judged]:
+        tally = self._tally
+        tally.rejected += len(rejects)
+        if not self._learning_pass:
+            self._outputs.write_rejects(rejects)
+        if not len(events):
+            return []
+        batch = Judged(events, self._lanes.process(events), self._survey, self._decoder)
+        tally.events += len(events)
+        tally.anomalies += len(batch.verdicts.explanations)
+        tally.late += batch.outcome.late
+        tally.time = None if events.times is None else float(events.times[-1])
+        self._outputs.write_changes(batch)
+        if not self._learning_pass:
+            self._outputs.write_verdicts(batch)
+            for observer in self._observers:
+                observer.judged(batch)
+        return [batch]
+
+    @property
+    def _wants_reports(self) -> bool:
+        watched = any(observer.wants_reports for observer in self._observers)
+        return (watched or "reports" in self._outputs.sinks) and not self._learning_pass
+
+    def _report(self) -> None:
+        reports = self._standing.reports()
+        if "reports" in self._outputs.sinks:
+            self._outputs.write("reports", reports.lines())
+        self._bookmark.reported = [self._tally.events, self._tally.rejected]
+        for observer in self._observers:
+            observer.reported(reports, final=False)
+
+    def _begin_second_pass(self) -> None:
+        """Each event is counted once: by its verdict, and not again for having been learnt."""
+        bookmark, tally = self._bookmark, self._tally
+        assert bookmark.first_position is not None
+        self._source.seek(bookmark.first_position)
+        bookmark.source, bookmark.first_position = bookmark.first_position, None
+        self._lanes.clear_counts()
+        vars(tally).update(vars(Tally(late=tally.late)))
+        if self._clocks:
+            self._clocks.latest.clear()
+        self._unsaved = True
+
+    def _save(self, *, wait: bool) -> None:
+        if self._checkpoints:
+            take = self._checkpoints.take_and_wait if wait else self._checkpoints.take
+            self._unsaved = False
+            take(self._capture, partial(self._saved, self._bookmark.source))
+
+    def _capture(self) -> State:
+        bookmark = self._bookmark
+        bookmark.sinks = bookmark.sinks | self._outputs.positions()
+        bookmark.report_mark = self._schedule.mark
+        bookmark.latest_times = list(self._clocks.latest.items()) if self._clocks else []
+        for observer in self._observers:
+            if observer.memory_name:
+                self._standing.memories[observer.memory_name] = observer.memory()
+        return self._standing.to_state()
+
+    def _saved(self, position: Position) -> None:
+        self._commit(position)
+        for observer in self._observers:
+            observer.saved()
+
+    def _make_feed(self) -> Feed:
+        reading, every, count = self._options.reading, self._snapshot_every, self._tally.records
+        feed = Feed(self._source, self._decoder, reading.batch_size, count)
+        # A rewound source is the same input, so its limit counts what earlier runs read of it.
+        feed.limit = (reading.limit or math.inf) + (0 if self._source.rewindable else count)
+        if every and not every.timed:
+            feed.stride = int(every.length)
+        if reading.speed and not self._learning_pass:
+            max_gap = self._clocks.max_gap if self._clocks else default_max_gap(None)
+            feed.pacer = Pacer(self._source, self._decoder, reading.speed, max_gap)
+        return feed
+
+    def _make_clocks(self) -> Clocks | None:
+        model, forget_after = self._lanes.model, self._forget_after
+        gap = span_of(self._options.fields.max_gap, "max_gap")
+        forgets_on_time = forget_after and forget_after.timed and self._survey.time
+        if not (gap or forgets_on_time or runs_on_time(model, self._options)):
+            return None
+        default = max(default_max_gap(model.horizon), default_max_gap(forget_after))
+        latest = dict(self._bookmark.latest_times)
+        # Keys that can be forgotten share the stream's clock, and so leave nothing behind.
+        return Clocks(gap.length if gap else default, per_key=not forget_after, latest=latest)
+
+    def _make_schedule(self) -> ReportSchedule:
+        every, bookmark = (
+            span_of(self._options.running.report_every, "report_every"),
+            self._bookmark,
+        )
+        stored = every and list(every)
+        mark = bookmark.report_mark if stored == bookmark.report_every else None
+        bookmark.report_every = stored
+        return ReportSchedule(every, has_times=bool(self._survey.time), mark=mark)

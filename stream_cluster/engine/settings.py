@@ -1,0 +1,98 @@
+"""Checking that a model, the options and a stored state agree."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import orjson
+
+from stream_cluster.dbscan import IncrementalDBSCAN
+from stream_cluster.decode import Survey
+from stream_cluster.errors import UsageError
+from stream_cluster.model import Model
+from stream_cluster.options import Options, spelled
+from stream_cluster.sources import Source
+from stream_cluster.spans import Span, parse_span
+
+# Changing one of these would change what the stored events mean, or the shape of the lines.
+_FIXED_FIELDS = ("features", "ignore", "time", "time_format", "key", "keep", "where", "missing")
+_OPTION_OF_SETTING = {"n_clusters": "-k", "random_state": "--seed", "model": "the model"}
+
+
+def model_settings(model: Model) -> dict[str, Any]:
+    """Those that cannot change once it has begun to learn."""
+    settings = {"model": type(model).__name__} | model.settings()
+    del settings["alert_rate"]
+    return _as_stored(settings)
+
+
+def fixed_settings(model: Model, options: Options) -> dict[str, Any]:
+    fixed = {name: getattr(options.fields, name) for name in (*_FIXED_FIELDS, "scale")}
+    fixed |= vars(options.entities)
+    fixed |= {"sort": options.reading.sort, "two_pass": options.running.two_pass}
+    return model_settings(model) | _as_stored(fixed)
+
+
+def refuse_changes(
+    asked: Mapping[str, Any], stored: Mapping[str, Any], also: Mapping[str, Any], origin: object
+) -> None:
+    """Each setting asked for must be the stored one, or the one in `also`."""
+    for name, value in asked.items():
+        if value != stored.get(name) and (name not in also or value != also[name]):
+            option = _OPTION_OF_SETTING.get(name, spelled(name))
+            raise UsageError(
+                f"{origin} was made with {option} {_shown(stored.get(name))}, not "
+                f"{_shown(value)}. Give the same settings, or begin afresh in another folder"
+            )
+
+
+def check_options(model: Model, options: Options) -> None:
+    """Refuse what can be refused before any record is read."""
+    fields = options.fields
+    if options.entities.entity and not isinstance(model, IncrementalDBSCAN):
+        raise UsageError("--entity is for DBSCAN: k-means cannot take an event back")
+    if fields.scale != "none" and model.metric in ("haversine", "kl"):
+        raise UsageError(f"--metric {model.metric} needs the values as they are: leave out --scale")
+    gap = span_of(fields.max_gap, "max_gap")
+    if gap and not gap.timed:
+        raise UsageError(f"--max-gap must be a duration such as 2h or 30d, not {fields.max_gap}")
+    span_of(fields.forget_keys_after, "forget_keys_after")
+
+
+def check_source(source: Source, options: Options) -> None:
+    if options.running.two_pass and not (source.rewindable and source.finite):
+        raise UsageError("--two-pass reads its input twice, so it needs one that ends: a file")
+
+
+def check_survey(model: Model, options: Options, survey: Survey) -> None:
+    """Refuse options that need a field which the survey does not have."""
+    needs_time = {
+        "a window or half-life given as a duration": runs_on_time(model, options),
+        "--speed": options.reading.speed,
+        "--max-gap": options.fields.max_gap,
+    }
+    for what, given in needs_time.items():
+        if given and not survey.time:
+            raise UsageError(f"{what} needs --time, to name the field with each event's time")
+    if options.fields.forget_keys_after and not survey.key:
+        raise UsageError("--forget-keys-after needs --key")
+
+
+def runs_on_time(model: Model, options: Options) -> bool:
+    return bool(model.horizon and model.horizon.timed) and not options.running.freeze
+
+
+def span_of(value: Any, option: str) -> Span | None:
+    return None if value is None else parse_span(value, spelled(option))
+
+
+def _as_stored(settings: dict[str, Any]) -> dict[str, Any]:
+    stored: dict[str, Any] = orjson.loads(orjson.dumps(settings, option=orjson.OPT_SERIALIZE_NUMPY))
+    return stored
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, list):
+        return ",".join(map(str, value)) or "left out"
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return "left out" if value is None else str(value)

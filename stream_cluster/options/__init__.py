@@ -1,0 +1,10 @@
+"""Each option is defined once, here, for the command line, config files and `Engine` alike.
+
+`--help` imports this package, so it uses the standard library only.
+"""
+
+from stream_cluster.options.groups import Options
+from stream_cluster.options.reading import Fields, Reading
+from stream_cluster.options.running import Entities, Running, Writing, spelled
+
+__all__ = ["Entities", "Fields", "Options", "Reading", "Running", "Writing", "spelled"]

@@ -1,0 +1,100 @@
+"""The options that say what a run writes, and how it learns and keeps its state."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from stream_cluster.errors import UsageError
+from stream_cluster.options.reading import split_condition
+from stream_cluster.spans import SpanLike, parse_span
+
+Target = str | Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class Writing:
+    """Where lines go: a file (JSON Lines, or CSV if its name ends in .csv) or `-`."""
+
+    output: Target | None = None
+    """Write a verdict for every event to this file (JSON Lines, or CSV if named .csv), or -."""
+
+    anomalies: Target | None = None
+    """Write each flagged event here, with its whole record and the reason."""
+
+    reports: Target | None = None
+    """Write the periodic reports here: clusters, SSE and counts."""
+
+    changes: Target | None = None
+    """Write the births, merges, splits, moves and deaths of clusters here."""
+
+    rejects: Target | None = None
+    """Write bad records here, with the reason. Default: rejects.jsonl in the state folder."""
+
+    record: Target | None = None
+    """Write the events here in the order processed, to replay the run later."""
+
+    overwrite: bool = False
+    """Replace an output file that holds something this state did not write."""
+
+    def targets(self) -> dict[str, str]:
+        """The outputs that were asked for, by option name."""
+        given = {name: value for name, value in vars(self).items() if name != "overwrite"}
+        return {name: str(value) for name, value in given.items() if value is not None}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Running:
+    """Learning, schedules and state."""
+
+    alert_rate: float | None = None
+    """The share of a steady stream to flag as anomalies. Default: 0.001."""
+
+    report_every: SpanLike | None = None
+    """Events or time between reports. Default: often at first, then ever more rarely."""
+
+    state: Target | None = None
+    """A folder for snapshots. With it, the same command carries on where it stopped."""
+
+    snapshot_every: SpanLike | None = None
+    """Records or wall time between snapshots. Default: 30s."""
+
+    start_from: Target | None = None
+    """Begin with the model, features and scaling of this state folder or saved model."""
+
+    freeze: bool = False
+    """Judge events without learning them."""
+
+    two_pass: bool = False
+    """Learn a finite input, then judge all of it with the final model."""
+
+    def __post_init__(self) -> None:
+        for option in ("report_every", "snapshot_every"):
+            if (value := getattr(self, option)) is not None:
+                parse_span(value, spelled(option))
+        if self.alert_rate is not None and not 0 < self.alert_rate < 1:
+            raise UsageError(f"--alert-rate must be between 0 and 1, not {self.alert_rate}")
+        if self.snapshot_every is not None and self.state is None:
+            raise UsageError("--snapshot-every needs --state, a folder to keep the snapshots in")
+        if self.freeze and self.two_pass:
+            raise UsageError("--two-pass learns and --freeze does not: use one of them")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entities:
+    """Events that move or remove a stored point. For DBSCAN only."""
+
+    entity: str | None = None
+    """A field that names a thing, such as a vehicle. Its later event replaces its point."""
+
+    delete_when: str | None = None
+    """An event with FIELD=VALUE removes its entity's point."""
+
+    def __post_init__(self) -> None:
+        if self.delete_when is not None:
+            split_condition(self.delete_when, "--delete-when")
+            if self.entity is None:
+                raise UsageError("--delete-when needs --entity, to say whose point is removed")
+
+
+def spelled(option: str) -> str:
+    """An option's name as the command line spells it."""
+    return "--" + option.replace("_", "-")

@@ -1,0 +1,179 @@
+"""What each of the engine's options does."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+from sklearn.cluster import DBSCAN
+
+from stream_cluster import Engine, IncrementalDBSCAN, OnlineKMeans, load, suggest_eps
+from stream_cluster.engine import merge_states
+from stream_cluster.errors import RunError, UsageError
+
+
+def lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def points(records):
+    return np.array([[row["x"], row["y"]] for row in records if row["x"] != "broken"])
+
+
+def judgements(verdicts):
+    return [(verdict.cluster, verdict.score, verdict.anomaly) for verdict in verdicts]
+
+
+def test_a_key_equals_its_events_alone(records):
+    keyed = list(Engine(OnlineKMeans(3), features="x,y", key="host").stream(records))
+    alone = Engine(OnlineKMeans(3), features="x,y", where={"host": "b"}).stream(records)
+    assert judgements(verdict for verdict in keyed if verdict.key == "b") == judgements(alone)
+
+
+def test_silent_keys_are_forgotten_and_start_afresh():
+    rows = [
+        {"k": key, "t": 1.7e9 + t, "x": 1}
+        for key, t in zip("abaca", [0, 1, 2, 99, 100], strict=True)
+    ]
+    engine = Engine(OnlineKMeans(1), features="x", key="k", time="t", forget_keys_after="1m")
+    engine.run(rows)
+    assert {key: model.events for key, model in engine.models.items()} == {"a": 1, "c": 1}
+
+
+def test_too_many_keys_are_refused():
+    rows = [{"k": f"k{i}", "x": 1} for i in range(50_001)]
+    with pytest.raises(UsageError, match="50,000"):
+        Engine(OnlineKMeans(1), features="x", key="k").run(rows)
+
+
+def test_entities_match_batch_dbscan_on_their_last_points(tmp_path):
+    random, last, rows = np.random.default_rng(1), {}, []
+    for _ in range(1500):
+        name, (x, y) = f"v{random.integers(200)}", random.uniform(0, 12, 2).tolist()
+        if random.random() < 0.1:
+            rows.append({"id": name, "op": "gone"})
+            last.pop(name, None)
+        else:
+            rows.append({"id": name, "op": "seen", "x": x, "y": y})
+            last[name] = (x, y)
+    options = {"features": "x,y", "entity": "id", "delete_when": "op=gone", "state": tmp_path}
+    for limit in (700, None):
+        model = IncrementalDBSCAN(0.9, 4)
+        report = Engine(model, limit=limit, **options).run(rows)
+    assert sorted(map(tuple, model.points().X.tolist())) == sorted(last.values())
+    labels = DBSCAN(eps=0.9, min_samples=4).fit_predict(list(last.values()))
+    assert (len(report.clusters), report.noise) == (labels.max() + 1, (labels < 0).sum())
+    assert report.events == len(rows)
+
+
+def test_freeze_and_two_pass_judge_with_the_final_model(records, tmp_path):
+    Engine(OnlineKMeans(3), features="x,y", state=tmp_path / "s").run(records)
+    learnt, model = load(tmp_path / "s"), OnlineKMeans()
+    frozen = list(Engine(model, start_from=tmp_path / "s", freeze=True).stream(records))
+    assert [verdict.cluster for verdict in frozen] == learnt.predict(points(records)).tolist()
+    assert np.array_equal(model.centers_, learnt.centers_)
+
+    twice = Engine(OnlineKMeans(3), features="x,y", two_pass=True)
+    assert judgements(twice.stream(records)) == judgements(frozen)
+    assert twice.reports.overall().events == len(frozen)
+    with pytest.raises(UsageError, match="-k 3, not 4"):
+        Engine(OnlineKMeans(4), start_from=tmp_path / "s").run(records)
+
+
+def test_start_from_a_saved_model_carries_on(records, tmp_path):
+    whole = judgements(Engine(OnlineKMeans(3), features="x,y").stream(records))
+    model = OnlineKMeans(3)
+    head = judgements(Engine(model, features="x,y").stream(records[:900]))
+    model.save(tmp_path / "model.zip")
+    tail = Engine(OnlineKMeans(), start_from=tmp_path / "model.zip").stream(records[900:])
+    assert head + judgements(tail) == whole
+
+
+def test_merged_states_hold_all_events(records, tmp_path):
+    for name, part in (("a", records[:1000]), ("b", records[1000:])):
+        Engine(OnlineKMeans(1), features="x,y", state=tmp_path / name).run(part)
+    merge_states([tmp_path / "a", tmp_path / "b"], tmp_path / "both")
+    X, report = points(records), load(tmp_path / "both").report()
+    assert (report.events, report.sse) == (len(X), pytest.approx(X.var(axis=0).sum() * len(X)))
+
+
+def test_a_recording_replays_to_the_same_verdicts(records, tmp_path):
+    options = {"features": "x,y", "scale": "robust", "record": tmp_path / "r.jsonl"}
+    live = judgements(Engine(IncrementalDBSCAN("auto", window=500), **options).stream(records))
+    replay = Engine(IncrementalDBSCAN("auto", window=500)).stream(tmp_path / "r.jsonl")
+    assert judgements(replay) == live
+
+
+def test_auto_eps_samples_one_window(records):
+    model = IncrementalDBSCAN("auto", window=500)
+    Engine(model, features="x,y").run(records)
+    assert model.settings()["eps"] == suggest_eps(points(records)[:500], 5, "euclidean")
+    with pytest.raises(UsageError, match="tune"):
+        Engine(IncrementalDBSCAN("auto"), features="x,y").run(iter(records))
+
+
+@pytest.mark.parametrize(("eps", "advice"), [(0.001, "larger --eps"), (30, "smaller --eps")])
+def test_a_poor_eps_gets_advice(eps, advice, records, caplog):
+    Engine(IncrementalDBSCAN(eps), features="x,y").run(records)
+    assert advice in caplog.text
+
+
+def test_anomaly_lines_say_why_in_original_units(records, tmp_path):
+    options = {"features": "x,y", "scale": "standard", "anomalies": tmp_path / "a.jsonl"}
+    report = Engine(OnlineKMeans(3), **options).run(records)
+    line = next(line for line in lines(tmp_path / "a.jsonl") if line["position"] == 2000)
+    assert line["record"] == records[2000]
+    assert line["score"] > line["threshold"]
+    assert line["nearest_cluster"] in [cluster.id for cluster in report.clusters]
+    strangest = line["features"][0]
+    assert (strangest["name"], strangest["value"]) == ("y", records[2000]["y"])
+    assert 5 < strangest["expected"] < 30
+
+
+def test_a_time_far_ahead_is_rejected_and_leaves_the_window(records, tmp_path):
+    records[1500]["t"] += 10**8
+    options = {"features": "x,y", "time": "t", "rejects": tmp_path / "r.jsonl"}
+    report = Engine(IncrementalDBSCAN(0.5, window="10m"), **options).run(records)
+    reasons = {line["position"]: line["reason"] for line in lines(tmp_path / "r.jsonl")}
+    assert "--max-gap" in reasons[1500]
+    assert (report.late, report.rejected) == (0, 13)
+
+
+@pytest.mark.parametrize(("fault", "word"), [({"x": "?"}, "rejected"), ({"t": 1.6e9}, "late")])
+def test_a_run_of_mostly_useless_records_warns_and_fails(fault, word, caplog):
+    rows = [{"t": 1.7e9 + i, "x": i % 7} for i in range(30_000)]
+    rows[12_000:] = [row | fault for row in rows[12_000:]]
+    with pytest.raises(RunError, match=word):
+        Engine(IncrementalDBSCAN(1, window="1m"), features="x", time="t").run(rows)
+    assert word.upper() in caplog.text
+
+
+def test_speed_holds_back_events_until_their_time():
+    rows = [{"t": 1.7e9 + t, "x": 1} for t in (0, 0, 86_400)]
+    engine, positions = Engine(OnlineKMeans(1), features="x", time="t", speed=1), []
+    for verdict in engine.stream(rows):
+        positions.append(verdict.position)
+        engine.stop()
+    assert positions == [0, 1]
+    assert Engine(OnlineKMeans(1), features="x", time="t", speed=1e6).run(rows).events == 3
+
+
+def test_default_reports_draw_a_curve(records, tmp_path):
+    Engine(OnlineKMeans(3), features="x,y", reports=tmp_path / "r.jsonl").run(records)
+    counts = [line["events"] for line in lines(tmp_path / "r.jsonl")]
+    assert counts == [*range(20, 1000, 20), *range(1000, 2388, 200), 2388]
+
+
+def test_csv_cells_are_never_formulas(tmp_path):
+    notes = ["=1+1", "@x", "-5", 'a,"b"\n']
+    rows = [{"x": 1, "score": note} for note in notes]
+    Engine(OnlineKMeans(1), features="x", keep="score", output=tmp_path / "v.csv").run(rows)
+    with (tmp_path / "v.csv").open(newline="") as file:
+        assert [row["input_score"] for row in csv.DictReader(file)] == ["'=1+1", "'@x", *notes[2:]]
+
+
+def test_options_come_from_a_file_and_typos_get_a_hint(records, tmp_path):
+    (tmp_path / "c.toml").write_text('features = ["x", "y"]\n[reading]\nlimit = 10\n')
+    assert Engine(OnlineKMeans(1), config=tmp_path / "c.toml").run(records).events == 10
+    with pytest.raises(UsageError, match="Did you mean 'features'"):
+        Engine(OnlineKMeans(1), featurs="x")
