@@ -1,6 +1,7 @@
 """The commands and their arguments."""
 
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -74,6 +75,7 @@ def kmeans(
     config
         A TOML file of options. The command line overrides it.
     """
+    _exit_on_early_signals()
     from stream_cluster.cli.running import run_model
     from stream_cluster.kmeans import OnlineKMeans
 
@@ -101,6 +103,7 @@ def dbscan(
     config
         A TOML file of options. The command line overrides it.
     """
+    _exit_on_early_signals()
     from stream_cluster.cli.running import run_model
     from stream_cluster.dbscan import IncrementalDBSCAN
 
@@ -172,6 +175,12 @@ def main() -> NoReturn:
     except MemoryError:
         _fail("out of memory. A shorter --window or a smaller --batch-size needs less", 1)
     sys.exit(0)
+
+
+def _exit_on_early_signals() -> None:
+    """While libraries load there is nothing to save. A run then sets handlers of its own."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: os._exit(0))
 
 
 def _abandon_standard_output() -> None:

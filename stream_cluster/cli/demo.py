@@ -5,7 +5,7 @@ from rich.console import Console
 
 from stream_cluster.cli.progress import ProgressDisplay
 from stream_cluster.cli.summary import print_reports
-from stream_cluster.cli.terminal import make_console, show_notices, stopping_on_signals
+from stream_cluster.cli.terminal import make_console, show_notices, stop_on_signals
 from stream_cluster.cli.text import counted, figure, sparkline
 from stream_cluster.dbscan import IncrementalDBSCAN
 from stream_cluster.demo import CLUSTERS, PLANTED_SHARE, demo_stream
@@ -75,8 +75,8 @@ def _show(model: Model, stream: pl.DataFrame, console: Console, errors: Console)
             features=["x", "y"],
             report_every=max(1, len(stream) // _POINTS_ON_CURVE),
         )
-        with stopping_on_signals(engine.stop):
-            report = engine.run(stream)
+        stop_on_signals(engine.stop)
+        report = engine.run(stream)
     assert engine.reports is not None
     print_reports(console, engine.reports, model.feature_names)
     if scorecard.sse:

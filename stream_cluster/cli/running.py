@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from stream_cluster.cli.models import DBSCANOptions, KMeansOptions
 from stream_cluster.cli.progress import ProgressDisplay
 from stream_cluster.cli.summary import print_reports
-from stream_cluster.cli.terminal import make_console, show_notices, stopping_on_signals
+from stream_cluster.cli.terminal import make_console, show_notices, stop_on_signals
 from stream_cluster.engine import Engine
 from stream_cluster.errors import UsageError
 from stream_cluster.model import Model
@@ -32,13 +32,13 @@ def run_model(
     progress = ProgressDisplay(errors, animate=not (carries_data and sys.stdout.isatty()))
     engine = Engine(model, observers=[progress], **vars(options))
     engine.defaults = kind(**type(given)().settings())
-    with stopping_on_signals(engine.stop):
-        try:
-            with progress:
-                engine.run(sources[0] if len(sources) == 1 else list(sources))
-        finally:
-            # A run that fails for its many bad records has a summary too.
-            if engine.reports:
-                console = errors if carries_data else make_console(stderr=False)
-                console.print(progress.closing_line())
-                print_reports(console, engine.reports, model.feature_names)
+    stop_on_signals(engine.stop)
+    try:
+        with progress:
+            engine.run(sources[0] if len(sources) == 1 else list(sources))
+    finally:
+        # A run that fails for its many bad records has a summary too.
+        if engine.reports:
+            console = errors if carries_data else make_console(stderr=False)
+            console.print(progress.closing_line())
+            print_reports(console, engine.reports, model.feature_names)

@@ -34,7 +34,7 @@ def _describe(standing: Standing) -> None:
     settings = ", ".join(f"{name}={value!r}" for name, value in model.settings().items())
     facts = {
         "Model": f"{type(model).__name__}({settings})",
-        "Features": ", ".join(survey.features if survey else model.feature_names or ()),
+        "Features": ", ".join(survey.features if survey else map(str, model.feature_names or ())),
     }
     if survey:
         facts |= {

@@ -15,7 +15,7 @@ _MOST_FEATURES = 6
 _LONGEST_NAME = 40
 
 
-def print_reports(console: Console, reports: Reports, features: Sequence[str] | None) -> None:
+def print_reports(console: Console, reports: Reports, features: Sequence[object] | None) -> None:
     """The counts and SSE, then the largest clusters or, with keys, the busiest keys."""
     report, keyed = reports.overall(), None not in reports.by_key
     counts = [counted(report.events, "event"), counted(report.anomalies, "anomaly", "anomalies")]
@@ -42,7 +42,7 @@ def print_reports(console: Console, reports: Reports, features: Sequence[str] | 
         console.print(f"…and {rows - _MOST_ROWS:,} smaller. --reports or inspect --json has all.")
 
 
-def _cluster_table(report: Report, features: Sequence[str] | None) -> Table:
+def _cluster_table(report: Report, features: Sequence[object] | None) -> Table:
     names = f" ({_listed([_name(name) for name in features])})" if features else ""
     table = _table("cluster", "size", "SSE", "radius")
     table.add_column(f"centre{names}", overflow="fold")

@@ -25,9 +25,9 @@ def choose_eps(model: Model, source: Source, survey: Survey) -> float:
         raise UsageError(f"--eps auto cannot go with --key, as keys differ in density. {_ADVICE}")
     if not source.rewindable:
         raise UsageError(f"--eps auto must read ahead, which this input does not allow. {_ADVICE}")
-    X = _first_window(model, source, survey)
+    X, settings = _first_window(model, source, survey), model.settings()
     try:
-        eps = float(suggest_eps(X, model.settings()["min_samples"], model.metric))
+        eps = float(suggest_eps(X, settings["min_samples"], settings["metric"]))
     except ValueError as error:
         raise UsageError(f"--eps auto found no value: {error}. Give --eps a number") from None
     log.info(f"Chose --eps {eps:.6g} from the first {len(X):,} points.")

@@ -2,9 +2,9 @@
 
 import logging
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack, closing
-from typing import Any
+from typing import Any, cast
 
 from stream_cluster.decode import open_input
 from stream_cluster.engine.folder import StateFolder, read_state
@@ -44,7 +44,7 @@ class Engine:
         self.options = Options.from_keywords(options)
         self.observers = list(observers)
         # Where `model` has this one's settings, `start_from` may bring others.
-        self.defaults: Model = type(model)()
+        self.defaults = cast(Callable[[], Model], type(model))()
         self.reports: Reports | None = None  # from the end of the last run
         self._standing: Standing | None = None
         self._stopping = False

@@ -74,7 +74,7 @@ class Judged:
         kept = _parsed(copied[flagged]) if copied.width else repeat({})
         reasons = self.verdicts.explanations
         for line, fields, index, why, record in zip(
-            lines, kept, flagged, reasons, records, strict=False
+            lines, kept, flagged.tolist(), reasons, records, strict=False
         ):
             line |= fields
             line["threshold"] = float(self.verdicts.thresholds[index])

@@ -39,7 +39,7 @@ class Lane:
 
     def learn(self, X: Floats, times: Floats | None, entities: list[str]) -> Outcome:
         """With entities, each event takes the place of its entity's last point."""
-        first, late = self.model.events, self.model.late
+        first, late = self.model.next_id, self.model.late
         if entities:
             verdicts = self._dbscan.update(X, times=times, replaces=self._move(entities))
         else:
@@ -100,7 +100,7 @@ class Lane:
     def _move(self, entities: list[str]) -> Ints:
         """Give the coming events' ids to these entities, and return the ids that they had."""
         replaced = []
-        for point, entity in enumerate(entities, self.model.events):
+        for point, entity in enumerate(entities, self.model.next_id):
             replaced.append(self.point_of.get(entity, -1))
             self.point_of[entity] = point
         return np.array(replaced, np.int64)

@@ -91,7 +91,7 @@ class Lanes:
         first_use = self._now == -np.inf
         clock: Floats
         if not self._forget_after.timed:
-            clock = max(self._now, 0.0) + np.arange(1, len(events) + 1)
+            clock = max(self._now, 0.0) + np.arange(1, len(events) + 1, dtype=np.float64)
         else:
             times = np.full(len(events), time.time()) if events.times is None else events.times
             clock = np.maximum(self._now, np.maximum.accumulate(times))

@@ -44,8 +44,8 @@ def _absorb(merged: Standing, other: Standing) -> None:
     ours, theirs = merged.lanes.model, other.lanes.model
     if ours.feature_names and theirs.feature_names and ours.feature_names != theirs.feature_names:
         raise ValueError(
-            f"its features are {', '.join(theirs.feature_names)}, "
-            f"not {', '.join(ours.feature_names)}"
+            f"its features are {', '.join(map(str, theirs.feature_names))}, "
+            f"not {', '.join(map(str, ours.feature_names))}"
         )
     for name in ("metric", "half_life"):
         if model_settings(ours)[name] != model_settings(theirs)[name]:

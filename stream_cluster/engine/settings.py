@@ -47,11 +47,11 @@ def refuse_changes(
 
 def check_options(model: Model, options: Options) -> None:
     """Refuse what can be refused before any record is read."""
-    fields = options.fields
+    fields, metric = options.fields, model.settings()["metric"]
     if options.entities.entity and not isinstance(model, IncrementalDBSCAN):
         raise UsageError("--entity is for DBSCAN: k-means cannot take an event back")
-    if fields.scale != "none" and model.metric in ("haversine", "kl"):
-        raise UsageError(f"--metric {model.metric} needs the values as they are: leave out --scale")
+    if fields.scale != "none" and metric in ("haversine", "kl"):
+        raise UsageError(f"--metric {metric} needs the values as they are: leave out --scale")
     gap = span_of(fields.max_gap, "max_gap")
     if gap and not gap.timed:
         raise UsageError(f"--max-gap must be a duration such as 2h or 30d, not {fields.max_gap}")

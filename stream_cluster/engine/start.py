@@ -66,7 +66,7 @@ class Start:
             unasked = model_settings(self.defaults)
             del unasked["model"]
             refuse_changes(model_settings(self.model), model_settings(model), unasked, origin)
-        elif self.options.running.freeze and not model.events:
+        elif self.options.running.freeze and not model.report().clusters:
             raise UsageError("--freeze needs a model that has learnt: name one with --start-from")
 
         chosen = self._survey(model, (earlier and earlier.survey) or _survey_of(model), origin)
@@ -80,9 +80,9 @@ class Start:
 
         keyed = chosen.key is not None
         lanes = earlier.lanes if earlier and earlier.lanes.model is model else None
-        if lanes is None or (lanes.keyed != keyed and not model.events and not lanes.keyed):
+        if lanes is None or (lanes.keyed != keyed and not model.next_id and not lanes.keyed):
             lanes = Lanes(model, keyed=keyed)
-        if lanes.keyed != keyed or (keyed and model.events):
+        if lanes.keyed != keyed or (keyed and model.next_id):
             raise UsageError("--key needs a model for each key, and this one has learnt without it")
         lanes.forget_keys_after(None)  # silences are measured on the new input
         alert_rate = self._take_over(lanes, self.defaults.alert_rate)
@@ -108,9 +108,9 @@ class Start:
     def _take_over(self, lanes: Lanes, rate_before: float) -> float:
         """Put the caller's model object in charge. Returns the alert rate that they asked for."""
         option = self.options.running.alert_rate
-        rate: float = option or self.model.alert_rate
+        rate = self.model.alert_rate if option is None else option
         lanes.adopt(self.model)
-        if option or rate != rate_before:
+        if option is not None or rate != rate_before:
             lanes.set_alert_rate(rate)
         return rate
 
@@ -120,7 +120,7 @@ def _survey_of(model: Model) -> Survey | None:
     if not model.feature_names:
         return None
     lengths: dict[str, int | None] = {}
-    for name in model.feature_names:
+    for name in map(str, model.feature_names):
         field, index = re.sub(r"\[\d+\]$", "", name), name.endswith("]")
         if index and name == f"{field}[{lengths.get(field, 0)}]":
             lengths[field] = (lengths.get(field) or 0) + 1
@@ -151,7 +151,7 @@ def _fit_features(model: Model, chosen: Survey) -> None:
         raise UsageError("this recording has entities, which only DBSCAN can replay")
     names = chosen.feature_names
     try:
-        if not model.events:
+        if not model.next_id:
             model.feature_names = names
         model.bad_rows(np.ones((1, len(names))))
     except ValueError as error:

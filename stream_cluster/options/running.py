@@ -70,8 +70,8 @@ class Running:
         for option in ("report_every", "snapshot_every"):
             if (value := getattr(self, option)) is not None:
                 parse_span(value, spelled(option))
-        if self.alert_rate is not None and not 0 < self.alert_rate < 1:
-            raise UsageError(f"--alert-rate must be between 0 and 1, not {self.alert_rate}")
+        if self.alert_rate is not None and not 0 <= self.alert_rate <= 0.5:
+            raise UsageError(f"--alert-rate must be between 0 and 0.5, not {self.alert_rate}")
         if self.snapshot_every is not None and self.state is None:
             raise UsageError("--snapshot-every needs --state, a folder to keep the snapshots in")
         if self.freeze and self.two_pass:

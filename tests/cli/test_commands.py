@@ -20,8 +20,8 @@ STATEFUL = "dbscan ../log.csv --eps 0.3 --window 500 --state s --snapshot-every 
 KILLED_AT_FSYNC = """
 import itertools, os, signal, sys
 from stream_cluster.cli import main
-calls, fatal, fsync = itertools.count(1), int(sys.argv.pop(1)), os.fsync
-os.fsync = lambda file: os.kill(os.getpid(), signal.SIGKILL) if next(calls) == fatal else fsync(file)
+calls, last, fsync = itertools.count(1), int(sys.argv.pop(1)), os.fsync
+os.fsync = lambda file: os.kill(os.getpid(), signal.SIGKILL) if next(calls) == last else fsync(file)
 main()
 """
 
@@ -86,6 +86,21 @@ def test_a_pipe_gets_each_verdict_at_once_and_a_signal_saves(stop, tmp_path):
         assert process.wait() == 0
         assert "3 events" in process.stderr.read()
     assert json.loads(run("inspect s --json", tmp_path).stdout)["events"] == 3
+
+
+def test_a_followed_file_resumes_after_a_stop(tmp_path):
+    log = tmp_path / "log.jsonl"
+    log.write_text('{"x": 1.5}\n')
+    command = [*COMMAND, "kmeans", log, "-k", "1", "--follow", "--output", "-", "--state", "s"]
+    for first in (0, 2):
+        with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as process:
+            for position in (first, first + 1):
+                assert json.loads(process.stdout.readline())["position"] == position
+                if position > first:
+                    process.terminate()
+                    assert process.wait() == 0
+                with log.open("a") as file:
+                    file.write('{"x": 2.5}\n')
 
 
 @pytest.mark.parametrize(
