@@ -26,24 +26,28 @@ class Effort(NamedTuple):
     tol: float
 
 
+class Solution(NamedTuple):
+    sse: float
+    means: Matrix
+    rounds: int
+
+
 def best_partition(
     problem: Problem,
     k: int,
     seeding: Callable[[Partition, int, Generator], Matrix] | Matrix,
     effort: Effort,
     random: Generator,
-) -> Matrix:
-    """The means from the run of Lloyd's algorithm with the lowest SSE."""
+) -> Solution:
+    """The run of Lloyd's algorithm with the lowest SSE."""
     partition = new_partition(problem.metric, problem.points, k)
     partition.size, partition.weights = len(problem.points), problem.weights
     tolerance = effort.tol * problem.points.var(0).sum() / problem.dimensions
-    outcomes = []
+    solutions = []
     for _ in range(effort.n_init if callable(seeding) else 1):
         _place(partition, seeding(partition, k, random) if callable(seeding) else seeding[:k])
-        sse = lloyd(partition, effort.max_iter, tolerance)
-        count = partition.count
-        outcomes.append((sse, partition.means[:count][partition.masses[:count] > 0]))
-    return min(outcomes, key=lambda outcome: outcome[0])[1]
+        solutions.append(_converge(partition, effort.max_iter, tolerance))
+    return min(solutions, key=lambda solution: solution.sse)
 
 
 def set_centres(stream: Stream, means: Matrix) -> None:
@@ -88,6 +92,15 @@ def absorb_stream(stream: Stream, other: Stream, feature_order: list[int]) -> No
         stream.arrival.errors.assign(other.arrival.errors.export())
     mine.assign(totals)
     stream.arrival.id += other.arrival.id
+
+
+def _converge(partition: Partition, max_iter: int, tolerance: float) -> Solution:
+    means, rounds = partition.means[: partition.count], 0
+    while True:
+        before = means.copy()
+        sse, rounds = lloyd(partition, 1, tolerance), rounds + 1
+        if rounds == max_iter or np.square(means - before).sum() <= tolerance:
+            return Solution(sse, means[partition.masses[: partition.count] > 0], rounds)
 
 
 def _share_clock(stream: Stream, other: Stream) -> None:

@@ -64,6 +64,7 @@ class OnlineKMeans(Model):
     """
 
     kind = "kmeans"
+    n_iter_ = 0  # the rounds of the best run in `fit`; snapshots do not keep it
 
     def __init__(
         self,
@@ -131,7 +132,8 @@ class OnlineKMeans(Model):
             batch.Effort(n_init, max_iter, tol),
             np.random.default_rng(self.random_state),
         )
-        batch.set_centres(fresh._stream, best)
+        batch.set_centres(fresh._stream, best.means)
+        fresh.n_iter_ = best.rounds
         fresh._stream.pinned = True
         fresh._feed(rows, names, lambda sheet: fresh._learn(rows, NO_COLUMN, weights, sheet))
         fresh._stream.pinned = False
