@@ -4,6 +4,7 @@ import csv
 import json
 
 import numpy as np
+import polars as pl
 import pytest
 from sklearn.cluster import DBSCAN
 
@@ -41,7 +42,7 @@ def test_silent_keys_are_forgotten_and_start_afresh():
 
 
 def test_too_many_keys_are_refused():
-    rows = [{"k": f"k{i}", "x": 1} for i in range(50_001)]
+    rows = pl.DataFrame({"k": range(50_001), "x": 1.0})
     with pytest.raises(UsageError, match="50,000"):
         Engine(OnlineKMeans(1), features="x", key="k").run(rows)
 
