@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 from cyclopts import App, ArgumentCollection, CycloptsError, Group, Parameter
 from cyclopts.config import Dict
 
-from stream_cluster.cli.models import DBSCANOptions, KMeansOptions
+from stream_cluster.cli.models import DBSCANOptions, KMeansOptions, TuneOptions
 from stream_cluster.cli.text import printable
 from stream_cluster.errors import RunError, UsageError
 from stream_cluster.options import Entities, Fields, Options, Reading, Running, Writing
@@ -19,7 +19,7 @@ from stream_cluster.options.groups import unknown_option
 _MODEL, _FIELDS, _READING, _WRITING, _RUNNING = (
     Group.create_ordered(title) for title in ("Model", "Fields", "Reading", "Writing", "Running")
 )
-_KMEANS, _DBSCAN = KMeansOptions(), DBSCANOptions()
+_KMEANS, _DBSCAN, _TUNE = KMeansOptions(), DBSCANOptions(), TuneOptions()
 
 Sources = Annotated[str, Parameter(name="SOURCE")]
 FieldsGroup = Annotated[Fields, Parameter(name="*", group=_FIELDS)]
@@ -114,23 +114,48 @@ def dbscan(
 
 
 @app.command(sort_key=0)
-def demo(*, events: int = 100_000, seed: int = 0) -> None:
+def demo(*, events: int | None = None, seed: int = 0, serve: str | None = None) -> None:
     """Run both models on a generated, drifting stream with planted anomalies.
 
     Parameters
     ----------
     events
-        The length of the stream. Default: 100000.
+        The length of the stream. Default: 100000, or endless with --serve.
     seed
         Another seed gives another stream.
+    serve
+        Run at a watchable pace until stopped, with a live dashboard at [HOST:]PORT.
     """
     from stream_cluster.cli.demo import run_demo
 
-    run_demo(events, seed)
+    run_demo(events, seed, serve)
+
+
+@app.command(sort_key=3)
+def tune(
+    *sources: Sources,
+    model: Annotated[TuneOptions, Parameter(name="*", group=_MODEL)] = _TUNE,
+    fields: FieldsGroup = Options.fields,
+    reading: ReadingGroup = Options.reading,
+    html: Annotated[Path | None, Parameter(group=_WRITING)] = None,
+) -> None:
+    """Suggest k and eps from one pass, with the elbow and k-distance curves.
+
+    Parameters
+    ----------
+    sources
+        As for kmeans. Bound an endless one with --limit, or press Ctrl-C when it has read enough.
+    html
+        Also write the charts to this self-contained page.
+    """
+    _exit_on_early_signals()
+    from stream_cluster.cli.tune import run_tune
+
+    run_tune(model, sources, Options(fields=fields, reading=reading), html)
 
 
 @app.command(sort_key=4)
-def inspect(state: Path, /, *, json: bool = False) -> None:
+def inspect(state: Path, /, *, json: bool = False, html: Path | None = None) -> None:
     """Show what a state folder or a saved model holds.
 
     Parameters
@@ -139,10 +164,12 @@ def inspect(state: Path, /, *, json: bool = False) -> None:
         A folder from --state, or a file from a model's save method.
     json
         Print the report as one JSON object; with keys, one line for each.
+    html
+        Also write the dashboard's charts to this self-contained page.
     """
     from stream_cluster.cli.states import show_state
 
-    show_state(state, as_json=json)
+    show_state(state, as_json=json, html=html)
 
 
 @app.command(sort_key=5)

@@ -15,7 +15,11 @@ from stream_cluster.kmeans import OnlineKMeans
 from stream_cluster.model import Model
 
 _POINTS_ON_CURVE = 50
+_USUAL_EVENTS = 100_000
 _MOST_EVENTS = 50_000_000
+_WATCHABLE_SPEED = 15  # times the stream's own hundred events a second
+# Twice the planted share leaves room for all of them, as the rate is a share of all events.
+_ALERT_RATE = 2 * PLANTED_SHARE
 
 
 class _Scorecard(Observer):
@@ -39,30 +43,57 @@ class _Scorecard(Observer):
             self.sse.append(reports.overall().sse)
 
 
-def run_demo(events: int, seed: int) -> None:
-    if not 0 < events <= _MOST_EVENTS or seed < 0:
+def run_demo(events: int | None, seed: int, serve: str | None) -> None:
+    if not (events is None or 0 < events <= _MOST_EVENTS) or seed < 0:
         raise UsageError(f"--events must be from 1 to {_MOST_EVENTS:,}, and --seed 0 or more")
     console, errors = make_console(stderr=False), show_notices()
+    if serve is None:
+        _compare(events or _USUAL_EVENTS, seed, console, errors)
+    else:
+        _serve(demo_stream(events, seed), serve, console, errors)
+
+
+def _dbscan() -> IncrementalDBSCAN:
+    return IncrementalDBSCAN(0.5, 10, window=10_000, alert_rate=_ALERT_RATE)
+
+
+def _serve(stream: object, address: str, console: Console, errors: Console) -> None:
+    console.print(
+        "DBSCAN on drifting clusters, with anomalies planted among them. Ctrl-C stops it."
+    )
+    with ProgressDisplay(errors, animate=True) as progress:
+        engine = Engine(
+            _dbscan(),
+            observers=[progress],
+            features=["x", "y"],
+            time="time",
+            speed=_WATCHABLE_SPEED,
+            serve=address,
+        )
+        stop_on_signals(engine.stop)
+        engine.run(stream)
+    assert engine.reports is not None
+    print_reports(console, engine.reports, engine.model.feature_names)
+
+
+def _compare(events: int, seed: int, console: Console, errors: Console) -> None:
     stream = pl.concat(demo_stream(events, seed))
     console.print(
         f"A stream of {counted(events, 'event')}: four clusters drift round a circle, and a fifth "
         f"appears at its centre. About one event in {1 / PLANTED_SHARE:,.0f} is planted outside."
     )
-    # Twice the planted share leaves room for all of them, as the rate is a share of all events.
-    rate = 2 * PLANTED_SHARE
     models = {
         f"k-means: -k {CLUSTERS} --half-life 5000": OnlineKMeans(
-            CLUSTERS, half_life=5000, alert_rate=rate
+            CLUSTERS, half_life=5000, alert_rate=_ALERT_RATE
         ),
-        "DBSCAN: --eps 0.5 --min-samples 10 --window 10000": IncrementalDBSCAN(
-            0.5, 10, window=10_000, alert_rate=rate
-        ),
+        "DBSCAN: --eps 0.5 --min-samples 10 --window 10000": _dbscan(),
     }
     for title, model in models.items():
-        console.print(f"\n{title} --alert-rate {rate}", style="bold cyan")
+        console.print(f"\n{title} --alert-rate {_ALERT_RATE}", style="bold cyan")
         if _show(model, stream, console, errors) < events:
             return
-    console.print("\nNext, try a file of your own: stream-cluster kmeans events.csv")
+    console.print("\nWatch it in a browser: stream-cluster demo --serve 8050")
+    console.print("Next, try a file of your own: stream-cluster kmeans events.csv")
 
 
 def _show(model: Model, stream: pl.DataFrame, console: Console, errors: Console) -> int:

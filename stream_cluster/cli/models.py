@@ -49,3 +49,17 @@ class DBSCANOptions:
     def settings(self) -> dict[str, Any]:
         """The arguments of `IncrementalDBSCAN`."""
         return vars(self) | {"window": None if self.window == "none" else self.window}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuneOptions:
+    metric: Literal[
+        "euclidean", "manhattan", "chebyshev", "cosine", "correlation", "haversine", "kl"
+    ] = "euclidean"
+    """The distance between events. Only the models that offer it are tuned."""
+
+    min_samples: int = DBSCANOptions.min_samples
+    """As for dbscan. The best eps depends on it."""
+
+    window: int | str = DBSCANOptions.window
+    """As for dbscan. The best eps depends on how many events it holds."""

@@ -1,19 +1,20 @@
-"""How far a run has come: a bar in a terminal, and a line now and then in a log."""
+"""How far a run has come: a live view in a terminal, and a line now and then in a log."""
 
 import time
 from datetime import timedelta
 from typing import Any, Self
 
-from rich.console import Console
+from rich.console import Console, Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
+from stream_cluster.cli.live_view import LiveView
 from stream_cluster.cli.text import counted
 from stream_cluster.decode import Survey
-from stream_cluster.engine import Observer, Status, Tally
+from stream_cluster.engine import Judged, Observer, Status, Tally
 
-_SECONDS_BETWEEN_FRAMES = 0.1
+_SECONDS_BETWEEN_FRAMES = 0.25
 _SECONDS_BETWEEN_LOG_LINES = 10.0
 
 
@@ -31,6 +32,7 @@ class ProgressDisplay(Observer):
         self._events_before = 0
         self._first: tuple[float, Status, int] | None = None  # when, with what count of records
         self._tally = Tally()
+        self._view = LiveView()
 
     def __enter__(self) -> Self:
         return self
@@ -42,6 +44,10 @@ class ProgressDisplay(Observer):
     def started(self, survey: Survey, tally: Tally, memory: Any) -> None:
         self._tally, self._events_before = tally, tally.events
         self._began = self._drawn = time.monotonic()
+
+    def judged(self, batch: Judged) -> None:
+        if self._live:
+            self._view.judged(batch)
 
     def progressed(self, status: Status) -> None:
         now = time.monotonic()
@@ -60,7 +66,7 @@ class ProgressDisplay(Observer):
             row = Table.grid(padding=(0, 1))
             row.add_row(ProgressBar(None if fraction is None else 1, fraction or 0, 20), line)
             self._live.start()
-            self._live.update(row, refresh=True)
+            self._live.update(Group(row, *self._view.lines(status.standing)), refresh=True)
         else:
             self._console.print(line, soft_wrap=True)
 

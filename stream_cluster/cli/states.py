@@ -1,19 +1,27 @@
 """The `inspect` and `merge` commands."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 from stream_cluster.cli.summary import print_reports
 from stream_cluster.cli.terminal import make_console, show_notices
 from stream_cluster.cli.text import printable
+from stream_cluster.dashboard.page import check_target, render_report
 from stream_cluster.engine import Standing, merge_states, read_state
 from stream_cluster.errors import UsageError
 from stream_cluster.sinks import Objects, make_sink
 
+log = logging.getLogger("stream_cluster")
 
-def show_state(path: Path, *, as_json: bool) -> None:
+
+def show_state(path: Path, *, as_json: bool, html: Path | None) -> None:
     show_notices()
     standing = Standing.from_state(read_state(path))
+    if html:
+        check_target(html)
+        html.write_text(render_report(standing), "utf-8")
+        log.info(f"Wrote {html}.")
     if as_json:
         sink = make_sink("-", overwrite=False)
         sink.open(replaying=False)

@@ -6,12 +6,11 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from stream_cluster.cli.text import counted, figure, printable
+from stream_cluster.cli.text import counted, figure, listed, printable
 from stream_cluster.engine import Reports
 from stream_cluster.results import Report
 
 _MOST_ROWS = 20
-_MOST_FEATURES = 6
 _LONGEST_NAME = 40
 
 
@@ -43,18 +42,18 @@ def print_reports(console: Console, reports: Reports, features: Sequence[object]
 
 
 def _cluster_table(report: Report, features: Sequence[object] | None) -> Table:
-    names = f" ({_listed([_name(name) for name in features])})" if features else ""
-    table = _table("cluster", "size", "SSE", "radius")
+    names = f" ({listed([_name(name) for name in features])})" if features else ""
+    table = make_table("cluster", "size", "SSE", "radius")
     table.add_column(f"centre{names}", overflow="fold")
     for cluster in sorted(report.clusters, key=lambda cluster: -cluster.size)[:_MOST_ROWS]:
-        centre = _listed([f"{value:.5g}" for value in cluster.center])
+        centre = listed([f"{value:.5g}" for value in cluster.center])
         sizes = (cluster.size, cluster.sse, cluster.radius)
         table.add_row(str(cluster.id), *map(figure, sizes), centre)
     return table
 
 
 def _key_table(reports: Reports) -> Table:
-    table = _table("key", "events", "anomalies", "clusters", "noise", "SSE")
+    table = make_table("key", "events", "anomalies", "clusters", "noise", "SSE")
     table.columns[0].justify = "left"
     for key, report in sorted(reports.by_key.items(), key=lambda item: -item[1].events)[
         :_MOST_ROWS
@@ -64,7 +63,7 @@ def _key_table(reports: Reports) -> Table:
     return table
 
 
-def _table(*headers: str) -> Table:
+def make_table(*headers: str) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for header in headers:
         table.add_column(header, justify="right", no_wrap=True)
@@ -74,7 +73,3 @@ def _table(*headers: str) -> Table:
 def _name(text: object) -> str:
     shown = printable(text)
     return shown if len(shown) <= _LONGEST_NAME else shown[: _LONGEST_NAME - 1] + "…"
-
-
-def _listed(items: list[str]) -> str:
-    return ", ".join(items[:_MOST_FEATURES] + ["…"] * (len(items) > _MOST_FEATURES))

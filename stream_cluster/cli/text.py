@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+_MOST_LISTED = 6
 _BARS = "▁▂▃▄▅▆▇█"
 
 
@@ -19,6 +20,10 @@ def figure(value: float | None) -> str:
 
 def counted(count: int, one: str, many: str | None = None) -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def listed(items: list[str]) -> str:
+    return ", ".join(items[:_MOST_LISTED] + ["…"] * (len(items) > _MOST_LISTED))
 
 
 def sparkline(values: Sequence[float]) -> str:

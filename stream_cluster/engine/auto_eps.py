@@ -2,11 +2,10 @@
 
 import logging
 
-import numpy as np
-
 from stream_cluster.arrays import Floats
 from stream_cluster.dbscan import suggest_eps
 from stream_cluster.decode import Decoder, Survey, look_ahead
+from stream_cluster.engine.first_window import FirstWindow
 from stream_cluster.engine.screen import without_bad_rows
 from stream_cluster.errors import UsageError
 from stream_cluster.model import Model
@@ -14,8 +13,6 @@ from stream_cluster.sources import Source
 
 log = logging.getLogger("stream_cluster")
 
-_MOST_RECORDS = 2_000_000
-_MOST_VALUES = 50_000_000
 _ADVICE = "Give --eps a number; `stream-cluster tune` on a sample of the input suggests one"
 
 
@@ -35,28 +32,9 @@ def choose_eps(model: Model, source: Source, survey: Survey) -> float:
 
 
 def _first_window(model: Model, source: Source, survey: Survey) -> Floats:
-    window, width = model.horizon, len(survey.feature_names)
-    parts: list[Floats] = [np.empty((0, width))]
-    row_of: dict[str, int] = {}  # with entities, only the last point of each is stored
-    count, start = 0, None
-    limit = min(_MOST_RECORDS, _MOST_VALUES // width)
-    for found in look_ahead(source, Decoder(survey), limit):
-        events, _ = without_bad_rows(found, model)
-        inside = len(events)
-        if window and not window.timed:
-            inside = min(inside, int(window.length) - count)
-        elif window and events.times is not None and inside:
-            start = events.times[0] if start is None else start
-            latest = np.maximum.accumulate(events.times)
-            inside = int(np.searchsorted(latest, start + window.length))
-        parts.append(events.X[:inside])
-        if events.entities is not None:
-            for index, entity in enumerate(events.entities[:inside]):
-                row_of[entity] = count + index
-                if events.deletes is not None and events.deletes[index]:
-                    del row_of[entity]
-        count += inside
-        if inside < len(events):
+    window = FirstWindow(model.horizon, len(survey.feature_names))
+    for found in look_ahead(source, Decoder(survey), window.limit):
+        window.add(without_bad_rows(found, model)[0])
+        if window.is_full:
             break
-    X = np.concatenate(parts)
-    return X[sorted(row_of.values())] if survey.entity else X
+    return window.points()

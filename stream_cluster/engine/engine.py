@@ -36,7 +36,8 @@ class Engine:
     82.5
 
     `model` learns in place, and takes on what `state` or `start_from` holds. With `key` it only
-    gives the settings, and `models` has one for each key.
+    gives the settings, and `models` has one for each key. With `serve`, `url` is the dashboard's
+    address once a run has begun.
     """
 
     def __init__(self, model: Model, *, observers: Iterable[Observer] = (), **options: Any) -> None:
@@ -46,6 +47,7 @@ class Engine:
         # Where `model` has this one's settings, `start_from` may bring others.
         self.defaults = cast(Callable[[], Model], type(model))()
         self.reports: Reports | None = None  # from the end of the last run
+        self.url: str | None = None
         self._standing: Standing | None = None
         self._stopping = False
         check_options(model, self.options)
@@ -77,6 +79,7 @@ class Engine:
         self.reports = None
         with ExitStack() as stack:
             stack.callback(setattr, self, "_stopping", False)
+            observers = self.observers + self._open_dashboard(stack)
             source = open_input(given, options.fields, options.reading)
             stack.callback(source.close)
             check_source(source, options)
@@ -97,10 +100,18 @@ class Engine:
                 return
 
             self._standing = standing
-            run = Run(standing, source, outputs, options, self.observers, folder)
+            run = Run(standing, source, outputs, options, observers, folder)
             yield from run.batches(start.stopped)
             self.reports = run.final_reports()
             run.conclude(self.reports)
+
+    def _open_dashboard(self, stack: ExitStack) -> list[Observer]:
+        """Before any record is read, so that a port in use costs none."""
+        # Imported here because the dashboard builds on the rest of this package.
+        from stream_cluster.dashboard.watching import watching
+
+        observers, self.url = stack.enter_context(watching(self.options.running))
+        return observers
 
     def _find_standing(self, start: Start, saved: Standing | None) -> Standing | None:
         running = self.options.running

@@ -1,6 +1,6 @@
 """A batch of judged events, and the lines that tell of it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -11,9 +11,10 @@ import numpy as np
 import orjson
 import polars as pl
 
+from stream_cluster.arrays import Floats, Ints
 from stream_cluster.decode import Decoder, Events, Survey
 from stream_cluster.engine.lane import Outcome
-from stream_cluster.results import Explanation, Verdicts
+from stream_cluster.results import Verdicts
 from stream_cluster.sinks import Table
 
 Line = dict[str, Any]
@@ -50,46 +51,57 @@ class Judged:
 
     @cached_property
     def verdict_table(self) -> Table:
+        return self._table(self.events, slice(None))
+
+    def _table(self, events: Events, rows: Ints | slice) -> Table:
         columns = {
-            "position": self.events.positions,
-            "cluster": pl.Series(self.verdicts.labels),
-            "score": pl.Series(self.verdicts.scores, nan_to_null=True),
-            "anomaly": pl.Series(self.verdicts.anomalies),
+            "position": events.positions,
+            "cluster": pl.Series(self.verdicts.labels[rows]),
+            "score": pl.Series(self.verdicts.scores[rows], nan_to_null=True),
+            "anomaly": pl.Series(self.verdicts.anomalies[rows]),
         }
-        if self.events.deletes is not None:
-            columns["deleted"] = pl.Series(self.events.deletes)
-        copied = self.decoder.copied_json(self.events)
+        if events.deletes is not None:
+            columns["deleted"] = pl.Series(events.deletes)
+        copied = self.decoder.copied_json(events)
         names = set(copied.columns)
         return Table(pl.DataFrame(columns), copied.rename(lambda name: _apart(name, names)))
 
     @cached_property
     def anomaly_lines(self) -> list[Line]:
         """Each flagged event's verdict, with the reason and the whole record."""
-        flagged = np.flatnonzero(self.verdicts.anomalies)
+        return self.latest_anomaly_lines(len(self.events))
+
+    def latest_anomaly_lines(self, count: int) -> list[Line]:
+        flagged = np.flatnonzero(self.verdicts.anomalies)[-count:]
         if not len(flagged):
             return []
-        columns, copied = self.verdict_table
+        columns, copied = self._table(self.events.take(flagged), flagged)
         records = self.events.records.parsed(self.events.rows[flagged].tolist())
-        lines = columns[flagged].to_dicts()
-        kept = _parsed(copied[flagged]) if copied.width else repeat({})
-        reasons = self.verdicts.explanations
+        lines = columns.to_dicts()
+        kept = _parsed(copied) if copied.width else repeat({})
+        reasons = self.verdicts.explanations[-count:]
         for line, fields, index, why, record in zip(
             lines, kept, flagged.tolist(), reasons, records, strict=False
         ):
             line |= fields
             line["threshold"] = float(self.verdicts.thresholds[index])
             line["nearest_cluster"] = int(why.cluster)
-            line["features"] = self._strangest_features(index, why)
+            line["features"] = strangest_features(
+                self._feature_names, self.survey, self.events.unscaled[index], why.expected
+            )
             line["record"] = record
         return lines
 
     @cached_property
     def change_lines(self) -> list[Line]:
-        events, causes = self.events, list(self.outcome.causes)
+        return self.latest_change_lines(len(self.outcome.causes))
+
+    def latest_change_lines(self, count: int) -> list[Line]:
+        events, causes = self.events, list(self.outcome.causes[-count:])
         if not causes:
             return []
         lines: list[Line] = [{"position": at} for at in events.positions.gather(causes)]
-        for line, cause, change in zip(lines, causes, self.verdicts.changes, strict=True):
+        for line, cause, change in zip(lines, causes, self.verdicts.changes[-count:], strict=True):
             if events.times is not None:
                 line["time"] = iso_time(events.times[cause])
             if events.keys is not None:
@@ -111,25 +123,28 @@ class Judged:
             _parsed(copied) if copied.width else ({} for _ in range(len(events))),
         )
 
-    def _strangest_features(self, index: int, why: Explanation) -> list[Line]:
-        """Those that lie furthest from what was expected, as the model measures: when scaled."""
-        gaps = np.abs(self.events.X[index] - why.expected)
-        squares = (gaps / (gaps.max() or 1)) ** 2
-        shares = squares / (squares.sum() or 1)
-        expected = self.survey.unscaled(why.expected)
-        return [
-            {
-                "name": self._feature_names[column],
-                "value": float(self.events.unscaled[index, column]),
-                "expected": float(expected[column]),
-                "share": round(float(shares[column]), 4),
-            }
-            for column in np.argsort(-shares, kind="stable")[:_FEATURES_EXPLAINED]
-        ]
-
     @cached_property
     def _feature_names(self) -> tuple[str, ...]:
         return self.survey.feature_names
+
+
+def strangest_features(
+    names: Sequence[str], survey: Survey, values: Floats, scaled_expected: Floats
+) -> list[Line]:
+    """Those that lie furthest from what was expected, as the model measures: when scaled."""
+    gaps = np.abs(survey.scaled(values) - scaled_expected)
+    squares = (gaps / (gaps.max() or 1)) ** 2
+    shares = squares / (squares.sum() or 1)
+    expected = survey.unscaled(scaled_expected)
+    return [
+        {
+            "name": names[column],
+            "value": float(values[column]),
+            "expected": float(expected[column]),
+            "share": round(float(shares[column]), 4),
+        }
+        for column in np.argsort(-shares, kind="stable")[:_FEATURES_EXPLAINED]
+    ]
 
 
 def iso_time(seconds: float) -> str | None:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from stream_cluster.decode import Survey
 from stream_cluster.engine.judged import Judged
 from stream_cluster.engine.reports import Reports, Tally
+from stream_cluster.engine.standing import Standing
 from stream_cluster.sources import Progress
 
 
@@ -13,6 +14,7 @@ class Status(NamedTuple):
     progress: Progress
     batch_seconds: float  # spent on judging and writing the last batch
     learning_pass: bool  # the first pass of `--two-pass`
+    standing: Standing  # to read the models, and only until the call returns
 
 
 class Observer:
@@ -29,6 +31,13 @@ class Observer:
 
     def reported(self, reports: Reports, *, final: bool) -> None:
         """A scheduled report, or the one at the end, which no snapshot covers."""
+
+    def wants_glance(self, events: int) -> bool:
+        """Whether to stop for `glanced` where a report is due, after this many events."""
+        return False
+
+    def glanced(self, standing: Standing) -> None:
+        """A chance to read some of the models, for less than a report on all would cost."""
 
     def progressed(self, status: Status) -> None:
         """After each batch, and several times a second while the source is idle."""

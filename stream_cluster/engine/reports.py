@@ -1,5 +1,6 @@
 """Reports as a run gives them: in original units, with the run's own counts."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -62,9 +63,9 @@ class Reports:
         )
 
 
-def make_reports(lanes: Lanes, survey: Survey | None, tally: Tally) -> Reports:
+def make_reports(lanes: Lanes, keys: Iterable[Key], survey: Survey | None, tally: Tally) -> Reports:
     by_key = {}
-    for key in sorted(lanes.by_key, key=str):
+    for key in sorted(keys, key=str):
         # A bad record may have no key, so every key's report has the stream's count of them.
         report = replace(lanes.by_key[key].report(), rejected=tally.rejected)
         by_key[key] = _unscaled(report, survey) if survey and survey.spreads else report

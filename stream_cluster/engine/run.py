@@ -135,12 +135,13 @@ class Run:
         self._tally.records += batch.size
         self._bookmark.source = batch.position
         self._unsaved |= batch.size > 0
-        if self._wants_reports and self._schedule.due_on_wall():
+        if not self._learning_pass and self._schedule.due_on_wall():
             self._report()
         self._mid_batch = False
         seconds = time.perf_counter() - began
+        status = Status(self._tally, batch.progress, seconds, self._learning_pass, self._standing)
         for observer in self._observers:
-            observer.progressed(Status(self._tally, batch.progress, seconds, self._learning_pass))
+            observer.progressed(status)
         return judged
 
     def _judge_and_report(self, decoded: Decoded, size: int) -> list[Judged]:
@@ -153,8 +154,11 @@ class Run:
         self._tally.filtered += decoded.filtered
         judged: list[Judged] = []
         done = set_aside = 0
-        if self._wants_reports:
-            for cut in self._schedule.cuts(events, self._tally.events, self._lanes.count):
+        if not self._learning_pass:
+            first = self._tally.events
+            for cut in self._schedule.cuts(events, first, self._lanes.count):
+                if not (self._wants_reports or self._glancing(first + cut.events)):
+                    continue
                 before = bisect_left(rejects, cut.records, key=lambda reject: reject.row)
                 piece = events.take(slice(done, cut.events))
                 judged += self._judge(piece, rejects[set_aside:before])
@@ -185,9 +189,16 @@ class Run:
     @property
     def _wants_reports(self) -> bool:
         watched = any(observer.wants_reports for observer in self._observers)
-        return (watched or "reports" in self._outputs.sinks) and not self._learning_pass
+        return watched or "reports" in self._outputs.sinks
+
+    def _glancing(self, events: int) -> list[Observer]:
+        return [observer for observer in self._observers if observer.wants_glance(events)]
 
     def _report(self) -> None:
+        for observer in self._glancing(self._tally.events):
+            observer.glanced(self._standing)
+        if not self._wants_reports:
+            return
         reports = self._standing.reports()
         if "reports" in self._outputs.sinks:
             self._outputs.write("reports", reports.lines())

@@ -1,5 +1,6 @@
 """Where a stream stands: all that a snapshot holds."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
@@ -38,8 +39,11 @@ class Standing:
     bookmark: Bookmark | None = None
     memories: dict[str, Any] = field(default_factory=dict)  # what observers keep
 
-    def reports(self) -> Reports:
-        return make_reports(self.lanes, self.survey, self.tally)
+    def reports(self, keys: Iterable[Key] | None = None) -> Reports:
+        """Of all keys, or of those among `keys` that have a model."""
+        known = self.lanes.by_key
+        chosen = known if keys is None else [key for key in keys if key in known]
+        return make_reports(self.lanes, chosen, self.survey, self.tally)
 
     def to_state(self) -> State:
         return self.lanes.to_state() | {

@@ -1,6 +1,7 @@
 """The options that say what a run writes, and how it learns and keeps its state."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from stream_cluster.errors import UsageError
@@ -8,6 +9,8 @@ from stream_cluster.options.reading import split_condition
 from stream_cluster.spans import SpanLike, parse_span
 
 Target = str | Path
+
+TOKEN_VARIABLE = "STREAM_CLUSTER_TOKEN"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +46,7 @@ class Writing:
 
 @dataclass(frozen=True, kw_only=True)
 class Running:
-    """Learning, schedules and state."""
+    """Learning, schedules, state and serving."""
 
     alert_rate: float | None = None
     """The share of a steady stream to flag as anomalies. Default: 0.001."""
@@ -66,7 +69,15 @@ class Running:
     two_pass: bool = False
     """Learn a finite input, then judge all of it with the final model."""
 
+    serve: str | int | None = None
+    """Serve a live dashboard and metrics at [HOST:]PORT. The host defaults to 127.0.0.1."""
+
+    serve_token: str | None = field(default=None, repr=False)
+    """What clients of --serve must present. Default: the variable STREAM_CLUSTER_TOKEN."""
+
     def __post_init__(self) -> None:
+        if self.serve is not None:
+            self.address()
         for option in ("report_every", "snapshot_every"):
             if (value := getattr(self, option)) is not None:
                 parse_span(value, spelled(option))
@@ -76,6 +87,16 @@ class Running:
             raise UsageError("--snapshot-every needs --state, a folder to keep the snapshots in")
         if self.freeze and self.two_pass:
             raise UsageError("--two-pass learns and --freeze does not: use one of them")
+
+    def address(self) -> tuple[str, int]:
+        """The host and port of `serve`."""
+        host, _, port = str(self.serve).rpartition(":")
+        if not (port.isdecimal() and len(port) <= 5 and int(port) <= 65535):
+            raise UsageError(f"--serve takes [HOST:]PORT, such as 8050, not {self.serve!r}")
+        return host.strip("[]").lower() or "127.0.0.1", int(port)
+
+    def token(self) -> str | None:
+        return self.serve_token or os.environ.get(TOKEN_VARIABLE)
 
 
 @dataclass(frozen=True, kw_only=True)

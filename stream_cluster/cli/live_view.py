@@ -1,0 +1,100 @@
+"""What a terminal shows under the progress bar: SSE, the largest clusters, the latest anomalies."""
+
+import heapq
+from collections import deque
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from stream_cluster.cli.text import counted, figure, listed, printable, sparkline
+from stream_cluster.dashboard.budget import Budget
+from stream_cluster.dashboard.trace import Anomaly, latest_anomalies
+from stream_cluster.dashboard.view import busiest_keys, explained
+from stream_cluster.decode import Survey
+from stream_cluster.engine import Judged, Reports, Standing
+
+_ROWS = 5
+_ANOMALIES = 3
+_SPARKS = 40
+_BAR_WIDTH = 16
+_SHARE_OF_TIME = 0.01
+_MOST_KEYS = 500  # a report on more would hold up the stream for too long at once
+
+
+class LiveView:
+    def __init__(self) -> None:
+        self._anomalies: deque[Anomaly] = deque(maxlen=_ANOMALIES)
+        self._sses: deque[float] = deque(maxlen=_SPARKS)
+        self._reports: Reports | None = None
+        self._budget = Budget(_SHARE_OF_TIME)
+
+    def judged(self, batch: Judged) -> None:
+        self._anomalies.extend(latest_anomalies(batch, _ANOMALIES))
+
+    def lines(self, standing: Standing) -> Iterator[Text]:
+        """Each stays on one line, however narrow the terminal is."""
+        keys = standing.lanes.count()
+        is_stale = self._reports is None or self._reports.tally.events != standing.tally.events
+        if is_stale and self._budget.available:
+            with self._budget:
+                self._reports = standing.reports(list(standing.lanes.by_key)[:_MOST_KEYS])
+            self._sses.append(self._reports.overall().sse)
+        assert self._reports is not None and standing.survey is not None
+        for line in (
+            self._errors(self._reports, keys),
+            *(_keys(self._reports) if standing.lanes.keyed else _clusters(self._reports)),
+            *self._latest(standing.survey),
+        ):
+            line.no_wrap, line.overflow = True, "ellipsis"
+            yield line
+
+    def _errors(self, reports: Reports, keys: int) -> Text:
+        report = reports.overall()
+        parts = [counted(len(report.clusters), "cluster")]
+        if report.noise:
+            parts.append(f"{report.noise:,} noise")
+        if keys > _MOST_KEYS:
+            parts.append(f"in the first {_MOST_KEYS} of {keys:,} keys")
+        return Text.assemble(
+            ("SSE ", "bold"),
+            (sparkline(list(self._sses)), "cyan"),
+            (f" {figure(report.sse)}", "bold"),
+            "  " + ", ".join(parts),
+            ("  drift" * report.drift, "yellow"),
+        )
+
+    def _latest(self, survey: Survey) -> Iterator[Text]:
+        if self._anomalies:
+            yield Text("Latest anomalies", "bold")
+        for anomaly in explained(reversed(self._anomalies), survey):
+            why = anomaly["features"][0]
+            key = "" if anomaly["key"] is None else f" ({anomaly['key']})"
+            reason = f"{why['name']} is {figure(why['value'])}, expected {figure(why['expected'])}"
+            yield Text.assemble(
+                (f"  {figure(anomaly['score']):>8}  ", "red"),
+                printable(f"record {anomaly['position']}{key}: {reason}"),
+            )
+
+
+def _clusters(reports: Reports) -> Iterator[Text]:
+    largest = heapq.nlargest(_ROWS, reports.overall().clusters, key=lambda cluster: cluster.size)
+    if largest:
+        yield Text("Largest clusters", "bold")
+    for cluster in largest:
+        centre = listed([figure(value) for value in cluster.center])
+        yield _bar(str(cluster.id), cluster.size, largest[0].size, f"at {centre}")
+
+
+def _keys(reports: Reports) -> Iterator[Text]:
+    busiest = [(key, reports.by_key[key]) for key in busiest_keys(reports, _ROWS)]
+    yield Text("Busiest keys", "bold")
+    for key, report in busiest:
+        detail = f"{counted(len(report.clusters), 'cluster')}  {printable(key)}"
+        yield _bar("", report.events, busiest[0][1].events, detail)
+
+
+def _bar(name: str, size: float, top: float, detail: str) -> Text:
+    bar = "━" * round(_BAR_WIDTH * size / (top or 1))
+    return Text.assemble(
+        f"  {name:>8}  ", (f"{bar:<{_BAR_WIDTH}}", "cyan"), f" {size:>11,.0f}  ", (detail, "dim")
+    )

@@ -1,0 +1,187 @@
+"""The `tune` command."""
+
+import logging
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.bar import Bar
+from rich.console import Console
+
+from stream_cluster.cli.models import DBSCANOptions, TuneOptions
+from stream_cluster.cli.progress import ProgressDisplay
+from stream_cluster.cli.summary import make_table
+from stream_cluster.cli.terminal import make_console, show_notices, stop_on_signals
+from stream_cluster.cli.text import counted, figure, printable
+from stream_cluster.dashboard.page import check_target, render
+from stream_cluster.dbscan import IncrementalDBSCAN
+from stream_cluster.dbscan.space import METRICS as DBSCAN_METRICS
+from stream_cluster.decode import Survey
+from stream_cluster.engine import Engine, Judged, Observer, Tally
+from stream_cluster.engine.first_window import FirstWindow
+from stream_cluster.errors import UsageError
+from stream_cluster.kmeans import OnlineKMeans
+from stream_cluster.kmeans.model import METRICS as KMEANS_METRICS
+from stream_cluster.options import Options, spelled
+from stream_cluster.spans import Span
+from stream_cluster.tuning import Density, Elbow, density_of, elbow_of
+
+log = logging.getLogger("stream_cluster")
+
+_BAR_WIDTH = 44
+_PERCENTILES = (10, 25, 50, 60, 70, 80, 85, 90, 95, 98, 99)
+_FOR_THE_SAMPLE_ONLY = ("limit",)
+
+
+class _Sampler(Observer):
+    """Keeps the first window's points. With keys, those of the one that starts off busiest."""
+
+    def __init__(self, window: Span | None) -> None:
+        self._span = window
+        self.key: str | None = None
+
+    def started(self, survey: Survey, tally: Tally, memory: Any) -> None:
+        if self._span and self._span.timed and not survey.time:
+            raise UsageError("a window given as a duration needs --time")
+        self.window = FirstWindow(self._span, len(survey.feature_names))
+
+    def judged(self, batch: Judged) -> None:
+        events = batch.events
+        if self.window.is_full:
+            return
+        if events.keys is not None:
+            self.key = events.keys.mode().sort()[0] if self.key is None else self.key
+            events = events.take(np.flatnonzero(events.keys == self.key))
+        self.window.add(events)
+
+
+def run_tune(
+    given: TuneOptions, sources: Sequence[str], options: Options, html: Path | None
+) -> None:
+    if not sources:
+        raise UsageError("name a SOURCE: a file, or - for standard input")
+    if html:
+        check_target(html)
+    model, X, subject = _read(given, sources, options)
+    elbow = elbow_of(model) if given.metric in KMEANS_METRICS else None
+    density = None
+    if given.metric in DBSCAN_METRICS:
+        log.info(f"Trying DBSCAN on the first window's {counted(len(X), 'point')}.")
+        density = density_of(X, given.min_samples, given.metric)
+
+    console, commands = make_console(stderr=False), {}
+    shared = [*_as_typed(options.fields), *_as_typed(options.reading)]
+    console.print(printable(subject), style="bold", soft_wrap=True)
+    if elbow:
+        _print_elbow(console, elbow)
+        own = ["-k", str(elbow.chosen), *_as_typed(given, without=("min_samples", "window"))]
+        commands["kmeans"] = shlex.join(["stream-cluster", "kmeans", *sources, *own, *shared])
+    if density:
+        _print_density(console, density, given.min_samples)
+        own = ["--eps", str(density.eps), *_as_typed(given)]
+        commands["dbscan"] = shlex.join(["stream-cluster", "dbscan", *sources, *own, *shared])
+    if html:
+        data = {"subject": subject, "commands": commands, "elbow": elbow, "density": density}
+        html.write_text(render("tune", data), "utf-8")
+        log.info(f"Wrote {html}.")
+    console.print("Ready to paste:", style="bold")
+    for command in commands.values():
+        console.print(printable(command), soft_wrap=True)
+
+
+def _read(
+    given: TuneOptions, sources: Sequence[str], options: Options
+) -> tuple[OnlineKMeans, np.ndarray, str]:
+    """The one pass. It gives k-means with automatic k, a window of points, and what they are."""
+    errors = show_notices()
+    try:
+        window = IncrementalDBSCAN(
+            **DBSCANOptions(min_samples=given.min_samples, window=given.window).settings()
+        ).horizon
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    sampler, metric = _Sampler(window), given.metric
+    template = OnlineKMeans("auto", metric=metric if metric in KMEANS_METRICS else "euclidean")
+    with ProgressDisplay(errors, animate=True) as progress:
+        engine = Engine(template, observers=[progress, sampler], **vars(options))
+        stop_on_signals(engine.stop)
+        events = engine.run(sources[0] if len(sources) == 1 else list(sources)).events
+    stop_on_signals(_give_up)
+    if not events or len(X := sampler.window.points()) < 2:
+        raise UsageError("tune needs at least two events within one window")
+    model = engine.models[sampler.key]
+    assert isinstance(model, OnlineKMeans)
+    names = model.feature_names or ()
+    subject = f"{counted(model.events, 'event')} with {counted(len(names), 'feature')}"
+    if sampler.key is not None:
+        subject += f", of the key {sampler.key} (--where picks another)"
+    return model, X, subject
+
+
+def _give_up() -> None:
+    raise SystemExit(0)
+
+
+def _as_typed(group: Any, without: Iterable[str] = ()) -> Iterator[str]:
+    """The arguments that give a group of options its values."""
+    for option in fields(group):
+        value, flag = getattr(group, option.name), spelled(option.name)
+        if value == option.default or option.name in (*without, *_FOR_THE_SAMPLE_ONLY):
+            continue
+        if option.name in ("features", "ignore", "keep"):
+            value = ",".join(value)
+        for item in value if isinstance(value, tuple) else [value]:
+            text = "tab" if item == "\t" else str(item)
+            if item is True:
+                yield flag
+            else:
+                yield from [f"{flag}={text}"] if text.startswith("-") else [flag, text]
+
+
+def _print_elbow(console: Console, elbow: Elbow) -> None:
+    console.print("\nk-means: SSE against k. Beyond the elbow, another cluster buys little.")
+    rows = [
+        (str(k), sse, "◀ auto picks this" * (k == elbow.chosen))
+        for k, sse in zip(elbow.ks, elbow.sses, strict=True)
+    ]
+    _print_bars(console, ("k", "SSE"), rows)
+
+
+def _print_density(console: Console, density: Density, min_samples: int) -> None:
+    console.print(
+        f"DBSCAN: the k-distance curve of {counted(density.points, 'point')}, for --min-samples "
+        f"{min_samples}. Where it turns up, noise begins."
+    )
+    distances = np.percentile(density.curve, _PERCENTILES)
+    knee = np.abs(distances - density.eps).argmin()
+    rows = [
+        (f"{share}%", distance, f"◀ --eps {density.eps}" if index == knee else "")
+        for index, (share, distance) in enumerate(zip(_PERCENTILES, distances, strict=True))
+    ]
+    _print_bars(console, ("core", "eps"), rows)
+    table = make_table("eps", "clusters", "noise", "largest cluster", "")
+    for trial in density.trials:
+        note = "◀ suggested" * (trial.eps == density.eps)
+        cells = (
+            figure(trial.eps),
+            f"{trial.clusters:,}",
+            f"{trial.noise:.1%}",
+            f"{trial.largest:.1%}",
+        )
+        table.add_row(*cells, note, style="bold" if note else None)
+    console.print(table)
+
+
+def _print_bars(
+    console: Console, headers: tuple[str, str], rows: Sequence[tuple[str, float, str]]
+) -> None:
+    table, top = make_table(*headers), max(value for _, value, _ in rows) or 1
+    table.add_column(max_width=_BAR_WIDTH)
+    table.add_column(no_wrap=True)
+    for label, value, note in rows:
+        bar = Bar(top, 0, value, color="yellow" if note else "cyan")
+        table.add_row(label, figure(value), bar, note, style="bold" if note else None)
+    console.print(table)

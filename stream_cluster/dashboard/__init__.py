@@ -1,0 +1,1 @@
+"""Showing a stream: its history, the live page with its server, and the same page as a file."""

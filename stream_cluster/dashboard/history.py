@@ -1,0 +1,147 @@
+"""What the charts remember of a stream. It is kept in snapshots, so it is small and cheap."""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from stream_cluster.arrays import Ints
+from stream_cluster.dashboard.trace import (
+    ANOMALIES,
+    CHANGES,
+    CURVE_POINTS,
+    Anomaly,
+    Milestone,
+    Moment,
+    Trace,
+    latest_anomalies,
+)
+from stream_cluster.decode import Survey
+from stream_cluster.engine import Judged, Observer, Reports, Standing, Tally
+from stream_cluster.engine.grouping import Key, group_rows
+from stream_cluster.snapshot import State
+
+MOST_POINTS = 3000
+_FEWEST_POINTS = 100
+_MOST_VALUES = 100_000  # in one model's points
+_KEY_SHARE_OF_POINTS = 4
+_FIRST_KEYS = 24  # followed from the start
+_MOST_KEYS = 48  # with those picked on the live page
+_ROWS_SEARCHED = 8192  # for each key's latest points, once all of them have enough
+_GROWTH_BETWEEN_MOMENTS = 0.1
+_LONGEST_STEP = 1_000_000
+
+
+class History(Observer):
+    """A trace of the one model or, with keys, of a few of them, whatever their number.
+
+    A report costs as much as many events, so the curves skip those that are due too soon after
+    the last. If the user chose the schedule (`detailed`), they skip only what would not fit.
+    """
+
+    memory_name = "history"
+
+    def __init__(self, *, detailed: bool = False) -> None:
+        self.traces: dict[Key, Trace] = {}
+        self.anomalies: deque[Anomaly] = deque(maxlen=ANOMALIES)  # of all keys, if there are any
+        self._growth = 1 / CURVE_POINTS if detailed else _GROWTH_BETWEEN_MOMENTS
+        self._next_glance = 0
+        self._tally = Tally()
+        self._dimensions = 0
+
+    def started(self, survey: Survey, tally: Tally, memory: Any) -> None:
+        self._tally, self._dimensions = tally, len(survey.feature_names)
+        self.recall(memory)
+
+    def recall(self, memory: State | None) -> None:
+        if memory:
+            self.traces = {key: Trace.from_state(trace) for key, trace in memory["traces"]}
+            self.anomalies.extend(Anomaly(*anomaly) for anomaly in memory["anomalies"])
+            self._next_glance = memory["next_glance"]
+
+    def memory(self) -> State:
+        return {
+            "traces": [(key, trace.to_state()) for key, trace in self.traces.items()],
+            "anomalies": list(self.anomalies),
+            "next_glance": self._next_glance,
+        }
+
+    def follow(self, key: Key) -> Trace:
+        """Trace this key from now on, if need be in place of one that was picked earlier."""
+        if key not in self.traces:
+            if len(self.traces) >= _MOST_KEYS:
+                del self.traces[list(self.traces)[_FIRST_KEYS]]
+            points = min(MOST_POINTS, _MOST_VALUES // self._dimensions)
+            points //= 1 if key is None else _KEY_SHARE_OF_POINTS
+            self.traces[key] = Trace(max(points, _FEWEST_POINTS), self._dimensions)
+        return self.traces[key]
+
+    def judged(self, batch: Judged) -> None:
+        events = batch.events
+        if events.keys is None:
+            trace, rows = (
+                self.follow(None),
+                np.arange(max(len(events) - MOST_POINTS, 0), len(events)),
+            )
+            self._add_points(trace, batch, rows)
+            trace.anomalies.extend(latest_anomalies(batch, ANOMALIES))
+        else:
+            self.anomalies.extend(latest_anomalies(batch, ANOMALIES))
+            for trace, rows in self._rows_of_traces(batch):
+                self._add_points(trace, batch, rows)
+                trace.anomalies.extend(latest_anomalies(batch, ANOMALIES, among=rows))
+        self._add_changes(batch)
+
+    def wants_glance(self, events: int) -> bool:
+        return events >= self._next_glance
+
+    def glanced(self, standing: Standing) -> None:
+        events, lanes = standing.tally.events, standing.lanes.by_key
+        self._next_glance = events + min(int(events * self._growth), _LONGEST_STEP)
+        self.traces = {key: trace for key, trace in self.traces.items() if key in lanes}
+        self.note(standing.reports(self.traces))
+
+    def note(self, reports: Reports) -> None:
+        """Extend the curves of the keys that are followed."""
+        for key, trace in self.traces.items():
+            if key in reports.by_key:
+                trace.add_moment(Moment.of(reports.by_key[key], reports.tally))
+
+    def _rows_of_traces(self, batch: Judged) -> Iterator[tuple[Trace, Ints]]:
+        keys = batch.events.keys
+        assert keys is not None
+        if (room := _FIRST_KEYS - len(self.traces)) > 0:
+            newcomers = keys.filter(~keys.is_in(list(self.traces)))
+            for key in newcomers.unique(maintain_order=True).head(room):
+                self.follow(key)
+        wanted = keys.is_in(list(self.traces)).to_numpy(writable=True)
+        if all(trace.is_full for trace in self.traces.values()):
+            wanted[:-_ROWS_SEARCHED] &= batch.verdicts.anomalies[:-_ROWS_SEARCHED]
+        rows = np.flatnonzero(wanted)
+        if len(rows):
+            groups = group_rows(keys.gather(rows), len(rows))
+            for key, span in groups.spans():
+                yield self.traces[key], rows[groups.order[span]]
+
+    def _add_points(self, trace: Trace, batch: Judged, rows: Ints) -> None:
+        deletes = batch.events.deletes
+        rows = rows if deletes is None else rows[~deletes[rows]]
+        trace.add_points(batch.events.X, batch.verdicts.anomalies, rows)
+
+    def _add_changes(self, batch: Judged) -> None:
+        events, changes, causes = batch.events, batch.verdicts.changes, batch.outcome.causes
+        if not changes:
+            return
+        keys: list[Key]
+        if events.keys is None:
+            changes, causes = changes[-CHANGES:], causes[-CHANGES:]
+            keys = [None] * len(causes)
+        else:
+            keys = events.keys.gather(list(causes)).to_list()
+        before = self._tally.events - len(events)
+        for key, change, cause in zip(keys, changes, causes, strict=True):
+            if trace := self.traces.get(key):
+                time = None if events.times is None else float(events.times[cause])
+                place, others = before + cause + 1, list(change.others)
+                trace.changes.append(Milestone(place, time, change.kind, change.cluster, others))

@@ -1,0 +1,72 @@
+"""`/metrics`. They are totals without labels, so no key or cluster can add a series."""
+
+import time
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from stream_cluster.engine import Reports, Status, Tally
+from stream_cluster.sources import Progress
+
+_PREFIX = "stream_cluster_"
+_BATCH_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+
+
+class Metrics(Collector):
+    """Figures are read when they are scraped. One that is not known is left out."""
+
+    def __init__(self) -> None:
+        self.tally = Tally()
+        self.reports: Reports | None = None
+        self._progress = Progress()
+        self._records = 0
+        self._saved_at: float | None = None
+        self.registry = CollectorRegistry()
+        self.registry.register(self)
+        ProcessCollector(registry=self.registry)
+        self._batch_seconds = Histogram(
+            f"{_PREFIX}batch_seconds",
+            "Time taken to judge and write a batch.",
+            buckets=_BATCH_SECONDS,
+            registry=self.registry,
+        )
+
+    def progressed(self, status: Status) -> None:
+        self._progress = status.progress
+        if status.tally.records != self._records:
+            self._records = status.tally.records
+            self._batch_seconds.observe(status.batch_seconds)
+
+    def saved(self) -> None:
+        self._saved_at = time.monotonic()
+
+    def collect(self) -> Iterator[Metric]:
+        tally, reports, saved_at = self.tally, self.reports, self._saved_at
+        for name, count, meaning in (
+            ("events", tally.events, "Events that got a verdict."),
+            ("anomalies", tally.anomalies, "Events that were flagged."),
+            ("rejected", tally.rejected, "Records that were rejected."),
+            ("filtered", tally.filtered, "Records that --where left out."),
+            ("late", tally.late, "Events that came too late for the window."),
+        ):
+            yield CounterMetricFamily(_PREFIX + name, meaning, count)
+        report = reports.overall() if reports else None
+        for name, value, meaning in (
+            ("sse", report and report.sse, "Sum of squared errors of the events held."),
+            ("recent_mse", report and report.recent_mse, "Mean squared error on arrival."),
+            ("drift", report and report.drift, "1 while the recent error has jumped."),
+            ("clusters", report and len(report.clusters), "Clusters, over all keys."),
+            ("noise", report and report.noise, "Events held that are in no cluster."),
+            ("models", reports and len(reports.by_key), "Models: one for each key."),
+            ("lag_records", self._progress.lag, "Records waiting in the topic."),
+            ("progress_ratio", self._progress.fraction, "Share of a finite input that is read."),
+            (
+                "snapshot_age_seconds",
+                saved_at and time.monotonic() - saved_at,
+                "Time since this run last stored a snapshot.",
+            ),
+        ):
+            if value is not None:
+                yield GaugeMetricFamily(_PREFIX + name, meaning, float(value))

@@ -1,0 +1,186 @@
+// The theme, and charts on uPlot that follow it and their box's size.
+
+const FONT = "11px Inter, system-ui, sans-serif";
+const CLUSTER_COLOURS = [
+  "#3b82f6", "#f59e0b", "#10b981", "#a855f7", "#06b6d4", "#ec4899",
+  "#84cc16", "#b8794a", "#6366f1", "#14907f", "#f97316", "#d4b106",
+];
+const theme = {};
+const charts = [];
+
+/** A cluster keeps its colour for life, since that depends on its id alone. */
+const clusterColour = (id) => (id < 0 ? theme.muted : CLUSTER_COLOURS[id % CLUSTER_COLOURS.length]);
+const faded = (colour, alpha) => colour.replace("rgb(", "rgba(").replace(")", `, ${alpha})`);
+
+function readTheme() {
+  const probe = document.body.appendChild(element("span"));
+  for (const name of ["card", "line", "text", "muted", "accent", "second", "drift", "alarm"]) {
+    probe.style.color = `var(--${name})`;
+    theme[name] = getComputedStyle(probe).color;
+  }
+  probe.remove();
+  for (const chart of charts) chart.redraw();
+}
+
+const prefersDark = matchMedia("(prefers-color-scheme: dark)");
+prefersDark.addEventListener("change", readTheme);
+byId("theme").addEventListener("click", () => {
+  const { style } = document.documentElement;
+  const isDark = style.colorScheme ? style.colorScheme === "dark" : prefersDark.matches;
+  style.colorScheme = isDark ? "light" : "dark";
+  readTheme();
+});
+readTheme();
+
+function axis(options) {
+  return {
+    font: FONT,
+    stroke: () => theme.muted,
+    grid: { stroke: () => theme.line, width: 1 },
+    ticks: { show: false },
+    values: (plot, ticks) => tickLabels(ticks),
+    ...options,
+  };
+}
+
+const bottomAxis = (options) => axis({ size: 24, space: 70, ...options });
+const leftAxis = (options) =>
+  axis({
+    space: 26,
+    size: (plot, labels) => Math.max(56, 14 + 7 * Math.max(0, ...(labels ?? []).map((label) => label.length))),
+    ...options,
+  });
+
+/** One uPlot in a box. Subclasses give `options()`, and may `paint` over it and offer a `tip`. */
+class Chart {
+  constructor(box) {
+    this.box = box;
+    this.tipBox = box.appendChild(element("div.tip"));
+    this.tipBox.hidden = true;
+    new ResizeObserver(() => {
+      this.plot?.setSize(this.size());
+      this.redraw();
+    }).observe(box);
+    charts.push(this);
+  }
+
+  size() {
+    return { width: this.box.clientWidth, height: this.box.clientHeight };
+  }
+
+  /** uPlot fixes the kind of an axis when it is made, so a change of `timed` makes another. */
+  setData(data, timed = false) {
+    this.data = data;
+    if (this.plot && timed === this.timed) return this.plot.setData(data);
+    this.timed = timed;
+    this.plot?.destroy();
+    const common = {
+      ...this.size(),
+      padding: [8, 14, 0, 0],
+      legend: { show: false },
+      cursor: { x: false, y: false, drag: { x: false }, points: { show: false } },
+      tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1000), "Etc/UTC"),
+      hooks: {
+        draw: [(plot) => this.paintOn(plot)],
+        setCursor: [(plot) => this.showTip(plot)],
+        setSelect: [(plot) => this.selected?.(plot)],
+      },
+    };
+    this.plot = new uPlot({ ...common, ...this.options() }, data, this.box);
+  }
+
+  redraw() {
+    this.plot?.setData(this.data);
+  }
+
+  streamAxis() {
+    return bottomAxis(this.timed ? { values: timeLabels, space: 80 } : {});
+  }
+
+  /** `paint` works in CSS pixels from the corner of the plot, as `valToPos` and the cursor do. */
+  paintOn(plot) {
+    plot.ctx.save();
+    plot.ctx.translate(plot.bbox.left, plot.bbox.top);
+    plot.ctx.scale(uPlot.pxRatio, uPlot.pxRatio);
+    this.paint(plot.ctx, plot, plot.bbox.width / uPlot.pxRatio, plot.bbox.height / uPlot.pxRatio);
+    plot.ctx.restore();
+  }
+
+  showTip(plot) {
+    const { left, top } = plot.cursor;
+    const text = left >= 0 && this.tip(plot, left, top);
+    this.tipBox.hidden = !text;
+    if (!text) return;
+    this.tipBox.textContent = text;
+    const x = left + plot.bbox.left / uPlot.pxRatio;
+    const beside = x > this.box.clientWidth / 2 ? -this.tipBox.offsetWidth - 12 : 12;
+    Object.assign(this.tipBox.style, { left: `${x + beside}px`, top: `${top}px` });
+  }
+}
+
+function timeLabels(plot, ticks, index, space, step) {
+  const [start, end] = step >= 28 * 86400 ? [0, 7] : step >= 86400 ? [0, 10] : step >= 6 * 3600 ? [5, 16] : [11, step >= 60 ? 16 : 19];
+  return ticks.map((tick) => clock(tick).slice(start, end));
+}
+
+function disc(context, x, y, radius) {
+  context.moveTo(x + radius, y);
+  context.arc(x, y, radius, 0, 2 * Math.PI);
+}
+
+/** The index of the place nearest to the cursor, or -1 if none is close. */
+function nearest(places, left, top) {
+  const gaps = places.map(([x, y]) => Math.hypot(x - left, y - top)).map((gap) => (isNaN(gap) ? Infinity : gap));
+  const least = Math.min(12, ...gaps);
+  return gaps.lastIndexOf(least);
+}
+
+/** A curve from zero up, with shaded `bands` of x, and one labelled `mark`. */
+class LineChart extends Chart {
+  constructor(box, colour, describe) {
+    super(box);
+    Object.assign(this, { colour, describe });
+  }
+
+  show(xs, ys, { timed = false, bands = [], mark = null, top = null, range = null } = {}) {
+    Object.assign(this, { bands, mark, top, range });
+    this.setData([xs, ys], timed);
+  }
+
+  options() {
+    const line = { stroke: () => theme[this.colour], fill: () => faded(theme[this.colour], 0.1), width: 1.8 };
+    return {
+      scales: {
+        x: { time: this.timed, range: (plot, low, high) => this.range ?? widened(low, high) },
+        y: { range: (plot, low, high) => [0, this.top ?? (1.1 * high || 1)] },
+      },
+      axes: [this.streamAxis(), leftAxis()],
+      series: [{}, { ...line, points: { show: (plot) => plot.data[0].length === 1 } }],
+    };
+  }
+
+  paint(context, plot, width, height) {
+    context.fillStyle = faded(theme.drift, 0.16);
+    for (const band of this.bands) {
+      const [from, to] = band.map((x) => plot.valToPos(x, "x"));
+      context.fillRect(Math.min(from, to - 3), 0, Math.max(to - from, 3), height);
+    }
+    if (!this.mark) return;
+    const [x, y] = [plot.valToPos(this.mark.x, "x"), plot.valToPos(this.mark.y, "y")];
+    context.beginPath();
+    disc(context, x, y, 5);
+    context.fillStyle = theme.text;
+    context.fill();
+    context.font = `600 ${FONT.replace("11", "13")}`;
+    context.textAlign = x > width / 2 ? "right" : "left";
+    context.textBaseline = "middle";
+    context.fillText(this.mark.label, x + (x > width / 2 ? -8 : 8), Math.max(y - 16, 6));
+  }
+
+  tip(plot) {
+    const index = plot.cursor.idx;
+    return index != null && this.describe(plot.data[0][index], plot.data[1][index], index);
+  }
+}
+
+const widened = (low, high) => (low < high ? [low, high] : [low - 1, low + 1]);
