@@ -24,7 +24,7 @@ def listen(host: str, port: int, token: str | None) -> socket.socket:
     if not token and not is_loopback(host):
         raise UsageError(
             f"serving on {host} needs a token, because the feed carries your records. Set "
-            f"{TOKEN_VARIABLE} or --serve-token, or give --serve a port alone to stay on this machine"
+            f"{TOKEN_VARIABLE} or --serve-token, or give --serve only a port to stay on loopback"
         )
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET

@@ -43,7 +43,7 @@ class Metrics(Collector):
         self._saved_at = time.monotonic()
 
     def collect(self) -> Iterator[Metric]:
-        tally, reports, saved_at = self.tally, self.reports, self._saved_at
+        tally = self.tally
         for name, count, meaning in (
             ("events", tally.events, "Events that got a verdict."),
             ("anomalies", tally.anomalies, "Events that were flagged."),
@@ -52,21 +52,21 @@ class Metrics(Collector):
             ("late", tally.late, "Events that came too late for the window."),
         ):
             yield CounterMetricFamily(_PREFIX + name, meaning, count)
-        report = reports.overall() if reports else None
-        for name, value, meaning in (
-            ("sse", report and report.sse, "Sum of squared errors of the events held."),
-            ("recent_mse", report and report.recent_mse, "Mean squared error on arrival."),
-            ("drift", report and report.drift, "1 while the recent error has jumped."),
-            ("clusters", report and len(report.clusters), "Clusters, over all keys."),
-            ("noise", report and report.noise, "Events held that are in no cluster."),
-            ("models", reports and len(reports.by_key), "Models: one for each key."),
-            ("lag_records", self._progress.lag, "Records waiting in the topic."),
-            ("progress_ratio", self._progress.fraction, "Share of a finite input that is read."),
-            (
-                "snapshot_age_seconds",
-                saved_at and time.monotonic() - saved_at,
-                "Time since this run last stored a snapshot.",
-            ),
-        ):
+        for name, value, meaning in self._gauges():
             if value is not None:
-                yield GaugeMetricFamily(_PREFIX + name, meaning, float(value))
+                yield GaugeMetricFamily(_PREFIX + name, meaning, value)
+
+    def _gauges(self) -> Iterator[tuple[str, float | None, str]]:
+        yield "lag_records", self._progress.lag, "Records waiting in the topic."
+        yield "progress_ratio", self._progress.fraction, "Share of a finite input that is read."
+        if self._saved_at is not None:
+            age = time.monotonic() - self._saved_at
+            yield "snapshot_age_seconds", age, "Time since this run last stored a snapshot."
+        if reports := self.reports:
+            report = reports.overall()
+            yield "sse", report.sse, "Sum of squared errors of the events held."
+            yield "recent_mse", report.recent_mse, "Mean squared error on arrival."
+            yield "drift", report.drift, "1 while the recent error has jumped."
+            yield "clusters", len(report.clusters), "Clusters, over all keys."
+            yield "noise", report.noise, "Events held that are in no cluster."
+            yield "models", len(reports.by_key), "Models: one for each key."

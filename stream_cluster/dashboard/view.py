@@ -156,4 +156,5 @@ def _survey_of(model: Model, report: Report) -> Survey:
         width = model.points().X.shape[1]
     else:
         width = len(report.clusters[0].center) if report.clusters else 0
-    return Survey(features=model.feature_names or tuple(f"x{index}" for index in range(width)))
+    names = model.feature_names or (f"x{index}" for index in range(width))
+    return Survey(features=tuple(map(str, names)))
