@@ -6,19 +6,21 @@ import sys
 from pathlib import Path
 from typing import Annotated, NoReturn
 
-from cyclopts import App, ArgumentCollection, CycloptsError, Group, Parameter
+from cyclopts import App, ArgumentCollection, CycloptsError, Group, Parameter, Token
 from cyclopts.config import Dict
 
 from stream_cluster.cli.models import DBSCANOptions, KMeansOptions, TuneOptions
 from stream_cluster.cli.text import printable
 from stream_cluster.errors import RunError, UsageError
-from stream_cluster.options import Entities, Fields, Options, Reading, Running, Writing
+from stream_cluster.options import Entities, Fields, Kafka, Options, Reading, Running, Writing
 from stream_cluster.options.config import read_config
 from stream_cluster.options.groups import unknown_option
+from stream_cluster.options.kafka import client_options
 
 _MODEL, _FIELDS, _READING, _WRITING, _RUNNING = (
     Group.create_ordered(title) for title in ("Model", "Fields", "Reading", "Writing", "Running")
 )
+_KAFKA = Group.create_ordered("Kafka")
 _KMEANS, _DBSCAN, _TUNE = KMeansOptions(), DBSCANOptions(), TuneOptions()
 
 Sources = Annotated[str, Parameter(name="SOURCE")]
@@ -26,6 +28,7 @@ FieldsGroup = Annotated[Fields, Parameter(name="*", group=_FIELDS)]
 ReadingGroup = Annotated[Reading, Parameter(name="*", group=_READING)]
 WritingGroup = Annotated[Writing, Parameter(name="*", group=_WRITING)]
 RunningGroup = Annotated[Running, Parameter(name="*", group=_RUNNING)]
+KafkaGroup = Annotated[Kafka, Parameter(name="*", group=_KAFKA)]
 Config = Annotated[Path | None, Parameter(group=_RUNNING)]
 
 
@@ -43,6 +46,11 @@ def _apply_config(app: App, commands: tuple[str, ...], arguments: ArgumentCollec
         if name not in known:
             raise UsageError(f"{paths[-1]}: {unknown_option(name, known)}")
         options[name] = Fields(where=value).where if name == "where" else value
+    # Client settings add up, so that a secret can stay in the file while others are typed.
+    stored = [Token(value=text) for text in client_options(options.pop("kafka-option", ()))]
+    for argument in arguments:
+        if argument.name == "--kafka-option":
+            argument.tokens[:0] = stored
     Dict(options, use_commands_as_keys=False, source=paths[-1])(app, commands, arguments)
 
 
@@ -64,6 +72,7 @@ def kmeans(
     reading: ReadingGroup = Options.reading,
     writing: WritingGroup = Options.writing,
     running: RunningGroup = Options.running,
+    kafka: KafkaGroup = Options.kafka,
     config: Config = None,
 ) -> None:
     """Online k-means: round clusters, in bounded memory.
@@ -71,7 +80,8 @@ def kmeans(
     Parameters
     ----------
     sources
-        CSV, TSV, JSON Lines, JSON or Parquet files, in order, or - for standard input.
+        CSV, TSV, JSON Lines, JSON or Parquet files, in order; - for standard input; or
+        kafka://HOST:PORT/TOPIC.
     config
         A TOML file of options. The command line overrides it.
     """
@@ -79,7 +89,7 @@ def kmeans(
     from stream_cluster.cli.running import run_model
     from stream_cluster.kmeans import OnlineKMeans
 
-    options = Options(fields=fields, reading=reading, writing=writing, running=running)
+    options = Options(fields=fields, reading=reading, writing=writing, running=running, kafka=kafka)
     run_model(OnlineKMeans, model, sources, options)
 
 
@@ -92,6 +102,7 @@ def dbscan(
     reading: ReadingGroup = Options.reading,
     writing: WritingGroup = Options.writing,
     running: RunningGroup = Options.running,
+    kafka: KafkaGroup = Options.kafka,
     config: Config = None,
 ) -> None:
     """Exact incremental DBSCAN: clusters of any shape, and noise, over a sliding window.
@@ -99,7 +110,8 @@ def dbscan(
     Parameters
     ----------
     sources
-        CSV, TSV, JSON Lines, JSON or Parquet files, in order, or - for standard input.
+        CSV, TSV, JSON Lines, JSON or Parquet files, in order; - for standard input; or
+        kafka://HOST:PORT/TOPIC.
     config
         A TOML file of options. The command line overrides it.
     """
@@ -108,7 +120,12 @@ def dbscan(
     from stream_cluster.dbscan import IncrementalDBSCAN
 
     options = Options(
-        fields=fields, reading=reading, writing=writing, running=running, entities=entities
+        fields=fields,
+        reading=reading,
+        writing=writing,
+        running=running,
+        kafka=kafka,
+        entities=entities,
     )
     run_model(IncrementalDBSCAN, model, sources, options)
 
@@ -137,6 +154,7 @@ def tune(
     model: Annotated[TuneOptions, Parameter(name="*", group=_MODEL)] = _TUNE,
     fields: FieldsGroup = Options.fields,
     reading: ReadingGroup = Options.reading,
+    kafka: KafkaGroup = Options.kafka,
     html: Annotated[Path | None, Parameter(group=_WRITING)] = None,
 ) -> None:
     """Suggest k and eps from one pass, with the elbow and k-distance curves.
@@ -151,7 +169,7 @@ def tune(
     _exit_on_early_signals()
     from stream_cluster.cli.tune import run_tune
 
-    run_tune(model, sources, Options(fields=fields, reading=reading), html)
+    run_tune(model, sources, Options(fields=fields, reading=reading, kafka=kafka), html)
 
 
 @app.command(sort_key=4)

@@ -6,17 +6,18 @@ from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack, closing
 from typing import Any, cast
 
-from stream_cluster.decode import open_input
 from stream_cluster.engine.folder import StateFolder, read_state
 from stream_cluster.engine.judged import EventVerdict, Judged
 from stream_cluster.engine.lanes import Lanes
 from stream_cluster.engine.observer import Observer
+from stream_cluster.engine.opening import open_given
 from stream_cluster.engine.outputs import Outputs
 from stream_cluster.engine.reports import Reports
 from stream_cluster.engine.run import Run
 from stream_cluster.engine.settings import check_options, check_source
 from stream_cluster.engine.standing import Standing
 from stream_cluster.engine.start import Start
+from stream_cluster.kafka import ValueDecoder
 from stream_cluster.model import Model
 from stream_cluster.options import Options
 from stream_cluster.results import Report
@@ -37,11 +38,19 @@ class Engine:
 
     `model` learns in place, and takes on what `state` or `start_from` holds. With `key` it only
     gives the settings, and `models` has one for each key. With `serve`, `url` is the dashboard's
-    address once a run has begun.
+    address once a run has begun. `decoder` turns a Kafka message's value into a record.
     """
 
-    def __init__(self, model: Model, *, observers: Iterable[Observer] = (), **options: Any) -> None:
+    def __init__(
+        self,
+        model: Model,
+        *,
+        observers: Iterable[Observer] = (),
+        decoder: ValueDecoder | None = None,
+        **options: Any,
+    ) -> None:
         self.model = model
+        self.decoder = decoder
         self.options = Options.from_keywords(options)
         self.observers = list(observers)
         # Where `model` has this one's settings, `start_from` may bring others.
@@ -80,7 +89,7 @@ class Engine:
         with ExitStack() as stack:
             stack.callback(setattr, self, "_stopping", False)
             observers = self.observers + self._open_dashboard(stack)
-            source = open_input(given, options.fields, options.reading)
+            source = open_given(given, options, self.decoder, lambda: self._stopping)
             stack.callback(source.close)
             check_source(source, options)
             folder = None if state is None else StateFolder(state)

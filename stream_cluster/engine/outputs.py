@@ -1,13 +1,21 @@
 """A run's sinks, by the name of the option that asked for each."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
-from stream_cluster.decode import Reject, recording_header
+import numpy as np
+
+from stream_cluster.arrays import Ints
+from stream_cluster.decode import Events, Reject, recording_header
 from stream_cluster.engine.folder import StateFolder
 from stream_cluster.engine.judged import Judged, Line
-from stream_cluster.options import Options
-from stream_cluster.sinks import Objects, Sink, SinkPosition, Text, check_targets, make_sink
+from stream_cluster.engine.reports import Reports
+from stream_cluster.kafka import KafkaSink
+from stream_cluster.options import Options, is_kafka_address
+from stream_cluster.sinks import Keyed, Objects, Sink, SinkPosition, Text, check_targets, make_sink
+from stream_cluster.sources import Records
 
 
 class Outputs:
@@ -24,12 +32,15 @@ class Outputs:
         if options.running.start_from:
             origin = StateFolder(options.running.start_from)
             reserved["what --start-from reads"] = [origin.path, *origin.own_files]
-        check_targets(self.targets, reserved)
+        files = {name: to for name, to in self.targets.items() if not is_kafka_address(to)}
+        check_targets(files, reserved)
         self.sinks: dict[str, Sink] = {
             name: make_sink(target, overwrite=overwrite.get(name, True))
+            if name in files
+            else KafkaSink(target, options.kafka, in_order=name == "record")
             for name, target in self.targets.items()
         }
-        self._opened: list[Sink] = []
+        self._opened = ExitStack()
 
     def resume(self, saved: dict[str, SinkPosition]) -> None:
         for name, sink in self.sinks.items():
@@ -38,31 +49,51 @@ class Outputs:
     def open(self, *, replaying: bool) -> None:
         for sink in self.sinks.values():
             sink.open(replaying=replaying)
-            self._opened.append(sink)
+            self._opened.callback(sink.close)
 
     def positions(self) -> dict[str, SinkPosition]:
         return {name: sink.position() for name, sink in self.sinks.items()}
 
     def write_verdicts(self, batch: Judged) -> None:
+        keys = partial(_keys, batch.events)
         if sink := self.sinks.get("output"):
-            sink.write(batch.verdict_table)
+            sink.write(Keyed(batch.verdict_table, keys))
         if "anomalies" in self.sinks:
-            self.write("anomalies", batch.anomaly_lines)
+            flagged = np.flatnonzero(batch.verdicts.anomalies)
+            self._write("anomalies", batch.anomaly_lines, partial(keys, flagged))
         if sink := self.sinks.get("record"):
-            sink.write(Text(recording_header(batch.survey), batch.decoder.recording(batch.events)))
+            text = Text(recording_header(batch.survey), batch.decoder.recording(batch.events))
+            sink.write(Keyed(text, keys))
 
     def write_changes(self, batch: Judged) -> None:
         if "changes" in self.sinks:
-            self.write("changes", batch.change_lines)
+            keys = partial(_keys, batch.events, batch.outcome.causes)
+            self._write("changes", batch.change_lines, keys)
 
-    def write_rejects(self, rejects: Sequence[Reject]) -> None:
+    def write_rejects(self, rejects: Sequence[Reject], records: Records) -> None:
         lines = [{"position": at, "reason": why, "text": text} for _, at, why, text in rejects]
-        self.write("rejects", lines)
+        rows = np.array([reject.row for reject in rejects], np.int64)
+        self._write("rejects", lines, partial(records.message_keys, rows))
 
-    def write(self, name: str, lines: Sequence[Line]) -> None:
-        if lines and name in self.sinks:
-            self.sinks[name].write(Objects(lines))
+    def write_reports(self, reports: Reports) -> None:
+        keys = [None if key is None else key.encode() for key in reports.by_key]
+        self._write("reports", reports.lines(), lambda: keys)
 
     def close(self) -> None:
-        for sink in self._opened:
-            sink.close()
+        self._opened.close()
+
+    def _write(
+        self, name: str, lines: Sequence[Line], keys: Callable[[], list[bytes | None]]
+    ) -> None:
+        if lines and name in self.sinks:
+            self.sinks[name].write(Keyed(Objects(lines), keys))
+
+
+def _keys(events: Events, chosen: Sequence[int] | Ints | None = None) -> list[bytes | None]:
+    """An event's key in its topic, or else its --key, or else its entity."""
+    events = events if chosen is None else events.take(np.array(chosen, np.int64))
+    keys = events.records.message_keys(events.rows)
+    named = events.entities if events.keys is None else events.keys
+    if named is None:
+        return keys
+    return [name.encode() if key is None else key for key, name in zip(keys, named, strict=True)]

@@ -36,11 +36,13 @@ class Reports:
 
     by_key: dict[Key, Report]
     tally: Tally
+    lag: int | None = None  # records waiting in a topic
 
     def lines(self) -> list[Line]:
         time = {} if self.tally.time is None else {"time": iso_time(self.tally.time)}
+        lag = {} if self.lag is None else {"lag": self.lag}
         return [
-            ({} if key is None else {"key": key}) | time | _plain(report)
+            ({} if key is None else {"key": key}) | time | _plain(report) | lag
             for key, report in self.by_key.items()
         ]
 

@@ -5,6 +5,7 @@ import time
 from bisect import bisect_left
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 from stream_cluster.dbscan import IncrementalDBSCAN
@@ -55,6 +56,7 @@ class Run:
             folder, self._snapshot_every, outputs.sinks.values()
         )
         self._commit = source.commit
+        self._lag = source.progress().lag  # after the last batch that was read
         self._unsaved = False
         self._mid_batch = False
         self._reached_end = False
@@ -93,10 +95,10 @@ class Run:
 
     def final_reports(self) -> Reports:
         """These follow the last snapshot, so that a longer input carries on as if unbroken."""
-        reports = self._standing.reports()
+        reports = self._reports()
         is_news = self._bookmark.reported != [self._tally.events, self._tally.rejected]
         if is_news and "reports" in self._outputs.sinks and not self._learning_pass:
-            self._outputs.write("reports", reports.lines())
+            self._outputs.write_reports(reports)
         for observer in self._observers:
             observer.reported(reports, final=True)
         return reports
@@ -131,6 +133,7 @@ class Run:
     def _handle(self, batch: Batch) -> list[Judged]:
         began = time.perf_counter()
         self._mid_batch = True
+        self._lag = batch.progress.lag
         judged = self._judge_and_report(batch.decoded, batch.size) if batch.decoded else []
         self._tally.records += batch.size
         self._bookmark.source = batch.position
@@ -163,7 +166,7 @@ class Run:
                 piece = events.take(slice(done, cut.events))
                 judged += self._judge(piece, rejects[set_aside:before])
                 done, set_aside = cut.events, before
-                self._report()
+                self._report(unjudged=size - cut.records)
         rest = events.take(slice(done, None)) if done else events
         return judged + self._judge(rest, rejects[set_aside:])
 
@@ -171,7 +174,7 @@ class Run:
         tally = self._tally
         tally.rejected += len(rejects)
         if not self._learning_pass:
-            self._outputs.write_rejects(rejects)
+            self._outputs.write_rejects(rejects, events.records)
         if not len(events):
             return []
         batch = Judged(events, self._lanes.process(events), self._survey, self._decoder)
@@ -194,14 +197,18 @@ class Run:
     def _glancing(self, events: int) -> list[Observer]:
         return [observer for observer in self._observers if observer.wants_glance(events)]
 
-    def _report(self) -> None:
+    def _reports(self, unjudged: int = 0) -> Reports:
+        lag = None if self._lag is None else self._lag + unjudged
+        return replace(self._standing.reports(), lag=lag)
+
+    def _report(self, unjudged: int = 0) -> None:
         for observer in self._glancing(self._tally.events):
             observer.glanced(self._standing)
         if not self._wants_reports:
             return
-        reports = self._standing.reports()
+        reports = self._reports(unjudged)
         if "reports" in self._outputs.sinks:
-            self._outputs.write("reports", reports.lines())
+            self._outputs.write_reports(reports)
         self._bookmark.reported = [self._tally.events, self._tally.rejected]
         for observer in self._observers:
             observer.reported(reports, final=False)

@@ -60,7 +60,7 @@ def check_options(model: Model, options: Options) -> None:
 
 def check_source(source: Source, options: Options) -> None:
     if options.running.two_pass and not (source.rewindable and source.finite):
-        raise UsageError("--two-pass reads its input twice, so it needs one that ends: a file")
+        raise UsageError("--two-pass reads its input twice, so it needs a file or --until-end")
 
 
 def check_survey(model: Model, options: Options, survey: Survey) -> None:

@@ -47,6 +47,7 @@ class Start:
         )
         check_survey(saved.lanes.model, self.options, chosen)
         self.source.seek(bookmark.source)
+        self.source.commit(bookmark.source)  # the last run may have died before it could
         if self.source.rewindable:
             log.info(f"Resuming after {saved.tally.records:,} records.")
         else:

@@ -4,7 +4,18 @@
 """
 
 from stream_cluster.options.groups import Options
+from stream_cluster.options.kafka import Kafka, is_kafka_address
 from stream_cluster.options.reading import Fields, Reading
 from stream_cluster.options.running import Entities, Running, Writing, spelled
 
-__all__ = ["Entities", "Fields", "Options", "Reading", "Running", "Writing", "spelled"]
+__all__ = [
+    "Entities",
+    "Fields",
+    "Kafka",
+    "Options",
+    "Reading",
+    "Running",
+    "Writing",
+    "is_kafka_address",
+    "spelled",
+]

@@ -7,7 +7,7 @@ from typing import Any
 from stream_cluster.errors import UsageError
 
 _COMMAND_TABLES = ("kmeans", "dbscan")
-_GROUP_TABLES = ("fields", "reading", "writing", "running")
+_GROUP_TABLES = ("fields", "reading", "writing", "running", "kafka")
 
 
 def read_config(path: str | Path, command: str | None = None) -> dict[str, Any]:

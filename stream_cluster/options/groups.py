@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from stream_cluster.errors import UsageError
 from stream_cluster.options.config import read_config
+from stream_cluster.options.kafka import Kafka, client_options
 from stream_cluster.options.reading import Fields, Reading
 from stream_cluster.options.running import Entities, Running, Writing
 
@@ -19,13 +20,20 @@ class Options:
     writing: Writing = Writing()
     running: Running = Running()
     entities: Entities = Entities()
+    kafka: Kafka = Kafka()
 
     @classmethod
     def from_keywords(cls, keywords: dict[str, Any]) -> Self:
         """Take single options (`state=...`), whole groups (`running=Running(...)`) and `config`."""
         keywords = dict(keywords)
         if (config := keywords.pop("config", None)) is not None:
-            keywords = read_config(config) | keywords
+            stored = read_config(config)
+            settings = [client_options(given.get("kafka_option")) for given in (stored, keywords)]
+            keywords = stored | keywords
+            if all(settings):  # a secret in the file goes with the settings given beside it
+                keywords["kafka_option"] = settings[0] + settings[1]
+        if "from" in keywords:
+            keywords.setdefault("from_", keywords.pop("from"))
 
         groups = {}
         known = ["config"]

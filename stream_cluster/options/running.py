@@ -10,15 +10,17 @@ from stream_cluster.spans import SpanLike, parse_span
 
 Target = str | Path
 
+TOMBSTONE_FIELD = "@tombstone"  # true for a Kafka message without a value
+
 TOKEN_VARIABLE = "STREAM_CLUSTER_TOKEN"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Writing:
-    """Where lines go: a file (JSON Lines, or CSV if its name ends in .csv) or `-`."""
+    """Where lines go: a file (JSON Lines, or CSV if its name ends in .csv), `-` or a topic."""
 
     output: Target | None = None
-    """Write a verdict for every event to this file (JSON Lines, or CSV if named .csv), or -."""
+    """Write a verdict for every event to a file (JSON Lines, or CSV if .csv), - or kafka://."""
 
     anomalies: Target | None = None
     """Write each flagged event here, with its whole record and the reason."""
@@ -114,6 +116,12 @@ class Entities:
             split_condition(self.delete_when, "--delete-when")
             if self.entity is None:
                 raise UsageError("--delete-when needs --entity, to say whose point is removed")
+        elif self.is_message_key:
+            object.__setattr__(self, "delete_when", f"{TOMBSTONE_FIELD}=true")
+
+    @property
+    def is_message_key(self) -> bool:
+        return self.entity is not None and self.entity.casefold() == "@key"
 
 
 def spelled(option: str) -> str:

@@ -1,7 +1,7 @@
 """Batches of output lines, which can spell themselves as JSON Lines or as CSV."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import orjson
@@ -60,6 +60,16 @@ class Text(NamedTuple):
     def encode(self, *, csv: bool, first: bool) -> bytes:
         header = f"{self.header}\n".encode() if first else b""
         return header + _joined(self.lines.to_frame())
+
+
+class Keyed(NamedTuple):
+    """Lines with a message key for each, which only a topic asks for."""
+
+    lines: Lines
+    keys: Callable[[], list[bytes | None]]
+
+    def encode(self, *, csv: bool, first: bool) -> bytes:
+        return self.lines.encode(csv=csv, first=first)
 
 
 def _json(value: object) -> bytes:

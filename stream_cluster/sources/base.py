@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 import polars as pl
 
-from stream_cluster.arrays import Floats
+from stream_cluster.arrays import Floats, Ints
 
 # Where a source stands, in JSON values only. User text is never a key.
 Position = dict[str, Any]
@@ -63,6 +63,10 @@ class Records(ABC):
         part.positions = self.positions.slice(start, stop - start)
         part._narrow(start, stop)
         return part
+
+    def message_keys(self, rows: Ints) -> list[bytes | None]:
+        """The keys that these rows had in a topic."""
+        return [None] * len(rows)
 
     @abstractmethod
     def _narrow(self, start: int, stop: int) -> None:

@@ -1,0 +1,131 @@
+"""The seam: the little that differs between the two client libraries."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from difflib import get_close_matches
+from typing import NamedTuple, Protocol
+
+from stream_cluster.arrays import Ints
+from stream_cluster.errors import UsageError
+from stream_cluster.extras import needed
+from stream_cluster.kafka.address import Address
+from stream_cluster.kafka.settings import Settings
+from stream_cluster.options.kafka import Kafka
+
+EARLIEST, LATEST = -2, -1  # the protocol's stand-ins for a time
+CONNECT_SECONDS = 8.0
+REQUEST_SECONDS = 3.0
+FETCH_WAIT_MS = 10  # bounds the delay that a fetch for idle partitions puts on the others
+POLL_RECORDS = 10_000
+
+Offsets = dict[int, int]  # by partition
+
+
+class ClientError(Exception):
+    """The client library failed. The message has the cause, and no secret."""
+
+
+class OutOfRangeError(ClientError):
+    """The broker no longer has, or never had, an offset that was asked for."""
+
+
+class Fetched(NamedTuple):
+    """Consecutive messages of one partition."""
+
+    partition: int
+    offsets: Ints
+    timestamps: Ints  # epoch milliseconds
+    keys: list[bytes | None] | None  # None unless they were asked for
+    values: list[bytes | None]
+
+
+class Scout(Protocol):
+    """Asks about the topic, on a connection where no fetch is in the way."""
+
+    def leaders(self) -> dict[int, int]:
+        """The broker that leads each partition. Empty if there is no such topic."""
+
+    def topics(self) -> Collection[str]: ...
+
+    def offsets(self, partitions: Collection[int], when: int) -> Offsets:
+        """The first offsets at or after a time. A partition that has none is left out."""
+
+    def commit(self, offsets: Offsets) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Reader(Protocol):
+    def assign(self, offsets: Offsets) -> None:
+        """Read just these partitions, from these offsets. None of them is paused."""
+
+    def poll(self, seconds: float, *, with_keys: bool) -> list[Fetched]:
+        """Return as soon as there is a message."""
+
+    def reached(self, partition: int) -> int:
+        """An offset before which every message was polled. It passes offsets that hold none."""
+
+    def pause(self, partitions: Iterable[int]) -> None: ...
+
+    def resume(self, partitions: Iterable[int]) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Delivery(Protocol):
+    def is_confirmed(self) -> bool:
+        """Whether the broker has all of these messages. ClientError if one has failed for good."""
+
+
+class Writer(Protocol):
+    def send(
+        self, keys: Sequence[bytes | None], values: Sequence[bytes], partition: int | None
+    ) -> Delivery: ...
+
+    def close(self) -> None:
+        """Give up whatever is unconfirmed."""
+
+
+class Client(Protocol):
+    address: Address
+    settings: Settings
+
+    def scout(self) -> Scout: ...
+
+    def reader(self) -> Reader: ...
+
+    def writer(self) -> Writer: ...
+
+
+def make_client(address: Address, options: Kafka) -> Client:
+    settings = Settings(options.kafka_option)
+    if options.kafka_client == "kafka-python":
+        from stream_cluster.kafka.python_client import PythonClient
+
+        return PythonClient(address, settings, options.group)
+    with needed("confluent", UsageError):
+        from stream_cluster.kafka.confluent_client import ConfluentClient
+    return ConfluentClient(address, settings, options.group)
+
+
+@contextmanager
+def connecting(address: Address) -> Iterator[None]:
+    """At the start, a broker that cannot be used is most likely a mistake in the options."""
+    try:
+        yield
+    except ClientError as error:
+        raise UsageError(
+            f"cannot reach Kafka at {address.servers}: {error}. Check the address, and the TLS "
+            "and SASL settings in --kafka-option"
+        ) from None
+
+
+def find_topic(scout: Scout, address: Address) -> Mapping[int, int]:
+    """The leaders of a topic that must exist."""
+    if leaders := scout.leaders():
+        return leaders
+    near = get_close_matches(address.topic, list(scout.topics()), n=1, cutoff=0.75)
+    raise UsageError(
+        f"Kafka at {address.servers} has no topic {address.topic!r} that this user may see"
+        + (f"; did you mean {near[0]!r}?" if near else ". Create it first")
+    )

@@ -1,0 +1,260 @@
+"""The seam on confluent-kafka."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import filterfalse, groupby
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
+
+from stream_cluster.errors import UsageError
+from stream_cluster.kafka.address import Address
+from stream_cluster.kafka.client import (
+    CONNECT_SECONDS,
+    FETCH_WAIT_MS,
+    POLL_RECORDS,
+    REQUEST_SECONDS,
+    ClientError,
+    Fetched,
+    Offsets,
+    OutOfRangeError,
+)
+from stream_cluster.kafka.settings import LIBRDKAFKA_NAMES, Settings
+
+_OUT_OF_RANGE = (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE)
+# The library retries these by itself, and a reader has no use for its group.
+_PASSING = (
+    KafkaError._TRANSPORT,
+    KafkaError._TIMED_OUT,
+    KafkaError._UNKNOWN_PARTITION,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+)
+
+
+class ConfluentClient:
+    def __init__(self, address: Address, settings: Settings, group: str | None) -> None:
+        self.address, self.settings, self._group = address, settings, group
+        given = dict(settings.values)
+        given.pop("api_version", None)  # librdkafka always asks the broker
+        if check := given.pop("ssl_check_hostname", None):
+            algorithm = "none" if check.lower() == "false" else "https"
+            given["ssl_endpoint_identification_algorithm"] = algorithm
+        self._given = {
+            LIBRDKAFKA_NAMES.get(name, name).replace("_", "."): text for name, text in given.items()
+        }
+
+    def scout(self) -> "_Scout":
+        return _Scout(self)
+
+    def reader(self) -> "_Reader":
+        return _Reader(self, self.consumer())
+
+    def writer(self) -> "_Writer":
+        own = {
+            "enable.idempotence": self._given.get("acks", "all") in ("all", "-1"),
+            "partitioner": "murmur2_random",  # as Java and kafka-python, so keys stay together
+            "linger.ms": 1,
+            "message.timeout.ms": 120_000,
+        }
+        return _Writer(self, self._make(Producer, own))
+
+    def consumer(self, **callbacks: object) -> Any:
+        own = {
+            "group.id": self._group or "stream-cluster",
+            "enable.auto.commit": False,
+            "enable.auto.offset.store": False,
+            "auto.offset.reset": "error",
+            "isolation.level": "read_committed",
+            "enable.partition.eof": True,
+            "fetch.wait.max.ms": FETCH_WAIT_MS,
+            "fetch.queue.backoff.ms": 10,
+        }
+        return self._make(Consumer, own | callbacks)
+
+    def named(self, offsets: Offsets) -> list[TopicPartition]:
+        return [TopicPartition(self.address.topic, *pair) for pair in offsets.items()]
+
+    def failure(self, error: Any) -> ClientError:
+        kind = OutOfRangeError if error.code() in _OUT_OF_RANGE else ClientError
+        return kind(self.settings.without_secrets(error.str()))
+
+    def _make(self, kind: Any, own: dict[str, Any]) -> Any:
+        common = {
+            "bootstrap.servers": self.address.servers,
+            "client.id": "stream-cluster",
+            "allow.auto.create.topics": False,
+            "reconnect.backoff.max.ms": 1000,
+            "log_level": 0,
+        }
+        try:
+            return kind(common | own | self._given)
+        except KafkaException as error:
+            raise UsageError(f"--kafka-option: {self.failure(error.args[0])}") from None
+
+
+class _Scout:
+    def __init__(self, client: ConfluentClient) -> None:
+        self._client = client
+        self._cause: Any = None
+        self._consumer = client.consumer(error_cb=self._note)
+        self._patience = CONNECT_SECONDS
+
+    def leaders(self) -> dict[int, int]:
+        name = self._client.address.topic
+        with self._failures():
+            topic = self._consumer.list_topics(name, self._patience).topics[name]
+        self._patience = REQUEST_SECONDS
+        return {number: partition.leader for number, partition in topic.partitions.items()}
+
+    def topics(self) -> Collection[str]:
+        with self._failures():
+            return list(self._consumer.list_topics(timeout=REQUEST_SECONDS).topics)
+
+    def offsets(self, partitions: Collection[int], when: int) -> Offsets:
+        asked = self._client.named(dict.fromkeys(partitions, when))
+        with self._failures():
+            found = _checked(self._consumer.offsets_for_times(asked, REQUEST_SECONDS))
+        return {one.partition: one.offset for one in found if one.offset >= 0}
+
+    def commit(self, offsets: Offsets) -> None:
+        with self._failures():
+            _checked(self._consumer.commit(offsets=self._client.named(offsets), asynchronous=False))
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _note(self, error: Any) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self._cause = error
+
+    @contextmanager
+    def _failures(self) -> Iterator[None]:
+        """A call only times out. Why it did comes through the error callback."""
+        self._consumer.poll(0)
+        self._cause = None
+        try:
+            yield
+        except KafkaException as error:
+            self._consumer.poll(0)
+            raise self._client.failure(self._cause or error.args[0]) from None
+
+
+class _Reader:
+    def __init__(self, client: ConfluentClient, consumer: Any) -> None:
+        self._client, self._consumer = client, consumer
+        self._reached: Offsets = {}
+        self._failure: ClientError | None = None
+
+    def assign(self, offsets: Offsets) -> None:
+        self._reached, self._failure = {}, None
+        self.resume(one.partition for one in self._consumer.assignment())
+        self._consumer.assign(self._client.named(offsets))
+
+    def poll(self, seconds: float, *, with_keys: bool) -> list[Fetched]:
+        if self._failure:
+            raise self._failure
+        # `consume` waits for a full batch, so it is only ever asked to wait for one message.
+        consume = self._consumer.consume
+        try:
+            messages = consume(POLL_RECORDS, 0)
+            if not messages and seconds:
+                messages = consume(1, seconds) + consume(POLL_RECORDS, 0)
+        except KafkaException as error:
+            raise self._client.failure(error.args[0]) from None
+        if notices := list(filter(Message.error, messages)):
+            for notice in notices:
+                self._note(notice)
+            messages = list(filterfalse(Message.error, messages))
+        runs = groupby(messages, Message.partition)
+        return [_fetched(partition, list(run), with_keys) for partition, run in runs]
+
+    def reached(self, partition: int) -> int:
+        return self._reached.get(partition, 0)
+
+    def pause(self, partitions: Iterable[int]) -> None:
+        self._consumer.pause(self._client.named(dict.fromkeys(partitions, 0)))
+
+    def resume(self, partitions: Iterable[int]) -> None:
+        self._consumer.resume(self._client.named(dict.fromkeys(partitions, 0)))
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _note(self, notice: Any) -> None:
+        """A failure waits for the next poll, so that the messages beside it are not dropped."""
+        error = notice.error()
+        if error.code() == KafkaError._PARTITION_EOF:
+            self._reached[notice.partition()] = notice.offset()
+        elif error.code() not in _PASSING and not error.retriable():
+            self._failure = self._client.failure(error)
+
+
+class _Writer:
+    def __init__(self, client: ConfluentClient, producer: Any) -> None:
+        self._client, self._producer = client, producer
+
+    def send(
+        self, keys: Sequence[bytes | None], values: Sequence[bytes], partition: int | None
+    ) -> "_Delivery":
+        delivery = _Delivery(self._client, self._producer, len(values))
+        produce, topic, note = self._producer.produce, self._client.address.topic, delivery.note
+        partition = -1 if partition is None else partition
+        try:
+            for key, value in zip(keys, values, strict=True):
+                produce(topic, value, key, partition, note)
+        except KafkaException as error:
+            raise self._client.failure(error.args[0]) from None
+        except BufferError as error:
+            raise ClientError(str(error)) from None
+        return delivery
+
+    def close(self) -> None:
+        self._producer.purge()
+        self._producer.close()
+
+
+class _Delivery:
+    def __init__(self, client: ConfluentClient, producer: Any, count: int) -> None:
+        self._client, self._producer, self._missing = client, producer, count
+        self._error: Any = None
+
+    def note(self, error: Any, _: object) -> None:
+        if error is None:
+            self._missing -= 1
+        else:
+            self._error = error
+
+    def is_confirmed(self) -> bool:
+        try:
+            self._producer.poll(0)
+        except KafkaException as error:
+            self._error = error.args[0]
+        if self._error is not None:
+            raise self._client.failure(self._error)
+        return not self._missing
+
+
+def _fetched(partition: Any, run: list[Any], with_keys: bool) -> Fetched:
+    """Each call on a message costs, so offsets are read one by one only if they have gaps."""
+    first, last, count = run[0].offset(), run[-1].offset(), len(run)
+    if last - first + 1 == count:
+        offsets = np.arange(first, last + 1)
+    else:
+        offsets = np.fromiter(map(Message.offset, run), np.int64, count)
+    return Fetched(
+        partition,
+        offsets,
+        np.fromiter(map(itemgetter(1), map(Message.timestamp, run)), np.int64, count),
+        list(map(Message.key, run)) if with_keys else None,
+        list(map(Message.value, run)),
+    )
+
+
+def _checked(answers: list[Any]) -> list[Any]:
+    for one in answers:
+        if one.error:
+            raise KafkaException(one.error)
+    return answers

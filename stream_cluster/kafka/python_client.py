@@ -1,0 +1,249 @@
+"""The seam on kafka-python."""
+
+import logging
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+from kafka import KafkaConsumer, KafkaProducer, OffsetAndMetadata, TopicPartition, errors
+
+from stream_cluster.errors import UsageError
+from stream_cluster.kafka.address import Address
+from stream_cluster.kafka.client import (
+    CONNECT_SECONDS,
+    EARLIEST,
+    FETCH_WAIT_MS,
+    LATEST,
+    POLL_RECORDS,
+    REQUEST_SECONDS,
+    ClientError,
+    Fetched,
+    Offsets,
+    OutOfRangeError,
+)
+from stream_cluster.kafka.settings import Settings
+from stream_cluster.options.groups import unknown_option
+
+_REQUEST_MS = 1000 * REQUEST_SECONDS
+_PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
+_OFFSET, _TIMESTAMP, _KEY, _VALUE = map(attrgetter, ("offset", "timestamp", "key", "value"))
+
+
+class _ConnectionLog(logging.Handler):
+    """The library raises only a timeout. Why it could not connect is in its log."""
+
+    cause = ""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING and isinstance(record.args, tuple):
+            for detail in record.args:
+                if isinstance(detail, Exception) and type(detail) is not errors.KafkaTimeoutError:
+                    self.cause = str(detail)
+
+
+def _above_debug(record: logging.LogRecord) -> bool:
+    return record.levelno > logging.DEBUG
+
+
+class PythonClient:
+    def __init__(self, address: Address, settings: Settings, group: str | None) -> None:
+        self.address, self.settings, self._group = address, settings, group
+        self._given = {name: _typed(name, text) for name, text in settings.values.items()}
+        if "sasl_mechanism" in self._given:  # these log each request, the one that signs in too
+            for name in ("kafka.net.connection", "kafka.protocol.parser"):
+                logging.getLogger(name).addFilter(_above_debug)
+
+    def scout(self) -> "_Scout":
+        consumer = self._consumer(
+            group_id=self._group, metadata_max_age_ms=2000, request_timeout_ms=2 * _REQUEST_MS
+        )
+        return _Scout(self, consumer)
+
+    def reader(self) -> "_Reader":
+        return _Reader(self, self._consumer())
+
+    def writer(self) -> "_Writer":
+        own = {"batch_size": 2**18, "max_block_ms": 1000 * CONNECT_SECONDS}
+        with self.failures():
+            return _Writer(self, KafkaProducer(**self._config(KafkaProducer, own)))
+
+    def named(self, partitions: Iterable[int]) -> list[Any]:
+        return [TopicPartition(self.address.topic, partition) for partition in partitions]
+
+    @contextmanager
+    def failures(self) -> Iterator[None]:
+        try:
+            yield
+        except errors.OffsetOutOfRangeError:
+            raise OutOfRangeError("an offset is out of range") from None
+        except (errors.KafkaError, OSError, RuntimeError, ValueError) as error:
+            cause = "no answer in time" if isinstance(error, errors.KafkaTimeoutError) else error
+            raise ClientError(self.settings.without_secrets(str(cause))) from None
+
+    def _consumer(self, **own: object) -> Any:
+        own |= {
+            "enable_auto_commit": False,
+            "auto_offset_reset": "none",  # anything else skips lost events in silence
+            "isolation_level": "read_committed",
+            "fetch_max_wait_ms": FETCH_WAIT_MS,
+        }
+        consumer, connections = None, _ConnectionLog()
+        logging.getLogger("kafka.net").addHandler(connections)
+        try:
+            with self.failures():
+                consumer = KafkaConsumer(**self._config(KafkaConsumer, own))
+                # With an api_version, the constructor leaves a bootstrap running that has no
+                # deadline, and `consumer.bootstrap` would wait for it for ever.
+                manager = consumer._manager
+                bootstrap = manager.bootstrap_async(refresh=False)
+                manager.run(manager.wait_for, bootstrap, 1000 * CONNECT_SECONDS)
+        except ClientError as error:
+            if consumer:
+                consumer.close(autocommit=False, timeout_ms=0)
+            cause = self.settings.without_secrets(connections.cause)
+            raise ClientError(cause or str(error)) from None
+        finally:
+            logging.getLogger("kafka.net").removeHandler(connections)
+        return consumer
+
+    def _config(self, kind: Any, own: dict[str, Any]) -> dict[str, Any]:
+        common = {
+            "bootstrap_servers": list(self.address.brokers),
+            "bootstrap_timeout_ms": 1000 * CONNECT_SECONDS,
+            "client_id": "stream-cluster",
+            "allow_auto_create_topics": False,
+            "reconnect_backoff_max_ms": 1000,
+            "metrics_enabled": False,
+        }
+        given = {name: value for name, value in self._given.items() if name in kind.DEFAULT_CONFIG}
+        return common | own | given
+
+
+class _Scout:
+    def __init__(self, client: PythonClient, consumer: Any) -> None:
+        self._client, self._consumer = client, consumer
+
+    def leaders(self) -> dict[int, int]:
+        with self._client.failures():
+            partitions = self._consumer.partitions_for_topic(self._client.address.topic)
+            named = self._client.named(partitions)
+            if named and not self._consumer.assignment():
+                self._consumer.assign(named)  # it never polls, but this keeps the metadata fresh
+            return {
+                one.partition: self._consumer._cluster.leader_for_partition(one) for one in named
+            }
+
+    def topics(self) -> Collection[str]:
+        with self._client.failures():
+            return list(self._consumer.topics())
+
+    def offsets(self, partitions: Collection[int], when: int) -> Offsets:
+        named, consumer = self._client.named(partitions), self._consumer
+        with self._client.failures():
+            if when in (EARLIEST, LATEST):
+                ask = consumer.beginning_offsets if when == EARLIEST else consumer.end_offsets
+                return {one.partition: at for one, at in ask(named, _REQUEST_MS).items()}
+            found = consumer.offsets_for_times(dict.fromkeys(named, when), _REQUEST_MS)
+            return {one.partition: first.offset for one, first in found.items() if first}
+
+    def commit(self, offsets: Offsets) -> None:
+        named = self._client.named(offsets)
+        with self._client.failures():
+            marks = {one: OffsetAndMetadata(offsets[one.partition], "", -1) for one in named}
+            self._consumer.commit(marks, _REQUEST_MS)
+
+    def close(self) -> None:
+        self._consumer.close(autocommit=False, timeout_ms=0)
+
+
+class _Reader:
+    def __init__(self, client: PythonClient, consumer: Any) -> None:
+        self._client, self._consumer = client, consumer
+
+    def assign(self, offsets: Offsets) -> None:
+        named = self._client.named(offsets)
+        self._consumer.assign(named)
+        self._consumer.resume(*named)
+        for one in named:
+            self._consumer.seek(one, offsets[one.partition])
+
+    def poll(self, seconds: float, *, with_keys: bool) -> list[Fetched]:
+        with self._client.failures():
+            polled = self._consumer.poll(1000 * seconds, POLL_RECORDS)
+        return [
+            Fetched(
+                one.partition,
+                np.fromiter(map(_OFFSET, records), np.int64, len(records)),
+                np.fromiter(map(_TIMESTAMP, records), np.int64, len(records)),
+                list(map(_KEY, records)) if with_keys else None,
+                list(map(_VALUE, records)),
+            )
+            for one, records in polled.items()
+        ]
+
+    def reached(self, partition: int) -> int:
+        with self._client.failures():
+            return self._consumer.position(*self._client.named([partition]), FETCH_WAIT_MS) or 0
+
+    def pause(self, partitions: Iterable[int]) -> None:
+        self._consumer.pause(*self._client.named(partitions))
+
+    def resume(self, partitions: Iterable[int]) -> None:
+        self._consumer.resume(*self._client.named(partitions))
+
+    def close(self) -> None:
+        self._consumer.close(autocommit=False, timeout_ms=0)
+
+
+class _Writer:
+    def __init__(self, client: PythonClient, producer: Any) -> None:
+        self._client, self._producer = client, producer
+
+    def send(
+        self, keys: Sequence[bytes | None], values: Sequence[bytes], partition: int | None
+    ) -> "_Delivery":
+        send, topic = self._producer.send, self._client.address.topic
+        with self._client.failures():
+            pairs = zip(keys, values, strict=True)
+            futures = [send(topic, value, key, partition=partition) for key, value in pairs]
+        return _Delivery(self._client, futures)
+
+    def close(self) -> None:
+        with suppress(errors.KafkaTimeoutError):
+            self._producer.close(timeout=1)
+
+
+class _Delivery:
+    """`flush` does not raise for a failed send, so each future is looked at."""
+
+    def __init__(self, client: PythonClient, futures: list[Any]) -> None:
+        self._client, self._futures = client, futures
+
+    def is_confirmed(self) -> bool:
+        while self._futures and self._futures[-1].is_done:
+            if self._futures[-1].failed():
+                with self._client.failures():
+                    raise self._futures[-1].exception
+            self._futures.pop()
+        return not self._futures
+
+
+def _typed(name: str, text: str) -> object:
+    """A setting's text as the type that the library expects."""
+    defaults = KafkaConsumer.DEFAULT_CONFIG | KafkaProducer.DEFAULT_CONFIG
+    if name not in defaults:
+        raise UsageError(f"--kafka-option: {unknown_option(name, sorted(defaults))}")
+    try:
+        if name == "api_version":
+            return tuple(map(int, text.split(".")))
+        if name == "security_protocol":
+            return _PROTOCOLS[_PROTOCOLS.index(text.upper())]
+        if isinstance(defaults[name], bool):
+            return bool(("false", "true").index(text.lower()))
+        if isinstance(defaults[name], int | float) or name.endswith("_bytes"):
+            return -1 if text == "all" else int(text)
+    except ValueError:
+        raise UsageError(f"the Kafka option {name} cannot be {text!r}") from None
+    return text

@@ -1,0 +1,69 @@
+"""The user's client settings, which may hold secrets."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from stream_cluster.errors import UsageError
+
+ENVIRONMENT_PREFIX = "STREAM_CLUSTER_KAFKA_"
+
+# Either spelling works with either client.
+LIBRDKAFKA_NAMES = {
+    "sasl_plain_username": "sasl_username",
+    "sasl_plain_password": "sasl_password",
+    "ssl_cafile": "ssl_ca_location",
+    "ssl_certfile": "ssl_certificate_location",
+    "ssl_keyfile": "ssl_key_location",
+    "ssl_crlfile": "ssl_crl_location",
+    "ssl_password": "ssl_key_password",
+    "ssl_ciphers": "ssl_cipher_suites",
+    "fetch_max_wait_ms": "fetch_wait_max_ms",
+    "max_request_size": "message_max_bytes",
+    "delivery_timeout_ms": "message_timeout_ms",
+    "sasl_mechanism": "sasl_mechanisms",
+}
+_USUAL_NAMES = {theirs: ours for ours, theirs in LIBRDKAFKA_NAMES.items()}
+_SECRET_NAME = re.compile(r"password|passphrase|secret|token|jaas|_pem|oauthbearer_config|proxy")
+_RESERVED = {
+    "bootstrap_servers": "the brokers are named in the address",
+    "group_id": "use --group",
+    "auto_offset_reset": "use --from, or --accept-loss",
+    "enable_auto_commit": "offsets are committed after each snapshot",
+    "enable_partition_eof": "it is needed to find the end of a partition",
+    "allow_auto_create_topics": "topics are never created",
+    "transactional_id": "outputs are not written in transactions",
+    "delivery_report_only_error": "every send has to be confirmed",
+    "key_deserializer": "keys are read as they are",
+    "value_deserializer": "pass a decoder to Engine",
+    "key_serializer": "keys are written as they are",
+    "value_serializer": "values are written as JSON",
+}
+
+
+class Settings:
+    """Texts by kafka-python's names. An option overrides the environment."""
+
+    def __init__(self, options: Sequence[str]) -> None:
+        pairs = [
+            (name.removeprefix(ENVIRONMENT_PREFIX), value)
+            for name, value in os.environ.items()
+            if name.startswith(ENVIRONMENT_PREFIX) and value
+        ]
+        pairs += [option.partition("=")[::2] for option in options]
+        self.values = {_usual_name(name): value for name, value in pairs}
+        for name in self.values.keys() & _RESERVED:
+            raise UsageError(f"the Kafka option {name} cannot be set: {_RESERVED[name]}")
+        if "0" in (self.values.get("acks"), self.values.get("request_required_acks")):
+            raise UsageError("the Kafka option acks cannot be 0: every send has to be confirmed")
+
+    def without_secrets(self, text: str) -> str:
+        for name, value in self.values.items():
+            if value and _SECRET_NAME.search(name):
+                text = text.replace(value, "***").replace(repr(value)[1:-1], "***")
+        return text
+
+
+def _usual_name(name: str) -> str:
+    name = re.sub(r"[.-]", "_", name.strip().lower())
+    return _USUAL_NAMES.get(name, name)

@@ -1,0 +1,113 @@
+"""A topic as a sink. A snapshot waits for its sends, so each line arrives at least once."""
+
+import logging
+import time
+from collections import deque
+from contextlib import closing
+from threading import Lock
+from typing import NamedTuple
+
+from stream_cluster.errors import RunError
+from stream_cluster.kafka.address import Address
+from stream_cluster.kafka.client import ClientError, Delivery, connecting, find_topic, make_client
+from stream_cluster.options.kafka import Kafka
+from stream_cluster.sinks import Keyed, Lines, SinkPosition
+
+log = logging.getLogger("stream_cluster")
+
+# The clients would queue without end, so the run waits whenever this much is unconfirmed.
+MOST_UNCONFIRMED_LINES = 20_000
+MOST_UNCONFIRMED_BYTES = 32 * 2**20
+
+_LINES_PER_SEND = 1_000
+_SECONDS_BEFORE_WARNING = 3.0
+_SECONDS_BETWEEN_CHECKS = 0.002
+
+
+class _Sent(NamedTuple):
+    delivery: Delivery
+    lines_before: int
+    bytes_before: int
+    when: float
+
+
+class KafkaSink:
+    """See `stream_cluster.sinks.Sink`. If `in_order`, every line goes to partition 0."""
+
+    def __init__(self, address: str, options: Kafka, *, in_order: bool = False) -> None:
+        self._address = Address.parse(address)
+        self._client = make_client(self._address, options)
+        self._partition = 0 if in_order else None
+        self._unconfirmed: deque[_Sent] = deque()
+        self._checking = Lock()
+        self._lines = self._bytes = 0
+        self._begun = self._is_stalled = False
+        self._failure: str | None = None
+
+    def resume(self, saved: SinkPosition | None) -> None:
+        with connecting(self._address), closing(self._client.scout()) as scout:
+            find_topic(scout, self._address)
+        self._begun = saved == {"topic": self._address.topic, "begun": True}
+
+    def open(self, *, replaying: bool) -> None:
+        with connecting(self._address):
+            self._writer = self._client.writer()
+
+    def write(self, lines: Lines) -> None:
+        values = lines.encode(csv=False, first=not self._begun).split(b"\n")[:-1]
+        keys = lines.keys() if isinstance(lines, Keyed) else []
+        keys = [None] * (len(values) - len(keys)) + keys  # a header has no key
+        self._begun = True
+        for start in range(0, len(values), _LINES_PER_SEND):
+            part = slice(start, start + _LINES_PER_SEND)
+            self._wait(self._lines - MOST_UNCONFIRMED_LINES, self._bytes - MOST_UNCONFIRMED_BYTES)
+            try:
+                delivery = self._writer.send(keys[part], values[part], self._partition)
+            except ClientError as error:
+                raise self._failed(error) from None
+            self._unconfirmed.append(_Sent(delivery, self._lines, self._bytes, time.monotonic()))
+            self._lines += len(values[part])
+            self._bytes += sum(map(len, values[part]))
+
+    def position(self) -> SinkPosition:
+        return {"topic": self._address.topic, "begun": self._begun}
+
+    def confirm(self) -> None:
+        self._wait(self._lines, 0)
+
+    def close(self) -> None:
+        with closing(self._writer):
+            if not self._failure:
+                self.confirm()
+
+    def _wait(self, lines: int, size: int) -> None:
+        """Return when the first so many lines, and the first so many bytes, are confirmed."""
+        while (sent := self._oldest()) and (sent.lines_before < lines or sent.bytes_before < size):
+            time.sleep(_SECONDS_BETWEEN_CHECKS)
+
+    def _oldest(self) -> _Sent | None:
+        """The oldest send that is unconfirmed. The stream's thread and the snapshot's both ask."""
+        with self._checking:
+            if self._failure:
+                raise RunError(self._failure)
+            try:
+                while self._unconfirmed and self._unconfirmed[0].delivery.is_confirmed():
+                    self._unconfirmed.popleft()
+            except ClientError as error:
+                raise self._failed(error) from None
+            oldest = self._unconfirmed[0] if self._unconfirmed else None
+            stalled = bool(oldest and time.monotonic() - oldest.when > _SECONDS_BEFORE_WARNING)
+            if stalled and not self._is_stalled:
+                log.warning(f"{self._address} is slow or down. Waiting for it to confirm lines.")
+            elif self._is_stalled and not stalled:
+                log.info(f"{self._address} has caught up. Carrying on.")
+            self._is_stalled = stalled
+            return oldest
+
+    def _failed(self, error: ClientError) -> RunError:
+        """No later snapshot may claim the lines that were lost, so the failure is kept."""
+        self._failure = (
+            f"cannot write {self._address}: {error}. With --state, the same command sends the "
+            "missing lines again"
+        )
+        return RunError(self._failure)
