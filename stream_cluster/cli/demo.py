@@ -17,7 +17,7 @@ from stream_cluster.model import Model
 _POINTS_ON_CURVE = 50
 _USUAL_EVENTS = 100_000
 _MOST_EVENTS = 50_000_000
-_WATCHABLE_SPEED = 15  # times the stream's own hundred events a second
+_WATCHABLE_SPEED = 20  # times the stream's own hundred events a second
 # Twice the planted share leaves room for all of them, as the rate is a share of all events.
 _ALERT_RATE = 2 * PLANTED_SHARE
 
@@ -50,7 +50,7 @@ def run_demo(events: int | None, seed: int, serve: str | None) -> None:
     if serve is None:
         _compare(events or _USUAL_EVENTS, seed, console, errors)
     else:
-        _serve(demo_stream(events, seed), serve, console, errors)
+        _serve(demo_stream(events, seed, roaming=True), serve, console, errors)
 
 
 def _dbscan() -> IncrementalDBSCAN:
