@@ -24,7 +24,8 @@ _MOST_KEYS = 500  # a report on more would hold up the stream for too long at on
 class LiveView:
     def __init__(self) -> None:
         self._anomalies: deque[Anomaly] = deque(maxlen=_ANOMALIES)
-        self._sses: deque[float] = deque(maxlen=_SPARKS)
+        self._sses: list[float] = []  # one of every `_stride` reports, and the latest
+        self._stride, self._count = 1, 0
         self._reports: Reports | None = None
         self._budget = Budget(_SHARE_OF_TIME)
 
@@ -38,7 +39,7 @@ class LiveView:
         if is_stale and self._budget.available:
             with self._budget:
                 self._reports = standing.reports(list(standing.lanes.by_key)[:_MOST_KEYS])
-            self._sses.append(self._reports.overall().sse)
+            self._note(self._reports.overall().sse)
         assert self._reports is not None and standing.survey is not None
         for line in (
             self._errors(self._reports, keys),
@@ -47,6 +48,15 @@ class LiveView:
         ):
             line.no_wrap, line.overflow = True, "ellipsis"
             yield line
+
+    def _note(self, sse: float) -> None:
+        """The sparkline covers the whole run, so it is halved whenever it is full."""
+        if len(self._sses) == _SPARKS:
+            self._sses, self._stride = self._sses[1::2], 2 * self._stride
+        if self._count % self._stride:
+            self._sses.pop()
+        self._sses.append(sse)
+        self._count += 1
 
     def _errors(self, reports: Reports, keys: int) -> Text:
         report = reports.overall()
@@ -57,7 +67,7 @@ class LiveView:
             parts.append(f"in the first {_MOST_KEYS} of {keys:,} keys")
         return Text.assemble(
             ("SSE ", "bold"),
-            (sparkline(list(self._sses)), "cyan"),
+            (sparkline(self._sses), "cyan"),
             (f" {figure(report.sse)}", "bold"),
             "  " + ", ".join(parts),
             ("  drift" * report.drift, "yellow"),
@@ -71,7 +81,7 @@ class LiveView:
             key = "" if anomaly["key"] is None else f" ({anomaly['key']})"
             reason = f"{why['name']} is {figure(why['value'])}, expected {figure(why['expected'])}"
             yield Text.assemble(
-                (f"  {figure(anomaly['score']):>8}  ", "red"),
+                (f"  score {figure(anomaly['score']):<7} ", "red"),
                 printable(f"record {anomaly['position']}{key}: {reason}"),
             )
 
@@ -82,19 +92,17 @@ def _clusters(reports: Reports) -> Iterator[Text]:
         yield Text("Largest clusters", "bold")
     for cluster in largest:
         centre = listed([figure(value) for value in cluster.center])
-        yield _bar(str(cluster.id), cluster.size, largest[0].size, f"at {centre}")
+        yield _bar(cluster.size, largest[0].size, f"cluster {cluster.id} at {centre}")
 
 
 def _keys(reports: Reports) -> Iterator[Text]:
     busiest = [(key, reports.by_key[key]) for key in busiest_keys(reports, _ROWS)]
     yield Text("Busiest keys", "bold")
     for key, report in busiest:
-        detail = f"{counted(len(report.clusters), 'cluster')}  {printable(key)}"
-        yield _bar("", report.events, busiest[0][1].events, detail)
+        detail = f"{printable(key)}, {counted(len(report.clusters), 'cluster')}"
+        yield _bar(report.events, busiest[0][1].events, detail)
 
 
-def _bar(name: str, size: float, top: float, detail: str) -> Text:
+def _bar(size: float, top: float, detail: str) -> Text:
     bar = "━" * round(_BAR_WIDTH * size / (top or 1))
-    return Text.assemble(
-        f"  {name:>8}  ", (f"{bar:<{_BAR_WIDTH}}", "cyan"), f" {size:>11,.0f}  ", (detail, "dim")
-    )
+    return Text.assemble((f"  {bar:<{_BAR_WIDTH}}", "cyan"), f" {size:>11,.0f}  {detail}")

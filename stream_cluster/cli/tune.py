@@ -33,7 +33,8 @@ log = logging.getLogger("stream_cluster")
 
 _BAR_WIDTH = 44
 _PERCENTILES = (10, 25, 50, 60, 70, 80, 85, 90, 95, 98, 99)
-_FOR_THE_SAMPLE_ONLY = ("limit",)
+# The first two only bound the sample, and the last may hold a password.
+_NOT_REPEATED = ("limit", "until_end", "kafka_option")
 
 
 class _Sampler(Observer):
@@ -73,7 +74,8 @@ def run_tune(
         density = density_of(X, given.min_samples, given.metric)
 
     console, commands = make_console(stderr=False), {}
-    shared = [*_as_typed(options.fields), *_as_typed(options.reading)]
+    groups = options.fields, options.reading, options.kafka
+    shared = [argument for group in groups for argument in _as_typed(group)]
     console.print(printable(subject), style="bold", soft_wrap=True)
     if elbow:
         _print_elbow(console, elbow)
@@ -87,7 +89,8 @@ def run_tune(
         data = {"subject": subject, "commands": commands, "elbow": elbow, "density": density}
         html.write_text(render("tune", data), "utf-8")
         log.info(f"Wrote {html}.")
-    console.print("Ready to paste:", style="bold")
+    rest = ", with your --kafka-option settings" if options.kafka.kafka_option else ""
+    console.print(f"Ready to paste{rest}:", style="bold")
     for command in commands.values():
         console.print(printable(command), soft_wrap=True)
 
@@ -128,8 +131,8 @@ def _give_up() -> None:
 def _as_typed(group: Any, without: Iterable[str] = ()) -> Iterator[str]:
     """The arguments that give a group of options its values."""
     for option in fields(group):
-        value, flag = getattr(group, option.name), spelled(option.name)
-        if value == option.default or option.name in (*without, *_FOR_THE_SAMPLE_ONLY):
+        value, flag = getattr(group, option.name), spelled(option.name.rstrip("_"))
+        if value == option.default or option.name in (*without, *_NOT_REPEATED):
             continue
         if option.name in ("features", "ignore", "keep"):
             value = ",".join(value)

@@ -15,8 +15,10 @@ from stream_cluster.dashboard.trace import (
     Milestone,
     Moment,
     Trace,
+    events_held,
     latest_anomalies,
 )
+from stream_cluster.dbscan import IncrementalDBSCAN
 from stream_cluster.decode import Survey
 from stream_cluster.engine import Judged, Observer, Reports, Standing, Tally
 from stream_cluster.engine.grouping import Key, group_rows
@@ -29,7 +31,7 @@ _KEY_SHARE_OF_POINTS = 4
 _FIRST_KEYS = 24  # followed from the start
 _MOST_KEYS = 48  # with those picked on the live page
 _ROWS_SEARCHED = 8192  # for each key's latest points, once all of them have enough
-_GROWTH_BETWEEN_MOMENTS = 0.1
+_CHEAP_WINDOW = 20_000
 _LONGEST_STEP = 1_000_000
 
 
@@ -45,7 +47,7 @@ class History(Observer):
     def __init__(self, *, detailed: bool = False) -> None:
         self.traces: dict[Key, Trace] = {}
         self.anomalies: deque[Anomaly] = deque(maxlen=ANOMALIES)  # of all keys, if there are any
-        self._growth = 1 / CURVE_POINTS if detailed else _GROWTH_BETWEEN_MOMENTS
+        self._detailed = detailed
         self._next_glance = 0
         self._tally = Tally()
         self._dimensions = 0
@@ -98,9 +100,15 @@ class History(Observer):
 
     def glanced(self, standing: Standing) -> None:
         events, lanes = standing.tally.events, standing.lanes.by_key
-        self._next_glance = events + min(int(events * self._growth), _LONGEST_STEP)
         self.traces = {key: trace for key, trace in self.traces.items() if key in lanes}
-        self.note(standing.reports(self.traces))
+        reports = standing.reports(self.traces)
+        self.note(reports)
+        step = events // CURVE_POINTS if self._detailed else events // 10
+        if isinstance(standing.lanes.model, IncrementalDBSCAN) and not self._detailed:
+            # Its report goes through every stored point.
+            stored = sum(map(events_held, reports.by_key.values()))
+            step = max(step, min(int(stored) - _CHEAP_WINDOW, events // 3))
+        self._next_glance = events + min(step, _LONGEST_STEP)
 
     def note(self, reports: Reports) -> None:
         """Extend the curves of the keys that are followed."""

@@ -106,6 +106,10 @@ class Trace:
         return trace
 
 
+def events_held(report: Report) -> float:
+    return report.noise + sum(cluster.size for cluster in report.clusters)
+
+
 def latest_anomalies(batch: Judged, count: int, among: Ints | None = None) -> list[Anomaly]:
     """The last `count` flagged events of a batch, or of its rows in `among`."""
     events, verdicts = batch.events, batch.verdicts

@@ -8,7 +8,7 @@ import numpy as np
 
 from stream_cluster.arrays import Floats, Ints
 from stream_cluster.dashboard.history import MOST_POINTS, History
-from stream_cluster.dashboard.trace import Anomaly, Moment, Trace
+from stream_cluster.dashboard.trace import Anomaly, Moment, Trace, events_held
 from stream_cluster.dbscan import IncrementalDBSCAN
 from stream_cluster.decode import Survey
 from stream_cluster.engine import Reports, Standing
@@ -83,7 +83,7 @@ class Views:
             "kept": survey.keep,
             "report": {name: getattr(report, name) for name in _FIGURES},
             "cluster_count": len(report.clusters),
-            "held": _held(report),
+            "held": events_held(report),
             "clusters": [
                 {name: getattr(cluster, name) for name in ("id", "size", "sse", "radius")}
                 | {"center": cluster.center[:_COORDINATES_LISTED]}
@@ -138,16 +138,12 @@ def explained(anomalies: Iterable[Anomaly], survey: Survey) -> list[View]:
 def _recent_points(model: Model, report: Report, trace: Trace) -> tuple[Floats, Ints, np.ndarray]:
     """With the clusters they are in now: those they arrived in may have merged or split since."""
     X, flags = trace.recent()
-    if isinstance(model, IncrementalDBSCAN) and (held := int(_held(report))):
+    if isinstance(model, IncrementalDBSCAN) and (held := int(events_held(report))):
         X, flags = X[-held:], flags[-held:]
         if not len(X):
             X = model.points().X[-MOST_POINTS:]
             flags = np.zeros(len(X), np.bool_)
     return X, model.predict(X) if len(X) else np.empty(0, np.int64), flags
-
-
-def _held(report: Report) -> float:
-    return report.noise + sum(cluster.size for cluster in report.clusters)
 
 
 def _survey_of(model: Model, report: Report) -> Survey:

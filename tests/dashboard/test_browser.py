@@ -119,6 +119,24 @@ def test_the_report_does_the_same_from_a_file_in_both_themes_and_on_a_phone(page
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
+def test_zooming_and_the_tip_on_a_point(page, tmp_path):
+    Engine(OnlineKMeans(3), state=tmp_path / "s").run(blobs(900))
+    subprocess.run([*COMMAND, "inspect", "s", "--html", "s.html"], cwd=tmp_path, check=True)
+    page.goto((tmp_path / "s.html").as_uri())
+    plot = page.locator("#scatter .u-over")
+    box = plot.bounding_box()
+    x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+    page.mouse.move(x - 40, y - 40)
+    page.mouse.down()
+    page.mouse.move(x + 40, y + 40, steps=4)
+    page.mouse.up()
+    page.mouse.move(x, y)
+    expect(page.locator("#scatter .tip")).to_contain_text("Cluster")
+    assert sum(count > 200 for count in page.evaluate(COLOURED_PIXELS)) == 1
+    plot.dblclick()
+    assert min(page.evaluate(COLOURED_PIXELS)) > 200
+
+
 def test_the_page_of_tune(page, tmp_path):
     blobs(1000, names=("x", MARKUP)).write_parquet(tmp_path / "log.parquet")
     arguments = ["tune", "log.parquet", "--features", f"x,{MARKUP}", "--html", "t.html"]

@@ -2,14 +2,32 @@
 
 const FONT = "11px Inter, system-ui, sans-serif";
 const CLUSTER_COLOURS = [
-  "#3b82f6", "#f59e0b", "#10b981", "#a855f7", "#06b6d4", "#ec4899",
-  "#84cc16", "#b8794a", "#6366f1", "#14907f", "#f97316", "#d4b106",
+  "#3b82f6",
+  "#f59e0b",
+  "#10b981",
+  "#a855f7",
+  "#06b6d4",
+  "#ec4899",
+  "#84cc16",
+  "#b8794a",
+  "#6366f1",
+  "#14907f",
+  "#f97316",
+  "#d4b106",
 ];
 const theme = {};
 const charts = [];
 
 /** A cluster keeps its colour for life, since that depends on its id alone. */
-const clusterColour = (id) => (id < 0 ? theme.muted : CLUSTER_COLOURS[id % CLUSTER_COLOURS.length]);
+function clusterColour(id) {
+  if (id < 0) return theme.muted;
+  // Hues a golden angle apart never repeat. They leave out the red of anomalies.
+  return (
+    CLUSTER_COLOURS[id] ??
+    `oklch(${0.56 + 0.1 * (id % 3)} 0.15 ${50 + 300 * ((id * 0.381966) % 1)})`
+  );
+}
+
 const faded = (colour, alpha) => colour.replace("rgb(", "rgba(").replace(")", `, ${alpha})`);
 
 function readTheme() {
@@ -47,7 +65,8 @@ const bottomAxis = (options) => axis({ size: 24, space: 70, ...options });
 const leftAxis = (options) =>
   axis({
     space: 26,
-    size: (plot, labels) => Math.max(56, 14 + 7 * Math.max(0, ...(labels ?? []).map((label) => label.length))),
+    size: (plot, labels) =>
+      Math.max(56, 14 + 7 * Math.max(0, ...(labels ?? []).map((label) => label.length))),
     ...options,
   });
 
@@ -119,7 +138,14 @@ class Chart {
 }
 
 function timeLabels(plot, ticks, index, space, step) {
-  const [start, end] = step >= 28 * 86400 ? [0, 7] : step >= 86400 ? [0, 10] : step >= 6 * 3600 ? [5, 16] : [11, step >= 60 ? 16 : 19];
+  const [start, end] =
+    step >= 28 * 86400
+      ? [0, 7]
+      : step >= 86400
+        ? [0, 10]
+        : step >= 6 * 3600
+          ? [5, 16]
+          : [11, step >= 60 ? 16 : 19];
   return ticks.map((tick) => clock(tick).slice(start, end));
 }
 
@@ -130,7 +156,9 @@ function disc(context, x, y, radius) {
 
 /** The index of the place nearest to the cursor, or -1 if none is close. */
 function nearest(places, left, top) {
-  const gaps = places.map(([x, y]) => Math.hypot(x - left, y - top)).map((gap) => (isNaN(gap) ? Infinity : gap));
+  const gaps = places
+    .map(([x, y]) => Math.hypot(x - left, y - top))
+    .map((gap) => (isNaN(gap) ? Infinity : gap));
   const least = Math.min(12, ...gaps);
   return gaps.lastIndexOf(least);
 }
@@ -148,7 +176,11 @@ class LineChart extends Chart {
   }
 
   options() {
-    const line = { stroke: () => theme[this.colour], fill: () => faded(theme[this.colour], 0.1), width: 1.8 };
+    const line = {
+      stroke: () => theme[this.colour],
+      fill: () => faded(theme[this.colour], 0.1),
+      width: 1.8,
+    };
     return {
       scales: {
         x: { time: this.timed, range: (plot, low, high) => this.range ?? widened(low, high) },
@@ -161,10 +193,12 @@ class LineChart extends Chart {
 
   paint(context, plot, width, height) {
     context.fillStyle = faded(theme.drift, 0.16);
+    context.beginPath();
     for (const band of this.bands) {
       const [from, to] = band.map((x) => plot.valToPos(x, "x"));
-      context.fillRect(Math.min(from, to - 3), 0, Math.max(to - from, 3), height);
+      context.rect(Math.min(from, to - 3), 0, Math.max(to - from, 3), height);
     }
+    context.fill();
     if (!this.mark) return;
     const [x, y] = [plot.valToPos(this.mark.x, "x"), plot.valToPos(this.mark.y, "y")];
     context.beginPath();

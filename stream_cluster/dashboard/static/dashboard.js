@@ -1,6 +1,7 @@
 // The dashboard. A report has its views in the page; the live page gets them from /events.
 
 const RECORDS_KEPT = 500;
+const WARM_UP = 500;
 const SECONDS_TO_RETRY = 2;
 
 const records = new Map(); // of the latest anomalies, by position
@@ -10,7 +11,8 @@ const lastShown = new Map();
 let wantedKey = new URLSearchParams(location.hash.slice(1)).get("key");
 let feed = null;
 
-const describeMoment = (name) => (x, y, index) => `${name} ${figure(y)}\n${placeText(current.view.curve[index])}`;
+const describeMoment = (name) => (x, y, index) =>
+  `${name} ${figure(y)}\n${placeText(current.view.curve[index])}`;
 const scatter = new Scatter(byId("scatter"));
 const sseChart = new LineChart(byId("sse"), "accent", describeMoment("SSE"));
 const errorChart = new LineChart(byId("error"), "second", describeMoment("Recent error"));
@@ -45,33 +47,54 @@ function showKeys({ view, keys }) {
   const names = [...new Set([...keys.listed.map(([key]) => key), view.key])];
   names.sort(new Intl.Collator("en", { numeric: true }).compare);
   if (document.activeElement !== byId("key")) {
-    ifChanged("keys", names, () => byId("key").replaceChildren(...names.map((key) => new Option(key, key))));
+    ifChanged("keys", names, () =>
+      byId("key").replaceChildren(...names.map((key) => new Option(key, key))),
+    );
     byId("key").value = view.key;
   }
   byId("key").title = counted(keys.count, "key");
 }
 
 function showCurves({ curve, changes }) {
-  const inOrder = (items) => items.every(({ time }, index) => time != null && !(time < items[index - 1]?.time));
+  const inOrder = (items) =>
+    items.every(({ time }, index) => time != null && !(time < items[index - 1]?.time));
   const timed = inOrder(curve) && curve.at(-1).time > curve[0].time;
   const place = (item) => (timed ? item.time : item.events);
   const xs = curve.map(place);
   const everywhere = xs.concat(changes.map(place));
   const range = widened(Math.min(...everywhere), Math.max(...everywhere));
-  const bands = curve.flatMap(({ drift }, index) => (drift ? [[xs[Math.max(index - 1, 0)], xs[index]]] : []));
-  sseChart.show(xs, curve.map(({ sse }) => sse), { timed, range, bands });
-  errorChart.show(xs, curve.map(({ recent_mse }) => recent_mse), { timed, range, bands });
+  const bands = curve.flatMap(({ drift }, index) =>
+    drift ? [[xs[Math.max(index - 1, 0)], xs[index]]] : [],
+  );
+  sseChart.show(
+    xs,
+    curve.map(({ sse }) => sse),
+    { timed, range, bands },
+  );
+  // The errors of the first few events, before there were clusters, would flatten all the rest.
+  const settled = curve.filter(
+    ({ events }) => events > Math.min(WARM_UP, curve.at(-1).events / 10),
+  );
+  const top = 1.15 * Math.max(0, ...settled.map(({ recent_mse }) => recent_mse)) || null;
+  errorChart.show(
+    xs,
+    curve.map(({ recent_mse }) => recent_mse),
+    { timed, range, bands, top },
+  );
   timeline.show(changes, changes.map(place), range, timed);
   document.querySelector(".x-name").textContent = timed ? "by event time, UTC" : "by events";
-  byId("timeline-note").textContent = changes.length ? `the latest ${counted(changes.length, "change")}` : "";
+  byId("timeline-note").textContent = `${counted(changes.length, "change")} shown`;
 }
 
 function showFeeds() {
   const { view } = current;
   const anomalies = byId("all-keys").checked ? current.anomalies : view.anomalies;
   const positions = anomalies.map(({ position }) => [position, records.has(position)]);
-  const isBeingRead = byId("anomalies").querySelector("details[open]") && byId("anomalies").dataset.key === String(view.key);
-  if (!isBeingRead) ifChanged("anomalies", positions, () => showAnomalies(anomalies, view.kept, records));
+  const isBeingRead =
+    byId("anomalies").querySelector("details[open]") &&
+    byId("anomalies").dataset.key === String(view.key);
+  if (!isBeingRead)
+    ifChanged("anomalies", positions, () => showAnomalies(anomalies, view.kept, records));
   byId("anomalies").dataset.key = view.key;
   ifChanged("changes", view.changes, () => showChanges(view.changes));
 }
@@ -87,8 +110,12 @@ function show(content) {
   showClusters(view);
   showFeeds();
   showCurves(view);
-  const axes = axisPickers.map((picker) => ({ column: picker.value, name: picker.selectedOptions[0]?.text }));
-  if (axes.every(({ column }) => column === "order" || column in view.points.columns)) scatter.show(view, ...axes);
+  const axes = axisPickers.map((picker) => ({
+    column: picker.value,
+    name: picker.selectedOptions[0]?.text,
+  }));
+  if (axes.every(({ column }) => column === "order" || column in view.points.columns))
+    scatter.show(view, ...axes);
   const count = view.points.labels.length;
   byId("shown").textContent = count ? `the latest ${counted(count, "event")}` : "centres only";
 }
@@ -105,11 +132,15 @@ function keepRecord({ position, record }) {
 function connect() {
   feed?.close();
   const query = new URLSearchParams(location.search); // it has the token, if one is needed
-  query.set("view", axisPickers.map((picker) => picker.value));
+  query.set(
+    "view",
+    axisPickers.map((picker) => picker.value),
+  );
   const key = wantedKey ?? current.view?.key;
   if (key != null) query.set("key", key);
   const source = (feed = new EventSource(`events?${query}`));
-  const on = (name, handle) => source.addEventListener(name, (event) => handle(JSON.parse(event.data)));
+  const on = (name, handle) =>
+    source.addEventListener(name, (event) => handle(JSON.parse(event.data)));
   on("view", (content) => {
     const isUnknown = wantedKey != null && content.view.key !== wantedKey;
     byId("other-key").setCustomValidity(isUnknown ? "No event has this key." : "");

@@ -25,7 +25,12 @@ function modelText({ kind, n_clusters, eps, min_samples, metric, half_life, wind
   const parts =
     kind === "kmeans"
       ? ["k-means", `k ${n_clusters}`, half_life && `half-life ${spanText(half_life)}`]
-      : ["DBSCAN", `eps ${figure(eps)}${metric === "haversine" ? " km" : ""}`, `min samples ${min_samples}`, window && `window ${spanText(window)}`];
+      : [
+          "DBSCAN",
+          `eps ${figure(eps)}${metric === "haversine" ? " km" : ""}`,
+          `min samples ${min_samples}`,
+          window && `window ${spanText(window)}`,
+        ];
   return [...parts, metric !== "euclidean" && metric].filter(Boolean).join(" · ");
 }
 
@@ -42,14 +47,22 @@ function paceTile(view, status) {
     status.fraction != null && `${Math.floor(100 * status.fraction)}% read`,
     status.lag != null && `lag ${whole(status.lag)}`,
   ];
-  return ["Rate", status.rate == null ? "–" : whole(status.rate), ["records a second", ...details].filter(Boolean).join(" · ")];
+  return [
+    "Rate",
+    status.rate == null ? "–" : whole(status.rate),
+    ["records a second", ...details].filter(Boolean).join(" · "),
+  ];
 }
 
 function showFigures(view, status) {
   const { events, anomalies, rejected, late, noise, sse, recent_mse, drift } = view.report;
   const tiles = [
     ["Events", whole(events), `${whole(rejected)} rejected · ${whole(late)} late`],
-    ["Clusters", whole(view.cluster_count), noise ? `${percent(noise / view.held)} noise` : "no noise"],
+    [
+      "Clusters",
+      whole(view.cluster_count),
+      noise ? `${percent(noise / view.held)} noise` : "no noise",
+    ],
     ["Anomalies", whole(anomalies), `${percent(anomalies / (events || 1))} of events`],
     ["SSE", figure(sse), `over ${counted(view.held - noise, "event")}`],
     ["Recent error", figure(recent_mse), drift ? "drifting" : "mean squared, on arrival", drift],
@@ -57,7 +70,12 @@ function showFigures(view, status) {
   ];
   byId("figures").replaceChildren(
     ...tiles.map(([name, value, detail, warns]) =>
-      element("div", element("dt", name), element("dd", value), element(`dd.detail${warns ? ".drifting" : ""}`, detail)),
+      element(
+        "div",
+        element("dt", name),
+        element("dd", value),
+        element(`dd.detail${warns ? ".drifting" : ""}`, detail),
+      ),
     ),
   );
 }
@@ -65,14 +83,23 @@ function showFigures(view, status) {
 function showClusters({ clusters, cluster_count, features, held }) {
   const rows = clusters.map(({ id, size, radius, sse, center }) => {
     const name = element("span", dot(id), String(id));
-    const row = tableRow(name, figure(size), percent(size / held), figure(radius), figure(sse), ...center.map(figure));
+    const row = tableRow(
+      name,
+      figure(size),
+      percent(size / held),
+      figure(radius),
+      figure(sse),
+      ...center.map(figure),
+    );
     row.dataset.cluster = id;
     return row;
   });
   const coordinates = features.slice(0, clusters[0]?.center.length ?? 0);
   fillTable(byId("clusters"), ["Cluster", "Size", "Share", "Radius", "SSE", ...coordinates], rows);
   byId("clusters-note").textContent =
-    cluster_count > clusters.length ? `the largest ${clusters.length} of ${whole(cluster_count)}` : "with their centres";
+    cluster_count > clusters.length
+      ? `the largest ${clusters.length} of ${whole(cluster_count)}`
+      : "with their centres";
 }
 
 function anomalyItem(anomaly, keptNames, record) {
@@ -94,7 +121,11 @@ function anomalyItem(anomaly, keptNames, record) {
     ...others.map((feature) => element("div", reason(feature))),
     element("small", keptNames.map((name, index) => `${name}: ${kept[index] ?? "–"}`).join(" · ")),
     record
-      ? element("details", element("summary", context.filter(Boolean).join(" · ")), element("pre", JSON.stringify(record, null, 2)))
+      ? element(
+          "details",
+          element("summary", context.filter(Boolean).join(" · ")),
+          element("pre", JSON.stringify(record, null, 2)),
+        )
       : element("small", context.filter(Boolean).join(" · ")),
   );
 }
@@ -104,13 +135,17 @@ function fillFeed(list, items, whenEmpty) {
 }
 
 function showAnomalies(anomalies, keptNames, records) {
-  const items = anomalies.map((anomaly) => anomalyItem(anomaly, keptNames, records.get(anomaly.position)));
+  const items = anomalies.map((anomaly) =>
+    anomalyItem(anomaly, keptNames, records.get(anomaly.position)),
+  );
   fillFeed(byId("anomalies"), items, "None so far");
 }
 
 function showChanges(changes) {
   const items = changes
     .slice(-CHANGES_LISTED)
-    .map((change) => element("li", dot(change.cluster), changeText(change), element("small", placeText(change))));
+    .map((change) =>
+      element("li", dot(change.cluster), changeText(change), element("small", placeText(change))),
+    );
   fillFeed(byId("changes"), items, "None so far");
 }

@@ -9,7 +9,9 @@ if (elbow) {
   const { ks, sses, chosen } = elbow;
   const chart = new LineChart(byId("elbow"), "accent", (k, sse) => `k = ${k}\nSSE ${figure(sse)}`);
   chart.streamAxis = () => bottomAxis({ incrs: [1, 2, 5, 10, 20, 50], space: 40 });
-  chart.show(ks, sses, { mark: { x: chosen, y: sses[ks.indexOf(chosen)], label: `k = ${chosen}` } });
+  chart.show(ks, sses, {
+    mark: { x: chosen, y: sses[ks.indexOf(chosen)], label: `k = ${chosen}` },
+  });
 }
 
 if (density) {
@@ -17,14 +19,23 @@ if (density) {
   byId("dbscan-command").textContent = commands.dbscan;
   const { curve, eps, trials } = density;
   const shares = curve.map((distance, index) => (100 * index) / (curve.length - 1));
-  const chart = new LineChart(byId("distances"), "second", (share, distance) => `eps ${figure(distance)}\n${figure(share)}% are core`);
+  const chart = new LineChart(
+    byId("distances"),
+    "second",
+    (share, distance) => `eps ${figure(distance)}\n${figure(share)}% are core`,
+  );
   chart.streamAxis = () => bottomAxis({ values: (plot, ticks) => ticks.map((tick) => `${tick}%`) });
   const share = shares[curve.findLastIndex((distance) => distance <= eps)] ?? 0;
   // The last few points can be so far out that the knee would be lost.
   const top = 1.1 * Math.max(eps, Math.min(curve.at(-1), 4 * eps));
   chart.show(shares, curve, { mark: { x: share, y: eps, label: `eps = ${figure(eps)}` }, top });
   const rows = trials.map((trial) => {
-    const row = tableRow(figure(trial.eps), whole(trial.clusters), percent(trial.noise), percent(trial.largest));
+    const row = tableRow(
+      figure(trial.eps),
+      whole(trial.clusters),
+      percent(trial.noise),
+      percent(trial.largest),
+    );
     row.classList.toggle("chosen", trial.eps === eps);
     return row;
   });
