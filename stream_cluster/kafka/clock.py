@@ -55,7 +55,5 @@ class EventClock:
         for row, value in enumerate(messages.values):
             if type(value) is Tombstone:
                 before, done = self.last_written(messages[done:row], before), row
-                messages.values[row] = Tombstone(
-                    orjson.dumps(before | orjson.loads(memoryview(value)))
-                )
+                messages.values[row] = Tombstone(orjson.dumps(before))
         return self.last_written(messages[done:], before)

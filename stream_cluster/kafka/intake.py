@@ -1,7 +1,9 @@
 """From a client's fetches to messages in their final order, in bounded memory."""
 
+import gc
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -55,9 +57,10 @@ class Intake:
         partitions, needed = self.partitions, self._needed()
         deadline = time.monotonic() + IDLE_WAIT
         patience = IDLE_WAIT
-        while self._poll(patience) and self.is_behind and time.monotonic() < deadline:
+        while (count := self._poll(patience)) and self.is_behind and time.monotonic() < deadline:
+            wanted -= count
             held_up = is_held_up(partitions, needed)
-            if not held_up and sum(one.count for one in partitions.values()) >= wanted:
+            if wanted <= 0 and not held_up:
                 break
             patience = IDLE_WAIT if held_up else 0
         return None if is_held_up(partitions, needed) else self._release()
@@ -77,12 +80,14 @@ class Intake:
         is_learning = self._clock is not None and self._clock.format is None
         return max(2, SURVEY_RECORDS // len(self.partitions)) if is_learning else 2
 
-    def _poll(self, seconds: float) -> bool:
+    def _poll(self, seconds: float) -> int:
+        """Poll once, and return the number of messages that came."""
         if not self._assigned:
             self._reader.assign({number: one.fetched for number, one in self.partitions.items()})
             self._assigned, self._paused = True, set()
         self._hold_back()
-        fetches = self._reader.poll(seconds, with_keys=self._with_keys)
+        with _no_garbage_collection():
+            fetches = self._reader.poll(seconds, with_keys=self._with_keys)
         for fetched in fetches:
             self._add(fetched)
         # The last offsets of a compacted or transactional partition may hold no message.
@@ -90,7 +95,7 @@ class Intake:
         for number, one in self.partitions.items():
             if one.is_behind and one.count < needed:
                 one.fetched = max(one.fetched, min(one.end, self._reader.reached(number)))
-        return bool(fetches)
+        return sum(len(fetched.offsets) for fetched in fetches)
 
     def _add(self, fetched: Fetched) -> None:
         one, count = self.partitions[fetched.partition], len(fetched.offsets)
@@ -137,3 +142,15 @@ class Intake:
                 messages.times[:], times = times[: len(messages)], times[len(messages) :]
             self._untimed = []
         return release(self.partitions)
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """A poll makes an object for each message and frees them all. Collecting would find nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

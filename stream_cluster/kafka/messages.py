@@ -1,22 +1,12 @@
-"""Messages in columns, and the batches of records that they make."""
+"""Messages in columns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Self
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from stream_cluster.arrays import Floats, Ints
-from stream_cluster.kafka.values import Tombstone, Unreadable
-from stream_cluster.options.running import TOMBSTONE_FIELD
-from stream_cluster.sources.base import Columns, Records, Wanted
-from stream_cluster.sources.json_records import JsonRecords
-from stream_cluster.sources.numerals import read_numbers
-
-MESSAGE_FIELDS = ("@key", "@timestamp", "@partition", TOMBSTONE_FIELD)
 
 
 @dataclass(frozen=True)
@@ -40,86 +30,3 @@ class Messages:
             return parts[0]
         columns = zip(*(vars(part).values() for part in parts), strict=True)
         return Messages(*map(np.concatenate, columns))
-
-
-class KafkaRecords(Records):
-    """Values are read as JSON Lines are. `fields` are those of `MESSAGE_FIELDS` that are in use."""
-
-    def __init__(self, topic: str, messages: Messages, fields: Sequence[str]) -> None:
-        self._topic, self._messages, self._fields = topic, messages, fields
-
-    @cached_property
-    def positions(self) -> pl.Series:  # type: ignore[override]
-        partitions = self._messages.partitions
-        prefixes = [f"{self._topic}/{n}/" for n in range(partitions.max(initial=0) + 1)]
-        offsets = pl.Series(self._messages.offsets).cast(pl.String)
-        return pl.Series("position", prefixes).gather(partitions) + offsets
-
-    @cached_property
-    def _json(self) -> JsonRecords:
-        return JsonRecords.of(self._messages.values.tolist())
-
-    def __len__(self) -> int:
-        return len(self._messages)
-
-    def slice(self, start: int, stop: int) -> Self:
-        return type(self)(self._topic, self._messages[start:stop], self._fields)
-
-    def _narrow(self, start: int, stop: int) -> None:
-        vars(self).pop("_json", None)
-        self._messages = self._messages[start:stop]
-
-    def columns(self, wanted: Wanted) -> Columns:
-        own_texts = [name for name in wanted.texts if name not in self._fields]
-        numbers, texts, broken = self._json.columns(Wanted(wanted.numbers, own_texts))
-        for name in self._fields:
-            if name in wanted.texts:
-                texts[name] = self._field(name).cast(pl.String)
-            if name in wanted.numbers:
-                spelled = read_numbers(self._field(name).cast(pl.String), wanted.numbers[name])
-                numbers = np.require(numbers, requirements="W")
-                numbers[:, wanted.spans()[name]] = spelled
-        for row in broken:
-            if isinstance(value := self._messages.values[row], Unreadable):
-                broken[row] = value.reason
-        return Columns(numbers, texts, broken)
-
-    def texts(self, rows: Sequence[int]) -> list[str]:
-        values = self._messages.values[list(rows)].tolist()
-        originals = [value.original if isinstance(value, Unreadable) else value for value in values]
-        return JsonRecords.of(originals).texts(range(len(rows)))
-
-    def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
-        chosen = KafkaRecords(self._topic, self._messages[np.array(rows, np.int64)], self._fields)
-        records = chosen._json.parsed(range(len(rows)))
-        for name in self._fields:
-            for record, value in zip(records, chosen._field(name), strict=True):
-                if record is not None:
-                    record[name] = value
-        return records
-
-    def message_keys(self, rows: Ints) -> list[bytes | None]:
-        return list(self._messages.keys[rows])
-
-    def digest(self, before: int) -> int:
-        return self._json.digest(before)
-
-    def _field(self, name: str) -> pl.Series:
-        messages = self._messages
-        if name == "@key":
-            return pl.Series(list(map(_key_text, messages.keys)), dtype=pl.String)
-        if name == TOMBSTONE_FIELD:
-            return pl.Series([type(value) is Tombstone for value in messages.values], dtype=bool)
-        if name == "@timestamp":
-            return pl.Series(messages.timestamps).replace(-1, None)
-        return pl.Series(messages.partitions)
-
-
-def _key_text(key: bytes | None) -> str | None:
-    """A key that is not UTF-8, such as a Java long or a UUID, is spelled in hexadecimal."""
-    if key is None:
-        return None
-    try:
-        return key.decode()
-    except UnicodeDecodeError:
-        return f"0x{key.hex()}"

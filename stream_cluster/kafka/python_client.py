@@ -62,7 +62,8 @@ class PythonClient:
         return _Scout(self, consumer)
 
     def reader(self) -> "_Reader":
-        return _Reader(self, self._consumer())
+        # A poll sleeps this long if a fetch happens to complete just as the poll begins.
+        return _Reader(self, self._consumer(retry_backoff_ms=5))
 
     def writer(self) -> "_Writer":
         own = {"batch_size": 2**18, "max_block_ms": 1000 * CONNECT_SECONDS}

@@ -22,13 +22,13 @@ from stream_cluster.kafka.client import (
 )
 from stream_cluster.kafka.clock import EventClock, WrittenTime
 from stream_cluster.kafka.intake import Intake
-from stream_cluster.kafka.messages import MESSAGE_FIELDS, KafkaRecords, Messages
+from stream_cluster.kafka.messages import Messages
 from stream_cluster.kafka.offsets import checked_offsets, first_offsets
-from stream_cluster.kafka.values import Tombstone, ValueDecoder, as_json
+from stream_cluster.kafka.records import KafkaRecords, Layout
+from stream_cluster.kafka.values import ValueDecoder, as_json
 from stream_cluster.kafka.watch import Watch
 from stream_cluster.options import Options
 from stream_cluster.options.kafka import is_kafka_address
-from stream_cluster.options.reading import split_condition
 from stream_cluster.sources import Position, Progress, Records
 
 log = logging.getLogger("stream_cluster")
@@ -61,11 +61,11 @@ class KafkaSource:
                 "--group gets offsets after each snapshot, so without --state it gets none."
             )
 
-        fields, tombstone = _message_fields(options), _tombstone(options)
-        self._as_records = partial(KafkaRecords, self._address.topic, fields=fields)
+        layout, deletes = Layout.of(self._address.topic, options), options.entities.is_message_key
+        self._as_records = partial(KafkaRecords, layout)
         by_field = options.fields.time and options.fields.time.casefold() != "@timestamp"
         self._clock = EventClock(options.fields, self._as_records) if by_field else None
-        self._dating = self._clock if tombstone else None
+        self._dating = self._clock if deletes else None
         self._ready: deque[Messages] = deque()  # in their final order, not yet read
         self._time_read: WrittenTime = {}
         self._time_ready: WrittenTime = {}
@@ -80,8 +80,8 @@ class KafkaSource:
             self._intake = Intake(
                 reader,
                 self._clock,
-                partial(as_json, decoder=decoder, tombstone=tombstone),
-                with_keys=bool(outputs) or "@key" in fields,
+                partial(as_json, decoder=decoder, deletes=deletes),
+                with_keys=bool(outputs) or "@key" in layout.fields,
                 until_end=self.finite,
             )
             self._ends = self._watch.ends
@@ -112,9 +112,10 @@ class KafkaSource:
                 yield self._as_records(messages)
             elif self._has_ended:
                 return
-            elif not self._pull(limit) and (self._intake.is_drained or self._stopped()):
-                if not self._has_ended:
-                    yield self._as_records(_NOTHING)
+            elif self._pull(limit) or self._has_ended:
+                continue
+            elif self._intake.is_drained or self._stopped():
+                yield self._as_records(_NOTHING)
 
     def position(self) -> Position:
         clock = self._clock
@@ -215,17 +216,3 @@ class KafkaSource:
             yield
         except ClientError as error:
             raise RunError(f"cannot read {self._address}: {error}") from None
-
-
-def _message_fields(options: Options) -> list[str]:
-    """Only those that an option names are added to records. An earlier model may name any."""
-    named = f"{options.fields} {options.entities}".casefold()
-    return [name for name in MESSAGE_FIELDS if name in named or options.running.start_from]
-
-
-def _tombstone(options: Options) -> Tombstone | None:
-    """With `--entity @key`, a tombstone is read as a record that meets `--delete-when`."""
-    entities = options.entities
-    if not (entities.is_message_key and entities.delete_when):
-        return None
-    return Tombstone(orjson.dumps(dict([split_condition(entities.delete_when, "--delete-when")])))

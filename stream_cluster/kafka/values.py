@@ -29,12 +29,11 @@ class Unreadable(bytes):
         return value
 
 
-def as_json(
-    values: list[bytes | None], decoder: ValueDecoder | None, tombstone: Tombstone | None
-) -> list[bytes]:
+def as_json(values: list[bytes | None], decoder: ValueDecoder | None, deletes: bool) -> list[bytes]:
+    """`deletes` says whether tombstones mean something to this run."""
     if decoder is None and all(values):
         return cast(list[bytes], values)
-    absent = tombstone or Unreadable.of(b"", _NO_VALUE)
+    absent = Tombstone(b"{}") if deletes else Unreadable.of(b"", _NO_VALUE)
     return [absent if value is None else _decoded(value, decoder) for value in values]
 
 

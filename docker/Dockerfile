@@ -1,0 +1,22 @@
+# From the project's root: docker build -f docker/Dockerfile -t stream-cluster .
+FROM python:3.11-slim AS build
+COPY . /source
+# numba checks its cache against the sources' file times, of which an image keeps whole seconds.
+RUN python -m venv /opt/venv \
+    && /opt/venv/bin/pip install --no-cache-dir "/source[confluent]" \
+    && find /opt/venv -path "*/stream_cluster/*.py" -exec touch -d @1700000000 {} + \
+    && /opt/venv/bin/python -m compileall -q /opt/venv/lib/python3.11/site-packages/stream_cluster
+
+FROM python:3.11-slim
+COPY --from=build /opt/venv /opt/venv
+COPY docker/*.py /opt/stream-cluster/
+ENV PATH=/opt/venv/bin:$PATH XDG_CACHE_HOME=/var/cache/kernels PYTHONUNBUFFERED=1
+RUN useradd --uid 10001 --no-create-home cluster \
+    && install -d -o cluster -g cluster /data "$XDG_CACHE_HOME"
+USER 10001
+WORKDIR /data
+# The kernels are for this CPU. On another kind they compile once more, into the same folder.
+RUN python /opt/stream-cluster/compile_kernels.py
+EXPOSE 8000
+ENTRYPOINT ["stream-cluster"]
+CMD ["--help"]

@@ -1,0 +1,28 @@
+"""Use both models in each way that has kernels of its own, so that all of them are cached."""
+
+import pickle
+
+import numpy as np
+
+from stream_cluster import Engine, IncrementalDBSCAN, OnlineKMeans
+
+random = np.random.default_rng(0)
+for width in (2, 8, 64):
+    X = 1 + random.random((3000, width)) + 5 * random.integers(0, 4, (3000, 1))
+    for model in (
+        OnlineKMeans("auto"),
+        OnlineKMeans(4, half_life=1000),
+        OnlineKMeans(4, metric="kl"),
+        OnlineKMeans(4, metric="cosine"),
+        IncrementalDBSCAN("auto", window=1000),
+        IncrementalDBSCAN(metric="manhattan", window=1000),
+        IncrementalDBSCAN(metric="chebyshev", window=1000),
+        IncrementalDBSCAN(0.01, metric="cosine", window=1000),
+    ):
+        Engine(model).run(X)
+        restored = pickle.loads(pickle.dumps(model))
+        restored.update_one(X[0])
+        restored.judge(X[:10])
+        restored.predict(X[:10])
+        if isinstance(restored, IncrementalDBSCAN):
+            restored.delete(restored.points().ids[:1])
