@@ -1,5 +1,6 @@
 """Mutable records that Python and kernels share, passed to a kernel as one pointer."""
 
+import ctypes
 import inspect
 import math
 import mmap
@@ -23,6 +24,7 @@ from numpy.typing import DTypeLike, NDArray
 
 _WORD = ir.IntType(64)
 _CACHE_LINE = 64
+_SMALL = 1 << 11
 _LARGE = 1 << 17
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 
@@ -54,7 +56,7 @@ class Struct:
 
     def __init__(self, **fields: Any) -> None:
         memory = np.zeros(sum(field.words for field in self._layout.values()), np.int64)
-        self._address = memory.ctypes.data
+        self._address = _address(memory)
         self._ints = memory.data
         self._floats = memory.view(np.float64).data
         self.__dict__.update(self._empty_arrays)
@@ -79,12 +81,19 @@ class Struct:
 
 
 def zeros(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> NDArray[Any]:
-    """Zeros that start on a cache line, so that a vector load never straddles two."""
+    """Zeros that, unless few, start on a cache line, so that no vector load straddles two."""
     size = math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize
     if size >= _LARGE:  # Fresh pages take no memory until written; malloc may hand out used ones.
         return np.ndarray(shape, dtype, mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
+    if size < _SMALL:
+        return np.zeros(shape, dtype)
     memory = np.zeros(size + _CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _CACHE_LINE)
+    return np.ndarray(shape, dtype, memory, -_address(memory) % _CACHE_LINE)
+
+
+def _address(array: NDArray[Any]) -> int:
+    """`array.ctypes.data`, in a fifth of the time. Thousands of small models feel that."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(array))
 
 
 def _numba_type(annotation: Any) -> Any:
@@ -115,7 +124,7 @@ class _Field:
             words = [value._address]
         elif value.dtype == self.dtype and value.ndim == self.kind.ndim:
             value = np.ascontiguousarray(value)
-            words = [value.ctypes.data, *value.shape]
+            words = [_address(value) if value.size else 0, *value.shape]
         else:
             raise ValueError(f"{self.name} must be {self.kind}, not {value.dtype}{value.shape}")
         for offset, word in enumerate(words, self.offset):

@@ -133,7 +133,7 @@ def new_store(arrival: Arrival, space: Space, dimensions: int, min_samples: int,
 
 def enlarge_store(store: Store, slots: int) -> None:
     """Make room for the worst that `slots` points can need. What is never used costs nothing."""
-    used, window, crowds = min(store.slots.touched, len(store.ids)), store.window, slots // 8
+    used, window, crowds = min(store.slots.touched, len(store.ids)), store.window, (slots - 1) // 64 * 8
     by_slot = ["ids", "originals", "counts", "cluster_of", "lists", "crowd_of", "asleep"]
     by_slot += ["visits", "queued_next", *["times"] * window.timed]
     enlarge_pool(store.slots, store, *by_slot, rows=slots)

@@ -18,14 +18,15 @@ from stream_cluster.kmeans.summary import confirmed_partner, merge_points, unkno
 
 MOST_CLUSTERS = 120
 
+_MOST_ROUGH_CLUSTERS = 24
 _EVENTS_PER_CLUSTER = 5
 _LOOKAHEAD = 1.5
 _POOLING = 0.1  # the share of a cluster's variance that comes from all clusters' mean variance
 # In nats for each event and dimension:
 _PRICE = 0.001  # of a cluster; BIC's own price vanishes on a long stream
-_STEEP_PRICE = 0.02
+_STEEP_PRICE = 0.012
 _FLAT = 0.015
-_LEAST_GAIN = 0.004
+_ROUGHNESS = 0.004
 
 
 def natural_count(stream: Stream) -> int:
@@ -35,7 +36,9 @@ def natural_count(stream: Stream) -> int:
     events = float(stream.arrival.id)
     if stream.fading.half_life:
         events = min(events, weights.sum() / stream.fading.unit)
-    most = int(min(partition.size, events // _EVENTS_PER_CLUSTER, MOST_CLUSTERS * _LOOKAHEAD))
+    # Near the summary's own resolution any data looks flat, unless its points are exact.
+    resolved = partition.size // 2 if partition.scatters[: partition.size].any() else partition.size
+    most = int(min(resolved, events // _EVENTS_PER_CLUSTER, MOST_CLUSTERS * _LOOKAHEAD))
     if most < 2:
         return present
     dimensions = _free_dimensions(partition.metric, points)
@@ -44,18 +47,23 @@ def natural_count(stream: Stream) -> int:
     best = _best_count(fits, price)
     # Real clusters show as a peak. Data that is not made of round blobs fits better and better
     # with every split, and there only a high price keeps k useful.
-    rise = fits[min(math.ceil(best * _LOOKAHEAD), most)] - fits[best]
-    if best >= MOST_CLUSTERS or rise > _FLAT * (2 if 3 * present > 2 * best else 1):
+    ahead = min(math.ceil(best * _LOOKAHEAD), partition.size)
+    tolerance = _FLAT * (2 if 3 * present > 2 * best else 1)
+    is_rough = ahead > most or fits[ahead] - fits[best] > tolerance
+    if is_rough:
         price = max(price, _STEEP_PRICE)
-        best = _best_count(fits, price)
+        best = _best_count(fits[: _MOST_ROUGH_CLUSTERS + 1], price)
     if best > 1 and _is_one_gaussian(partition, axis, events, fits[best] - fits[1], dimensions):
         return 1
     gain = fits[best] - fits[min(present, most)] - price * (best - present)
-    return best if gain > max(price, _LEAST_GAIN) else present
+    inertia = max(price, (0.1 if is_rough else 0.02) * (fits[best] - fits[1]))
+    return best if gain > inertia or (is_rough and present > 2 * _MOST_ROUGH_CLUSTERS) else present
 
 
 def _best_count(fits: Floats, price: float) -> int:
-    return int((fits - price * np.arange(len(fits)))[: MOST_CLUSTERS + 1].argmax())
+    """The smallest k that is as good as any, to within the roughness of Ward's method."""
+    merits = (fits - price * np.arange(len(fits)))[: MOST_CLUSTERS + 1]
+    return int((merits >= merits.max() - _ROUGHNESS).argmax())
 
 
 def _free_dimensions(metric: int, points: Matrix) -> int:

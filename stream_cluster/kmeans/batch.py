@@ -41,7 +41,7 @@ def best_partition(
 ) -> Solution:
     """The run of Lloyd's algorithm with the lowest SSE."""
     partition = new_partition(problem.metric, problem.points, k)
-    partition.size, partition.weights = len(problem.points), problem.weights
+    partition.size, partition.weights = len(problem.points), problem.weights.copy()
     tolerance = effort.tol * problem.points.var(0).sum() / problem.dimensions
     solutions = []
     for _ in range(effort.n_init if callable(seeding) else 1):

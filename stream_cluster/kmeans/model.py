@@ -10,7 +10,6 @@ from stream_cluster import metrics
 from stream_cluster.anomaly.threshold import WARM_UP
 from stream_cluster.arrays import Floats, Ints, Matrix
 from stream_cluster.arrival import Sheet
-from stream_cluster.compiled.lanes import padded
 from stream_cluster.inputs import NO_COLUMN, as_weights
 from stream_cluster.kmeans import batch, stream, upkeep
 from stream_cluster.kmeans.describe import describe
@@ -237,11 +236,10 @@ class OnlineKMeans(Model):
             changes += upkeep.keep_up(state, automatic=self._automatic, held=held)
 
     def _allocate(self, dimensions: int) -> int:
-        width = padded(metrics.embedded_dimensions(self._metric, dimensions))
-        self._stream = new_stream(self._arrival, self._metric, width, self.horizon)
+        self._stream = new_stream(self._arrival, self._metric, dimensions, self.horizon)
         self._stream.wanted_clusters = 1 if self.n_clusters == "auto" else self.n_clusters
         self._stream.next_cluster_id = self._stream.wanted_clusters
-        return width
+        return len(self._stream.point)
 
     def _learn_event(self, time: float) -> tuple[int, int, float, bool]:
         return stream.learn_event(self._stream, self._event, time)

@@ -7,9 +7,11 @@ import numpy as np
 from stream_cluster.arrays import Floats, Ints, Matrix
 from stream_cluster.arrival import Arrival
 from stream_cluster.compiled import Struct, zeros
+from stream_cluster.compiled.lanes import padded
 from stream_cluster.kmeans.normal import HISTORY, Normal, new_normal
 from stream_cluster.kmeans.partition import Partition, new_partition, regroup
 from stream_cluster.kmeans.swaps import Swaps, new_swaps
+from stream_cluster.metrics import embedded_dimensions
 from stream_cluster.snapshot import State
 from stream_cluster.spans import Span
 
@@ -40,7 +42,8 @@ class Schedule(Struct):
     opened_since: int  # the event at which the summary was last compressed
     earliest: int
     latest: int
-    next_count: int  # the first event at which an automatic k is chosen again
+    next_count: int  # an automatic k is chosen again from this event on...
+    recount_gap: float  # ...or once the mean gap to the centres has grown to this
     stale_unit: float
     usual_gap: float
     surprise: float  # recent SSE in excess of the usual
@@ -68,13 +71,15 @@ class Stream(Struct):
     previous_wild: int
 
 
-def new_stream(arrival: Arrival, metric: int, width: int, half_life: Span | None) -> Stream:
+def new_stream(arrival: Arrival, metric: int, dimensions: int, half_life: Span | None) -> Stream:
     """An empty stream with no room yet."""
+    dimensions = embedded_dimensions(metric, dimensions)
+    width = padded(dimensions)
     long_ago = -(2**62)
     return Stream(
         arrival=arrival,
         partition=new_partition(metric, zeros((0, width)), 0),
-        normal=new_normal(0, width),
+        normal=new_normal(width, dimensions),
         anchors=zeros((0, width)),
         reaches=np.zeros(0),
         fading=Fading(
@@ -123,15 +128,14 @@ def make_room(stream: Stream, micros: int, clusters: int) -> None:
     if micros <= len(old.points) and clusters <= len(old.means):
         return
     micros, clusters = max(micros, len(old.points)), max(clusters, len(old.means))
-    width, recent_total = len(stream.point), stream.normal.recent_total
+    width = len(stream.point)
     old_columns = micro_columns(stream), cluster_columns(stream)
     stream.partition = new_partition(old.metric, zeros((micros, width)), clusters)
-    stream.normal = new_normal(micros, width)
-    stream.anchors, stream.reaches = zeros((micros, width)), np.zeros(micros)
+    stream.normal.enlarge("history", "near_means", "island_means", rows=micros)
+    stream.enlarge("anchors", "reaches", rows=micros)
     stream.swaps = new_swaps(clusters, width)
     stream.ids = np.arange(clusters)
     stream.partition.size, stream.partition.count = old.size, old.count
-    stream.normal.recent_total = recent_total
     _fill(stream, *old_columns)
 
 
@@ -140,7 +144,7 @@ def export_stream(stream: Stream) -> State:
     return {
         "micro_clusters": {k: column[:size].copy() for k, column in micro_columns(stream).items()},
         "clusters": {k: column[:count].copy() for k, column in cluster_columns(stream).items()},
-        "recent_total": stream.normal.recent_total,
+        "normal": stream.normal.export("recent_total", "resolution"),
         "fading": stream.fading.export("clock", "epoch", "unit"),
         "schedule": stream.schedule.export(),
         **stream.export(*_NUMBERS),
@@ -155,7 +159,7 @@ def import_stream(stream: Stream, state: State) -> None:
     micros = max(size, stream.schedule.room)
     make_room(stream, micros, max(count, min(stream.wanted_clusters, count + micros)))
     stream.partition.size, stream.partition.count = size, count
-    stream.normal.recent_total = state["recent_total"]
+    stream.normal.assign(state["normal"])
     _fill(stream, state["micro_clusters"], state["clusters"])
 
 

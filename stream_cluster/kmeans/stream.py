@@ -9,7 +9,7 @@ from stream_cluster.arrival import LARGE_BATCH, NOISE, Sheet, set_score, write_v
 from stream_cluster.compiled import NONE, entry, inline, kernel, release_gil, retake_gil
 from stream_cluster.compiled.lanes import LANES, load_first, store
 from stream_cluster.kmeans.geometry import absorb, copy_row, move_toward
-from stream_cluster.kmeans.normal import close_block, strangeness
+from stream_cluster.kmeans.normal import close_block, doubt, strangeness
 from stream_cluster.kmeans.partition import (
     members_of,
     nearest,
@@ -89,6 +89,8 @@ def _learn(stream: Stream, row: Floats, time: float, weight: float) -> None:
         cluster, to_centre = nearest_centre(partition, stream.point)
     micro, to_micro = _nearest_micro(stream, cluster)
     alarm = _score(stream, micro)
+    if arrival.score > arrival.limit:
+        doubt(stream.normal, micro)
 
     if to_centre > _WILD * stream.variance and _is_lone_and_wild(stream, to_centre):
         _set_aside(stream, micro)
@@ -104,10 +106,14 @@ def _learn(stream: Stream, row: Floats, time: float, weight: float) -> None:
                 add_to_micro(stream, micro, to_micro, weight)
             _add_to_cluster(stream, cluster, to_centre, weight)
         arrival.label = stream.ids[cluster] if partition.count else NOISE
+    fresh_starts = arrival.threshold.fresh_starts
     observe(arrival.threshold, alarm, arrival.score > arrival.limit)
     arrival.id += 1
     if arrival.id % BLOCK == 0:
         close_block(stream.normal, partition, arrival.id)
+        if arrival.threshold.fresh_starts > fresh_starts:
+            for micro in range(partition.size):
+                doubt(stream.normal, micro)
 
 
 @inline
@@ -134,15 +140,16 @@ def _nearest_micro(stream: Stream, cluster: int) -> tuple[int, float]:
 def _score(stream: Stream, micro: int) -> float:
     """Set the arrival's score, and return the part of it that counts towards a flag."""
     score, alarm = strangeness(stream.normal, stream.partition.metric, stream.point, micro)
-    if set_score(stream.arrival, score, stream.arrival.threshold.value + (score - alarm)):
-        _explain(stream, micro, alarm < score)
+    if set_score(stream.arrival, score, score + (stream.arrival.threshold.value - alarm)):
+        _explain(stream, micro)
     return alarm
 
 
 @kernel
-def _explain(stream: Stream, micro: int, on_island: bool) -> None:
+def _explain(stream: Stream, micro: int) -> None:
     normal, arrival = stream.normal, stream.arrival
-    copy_row(normal.island_means[micro] if on_island else normal.near_means[micro], arrival.expected)
+    means = normal.island_means if normal.history[micro].on_island else normal.near_means
+    copy_row(means[micro], arrival.expected)
     arrival.nearest = NOISE
     if stream.partition.count:
         arrival.nearest = stream.ids[nearest_centre(stream.partition, arrival.expected)[0]]
@@ -166,7 +173,7 @@ def _set_aside(stream: Stream, micro: int) -> None:
     arrival = stream.arrival
     arrival.label = NOISE
     arrival.limit = min(arrival.limit, arrival.score / 2)
-    _explain(stream, micro, False)
+    _explain(stream, micro)
     stream.noise += 1
 
 

@@ -8,7 +8,7 @@ from stream_cluster.arrays import Floats, Indices
 from stream_cluster.compiled import NONE, entry, inline, kernel
 from stream_cluster.compiled.lanes import LANES
 from stream_cluster.kmeans.geometry import absorb, copy_row, gap, measure, move_toward, smallest
-from stream_cluster.kmeans.normal import Normal, copy_surroundings, inherit, merge_history, note_hit
+from stream_cluster.kmeans.normal import Normal, copy_surroundings, inherit, merge_history, refresh_if_stale
 from stream_cluster.kmeans.partition import Partition, members_of, regroup
 from stream_cluster.kmeans.state import Stream
 from stream_cluster.metrics import EUCLIDEAN, KL
@@ -30,25 +30,28 @@ def add_to_micro(stream: Stream, micro: int, to_micro: float, weight: float) -> 
         move_toward(mean, point, share)
     partition.weights[micro] = held + weight
     stream.reaches[micro] = max(stream.reaches[micro], gap(EUCLIDEAN, point, stream.anchors[micro]))
-    note_hit(stream.normal, partition, micro, stream.arrival.id)
+    stream.normal.history[micro].new_hits += 1
+    refresh_if_stale(stream.normal, partition, micro, stream.arrival.id)
 
 
 @kernel
 def open_micro(stream: Stream, cluster: int, neighbour: int, weight: float) -> None:
     partition, micro = stream.partition, stream.partition.size
+    if micro:
+        refresh_if_stale(stream.normal, partition, neighbour, stream.arrival.id)
     partition.size += 1
     copy_row(stream.point, partition.points[micro])
     copy_row(stream.point, stream.anchors[micro])
     partition.weights[micro], partition.owners[micro] = weight, cluster
     partition.scatters[micro] = stream.reaches[micro] = 0.0
     inherit(stream.normal, micro, neighbour, stream.arrival.id)
-    # Each later cluster passes its first member to its far end, which frees a place.
+    # Members stay in rising order, as `regroup` leaves them, so sums are the same after a restore.
     members, starts = partition.members, partition.starts
-    for later in range(partition.count - 1, cluster, -1):
-        members[starts[later + 1]] = members[starts[later]]
-        starts[later + 1] += 1
+    for place in range(micro, starts[cluster + 1], -1):
+        members[place] = members[place - 1]
     members[starts[cluster + 1]] = micro
-    starts[cluster + 1] += 1
+    for later in range(cluster + 1, partition.count + 1):
+        starts[later] += 1
 
 
 @entry

@@ -27,18 +27,19 @@ def keep_up(stream: Stream, *, automatic: bool, held: bool) -> list[Change]:
     changes = []
     if now >= schedule.earliest:
         if partition.size and not held:
-            changes = resolve(stream, automatic=automatic and now >= schedule.next_count)
+            changes = resolve(stream, automatic=automatic, thorough=False)
         _plan_next_solve(stream)
     bound_summary(stream, automatic=automatic)
     return changes
 
 
-def resolve(stream: Stream, *, automatic: bool) -> list[Change]:
-    now, changes = stream.arrival.id, []
+def resolve(stream: Stream, *, automatic: bool, thorough: bool = True) -> list[Change]:
+    schedule, now, changes = stream.schedule, stream.arrival.id, []
     solve(stream.partition, stream.swaps, stream.fading.unit, _TRIALS)
-    if automatic:
+    if automatic and (thorough or now >= schedule.next_count or _mse(stream) > schedule.recount_gap):
         changes = change_count(stream, natural_count(stream))
-        stream.schedule.next_count = now + max(min(now // 32, _LONGEST_INTERVAL // 8), 16)
+        schedule.next_count = now + max(min(now // 16, _LONGEST_INTERVAL // 4), 16)
+        schedule.recount_gap = 1.1 * _mse(stream)
     moved = stream.partition.moved.nonzero()[0]
     stream.partition.moved[moved] = False
     return changes + [Change("moved", cluster, (), now) for cluster in stream.ids[moved].tolist()]
@@ -80,14 +81,17 @@ def _interval(now: int) -> int:
 
 def _plan_next_solve(stream: Stream) -> None:
     partition, schedule, now = stream.partition, stream.schedule, stream.arrival.id
-    sses = np.empty(partition.count)
-    measure_clusters(partition, sses)
     update_variance(stream)
-    sse, mass = math.fsum(sses), math.fsum(partition.masses[: partition.count])
-    mse = sse / mass if mass else 0.0
+    mse, mass = _mse(stream), math.fsum(partition.masses[: partition.count])
     schedule.earliest = now + max(partition.count // 2, min(now // 128, 1024), 8)
     schedule.latest = max(now + _interval(now), schedule.earliest)
     schedule.stale_unit = stream.fading.unit * math.sqrt(2)
     schedule.usual_gap = T("USUAL", 1.5) * mse
     schedule.surprise = 0.0
-    schedule.most_surprise = max(_SURPRISE_SHARE * sse, 30 * mse * stream.fading.unit)
+    schedule.most_surprise = mse * max(_SURPRISE_SHARE * mass, 30 * stream.fading.unit)
+
+
+def _mse(stream: Stream) -> float:
+    sses = np.empty(stream.partition.count)
+    measure_clusters(stream.partition, sses)
+    return math.fsum(sses) / (math.fsum(stream.partition.masses[: len(sses)]) or 1.0)
