@@ -71,5 +71,3 @@ def write_verdict(arrival: Arrival, sheet: Sheet, row: int) -> None:
         sheet.nearest[row] = arrival.nearest
         for j in range(len(arrival.expected)):
             sheet.expected[row, j] = arrival.expected[j]
-
-

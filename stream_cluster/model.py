@@ -85,7 +85,7 @@ class Model(base.Clusterer):
             # The first event, a bad one, or one before which the model needs upkeep.
             batch = self.update(_batch_of_one(x), times=None if time is None else [time])
             columns = batch.ids, batch.labels, batch.scores, batch.anomalies
-            return Verdict(*(column.item() for column in columns))
+            return Verdict._make(column.item() for column in columns)
 
     def judge(self, X: Any) -> Verdicts:
         """The verdicts that the model would give as it stands. It learns nothing; ids are -1."""
@@ -118,7 +118,9 @@ class Model(base.Clusterer):
 
     def report(self) -> Report:
         with self._lock:
-            clusters, noise, davies_bouldin = self._describe() if self._dimensions else ([], 0, None)
+            clusters, noise, davies_bouldin = (
+                self._describe() if self._dimensions else ([], 0, None)
+            )
             mse = recent_mse(self._arrival.errors)
             return Report(
                 events=self.events,

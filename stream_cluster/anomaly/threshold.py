@@ -80,7 +80,9 @@ def _close_block(threshold: Threshold) -> None:
             _start_afresh(threshold, mean, threshold.ticks - _LASTING // 2 * BLOCK // stride)
 
     # The oldest quarter goes too, since a model that has just met a stream scores it badly.
-    span = min(0.75 * (threshold.ticks - threshold.first_tick), _ALERTS_IN_HISTORY / threshold.alert_rate)
+    span = min(
+        0.75 * (threshold.ticks - threshold.first_tick), _ALERTS_IN_HISTORY / threshold.alert_rate
+    )
     _forget_peaks(threshold, threshold.ticks - span)
     # Learning from a burst would hide its rest and the next one, so only near misses count there.
     ceiling = threshold.value + 0.1 * abs(threshold.value - threshold.level)

@@ -58,7 +58,9 @@ class _Kernel(CPUDispatcher):  # type: ignore[misc]
     def get_call_template(self, args: tuple[Any, ...], kws: dict[str, Any]) -> Any:
         # numba would compile the function again for each integer width and each constant.
         _announce_compiling()
-        widened = [types.int64 if isinstance(a, types.Integer) else types.unliteral(a) for a in args]
+        widened = [
+            types.int64 if isinstance(a, types.Integer) else types.unliteral(a) for a in args
+        ]
         return super().get_call_template(tuple(widened), kws)
 
 

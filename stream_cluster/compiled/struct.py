@@ -93,7 +93,7 @@ def zeros(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> NDArra
 
 def _address(array: NDArray[Any]) -> int:
     """`array.ctypes.data`, in a fifth of the time. Thousands of small models feel that."""
-    return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
 
 
 def _numba_type(annotation: Any) -> Any:

@@ -25,7 +25,13 @@ class ChangeLog(Struct):
 @kernel
 def log_change(log: ChangeLog, kind: int, cluster: int, other: int) -> None:
     row = log.rows[log.count]
-    row.step, row.cluster, row.kind, row.other, row.event = log.step, cluster, kind, other, log.event
+    row.step, row.cluster, row.kind, row.other, row.event = (
+        log.step,
+        cluster,
+        kind,
+        other,
+        log.event,
+    )
     log.count += 1
 
 

@@ -58,7 +58,9 @@ def describe(store: Store, dimensions: int) -> tuple[list[ClusterReport], int]:
 
 
 @entry
-def _find_clusters(store: Store, slots: Indices, borders: bool, clusters: Ints, is_core: Flags) -> None:
+def _find_clusters(
+    store: Store, slots: Indices, borders: bool, clusters: Ints, is_core: Flags
+) -> None:
     for row, slot in enumerate(slots):
         clusters[row] = core_cluster(store, slot)
         is_core[row] = clusters[row] != NONE

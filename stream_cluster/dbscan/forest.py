@@ -197,7 +197,9 @@ def _build(forest: Forest, top: int, count: int) -> None:
         if node.count <= _FULLEST_BUILT:
             node.axis, node.below = LEAF, take(forest.page_pool)
             for place in range(node.count):
-                _write(forest, index, place, forest.loose_items[start], forest.loose_sketches[start])
+                _write(
+                    forest, index, place, forest.loose_items[start], forest.loose_sketches[start]
+                )
                 start += 1
             continue
         middle = start + node.count // 2

@@ -66,7 +66,7 @@ def _unite_with(store: Store, core: int, touched: Indices, involved: int) -> int
     previous = store.cluster_of[core]
     for other in touched:
         cluster = store.cluster_of[other]
-        if cluster != NONE and cluster != previous:  # noqa: SIM109
+        if cluster != NONE and cluster != previous:
             involved = _involve(store, other, involved)
             store.clusters[_root(store, cluster)].parent = _root(store, previous)
             previous = cluster

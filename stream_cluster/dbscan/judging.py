@@ -78,9 +78,13 @@ def score_arrival(store: Store, slot: int, around: Indices) -> float:
         if most + 1 >= store.min_samples > 1:
             score = 1 - (len(around) + 1) / store.min_samples
         else:
-            score = min(max(k_distance(store, slot, wanted) / store.space.eps, LEAST_NOISE), _FARTHEST)
+            score = min(
+                max(k_distance(store, slot, wanted) / store.space.eps, LEAST_NOISE), _FARTHEST
+            )
             is_noise = store.min_samples > 1
-    if set_score(arrival, score, max(arrival.threshold.value, LEAST_NOISE) if is_noise else math.inf):
+    if set_score(
+        arrival, score, max(arrival.threshold.value, LEAST_NOISE) if is_noise else math.inf
+    ):
         _explain(store, slot, score)
     return max(score, LEAST_NOISE)
 
@@ -108,6 +112,8 @@ def _explain(store: Store, slot: int, score: float) -> None:
     while nearest == NONE and in_use(store.cluster_pool):
         nearest = _nearest_core(store, slot, reduced(store.space, length))
         length *= 1.5
-    store.arrival.nearest = NOISE if nearest == NONE else label_of(store, core_cluster(store, nearest))
+    store.arrival.nearest = (
+        NOISE if nearest == NONE else label_of(store, core_cluster(store, nearest))
+    )
     for j in range(len(store.arrival.expected)):
         store.arrival.expected[j] = store.space.rows[slot if nearest == NONE else nearest, j]

@@ -13,7 +13,7 @@ from stream_cluster.dbscan import stream, upkeep
 from stream_cluster.dbscan.changes import drain_changes
 from stream_cluster.dbscan.describe import clusters_of, describe, labels_of, stored_slots
 from stream_cluster.dbscan.space import METRICS, new_space
-from stream_cluster.dbscan.store import new_store
+from stream_cluster.dbscan.store import Store, new_store
 from stream_cluster.dbscan.stream import Feed
 from stream_cluster.inputs import as_ids, read_only
 from stream_cluster.model import Model
@@ -69,6 +69,10 @@ class IncrementalDBSCAN(Model):
     """
 
     kind = "dbscan"
+    eps: float | Literal["auto"]
+    min_samples: int
+    _store: Store
+    _next_turn: int  # the event at which the index is next turned towards the data
 
     def __init__(
         self,

@@ -105,7 +105,9 @@ class Store(Struct):
     closest: Heap
 
 
-def new_store(arrival: Arrival, space: Space, dimensions: int, min_samples: int, span: Span | None) -> Store:
+def new_store(
+    arrival: Arrival, space: Space, dimensions: int, min_samples: int, span: Span | None
+) -> Store:
     """A store with no room yet."""
     return Store(
         arrival=arrival,
@@ -133,7 +135,11 @@ def new_store(arrival: Arrival, space: Space, dimensions: int, min_samples: int,
 
 def enlarge_store(store: Store, slots: int) -> None:
     """Make room for the worst that `slots` points can need. What is never used costs nothing."""
-    used, window, crowds = min(store.slots.touched, len(store.ids)), store.window, (slots - 1) // 64 * 8
+    used, window, crowds = (
+        min(store.slots.touched, len(store.ids)),
+        store.window,
+        (slots - 1) // 64 * 8,
+    )
     by_slot = ["ids", "originals", "counts", "cluster_of", "lists", "crowd_of", "asleep"]
     by_slot += ["visits", "queued_next", *["times"] * window.timed]
     enlarge_pool(store.slots, store, *by_slot, rows=slots)

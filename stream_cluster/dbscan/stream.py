@@ -50,7 +50,9 @@ def feed_rows(store: Store, feed: Feed, sheet: Sheet, row: int, stop: int) -> in
 
 
 @entry
-def feed_event(store: Store, row: Floats, time: float, stop_id: int) -> tuple[int, int, float, bool]:
+def feed_event(
+    store: Store, row: Floats, time: float, stop_id: int
+) -> tuple[int, int, float, bool]:
     arrival = store.arrival
     is_sound = fault(store.space.metric, row) == SOUND and math.isfinite(time)
     is_ready = is_sound and arrival.id < stop_id and _make_way(store, time, NONE)
@@ -144,8 +146,12 @@ def _note_arrival(store: Store, index: int, point: Floats) -> None:
     """Measure an event against the running mean of those that its cluster took in before it."""
     cluster, centre = store.clusters[index], store.arrival_centres[index]
     if cluster.arrivals:
-        note_error(store.arrival.errors, length_of(store.space, distance(store.space, point, centre)) ** 2)
+        note_error(
+            store.arrival.errors, length_of(store.space, distance(store.space, point, centre)) ** 2
+        )
     cluster.arrivals += 1
     share = 1 / min(cluster.arrivals, cluster.cores + store.min_samples)
     for j in range(len(point)):
-        centre[j] = point[j] if cluster.arrivals == 1 else centre[j] + share * (point[j] - centre[j])
+        centre[j] = (
+            point[j] if cluster.arrivals == 1 else centre[j] + share * (point[j] - centre[j])
+        )

@@ -56,7 +56,7 @@ def natural_count(stream: Stream) -> int:
     if best > 1 and _is_one_gaussian(partition, axis, events, fits[best] - fits[1], dimensions):
         return 1
     gain = fits[best] - fits[min(present, most)] - price * (best - present)
-    inertia = max(price, (0.1 if is_rough else 0.02) * (fits[best] - fits[1]))
+    inertia = max(price, (0.1 if is_rough else 0.01) * (fits[best] - fits[1]))
     return best if gain > inertia or (is_rough and present > 2 * _MOST_ROUGH_CLUSTERS) else present
 
 
@@ -146,4 +146,6 @@ def anderson_darling(offsets: Floats, shares: Floats) -> float:
     scaled = offsets[order] / (math.sqrt(2 * shares @ offsets**2) or 1.0)
     normal = np.clip([(1 + math.erf(z)) / 2 for z in scaled.tolist()], 1e-12, 1 - 1e-12)
     below = shares[order].cumsum() - shares[order] / 2
-    return float(-1 - 2 * shares[order] @ (below * np.log(normal) + (1 - below) * np.log(1 - normal)))
+    return float(
+        -1 - 2 * shares[order] @ (below * np.log(normal) + (1 - below) * np.log(1 - normal))
+    )

@@ -109,7 +109,9 @@ def _share_clock(stream: Stream, other: Stream) -> None:
     clock = max(stream.fading.clock, other.fading.clock) if on_time else stream.fading.clock
     for each in (stream, other):
         fading = each.fading
-        behind = (clock - fading.clock) / fading.half_life if on_time and fading.clock < clock else 0
+        behind = (
+            (clock - fading.clock) / fading.half_life if on_time and fading.clock < clock else 0
+        )
         rescale(each, 0.5**behind / fading.unit)
     if stream.fading.half_life and not stream.fading.timed:
         clock = stream.arrival.id + other.arrival.id - 1.0

@@ -77,7 +77,9 @@ class OnlineKMeans(Model):
     ) -> None:
         is_count = isinstance(n_clusters, Integral) and 1 <= int(n_clusters) <= MOST_CLUSTERS
         if not is_count and n_clusters != "auto":
-            raise ValueError(f'n_clusters must be "auto" or 1 to {MOST_CLUSTERS}, not {n_clusters!r}')
+            raise ValueError(
+                f'n_clusters must be "auto" or 1 to {MOST_CLUSTERS}, not {n_clusters!r}'
+            )
         horizon = None if half_life is None else parse_span(half_life, "half_life")
         super().__init__(metrics.metric_code(metric, METRICS), horizon, alert_rate)
         self.n_clusters = n_clusters
@@ -117,13 +119,17 @@ class OnlineKMeans(Model):
             raise ValueError("n_init and max_iter must be at least 1, and tol not negative")
         fresh = self.clone()
         rows, names = fresh._checked(X)
-        weights = as_weights(np.ones(len(rows)) if sample_weight is None else sample_weight, len(rows))
+        weights = as_weights(
+            np.ones(len(rows)) if sample_weight is None else sample_weight, len(rows)
+        )
         if not weights.any():
             raise ValueError("fit needs at least one row whose weight is not zero")
         fresh._begin(rows.shape[1], names)
         k = self.n_clusters if self.n_clusters != "auto" else self._natural_count(rows, weights)
         points = metrics.embedded(self._metric, rows, len(fresh._stream.point))
-        seeding = SEEDINGS[self.init] if isinstance(self.init, str) else fresh._stream.partition.means
+        seeding = (
+            SEEDINGS[self.init] if isinstance(self.init, str) else fresh._stream.partition.means
+        )
         best = batch.best_partition(
             batch.Problem(self._metric, points[weights > 0], weights[weights > 0], rows.shape[1]),
             k,
@@ -143,7 +149,9 @@ class OnlineKMeans(Model):
     def merge(self, other: "OnlineKMeans") -> Self:
         """Absorb a model that saw other events. This model's settings and cluster ids stay."""
         if not isinstance(other, OnlineKMeans) or other.metric != self.metric:
-            raise ValueError(f"only another OnlineKMeans with the {self.metric} metric can be merged")
+            raise ValueError(
+                f"only another OnlineKMeans with the {self.metric} metric can be merged"
+            )
         other = copy.copy(other)
         with self._lock:
             if not other.events:
@@ -194,7 +202,9 @@ class OnlineKMeans(Model):
         if not len(rows) or self.n_clusters not in ("auto", len(rows)):
             raise ValueError(f"init has {len(rows)} centres, but n_clusters is {self.n_clusters}")
         self._begin(rows.shape[1], names)
-        batch.set_centres(self._stream, metrics.embedded(self._metric, rows, len(self._stream.point)))
+        batch.set_centres(
+            self._stream, metrics.embedded(self._metric, rows, len(self._stream.point))
+        )
 
     def _natural_count(self, rows: Matrix, weights: Floats) -> int:
         if not isinstance(self.init, str):

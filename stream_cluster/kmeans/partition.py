@@ -244,7 +244,9 @@ def compare_clusters(
     """Write each centre's distance to the nearest other, and its Davies-Bouldin term."""
     centres, every = partition.centres, partition.every[: partition.count]
     for cluster in every:
-        measure(partition.metric, centres[cluster], centres, every, centres.shape[1], partition.gaps)
+        measure(
+            partition.metric, centres[cluster], centres, every, centres.shape[1], partition.gaps
+        )
         separations[cluster] = math.inf
         for other in every:
             if other != cluster:

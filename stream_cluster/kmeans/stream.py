@@ -19,7 +19,7 @@ from stream_cluster.kmeans.partition import (
 )
 from stream_cluster.kmeans.state import Stream
 from stream_cluster.kmeans.summary import add_to_micro, open_micro
-from stream_cluster.metrics import EUCLIDEAN, KL, SOUND, embed, fault
+from stream_cluster.metrics import EUCLIDEAN, SOUND, embed, fault
 
 _WILD = 1000.0**2  # gap from every centre, in overall variances
 _WILD_RUN = 1000  # wild events are learnt from the third within this many events
@@ -73,7 +73,9 @@ def predict_rows(stream: Stream, rows: Matrix, labels: Ints) -> None:
 @inline
 def _upkeep_due(stream: Stream) -> bool:
     schedule, now = stream.schedule, stream.arrival.id
-    unsettled = schedule.surprise > schedule.most_surprise or stream.fading.unit > schedule.stale_unit
+    unsettled = (
+        schedule.surprise > schedule.most_surprise or stream.fading.unit > schedule.stale_unit
+    )
     overdue = now >= (schedule.earliest if unsettled else schedule.latest)
     return overdue or stream.partition.size >= schedule.room
 

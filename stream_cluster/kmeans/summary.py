@@ -8,7 +8,13 @@ from stream_cluster.arrays import Floats, Indices
 from stream_cluster.compiled import NONE, entry, inline, kernel
 from stream_cluster.compiled.lanes import LANES
 from stream_cluster.kmeans.geometry import absorb, copy_row, gap, measure, move_toward, smallest
-from stream_cluster.kmeans.normal import Normal, copy_surroundings, inherit, merge_history, refresh_if_stale
+from stream_cluster.kmeans.normal import (
+    Normal,
+    copy_surroundings,
+    inherit,
+    merge_history,
+    refresh_if_stale,
+)
 from stream_cluster.kmeans.partition import Partition, members_of, regroup
 from stream_cluster.kmeans.state import Stream
 from stream_cluster.metrics import EUCLIDEAN, KL
@@ -128,7 +134,9 @@ def confirmed_partner(
 @kernel
 def merge_points(partition: Partition, kept: int, absorbed: int) -> None:
     points, weights = partition.points, partition.weights
-    added = absorb(partition.metric, points[kept], weights[kept], points[absorbed], weights[absorbed])
+    added = absorb(
+        partition.metric, points[kept], weights[kept], points[absorbed], weights[absorbed]
+    )
     partition.scatters[kept] += partition.scatters[absorbed] + added
     weights[kept] += weights[absorbed]
     weights[absorbed] = 0.0

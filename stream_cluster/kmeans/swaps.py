@@ -1,4 +1,4 @@
-"""Getting out of Lloyd's local optima: merge two clusters, and split a third with the freed centre."""
+"""Leaving Lloyd's local optima: merge two clusters, and split a third with the freed centre."""
 
 import math
 from typing import Annotated, Any

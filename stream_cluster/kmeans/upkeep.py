@@ -1,23 +1,25 @@
 """What happens between events: solve on the summary, compress it, and plan the next stop."""
 
 import math
+import os
 
 import numpy as np
 
 from stream_cluster.kmeans.auto import natural_count
-from stream_cluster.kmeans.resize import change_count
 from stream_cluster.kmeans.partition import measure_clusters
+from stream_cluster.kmeans.rearrange import change_count, improve
 from stream_cluster.kmeans.state import Stream, make_room
 from stream_cluster.kmeans.stream import update_variance
 from stream_cluster.kmeans.summary import compress, unknown_costs
-from stream_cluster.kmeans.swaps import solve
 from stream_cluster.results import Change
-import os
+
 T = lambda n, d: float(os.environ.get(n, d))
 
 _SHORTEST_INTERVAL = 32
 _LONGEST_INTERVAL = 65_536
-_SURPRISE_SHARE = T("SUR", 0.01)  # of the SSE, beyond its usual growth, brings the next solve forward
+_SURPRISE_SHARE = T(
+    "SUR", 0.01
+)  # of the SSE, beyond its usual growth, brings the next solve forward
 _TRIALS = int(T("TRIALS", 2))
 
 
@@ -34,15 +36,15 @@ def keep_up(stream: Stream, *, automatic: bool, held: bool) -> list[Change]:
 
 
 def resolve(stream: Stream, *, automatic: bool, thorough: bool = True) -> list[Change]:
-    schedule, now, changes = stream.schedule, stream.arrival.id, []
-    solve(stream.partition, stream.swaps, stream.fading.unit, _TRIALS)
-    if automatic and (thorough or now >= schedule.next_count or _mse(stream) > schedule.recount_gap):
-        changes = change_count(stream, natural_count(stream))
+    schedule, now = stream.schedule, stream.arrival.id
+    changes = improve(stream, _TRIALS)
+    if automatic and (
+        thorough or now >= schedule.next_count or _mse(stream) > schedule.recount_gap
+    ):
+        changes += change_count(stream, natural_count(stream))
         schedule.next_count = now + max(min(now // 16, _LONGEST_INTERVAL // 4), 16)
         schedule.recount_gap = 1.1 * _mse(stream)
-    moved = stream.partition.moved.nonzero()[0]
-    stream.partition.moved[moved] = False
-    return changes + [Change("moved", cluster, (), now) for cluster in stream.ids[moved].tolist()]
+    return changes
 
 
 def bound_summary(stream: Stream, *, automatic: bool) -> None:
@@ -53,7 +55,11 @@ def bound_summary(stream: Stream, *, automatic: bool) -> None:
     if partition.size > budget:
         compress(stream, budget, np.empty(partition.size), unknown_costs(partition.size))
     # Open micro-clusters at the pace that fills the spare room about once between solves.
-    if was_full and now - schedule.opened_since < _interval(now) * T("PACE", .5) and partition.size:
+    if (
+        was_full
+        and now - schedule.opened_since < _interval(now) * T("PACE", 0.5)
+        and partition.size
+    ):
         size = partition.size
         typical = np.partition(partition.scatters[:size] / partition.weights[:size], size // 2)
         stream.opening_gap = max(stream.opening_gap * 1.5, typical[size // 2])
@@ -76,7 +82,7 @@ def _budget(stream: Stream, automatic: bool) -> int:
 
 
 def _interval(now: int) -> int:
-    return int(min(max(now * T("GROW", .25), _SHORTEST_INTERVAL), _LONGEST_INTERVAL))
+    return int(min(max(now * T("GROW", 0.25), _SHORTEST_INTERVAL), _LONGEST_INTERVAL))
 
 
 def _plan_next_solve(stream: Stream) -> None:

@@ -144,7 +144,8 @@ def assert_equals_scikit_learn(model):
 
 
 @pytest.mark.parametrize(
-    ("dimensions", "eps", "min_samples"), [(1, 0.05, 5), (2, 0.2, 10), (2, 1.0, 4), (5, 1.3, 25), (40, 7, 6)]
+    ("dimensions", "eps", "min_samples"),
+    [(1, 0.05, 5), (2, 0.2, 10), (2, 1.0, 4), (5, 1.3, 25), (40, 7, 6)],
 )
 def test_a_wandering_window_equals_scikit_learn(dimensions, eps, min_samples):
     random = np.random.default_rng(dimensions)
@@ -153,7 +154,10 @@ def test_a_wandering_window_equals_scikit_learn(dimensions, eps, min_samples):
     for _ in range(8):
         centres += random.normal(size=centres.shape)
         spreads = random.choice([0.05, 1.0], (1000, 1))
-        model.update(centres[random.integers(4, size=1000)] + spreads * random.normal(size=(1000, dimensions)))
+        model.update(
+            centres[random.integers(4, size=1000)]
+            + spreads * random.normal(size=(1000, dimensions))
+        )
         model.delete(random.choice(model.points().ids, 100, replace=False))
         assert_equals_scikit_learn(model)
 

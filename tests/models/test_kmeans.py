@@ -139,9 +139,13 @@ def test_weights_count_as_copies():
 
 
 @pytest.mark.parametrize("in_order", [True, False])
-@pytest.mark.parametrize(("dimensions", "k", "spread"), [(2, 20, 1.0), (10, 12, 5.0), (70, 30, 2.0)])
+@pytest.mark.parametrize(
+    ("dimensions", "k", "spread"), [(2, 20, 1.0), (10, 12, 5.0), (70, 30, 2.0)]
+)
 def test_one_pass_is_as_good_as_batch_k_means(dimensions, k, spread, in_order):
-    X, _ = make_blobs(6000, dimensions, centers=k, cluster_std=spread, shuffle=not in_order, random_state=3)
+    X, _ = make_blobs(
+        6000, dimensions, centers=k, cluster_std=spread, shuffle=not in_order, random_state=3
+    )
     model = learnt(k, X)
     nearest = sse(X, model.centers_)
     assert nearest < 1.03 * cluster.KMeans(k, n_init=5, random_state=0).fit(X).inertia_

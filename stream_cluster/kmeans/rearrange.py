@@ -1,4 +1,4 @@
-"""Changing the number of clusters of a running stream, with ids that are never reused."""
+"""Relocating, splitting and merging a running stream's clusters, and saying so."""
 
 import numpy as np
 
@@ -10,6 +10,14 @@ from stream_cluster.kmeans.swaps import solve
 from stream_cluster.results import Change
 
 
+def improve(stream: Stream, trials: int) -> list[Change]:
+    """Solve on the summary, and report the centres that were relocated."""
+    solve(stream.partition, stream.swaps, stream.fading.unit, trials)
+    moved = stream.partition.moved.nonzero()[0]
+    stream.partition.moved[moved] = False
+    return [Change("moved", id_, (), stream.arrival.id) for id_ in stream.ids[moved].tolist()]
+
+
 def change_count(stream: Stream, wanted: int) -> list[Change]:
     """Split or merge clusters of a stream that has just been solved, one at a time."""
     changes = []
@@ -17,8 +25,7 @@ def change_count(stream: Stream, wanted: int) -> list[Change]:
         change = _split(stream) if stream.partition.count < wanted else _merge(stream)
         if change is None:
             break
-        changes.append(change)
-        solve(stream.partition, stream.swaps, stream.fading.unit, 0)
+        changes += [change, *improve(stream, trials=0)]
     return changes
 
 
@@ -43,7 +50,7 @@ def _merge(stream: Stream) -> Change:
     gone, kept = sorted(pair, key=lambda cluster: (partition.masses[cluster], -cluster))
     change = Change("merged", int(stream.ids[kept]), (int(stream.ids[gone]),), stream.arrival.id)
     _share_centre(partition, kept, gone)
-    columns = [partition.moved, *cluster_columns(stream).values()]
+    columns = cluster_columns(stream).values()
     remaining = [np.delete(column[: partition.count], gone, axis=0) for column in columns]
     partition.count -= 1
     for column, rows in zip(columns, remaining, strict=True):

@@ -1,0 +1,1 @@
+"""Timings and quality figures, each beside its peers in the same run."""

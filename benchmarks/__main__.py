@@ -1,0 +1,22 @@
+import argparse
+from importlib import import_module
+from pathlib import Path
+
+USUAL = ("kmeans", "quality", "dbscan", "anomaly", "commands", "kafka", "serving")
+ON_REQUEST = ("stress", "soak", "spark")
+
+parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
+parser.add_argument(
+    "suites", nargs="*", help=f"default: {', '.join(USUAL)}; also {', '.join(ON_REQUEST)}"
+)
+parser.add_argument("--quick", action="store_true", help="small sizes, for a first look")
+parser.add_argument(
+    "--data",
+    type=Path,
+    help="a folder with shapes/, vectors/ and anomaly/, of Parquet files with a `label` column",
+)
+options = parser.parse_args()
+if unknown := set(options.suites) - {*USUAL, *ON_REQUEST}:
+    parser.error(f"no such suite: {', '.join(unknown)}")
+for suite in options.suites or USUAL:
+    import_module(f"benchmarks.{suite}").run(options)

@@ -1,0 +1,110 @@
+"""DBSCAN on a full sliding window: each event is one insertion and one expiry."""
+
+import os
+import time
+from functools import partial
+
+import numpy as np
+from sklearn.cluster import DBSCAN
+from threadpoolctl import threadpool_limits
+
+from benchmarks.common import (
+    blobs,
+    in_batches,
+    in_fresh_process,
+    per_second,
+    resident_bytes,
+    row,
+    seconds,
+    table,
+)
+from stream_cluster import IncrementalDBSCAN
+
+MIN_SAMPLES = 10
+REFIT_SHARE = 0.05
+MOST_PACKAGE_DIMENSIONS = 20
+
+
+def noisy_blobs(dimensions, events):
+    return blobs(events, dimensions, 10, box=20, noise=0.05)
+
+
+def uniform(events):
+    return np.random.default_rng(0).uniform(-20, 20, (events, 2))
+
+
+def places(events):
+    return noisy_blobs(2, events) * [2, 4]
+
+
+def embeddings(events):
+    return blobs(events, 384, 30, box=3, noise=0.05)
+
+
+# name: data, window, eps, metric
+WORKLOADS = {
+    "2-D blobs": (partial(noisy_blobs, 2), 100_000, 0.11, "euclidean"),
+    "2-D blobs, crowded": (partial(noisy_blobs, 2), 100_000, 0.5, "euclidean"),
+    "2-D uniform": (uniform, 100_000, 0.215, "euclidean"),
+    "2-D blobs, long window": (partial(noisy_blobs, 2), 1_000_000, 0.035, "euclidean"),
+    "8-D blobs": (partial(noisy_blobs, 8), 10_000, 1.9, "euclidean"),
+    "64-D blobs": (partial(noisy_blobs, 64), 5000, 9.5, "euclidean"),
+    "haversine": (places, 100_000, 35.0, "haversine"),
+    "384-D cosine": (embeddings, 5000, 0.23, "cosine"),
+}
+
+
+def slide(X, window, eps, metric="euclidean", latency_events=20_000):
+    """Events/s in batches, then the p99 and worst seconds of single events."""
+    model = IncrementalDBSCAN(eps, MIN_SAMPLES, metric=metric, window=window)
+    in_batches(model.update, X[:window])
+    batched, single = X[window:-latency_events], X[-latency_events:].tolist()
+    rate = len(batched) / seconds(lambda: in_batches(model.update, batched))
+    model.update_one(single.pop())
+    ticks = [time.perf_counter()]
+    for x in single:
+        model.update_one(x)
+        ticks.append(time.perf_counter())
+    return rate, np.quantile(np.diff(ticks), 0.99), np.diff(ticks).max()
+
+
+def latencies(p99, worst):
+    return f"{p99 * 1e6:.0f} µs", f"{worst * 1e3:.1f} ms"
+
+
+def refit(X, eps, metric):
+    os.environ["PARLAY_NUM_THREADS"] = "1"
+    import dbscan
+
+    if metric == "haversine":
+        X, eps = np.radians(X), eps / 6371.0088
+    times = [seconds(lambda: DBSCAN(eps, min_samples=MIN_SAMPLES, metric=metric).fit(X))]
+    if metric == "euclidean" and X.shape[1] <= MOST_PACKAGE_DIMENSIONS:
+        times.append(seconds(lambda: dbscan.DBSCAN(X, eps, MIN_SAMPLES), 3))
+    return REFIT_SHARE * len(X) / min(times)
+
+
+def bytes_per_point(name, window):
+    make, _, eps, metric = WORKLOADS[name]
+    X = make(3 * window)
+    IncrementalDBSCAN(eps, MIN_SAMPLES, metric=metric, window=500).update(X[:2000])
+    before, model = (
+        resident_bytes(),
+        IncrementalDBSCAN(eps, MIN_SAMPLES, metric=metric, window=window),
+    )
+    in_batches(model.update, X)
+    return (resident_bytes() - before) / window - X[0].nbytes
+
+
+@threadpool_limits.wrap(limits=1)
+def run(options):
+    columns = "workload", "window", "eps", "ours", "refit", "ratio", "p99", "worst", "bytes a point"
+    table("DBSCAN, events/s", *columns)
+    for name, (make, window, eps, metric) in WORKLOADS.items():
+        window //= 10 if options.quick else 1
+        X = make(2 * window + 60_000)
+        rate, *delays = slide(X, window, eps, metric)
+        peer = refit(X[-window:], eps, metric)
+        memory = in_fresh_process(bytes_per_point, name, window)
+        rates = per_second(rate), per_second(peer), f"{rate / peer:.1f}x"
+        row(name, f"{window:,}", eps, *rates, *latencies(*delays), f"{memory:.0f}")

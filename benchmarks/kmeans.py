@@ -1,0 +1,107 @@
+"""k-means speed. Every contender starts from nothing, on one thread."""
+
+import numpy as np
+from betula_cluster import Betula
+from river.cluster import KMeans as RiverKMeans
+from sklearn.cluster import MiniBatchKMeans
+from threadpoolctl import threadpool_limits
+
+from benchmarks.common import blobs, data_sets, in_batches, per_second, row, seconds, table
+from stream_cluster import OnlineKMeans
+
+SHAPES = [(2, 15, 2_000_000), (16, 32, 1_000_000), (128, 256, 400_000), (768, 64, 200_000)]
+SLOW_PEER_EVENTS = 20_000
+
+
+def ours(X, k, **settings):
+    return len(X) / seconds(lambda: in_batches(OnlineKMeans(k, **settings).update, X), 3)
+
+
+def mini_batch(X, k):
+    def work():
+        in_batches(MiniBatchKMeans(k, random_state=0).partial_fit, X)
+
+    return len(X) / seconds(work, 3)
+
+
+def betula(X, k):
+    def work():
+        model = Betula(k, feature="spherical", method="kmeans")
+        in_batches(model.partial_fit, X)
+        model.partial_fit()
+        model.predict(X)
+
+    return len(X) / seconds(work)
+
+
+def one_by_one(make_call, X):
+    events = [dict(enumerate(x)) for x in X.tolist()]
+
+    def work():
+        call = make_call()
+        for event in events:
+            call(event)
+
+    return len(X) / seconds(work, 2)
+
+
+def compare_update(name, X, k):
+    rate, peers = ours(X, k), (mini_batch(X, k), betula(X[: 20_000_000 // X.shape[1]], k))
+    row(name, *map(per_second, (rate, *peers)), f"{rate / max(peers):.1f}x")
+
+
+def compare_predict(name, X, k):
+    model, peer = OnlineKMeans(k), MiniBatchKMeans(k, random_state=0)
+    in_batches(model.update, X[:20_000])
+    in_batches(peer.partial_fit, X[:20_000])
+    rates = [len(X) / seconds(lambda m=m: in_batches(m.predict, X), 2) for m in (model, peer)]
+    row(name, *map(per_second, rates), f"{rates[0] / rates[1]:.1f}x")
+
+
+def compare_one(X, k):
+    rate = one_by_one(lambda: OnlineKMeans(k).update_one, X)
+    peer = one_by_one(lambda: RiverKMeans(k, seed=0).learn_predict_one, X[:SLOW_PEER_EVENTS])
+    row(f"{X.shape[1]}, {k}", per_second(rate), per_second(peer), f"{rate / peer:.1f}x")
+
+
+@threadpool_limits.wrap(limits=1)
+def run(options):
+    shrink = 20 if options.quick else 1
+    shapes = [(d, k, events // shrink) for d, k, events in SHAPES]
+    table(
+        "k-means `update`, events/s",
+        "data, dimensions, k",
+        "ours",
+        "MiniBatchKMeans",
+        "betula",
+        "ratio",
+    )
+    for d, k, events in shapes:
+        compare_update(f"blobs, {d}, {k}", blobs(events, d, k), k)
+    for d, k, events in shapes[1::2]:
+        compare_update(f"float32 blobs, {d}, {k}", blobs(events, d, k).astype(np.float32), k)
+    for d, k, events in shapes[1:]:
+        compare_update(f"overlapping, {d}, {k}", blobs(events, d, k, box=0.5), k)
+    for name, X, y in data_sets(options, "vectors"):
+        k = max(len(set(y)), 8)
+        compare_update(f"{name} ({len(X):,} rows), {X.shape[1]}, {k}", X, k)
+
+    table("k-means `update_one` with a dict, events/s", "dimensions, k", "ours", "river", "ratio")
+    for d, k, _ in shapes[:2]:
+        compare_one(blobs(200_000 // shrink, d, k), k)
+
+    table("k-means `predict`, events/s", "dimensions, k", "ours", "MiniBatchKMeans", "ratio")
+    for d, k, events in shapes:
+        compare_predict(f"{d}, {k}", blobs(events // 2, d, k), k)
+
+    table("k-means settings, on 8-D blobs with k = 16, events/s", "setting", "ours")
+    X = blobs(1_000_000 // shrink, 8, 16) + 20
+    row("default", per_second(ours(X, 16)))
+    row('`n_clusters="auto"`', per_second(ours(X, "auto")))
+    for half_life in (100_000, 1000):
+        row(f"`half_life={half_life}`", per_second(ours(X, 16, half_life=half_life)))
+    for metric in ("cosine", "correlation", "kl", "haversine"):
+        rows = X[:, :2].copy() if metric == "haversine" else X
+        row(f'`metric="{metric}"`', per_second(ours(rows, 16, metric=metric)))
+    row("a random walk in place of blobs", per_second(ours((X - X.mean(0)).cumsum(0), 16)))
+    row("the first 1,000 events only", per_second(ours(X[:1000], 16)))
