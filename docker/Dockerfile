@@ -4,6 +4,8 @@ COPY . /source
 # numba checks its cache against the sources' file times, of which an image keeps whole seconds.
 RUN python -m venv /opt/venv \
     && /opt/venv/bin/pip install --no-cache-dir "/source[confluent]" \
+    && /opt/venv/bin/pip uninstall -y pip setuptools \
+    && rm -r /opt/venv/lib/python3.11/site-packages/numba/tests \
     && find /opt/venv -path "*/stream_cluster/*.py" -exec touch -d @1700000000 {} + \
     && /opt/venv/bin/python -m compileall -q /opt/venv/lib/python3.11/site-packages/stream_cluster
 

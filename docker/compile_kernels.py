@@ -1,11 +1,13 @@
 """Use both models in each way that has kernels of its own, so that all of them are cached."""
 
+import logging
 import pickle
 
 import numpy as np
 
 from stream_cluster import Engine, IncrementalDBSCAN, OnlineKMeans
 
+logging.disable(logging.WARNING)  # advice on eps means nothing for these random points
 random = np.random.default_rng(0)
 for width in (2, 8, 64):
     X = 1 + random.random((3000, width)) + 5 * random.integers(0, 4, (3000, 1))

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from stream_cluster.errors import UsageError
 
@@ -56,6 +57,9 @@ class Settings:
             raise UsageError(f"the Kafka option {name} cannot be set: {_RESERVED[name]}")
         if "0" in (self.values.get("acks"), self.values.get("request_required_acks")):
             raise UsageError("the Kafka option acks cannot be 0: every send has to be confirmed")
+        for name in ("ssl_cafile", "ssl_certfile", "ssl_keyfile", "ssl_crlfile"):
+            if name in self.values and not Path(self.values[name]).exists():
+                raise UsageError(f"the Kafka option {name} names a file that does not exist")
 
     def without_secrets(self, text: str) -> str:
         for name, value in self.values.items():

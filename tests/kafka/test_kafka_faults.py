@@ -72,6 +72,7 @@ def test_a_run_that_should_end_gives_up_on_a_broker_that_stays_down(mock, engine
         Engine(OnlineKMeans(2)).run(opened)
 
 
+@pytest.mark.slow
 def test_the_leader_changes(mock, live, caplog, tmp_path):
     with closing(MockCluster(brokers=2)) as pair:
         topic, verdicts, recording = pair.topic(1), pair.topic(1), tmp_path / "recording.jsonl"

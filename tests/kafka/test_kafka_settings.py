@@ -35,6 +35,7 @@ def secure(kafka, tmp_path, **changes):
     return [*kafka["kafka_option"], *(f"{name}={value}" for name, value in given.items())]
 
 
+@pytest.mark.slow
 def test_tls_and_sasl_from_options_config_and_environment_together(guarded, command, tmp_path):
     (tmp_path / "run.toml").write_text(
         '[kafka]\nuntil-end = true\nfrom = "earliest"\npartitions = [0, 1]\n'
@@ -82,6 +83,7 @@ def test_a_refused_connection_names_its_cause(guarded, engine, kafka, tmp_path, 
         ("sasl_pasword=horse", "sasl.pasword"),
         ("enable.auto.commit=true", "cannot be set"),
         ("auto_offset_reset=latest", "--accept-loss"),
+        ("ssl.key.location=horse.pem", "ssl_keyfile .* does not exist"),
         ("acks=0", "confirmed"),
         ("security_protocol=sometimes", "security.protocol"),
     ],
