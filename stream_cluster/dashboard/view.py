@@ -23,6 +23,7 @@ KEYS_LISTED = 200
 _CLUSTERS_LISTED = 200
 _COORDINATES_LISTED = 4
 _POINTS_TO_SETTLE = 100  # a projection fitted on this many is kept, so that the picture is steady
+_MAJOR_SHARE = 0.01  # a smaller cluster's centre may be far out, and does not frame the picture
 _POINTS_FITTED = 500
 _FIGURES = ("events", "anomalies", "rejected", "late", "noise", "sse", "recent_mse", "drift")
 
@@ -62,7 +63,9 @@ class Views:
         centres = np.array([cluster.center for cluster in clusters], float)
         centres = survey.scaled(centres.reshape(len(clusters), len(survey.feature_names)))
         X, labels, flags = _recent_points(model, report, trace)
-        project = self._projection(key, X[~flags], centres)
+        held = events_held(report)
+        major = sum(cluster.size >= _MAJOR_SHARE * held for cluster in clusters)
+        project = self._projection(key, X[~flags], centres[:major])
 
         def columns(points: Floats) -> dict[str, Floats]:
             unscaled = survey.unscaled(points).T
@@ -83,7 +86,8 @@ class Views:
             "kept": survey.keep,
             "report": {name: getattr(report, name) for name in _FIGURES},
             "cluster_count": len(report.clusters),
-            "held": events_held(report),
+            "held": held,
+            "major": major,
             "clusters": [
                 {name: getattr(cluster, name) for name in ("id", "size", "sse", "radius")}
                 | {"center": cluster.center[:_COORDINATES_LISTED]}

@@ -93,10 +93,12 @@ class Scatter extends MarkChart {
       ({ column }) => view.centres[column] ?? view.clusters.map(() => order.length),
     );
     this.needed = this.points.map((values, side) => {
-      const usual = values.filter((value, index) => !flags[index]).concat(this.centres[side]);
+      const usual = values
+        .filter((value, index) => !flags[index])
+        .concat(this.centres[side].slice(0, view.major));
       return steadyRange(
         usual,
-        values.filter((value, index) => flags[index]),
+        values.filter((value, index) => flags[index]).concat(this.centres[side]),
         before[side],
       );
     });
