@@ -1,5 +1,6 @@
 """What both models share: the calls, the checks on their input, and saving."""
 
+import copy
 import math
 import os
 import struct
@@ -208,7 +209,12 @@ class Model(base.Clusterer):
         return model
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.from_state, (self.to_state(),)
+        return self._unpickle, (self.to_state(),)
+
+    @classmethod
+    def _unpickle(cls, state: State) -> Self:
+        # joblib may hand the arrays back as read-only maps of its file.
+        return cls.from_state(copy.deepcopy(state))
 
     # The steps of a call
 
