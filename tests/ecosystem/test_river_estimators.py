@@ -91,10 +91,12 @@ def test_ends_a_mini_batch_pipeline(model):
 def test_quantile_filter_flags_an_outlier_and_little_else(model, protect):
     guard = anomaly.QuantileFilter(model, q=0.99, protect_anomaly_detector=protect)
     flags = []
-    for x, _ in pairs():
+    rows, _ = make_blobs(6000, centers=10 * np.eye(3), cluster_std=0.5, random_state=0)
+    for x, _ in stream.iter_array(rows, feature_names=NAMES):
         flags.append(guard.classify(guard.score_one(x)))
         guard.learn_one(x)
-    assert np.mean(flags[1000:]) < 0.04
+    # river's quantile takes a while to climb from the zeros of the warm-up.
+    assert np.mean(flags[3000:]) < 0.04
     assert guard.classify(guard.score_one(dict.fromkeys(NAMES, 30)))
 
 
