@@ -44,13 +44,13 @@ def suggest_eps(X: Any, min_samples: int = 5, metric: str = "euclidean") -> floa
     It depends on density, so `X` should be as many rows as the model's window will hold.
     """
     curve = k_distances(X, min_samples, metric)
-    # The knee is where the curve's upper half sags farthest under its chord. Outliers would tilt
-    # the chord, so the last percent is left out. So are rows that are core at any eps.
-    upper = curve[len(curve) // 2 : len(curve) - len(curve) // 100]
-    if upper[-1] == 0:
+    # The knee is where the curve sags farthest under its chord. Outliers would tilt the chord, so
+    # the top half percent is left out. So are rows that are core at any eps.
+    body = curve[: len(curve) - len(curve) // 200]
+    if body[-1] == 0:
         return float(curve[curve > 0][0] / 2) if curve.any() else 1.0
-    upper = upper[upper > 0]
-    return float(upper[(np.linspace(upper[0], upper[-1], len(upper)) - upper).argmax()])
+    body = body[body > 0]
+    return float(body[(np.linspace(body[0], body[-1], len(body)) - body).argmax()])
 
 
 @entry
