@@ -1,8 +1,14 @@
 """The recent arrival errors: their mean, and whether they have jumped."""
 
+import functools
 import math
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+import river
 
 from stream_cluster.anomaly.threshold import BLOCK
 from stream_cluster.arrays import Floats
@@ -54,13 +60,20 @@ def has_drifted(trail: ErrorTrail) -> bool:
     errors = np.log(trail.distances[blocks % _BLOCKS] + 1e-300)
     rises = errors - errors.cumsum() / np.arange(1, len(errors) + 1)
     if rises[-_DRIFT_SHOWN_BLOCKS:].max() <= _TOLERANCE:
-        return False  # The test cannot fire, and importing it takes most of a second.
-
-    from river.drift import PageHinkley
-
-    detector = PageHinkley(min_instances=2, delta=_TOLERANCE, threshold=0.4, mode="up")
+        return False  # The test cannot fire.
+    detector = _page_hinkley()(min_instances=2, delta=_TOLERANCE, threshold=0.4, mode="up")
     fired = []
     for error in errors.tolist():
         detector.update(error)
         fired.append(detector.drift_detected)
     return any(fired[-_DRIFT_SHOWN_BLOCKS:])
+
+
+@functools.cache
+def _page_hinkley() -> Any:
+    """Loaded from its own file: the rest of `river.drift` takes most of a second to import."""
+    spec = PathFinder.find_spec("page_hinkley", [str(Path(river.__file__).with_name("drift"))])
+    assert spec is not None and spec.loader is not None
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module.PageHinkley

@@ -116,6 +116,7 @@ def _show(model: Model, stream: pl.DataFrame, console: Console, errors: Console)
         )
     console.print(
         f"Flagged {scorecard.caught:,} of the {scorecard.planted:,} planted anomalies, "
-        f"and {counted(scorecard.false_alarms, 'other event')}."
+        f"and {counted(scorecard.false_alarms, 'other event')}, "
+        "which include any that began the fifth cluster."
     )
     return report.events

@@ -20,6 +20,7 @@ MOST_CLUSTERS = 120
 
 _MOST_ROUGH_CLUSTERS = 24
 _EVENTS_PER_CLUSTER = 5
+_FEW_VALUES = 8
 _LOOKAHEAD = 1.5
 _POOLING = 0.1  # the share of a cluster's variance that comes from all clusters' mean variance
 # In nats for each event and dimension:
@@ -42,7 +43,7 @@ def natural_count(stream: Stream) -> int:
     if most < 2:
         return present
     dimensions = _free_dimensions(partition.metric, points)
-    fits, axis = _fit_curve(partition, most, dimensions)
+    fits, axis = _fit_curve(stream, most, dimensions)
     price = max(_PRICE, (1 + 2 / dimensions) * math.log(events) / (2 * events))
     best = _best_count(fits, price)
     # Real clusters show as a peak. Data that is not made of round blobs fits better and better
@@ -72,9 +73,13 @@ def _free_dimensions(metric: int, points: Matrix) -> int:
     return max(int((spans > 1e-6 * spans.max()).sum()) - constraints, 1)
 
 
-def _fit_curve(partition: Partition, most: int, dimensions: int) -> tuple[Floats, Floats]:
+def _fit_curve(stream: Stream, most: int, dimensions: int) -> tuple[Floats, Floats]:
     """The fit for each k up to `most`, and the line between the last two clusters."""
+    partition = stream.partition
     summary = partition.export("points", "weights", "scatters")
+    if partition.size > _FEW_VALUES and stream.normal.resolution < math.inf:
+        # Whole numbers stand for the steps around them, or each would be a perfect cluster.
+        partition.scatters += partition.weights * stream.normal.resolution / 8
     fits, axis = np.full(most + 1, -math.inf), np.zeros(partition.points.shape[1])
     left = np.arange(partition.size, dtype=np.int32)
     _agglomerate(partition, left, unknown_costs(partition.size), dimensions, fits, axis)
@@ -130,7 +135,8 @@ def _is_one_gaussian(
     """
     shares = partition.weights[: partition.size] / partition.weights[: partition.size].sum()
     offsets = partition.points[: partition.size] - shares @ partition.points[: partition.size]
-    if anderson_darling(offsets @ axis, shares) > 0.003 + 2 / events:
+    tolerance = (0.003 + 2 / events) / min(partition.count, 2)  # stricter on the way back to one
+    if anderson_darling(offsets @ axis, shares) > tolerance:
         return False
     within = partition.scatters[: partition.size].sum() / partition.weights[: partition.size].sum()
     variances = np.full(dimensions, within / dimensions + 1e-300)

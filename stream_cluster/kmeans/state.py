@@ -44,6 +44,7 @@ class Schedule(Struct):
     latest: int
     next_count: int  # an automatic k is chosen again from this event on...
     recount_gap: float  # ...or once the mean gap to the centres has grown to this
+    keep_count_until: int  # k has just grown, and may not shrink before this event
     stale_unit: float
     usual_gap: float
     surprise: float  # recent SSE in excess of the usual

@@ -41,7 +41,11 @@ def resolve(stream: Stream, *, automatic: bool, thorough: bool = True) -> list[C
     if automatic and (
         thorough or now >= schedule.next_count or _mse(stream) > schedule.recount_gap
     ):
-        changes += change_count(stream, natural_count(stream))
+        wanted, present = natural_count(stream), stream.partition.count
+        if wanted > present:
+            schedule.keep_count_until = now + min(now // 2, _LONGEST_INTERVAL // 8)
+        if wanted > present or thorough or now >= schedule.keep_count_until:
+            changes += change_count(stream, wanted)
         schedule.next_count = now + max(min(now // 16, _LONGEST_INTERVAL // 4), 16)
         schedule.recount_gap = 1.1 * _mse(stream)
     return changes
