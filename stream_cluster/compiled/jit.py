@@ -13,6 +13,8 @@ from numba import config, types
 from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic
 
+from stream_cluster.compiled.pipeline import Compiler
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -53,7 +55,7 @@ def entry(function: Callable[P, R]) -> Callable[P, R]:
 
 class _Kernel(CPUDispatcher):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any], **options: object) -> None:
-        super().__init__(function, targetoptions=_OPTIONS | options)
+        super().__init__(function, targetoptions=_OPTIONS | options, pipeline_class=Compiler)
 
     def get_call_template(self, args: tuple[Any, ...], kws: dict[str, Any]) -> Any:
         # numba would compile the function again for each integer width and each constant.

@@ -16,10 +16,12 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
 LANES = 8
+HUGE = 1e300  # stands in for infinity, which cannot take a tag
 
 Lanes = Any
 _Emit = Callable[..., Any]
 
+_TAG = (1 << 18) - 1  # so values that agree to ten digits count as tied
 _INT32 = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.DoubleType(), LANES)
 _INTS = ir.VectorType(ir.IntType(64), LANES)
@@ -184,10 +186,21 @@ def least(builder: Any, lanes: Any) -> Any:
 
 
 @_primitive(_LANES)
-def where_less(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    """Lane by lane, `then if a < b else otherwise`."""
-    a, b, then, otherwise = (_splat(builder, value) for value in (a, b, then, otherwise))
-    return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
+def tagged(builder: Any, lanes: Any, first: Any, end: Any) -> Any:
+    """Positive values with their places, `first` onwards, written into their last bits.
+
+    The least of them then says where it is. Places from `end` on become infinite.
+    """
+    places = builder.add(_splat(builder, first), _INTS(list(range(LANES))))
+    bits = builder.and_(builder.bitcast(lanes, _INTS), _INTS([~_TAG] * LANES))
+    is_wanted = builder.icmp_signed("<", places, _splat(builder, end))
+    values = builder.bitcast(builder.or_(bits, places), _FLOATS)
+    return builder.select(is_wanted, values, _FLOATS([math.inf] * LANES))
+
+
+@_primitive(types.int64)
+def tag_of(builder: Any, value: Any) -> Any:
+    return builder.and_(builder.bitcast(value, _INTS.element), _INTS.element(_TAG))
 
 
 @_primitive(types.int64)

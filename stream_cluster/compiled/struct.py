@@ -1,5 +1,6 @@
 """Mutable records that Python and kernels share, passed to a kernel as one pointer."""
 
+import contextlib
 import ctypes
 import inspect
 import math
@@ -26,6 +27,7 @@ _WORD = ir.IntType(64)
 _CACHE_LINE = 64
 _SMALL = 1 << 11
 _LARGE = 1 << 17
+_HUGE = 1 << 22
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 
 
@@ -84,7 +86,11 @@ def zeros(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> NDArra
     """Zeros that, unless few, start on a cache line, so that no vector load straddles two."""
     size = math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize
     if size >= _LARGE:  # Fresh pages take no memory until written; malloc may hand out used ones.
-        return np.ndarray(shape, dtype, mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
+        pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+        if size >= _HUGE and hasattr(mmap, "MADV_HUGEPAGE"):
+            with contextlib.suppress(OSError):  # Only advice, which not every system takes.
+                pages.madvise(mmap.MADV_HUGEPAGE)
+        return np.ndarray(shape, dtype, pages)
     if size < _SMALL:
         return np.zeros(shape, dtype)
     memory = np.zeros(size + _CACHE_LINE, np.uint8)

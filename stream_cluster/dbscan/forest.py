@@ -15,6 +15,7 @@ from stream_cluster.dbscan.pool import Pool, enlarge_pool, give_back, take
 from stream_cluster.dbscan.space import SKETCH, Space, project
 
 PAGE = 48
+FEW_AXES = 4  # up to here the splits alone prune well, and boxes add little
 LEAF = -1  # in place of an axis
 
 _FULLEST_BUILT = PAGE - PAGE // 8
@@ -45,6 +46,7 @@ class Forest(Struct):
 
     sketch: Floats  # of the point being inserted or looked for
     slack: float
+    scanned: Floats  # the distances to the sketches of the last leaf
     stack: Indices
     depth: int
     loose_items: Indices  # points taken out for a rebuild
@@ -61,6 +63,7 @@ def new_forest(space: Space) -> Forest:
         items=zeros((0, PAGE), np.int32),
         page_pool=Pool(),
         sketch=zeros(axes),
+        scanned=zeros(PAGE),
         stack=zeros(_DEEPEST, np.int32),
         loose_sketches=zeros((0, axes)),
     )

@@ -6,10 +6,9 @@ from stream_cluster.arrays import Indices
 from stream_cluster.arrival import NOISE, set_score
 from stream_cluster.compiled import NONE, inline, kernel
 from stream_cluster.dbscan.crowds import anchors_within, cluster_of_crowd
-from stream_cluster.dbscan.lookup import keep_closest, within
-from stream_cluster.dbscan.neighbours import awake_within
+from stream_cluster.dbscan.lookup import keep_closest, nearest_eligible
 from stream_cluster.dbscan.pool import in_use
-from stream_cluster.dbscan.space import between, length_of, reduced
+from stream_cluster.dbscan.space import length_of
 from stream_cluster.dbscan.store import Store
 
 LEAST_NOISE = 1.0  # the score between border points and noise
@@ -47,19 +46,15 @@ def border_cluster(store: Store, slot: int, around: Indices) -> int:
 @kernel
 def _nearest_core(store: Store, slot: int, reach: float) -> int:
     """The nearest core point within the reduced distance `reach`, the oldest on a tie; or NONE."""
-    forest, found, length = store.forest, store.around_woken, length_of(store.space, reach)
-    count = awake_within(store, slot, reach, found)
+    forest, best = store.forest, (reach, store.arrival.id + 1, NONE)
+    for root in (store.awake_root, store.lonely_root):
+        best = nearest_eligible(forest, root, slot, store.cluster_of, store.ids, best)
+    length = length_of(store.space, best[0])
     for anchor in store.anchors[: anchors_within(store, slot, length, store.anchors)]:
         root = store.crowds[store.crowd_of[anchor]].sleepers_root
         if root != NONE:
-            count = within(forest, root, slot, reach, found, count)
-    nearest, best = NONE, (math.inf, 0)
-    for other in found[:count]:
-        if core_cluster(store, other) != NONE:
-            claim = between(store.space, slot, other), store.ids[other]
-            if claim < best:
-                nearest, best = other, claim
-    return nearest
+            best = nearest_eligible(forest, root, slot, store.crowd_of, store.ids, best)
+    return best[2]
 
 
 @kernel
@@ -85,7 +80,7 @@ def score_arrival(store: Store, slot: int, around: Indices) -> float:
     if set_score(
         arrival, score, max(arrival.threshold.value, LEAST_NOISE) if is_noise else math.inf
     ):
-        _explain(store, slot, score)
+        _explain(store, slot)
     return max(score, LEAST_NOISE)
 
 
@@ -106,12 +101,9 @@ def k_distance(store: Store, slot: int, k: int) -> float:
 
 
 @kernel
-def _explain(store: Store, slot: int, score: float) -> None:
-    """The expected values are those of the nearest core point, sought ever farther out."""
-    nearest, length = NONE, score * store.space.eps
-    while nearest == NONE and in_use(store.cluster_pool):
-        nearest = _nearest_core(store, slot, reduced(store.space, length))
-        length *= 1.5
+def _explain(store: Store, slot: int) -> None:
+    """The expected values are those of the nearest core point."""
+    nearest = _nearest_core(store, slot, math.inf) if in_use(store.cluster_pool) else NONE
     store.arrival.nearest = (
         NOISE if nearest == NONE else label_of(store, core_cluster(store, nearest))
     )

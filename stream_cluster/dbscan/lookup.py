@@ -1,11 +1,17 @@
 """Finding the points of a tree that are near a given one."""
 
-from stream_cluster.arrays import Indices
+import math
+
+from stream_cluster.arrays import Indices, Ints
 from stream_cluster.compiled import NONE, inline, kernel
-from stream_cluster.compiled.lanes import LANES, at_most, load, lowest_bit, splat
-from stream_cluster.dbscan.forest import LEAF, Forest, aim
+from stream_cluster.compiled.lanes import LANES, at_most, load, lowest_bit, splat, store
+from stream_cluster.dbscan.forest import FEW_AXES, LEAF, Forest, aim
 from stream_cluster.dbscan.heap import Heap, pop, push
 from stream_cluster.dbscan.space import ROUNDING, accumulate, between, length_of, reduced
+from stream_cluster.metrics import EUCLIDEAN
+
+Shape = tuple[int, int]  # the norm, and the number of axes
+Claim = tuple[float, int, int]  # a point's reduced distance, id and slot
 
 _JUST_UNDER = 1 - 2.0**-52
 
@@ -16,42 +22,73 @@ def within(forest: Forest, root: int, slot: int, reach: float, found: Indices, c
 
     Returns the new count. `reach` is a reduced distance.
     """
+    # The commonest shapes get copies of their own, in which these are constants.
+    norm, axes = forest.space.norm, len(forest.sketch)
+    if norm == EUCLIDEAN and axes == 2:
+        return _within(forest, (EUCLIDEAN, 2), root, slot, reach, found, count)
+    if norm == EUCLIDEAN:
+        return _within(forest, (EUCLIDEAN, axes), root, slot, reach, found, count)
+    return _within(forest, (norm, axes), root, slot, reach, found, count)
+
+
+@inline
+def _within(
+    forest: Forest, shape: Shape, root: int, slot: int, reach: float, found: Indices, count: int
+) -> int:
     _start_walk(forest, root, slot)
-    bound = _sketch_bound(forest, reach)
+    bound, sketched = _sketch_bound(forest, reach), forest.space.sketched
     while True:
-        leaf = _next_leaf(forest, bound)
+        leaf = _next_leaf(forest, shape, bound, shape[1] > FEW_AXES)
         if leaf == NONE:
             return count
-        items, candidates = forest.items[forest.nodes[leaf].below], _scan(forest, leaf, bound)
+        items, candidates = forest.items[forest.nodes[leaf].below], _scan(forest, shape, leaf, bound)
         while candidates:
             if count == len(found):
                 return count
             other = found[count] = items[lowest_bit(candidates)]
             candidates &= candidates - 1
-            if not forest.space.sketched or between(forest.space, slot, other) <= reach:
+            if not sketched or between(forest.space, slot, other) <= reach:
                 count += other != slot
 
 
 @kernel
 def keep_closest(forest: Forest, root: int, slot: int, closest: Heap, wanted: int) -> None:
     """Keep in `closest` the `wanted` smallest distances from `slot`, negated."""
+    shape = forest.space.norm, len(forest.sketch)
     _start_walk(forest, root, slot)
     while True:
         # Ties with the farthest so far cannot matter, and there may be a million of them.
-        reach = -closest.keys[0] * _JUST_UNDER if closest.size == wanted else float("inf")
+        reach = -closest.keys[0] * _JUST_UNDER if closest.size == wanted else math.inf
         bound = _sketch_bound(forest, reach)
-        leaf = _next_leaf(forest, bound)
+        leaf = _next_leaf(forest, shape, bound, True)
         if reach == 0 or leaf == NONE:
             return
-        items, candidates = forest.items[forest.nodes[leaf].below], _scan(forest, leaf, bound)
+        candidates = _scan(forest, shape, leaf, bound)
         while candidates:
-            other = items[lowest_bit(candidates)]
+            other, apart = _candidate(forest, leaf, lowest_bit(candidates), slot)
             candidates &= candidates - 1
-            apart = between(forest.space, slot, other)
             if other != slot and (closest.size < wanted or apart < -closest.keys[0]):
                 if closest.size == wanted:
                     pop(closest)
                 push(closest, -apart, 0)
+
+
+@kernel
+def nearest_eligible(forest: Forest, root: int, slot: int, marks: Indices, ids: Ints, best: Claim) -> Claim:
+    """Improve on `best` with the points whose mark is not NONE. On a tie, the lower id wins."""
+    shape = forest.space.norm, len(forest.sketch)
+    _start_walk(forest, root, slot)
+    while True:
+        bound = _sketch_bound(forest, best[0])
+        leaf = _next_leaf(forest, shape, bound, True)
+        if leaf == NONE:
+            return best
+        candidates = _scan(forest, shape, leaf, bound)
+        while candidates:
+            other, apart = _candidate(forest, leaf, lowest_bit(candidates), slot)
+            candidates &= candidates - 1
+            if marks[other] != NONE and (apart, ids[other]) < (best[0], best[1]):
+                best = apart, ids[other], other
 
 
 @inline
@@ -68,42 +105,52 @@ def _sketch_bound(forest: Forest, reach: float) -> float:
 
 
 @inline
-def _next_leaf(forest: Forest, bound: float) -> int:
+def _next_leaf(forest: Forest, shape: Shape, bound: float, use_boxes: bool) -> int:
     """Go on to the next leaf that may hold a sketch within `bound`, nearer sides first."""
     stack, depth = forest.stack, forest.depth
     while depth:
         depth -= 1
         index = stack[depth]
-        if _to_box(forest, index) > bound:
+        if use_boxes and _to_box(forest, shape, index) > bound:
             continue
         while forest.nodes[index].axis != LEAF:
             node = forest.nodes[index]
             offset = forest.sketch[node.axis] - node.split
             index, stack[depth] = node.below + (offset > 0), node.below + (offset <= 0)
-            depth += reduced(forest.space, abs(offset)) <= bound
+            depth += accumulate(shape[0], 0.0, offset) <= bound
         forest.depth = depth
         return int(index)
     return NONE
 
 
 @inline
-def _to_box(forest: Forest, index: int) -> float:
+def _to_box(forest: Forest, shape: Shape, index: int) -> float:
+    norm, axes = shape
     so_far = 0.0
-    for axis in range(len(forest.sketch)):
-        here, box = forest.sketch[axis], forest.boxes[index]
-        outside = max(box[0, axis] - here, here - box[1, axis], 0.0)
-        so_far = accumulate(forest.space.norm, so_far, outside)
+    for axis in range(axes):
+        here = forest.sketch[axis]
+        outside = max(forest.boxes[index, 0, axis] - here, here - forest.boxes[index, 1, axis], 0.0)
+        so_far = accumulate(norm, so_far, outside)
     return so_far
 
 
 @inline
-def _scan(forest: Forest, leaf: int, bound: float) -> int:
+def _scan(forest: Forest, shape: Shape, leaf: int, bound: float) -> int:
     """A bit for each place of the leaf whose sketch is within `bound`."""
+    norm, axes = shape
     page, count, matches = forest.nodes[leaf].below, forest.nodes[leaf].count, 0
     for place in range(0, count, LANES):
         sums = splat(0.0)
-        for axis in range(len(forest.sketch)):
+        for axis in range(axes):
             differences = load(forest.pages, page, axis, place) - forest.sketch[axis]
-            sums = accumulate(forest.space.norm, sums, differences)
+            sums = accumulate(norm, sums, differences)
+        store(sums, forest.scanned, place)
         matches |= at_most(sums, bound) << place
     return int(matches & ((1 << count) - 1))
+
+
+@inline
+def _candidate(forest: Forest, leaf: int, place: int, slot: int) -> tuple[int, float]:
+    """The point at a place of the leaf just scanned, and its distance from `slot`."""
+    other = int(forest.items[forest.nodes[leaf].below, place])
+    return other, between(forest.space, slot, other) if forest.space.sketched else forest.scanned[place]

@@ -6,12 +6,11 @@ promotions, demotions and steps of a search therefore never touch the index.
 
 from stream_cluster.arrays import Indices
 from stream_cluster.compiled import inline, kernel
-from stream_cluster.dbscan.forest import insert, remove
+from stream_cluster.dbscan.forest import FEW_AXES, insert, remove
 from stream_cluster.dbscan.lookup import within
 from stream_cluster.dbscan.store import LISTED, Store
 
 _UNLISTED = -1  # in the first place of a list that has overflowed since it was last filled
-_FEW_AXES = 4
 
 
 @kernel
@@ -47,7 +46,7 @@ def link(store: Store, slot: int, around: Indices) -> None:
             store.lists[other, 0] = _UNLISTED
         elif degree < LISTED and store.lists[other, 0] != _UNLISTED:
             store.lists[other, degree] = slot
-    is_lonely = len(around) == 0 and len(store.forest.sketch) > _FEW_AXES
+    is_lonely = len(around) == 0 and len(store.forest.sketch) > FEW_AXES
     insert(store.forest, store.lonely_root if is_lonely else store.awake_root, slot)
 
 

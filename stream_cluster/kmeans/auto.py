@@ -11,6 +11,7 @@ import numpy as np
 from stream_cluster import metrics
 from stream_cluster.arrays import Floats, Indices, Matrix
 from stream_cluster.compiled import NONE, entry, kernel
+from stream_cluster.compiled.lanes import HUGE, LANES
 from stream_cluster.kmeans.geometry import smallest
 from stream_cluster.kmeans.partition import Partition
 from stream_cluster.kmeans.state import Stream
@@ -81,7 +82,7 @@ def _fit_curve(stream: Stream, most: int, dimensions: int) -> tuple[Floats, Floa
         # Whole numbers stand for the steps around them, or each would be a perfect cluster.
         partition.scatters += partition.weights * stream.normal.resolution / 8
     fits, axis = np.full(most + 1, -math.inf), np.zeros(partition.points.shape[1])
-    left = np.arange(partition.size, dtype=np.int32)
+    left = np.arange(partition.size + LANES, dtype=np.int32) % partition.size
     _agglomerate(partition, left, unknown_costs(partition.size), dimensions, fits, axis)
     for name, saved in summary.items():
         getattr(partition, name)[:] = saved
@@ -93,20 +94,20 @@ def _agglomerate(
     partition: Partition, left: Indices, costs: Floats, dimensions: int, fits: Floats, axis: Floats
 ) -> None:
     """Merge the summary down to one point, which uses it up."""
-    for count in range(len(left), 0, -1):
+    for count in range(partition.size, 0, -1):
         if count < len(fits):
             fits[count] = _fit(partition, left[:count], dimensions)
         if count == 1:
             return
         while True:
             point = smallest(costs, partition.size)
-            partner = confirmed_partner(partition, partition.weights, costs, point, left[:count])
+            partner = confirmed_partner(partition, partition.weights, costs, point, (left, 0, count))
             if partner != NONE:
                 break
         for j in range(len(axis)):
             axis[j] = partition.points[point, j] - partition.points[partner, j]
         merge_points(partition, point, partner)
-        costs[partner] = math.inf
+        costs[partner] = HUGE
         for place in range(count):
             left[place] = left[count - 1] if left[place] == partner else left[place]
 

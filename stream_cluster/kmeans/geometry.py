@@ -7,22 +7,12 @@ import math
 
 from stream_cluster.arrays import Floats, Indices, Matrix
 from stream_cluster.compiled import inline, kernel
-from stream_cluster.compiled.lanes import (
-    LANES,
-    Lanes,
-    at_most,
-    least,
-    load,
-    log,
-    lowest_bit,
-    splat,
-    store,
-    total,
-    totals,
-)
+from stream_cluster.compiled.lanes import LANES, Lanes, least, load, log, splat, store, tag_of, tagged, total, totals
 from stream_cluster.metrics import KL
 
-_TINY = 1e-150  # keeps the padding's zeros out of logarithms
+Run = tuple[Indices, int, int]  # row numbers from a start to a stop; eight more can be read
+
+_TINY = 1e-250  # keeps zeros out of logarithms, and from being flushed with their tags
 
 
 @inline
@@ -39,7 +29,7 @@ def _kl_terms(x: Lanes, centre: Lanes) -> Lanes:
 def gap(metric: int, point: Floats, centre: Floats) -> float:
     if metric == KL:
         return _divergence(point, centre, len(point))
-    sums = splat(0.0)
+    sums = splat(-0.0)
     for j in range(0, len(point), LANES):
         sums += _square(load(centre, j) - load(point, j))
     return total(sums)  # type: ignore[no-any-return]
@@ -54,17 +44,15 @@ def _divergence(point: Floats, centre: Floats, width: int) -> float:
 
 
 @inline
-def eight_gaps(point: Floats, rows: Matrix, picks: Indices, at: int, end: int, width: int) -> Lanes:
-    """The gaps to rows `picks[at : at + 8]` in the first `width` dimensions.
-
-    Lanes past `end` repeat the last row.
-    """
-    last = end - 1
-    a, b = picks[at], picks[min(at + 1, last)]
-    c, d = picks[min(at + 2, last)], picks[min(at + 3, last)]
-    e, f = picks[min(at + 4, last)], picks[min(at + 5, last)]
-    g, h = picks[min(at + 6, last)], picks[min(at + 7, last)]
-    to_a = to_b = to_c = to_d = to_e = to_f = to_g = to_h = splat(0.0)
+def _eight_gaps(point: Floats, rows: Matrix, picks: Indices, at: int, end: int, width: int) -> Lanes:
+    """The gaps to rows `picks[at : at + 8]` in the first `width` dimensions."""
+    a, b, c, d = picks[at], picks[at + 1], picks[at + 2], picks[at + 3]
+    e, f, g, h = picks[at + 4], picks[at + 5], picks[at + 6], picks[at + 7]
+    if width > 2 * LANES and at + LANES > end:  # Long rows past the end are not worth fetching.
+        left = end - at
+        b, c, d = b if left > 1 else a, c if left > 2 else a, d if left > 3 else a
+        e, f, g, h = e if left > 4 else a, f if left > 5 else a, g if left > 6 else a, a
+    to_a = to_b = to_c = to_d = to_e = to_f = to_g = to_h = splat(-0.0)
     for j in range(0, width, LANES):
         here = load(point, j)
         to_a += _square(load(rows, a, j) - here)
@@ -80,29 +68,47 @@ def eight_gaps(point: Floats, rows: Matrix, picks: Indices, at: int, end: int, w
 
 @kernel
 def measure(
-    metric: int, point: Floats, rows: Matrix, picks: Indices, width: int, gaps: Floats
+    metric: int, point: Floats, rows: Matrix, picks: Run, width: int, gaps: Floats
 ) -> None:
-    """Write the gap to each picked row. `gaps` is padded with copies of the last."""
+    """Write the gap to each picked row, over the first `width` dimensions."""
+    order, start, stop = picks
     if metric == KL:
-        for at in range(len(picks)):
-            store(splat(_divergence(point, rows[picks[at]], width)), gaps, at)
+        for at in range(start, stop):
+            gaps[at - start] = _divergence(point, rows[order[at]], width)
     else:
-        for at in range(0, len(picks), LANES):
-            store(eight_gaps(point, rows, picks, at, len(picks), width), gaps, at)
+        for at in range(start, stop, LANES):
+            store(_eight_gaps(point, rows, order, at, stop, width), gaps, at - start)
 
 
 @inline
-def smallest(gaps: Floats, count: int) -> int:
-    """The first place of the smallest of `count` padded values."""
-    lows = load(gaps, 0)
-    for at in range(LANES, count, LANES):
-        lows = min(lows, load(gaps, at))
-    low = least(lows)
-    place = 0
-    for at in range((count - 1) // LANES * LANES, -1, -LANES):
-        found = at_most(load(gaps, at), low)
-        place = at + lowest_bit(found) if found else place
-    return place
+def nearest(metric: int, point: Floats, rows: Matrix, picks: Run, gaps: Floats) -> int:
+    """The nearest of the picked rows, the first on a tie. `gaps` is room to work in."""
+    order, start, stop = picks
+    if metric == KL or len(point) > 2 * LANES:
+        measure(metric, point, rows, picks, len(point), gaps)
+        return int(order[start + smallest(gaps, stop - start)])
+    # Short rows get copies of the search in which their width is a constant.
+    if len(point) == LANES:
+        return _nearest_short(point, rows, picks, LANES)
+    return _nearest_short(point, rows, picks, 2 * LANES)
+
+
+@inline
+def _nearest_short(point: Floats, rows: Matrix, picks: Run, width: int) -> int:
+    order, start, stop = picks
+    lows = splat(math.inf)
+    for at in range(start, stop, LANES):
+        lows = min(lows, tagged(_eight_gaps(point, rows, order, at, stop, width) + _TINY, at, stop))
+    return int(order[tag_of(least(lows))])
+
+
+@inline
+def smallest(values: Floats, count: int) -> int:
+    """The first place of the smallest of `count` values, which are padded to whole lanes."""
+    lows = splat(math.inf)
+    for at in range(0, count, LANES):
+        lows = min(lows, tagged(load(values, at) + _TINY, at, count))
+    return tag_of(least(lows))  # type: ignore[no-any-return]
 
 
 @inline

@@ -13,11 +13,11 @@ from typing import Annotated, Any
 import numpy as np
 
 from stream_cluster.anomaly.threshold import BLOCK, WARM_UP
-from stream_cluster.arrays import Floats, Matrix
+from stream_cluster.arrays import Floats, Indices, Matrix
 from stream_cluster.compiled import Struct, inline, kernel, zeros
-from stream_cluster.compiled.lanes import LANES, count_bits
-from stream_cluster.kmeans.geometry import absorb, copy_row, gap, measure, smallest
-from stream_cluster.kmeans.partition import Partition
+from stream_cluster.compiled.lanes import HUGE, LANES, count_bits
+from stream_cluster.kmeans.geometry import absorb, copy_row, gap, smallest
+from stream_cluster.kmeans.partition import Partition, measure_all
 
 _NEAREST_SHARE = 1 / 3
 _FADE_PER_BLOCK = 0.5 ** (BLOCK / 4000)  # "recent" has a half-life of 4,000 events
@@ -45,16 +45,20 @@ HISTORY = np.dtype(
 class Normal(Struct):
     history: Annotated[Any, HISTORY]
     near_means: Matrix
-    island_means: Matrix
+    home_means: Matrix  # the island's mean or, off an island, the near mean again
     recent_total: float
     island_gap: float  # from an island to anything else, in its own variances
     resolution: float  # the least gap seen between micro-clusters: the step of whole-number data
+    # Room to work in:
+    nearest_first: Indices
+    least_places: Indices
+    least_gaps: Floats
 
 
 def new_normal(width: int, dimensions: int) -> Normal:
     return Normal(
         near_means=zeros((0, width)),
-        island_means=zeros((0, width)),
+        home_means=zeros((0, width)),
         island_gap=4 + 40 / dimensions,  # In few dimensions, chance leaves wider gaps.
         resolution=math.inf,
     )
@@ -64,9 +68,8 @@ def new_normal(width: int, dimensions: int) -> Normal:
 def strangeness(normal: Normal, metric: int, point: Floats, micro: int) -> tuple[float, float]:
     """The score, and the part of it that counts towards a flag."""
     history = normal.history[micro]
-    to_near = to_home = gap(metric, point, normal.near_means[micro])
-    if history.on_island:
-        to_home = min(to_near, gap(metric, point, normal.island_means[micro]))
+    to_near = gap(metric, point, normal.near_means[micro])
+    to_home = min(to_near, gap(metric, point, normal.home_means[micro]))
     return math.sqrt(to_near + history.near_variance), math.sqrt(to_home)
 
 
@@ -85,18 +88,27 @@ def doubt(normal: Normal, micro: int) -> None:
 
 @kernel
 def inherit(normal: Normal, micro: int, neighbour: int, now: int) -> None:
-    """Start a new micro-cluster, with its neighbour's surroundings until its second hit."""
-    copy_surroundings(normal, neighbour, micro)
+    """Start a new micro-cluster with its neighbour's surroundings."""
+    _copy_surroundings(normal, neighbour, micro)
     history = normal.history[micro]
     history.new_hits, history.ripening_hits, history.recent_hits = 1.0, 0.0, 0.0
-    history.visits, history.opened_at, history.stale_at = 0, now, max(now, BLOCK)
+    history.visits, history.opened_at = 0, now
+    history.stale_at = max(now, BLOCK)
 
 
 @kernel
-def copy_surroundings(normal: Normal, source: int, target: int) -> None:
+def move_history(normal: Normal, source: int, target: int) -> None:
     normal.history[target] = normal.history[source]
+    _copy_surroundings(normal, source, target)
+
+
+@kernel
+def _copy_surroundings(normal: Normal, source: int, target: int) -> None:
     copy_row(normal.near_means[source], normal.near_means[target])
-    copy_row(normal.island_means[source], normal.island_means[target])
+    copy_row(normal.home_means[source], normal.home_means[target])
+    given, taken = normal.history[source], normal.history[target]
+    taken.near_variance, taken.on_island = given.near_variance, given.on_island
+    taken.refreshed_at, taken.stale_at = given.refreshed_at, given.stale_at
 
 
 @kernel
@@ -121,55 +133,67 @@ def close_block(normal: Normal, partition: Partition, now: int) -> None:
         normal.recent_total += history.recent_hits
     if now == BLOCK:
         for micro in range(partition.size):
-            refresh(normal, partition, micro, now)
+            refresh_if_stale(normal, partition, micro, now)
 
 
 @kernel
 def refresh(normal: Normal, partition: Partition, micro: int, now: int) -> None:
     """Gather recent events from the micro-clusters nearest to `micro`, one by one."""
-    points, gaps, size = partition.points, partition.gaps, partition.size
-    history, mean, metric = normal.history[micro], normal.near_means[micro], partition.metric
-    age = now - history.opened_at
-    history.stale_at = now + min(max(2 * age, BLOCK), _EVENTS_PER_REFRESH * size)
-    was_on_island, history.on_island, history.refreshed_at = history.on_island, False, now
-    measure(metric, points[micro], points, partition.every[:size], points.shape[1], gaps)
-    for padding in range(size, size + LANES):
-        gaps[padding] = math.inf
-
+    history, mean, home = normal.history[micro], normal.near_means[micro], normal.home_means[micro]
+    strictness = 0.6 if history.on_island else 1.0  # so that a borderline island does not flicker
     wanted = _NEAREST_SHARE * normal.recent_total
-    strictness = 0.6 if was_on_island else 1.0  # so that a borderline island does not flicker
     gathered = scatter = reached = 0.0
-    visits = 0
-    for _ in range(size):
-        other = smallest(gaps, size)
-        distance, hits = gaps[other], min(normal.history[other].recent_hits, wanted - gathered)
+    visits = islanders = 0
+    _line_up(normal, partition, micro)
+    for place in range(partition.size):
+        other, distance = _next_nearest(normal, partition)
+        normal.nearest_first[place] = other
+        hits = min(normal.history[other].recent_hits, wanted - gathered)
         if hits > 0:
             if 0 < distance < normal.resolution:
                 normal.resolution = distance
-            is_jump = distance > 2 * strictness * reached
-            if is_jump and not history.on_island and _belongs(gathered, visits, now):
-                copy_row(mean, normal.island_means[micro])
+            if not islanders and distance > 2 * strictness * reached and _belongs(gathered, visits, now):
                 spread = max(scatter / gathered, normal.resolution)
-                history.on_island = distance > strictness * normal.island_gap * spread
-                if history.on_island and not was_on_island:
-                    _share_island(normal, micro, gaps[:size])
+                islanders = place if distance > strictness * normal.island_gap * spread else 0
+                copy_row(mean, home)
             scatter += hits * partition.scatters[other] / partition.weights[other]
-            scatter += absorb(metric, mean, gathered, points[other], hits)
+            scatter += absorb(partition.metric, mean, gathered, partition.points[other], hits)
             gathered, reached = gathered + hits, distance
             visits |= normal.history[other].visits
             history.near_variance = scatter / gathered
         if gathered >= wanted:
             break
-        gaps[other] = math.inf
+    if not islanders:
+        copy_row(mean, home)
+    history.on_island, history.refreshed_at = islanders > 0, now
+    wait = min(max(3 * (now - history.opened_at), BLOCK), _EVENTS_PER_REFRESH * partition.size)
+    history.stale_at = now + wait
+    # One look serves a whole island, whose rarer parts might wait long for their turn.
+    for other in normal.nearest_first[:islanders]:
+        _copy_surroundings(normal, micro, other)
 
 
-@kernel
-def _share_island(normal: Normal, micro: int, gaps: Floats) -> None:
-    """Tell the micro-clusters gathered so far, since a rare one may wait long for its turn."""
-    for other in range(len(gaps)):
-        if gaps[other] == math.inf and not normal.history[other].on_island:
-            normal.history[other].on_island = True
-            copy_row(normal.island_means[micro], normal.island_means[other])
+@inline
+def _line_up(normal: Normal, partition: Partition, micro: int) -> None:
+    """Measure the gaps from `micro`, and note the least of every eight."""
+    measure_all(partition, partition.points[micro], partition.points, partition.size)
+    for at in range(0, partition.size, LANES):
+        _note_least(normal, partition, at)
+
+
+@inline
+def _next_nearest(normal: Normal, partition: Partition) -> tuple[int, float]:
+    eights = (partition.size + LANES - 1) // LANES
+    other = normal.least_places[smallest(normal.least_gaps, eights)]
+    distance, partition.gaps[other] = partition.gaps[other], HUGE
+    _note_least(normal, partition, other - other % LANES)
+    return other, distance
+
+
+@inline
+def _note_least(normal: Normal, partition: Partition, at: int) -> None:
+    place = at + smallest(partition.gaps[at:], min(partition.size - at, LANES))
+    normal.least_places[at // LANES], normal.least_gaps[at // LANES] = place, partition.gaps[place]
 
 
 @inline

@@ -16,6 +16,7 @@ from stream_cluster.kmeans.geometry import (
     copy_row,
     gap,
     measure,
+    nearest,
     smallest,
 )
 from stream_cluster.metrics import COSINE
@@ -48,22 +49,23 @@ class Partition(Struct):
 def new_partition(metric: int, points: Matrix, clusters: int) -> Partition:
     """Room for `clusters` centres over `points`, none of which is in use yet."""
     size, width = points.shape
-    means = zeros((clusters, width))
+    longest = max(size, clusters)
+    means = zeros((padded(clusters), width))  # Searches read whole lanes of rows.
     return Partition(
         metric=metric,
-        head=padded(width // 8) if width > 2 * LANES else width,
+        head=padded(min(width // 9, 48)) if width > 2 * LANES else width,
         points=points,
         weights=np.zeros(size),
         scatters=np.zeros(size),
         owners=np.zeros(size, np.int32),
         means=means,
-        centres=zeros((clusters, width)) if metric >= COSINE else means,
+        centres=zeros(means.shape) if metric >= COSINE else means,
         masses=np.zeros(clusters),
         moved=np.zeros(clusters, np.bool_),
-        members=np.zeros(size, np.int32),
+        members=np.zeros(size + LANES, np.int32),
         starts=np.zeros(clusters + 2, np.int32),
-        every=np.arange(max(size, clusters), dtype=np.int32),
-        gaps=zeros(max(size, clusters) + LANES),
+        every=np.arange(longest + LANES, dtype=np.int32),
+        gaps=zeros(longest + LANES),
         rivals=np.zeros(clusters + LANES, np.int32),
         spare_row=zeros(width),
     )
@@ -75,25 +77,26 @@ def members_of(partition: Partition, cluster: int) -> Indices:
 
 
 @inline
-def nearest(partition: Partition, point: Floats, rows: Matrix, picks: Indices) -> tuple[int, float]:
-    """The nearest of the picked rows, the first on a tie, and the gap to it."""
-    measure(partition.metric, point, rows, picks, len(point), partition.gaps)
-    place = smallest(partition.gaps, len(picks))
-    return picks[place], partition.gaps[place]
+def nearest_member(partition: Partition, point: Floats, cluster: int) -> int:
+    """The nearest point of a cluster or, if that is empty, of them all."""
+    start, stop = int(partition.starts[cluster]), int(partition.starts[cluster + 1])
+    picks = (partition.members, start, stop) if start < stop else (partition.members, 0, partition.size)
+    return nearest(partition.metric, point, partition.points, picks, partition.gaps)
 
 
 @inline
-def nearest_centre(partition: Partition, point: Floats) -> tuple[int, float]:
+def nearest_centre(partition: Partition, point: Floats) -> int:
     if partition.head < len(point):
         return _nearest_by_head(partition, point)
-    return nearest(partition, point, partition.centres, partition.every[: partition.count])
+    picks = partition.every, 0, partition.count
+    return nearest(partition.metric, point, partition.centres, picks, partition.gaps)
 
 
 @kernel
-def _nearest_by_head(partition: Partition, point: Floats) -> tuple[int, float]:
+def _nearest_by_head(partition: Partition, point: Floats) -> int:
     """A centre is out once its gap over the head alone exceeds another's over all dimensions."""
     centres, gaps, count = partition.centres, partition.gaps, partition.count
-    measure(partition.metric, point, centres, partition.every[:count], partition.head, gaps)
+    measure(partition.metric, point, centres, (partition.every, 0, count), partition.head, gaps)
     favourite = smallest(gaps, count)
     to_beat = gap(partition.metric, point, centres[favourite])
     rivals = 0
@@ -104,8 +107,14 @@ def _nearest_by_head(partition: Partition, point: Floats) -> tuple[int, float]:
             rivals += 1
             still_in &= still_in - 1
     if rivals <= 1:
-        return favourite, to_beat
-    return nearest(partition, point, centres, partition.rivals[:rivals])
+        return favourite
+    return nearest(partition.metric, point, centres, (partition.rivals, 0, rivals), gaps)
+
+
+@kernel
+def measure_all(partition: Partition, point: Floats, rows: Matrix, count: int) -> None:
+    """Write the gaps to the first `count` rows into `partition.gaps`."""
+    measure(partition.metric, point, rows, (partition.every, 0, count), len(point), partition.gaps)
 
 
 @inline
@@ -144,7 +153,7 @@ def lloyd(partition: Partition, max_iter: int, tolerance: float) -> float:
 def _assign(partition: Partition) -> bool:
     changed = False
     for point in range(partition.size):
-        owner, _ = nearest_centre(partition, partition.points[point])
+        owner = nearest_centre(partition, partition.points[point])
         changed |= owner != partition.owners[point]
         partition.owners[point] = owner
     return changed
@@ -242,13 +251,10 @@ def compare_clusters(
     partition: Partition, radii: Floats, separations: Floats, overlaps: Floats
 ) -> None:
     """Write each centre's distance to the nearest other, and its Davies-Bouldin term."""
-    centres, every = partition.centres, partition.every[: partition.count]
-    for cluster in every:
-        measure(
-            partition.metric, centres[cluster], centres, every, centres.shape[1], partition.gaps
-        )
+    for cluster in range(partition.count):
+        measure_all(partition, partition.centres[cluster], partition.centres, partition.count)
         separations[cluster] = math.inf
-        for other in every:
+        for other in range(partition.count):
             if other != cluster:
                 apart = math.sqrt(partition.gaps[other])
                 separations[cluster] = min(separations[cluster], apart)

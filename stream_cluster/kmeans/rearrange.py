@@ -9,10 +9,20 @@ from stream_cluster.kmeans.state import Stream, cluster_columns, make_room
 from stream_cluster.kmeans.swaps import solve
 from stream_cluster.results import Change
 
+_SMALL_WORK = 3e7
+
+
+def pass_work(stream: Stream) -> int:
+    """The multiplications in one pass of Lloyd's algorithm over the summary."""
+    return stream.partition.size * stream.partition.count * len(stream.point)
+
 
 def improve(stream: Stream, trials: int) -> list[Change]:
     """Solve on the summary, and report the centres that were relocated."""
-    solve(stream.partition, stream.swaps, stream.fading.unit, trials)
+    # A small model is solved thoroughly. A large one gets a share of what its events cost.
+    events = stream.arrival.id - stream.schedule.solved_at
+    passes = int(_SMALL_WORK / pass_work(stream) + 0.1 * events / stream.partition.size)
+    solve(stream.partition, stream.swaps, stream.fading.unit, trials, passes)
     moved = stream.partition.moved.nonzero()[0]
     stream.partition.moved[moved] = False
     return [Change("moved", id_, (), stream.arrival.id) for id_ in stream.ids[moved].tolist()]

@@ -7,7 +7,7 @@ import numpy as np
 from stream_cluster.arrays import Floats, Ints, Matrix
 from stream_cluster.arrival import Arrival
 from stream_cluster.compiled import Struct, zeros
-from stream_cluster.compiled.lanes import padded
+from stream_cluster.compiled.lanes import LANES, padded
 from stream_cluster.kmeans.normal import HISTORY, Normal, new_normal
 from stream_cluster.kmeans.partition import Partition, new_partition, regroup
 from stream_cluster.kmeans.swaps import Swaps, new_swaps
@@ -40,6 +40,7 @@ class Schedule(Struct):
 
     room: int  # micro-clusters
     opened_since: int  # the event at which the summary was last compressed
+    solved_at: int
     earliest: int
     latest: int
     next_count: int  # an automatic k is chosen again from this event on...
@@ -76,6 +77,7 @@ def new_stream(arrival: Arrival, metric: int, dimensions: int, half_life: Span |
     """An empty stream with no room yet."""
     dimensions = embedded_dimensions(metric, dimensions)
     width = padded(dimensions)
+    width += LANES * (width % 64 == 0)  # Rows a power of two apart would share cache sets.
     long_ago = -(2**62)
     return Stream(
         arrival=arrival,
@@ -108,7 +110,7 @@ def micro_columns(stream: Stream) -> dict[str, np.ndarray]:
         "anchor": stream.anchors,
         "reach": stream.reaches,
         "near_mean": normal.near_means,
-        "island_mean": normal.island_means,
+        "home_mean": normal.home_means,
         **{name: normal.history[name] for name in HISTORY.names or ()},
     }
 
@@ -126,13 +128,14 @@ def cluster_columns(stream: Stream) -> dict[str, np.ndarray]:
 def make_room(stream: Stream, micros: int, clusters: int) -> None:
     """Move to larger arrays if these are too small."""
     old = stream.partition
-    if micros <= len(old.points) and clusters <= len(old.means):
+    if micros <= len(old.points) and clusters <= len(old.masses):
         return
-    micros, clusters = max(micros, len(old.points)), max(clusters, len(old.means))
+    micros, clusters = max(padded(micros), len(old.points)), max(clusters, len(old.masses))
     width = len(stream.point)
     old_columns = micro_columns(stream), cluster_columns(stream)
     stream.partition = new_partition(old.metric, zeros((micros, width)), clusters)
-    stream.normal.enlarge("history", "near_means", "island_means", rows=micros)
+    stream.normal.enlarge("history", "near_means", "home_means", "nearest_first", rows=micros)
+    stream.normal.enlarge("least_places", "least_gaps", rows=micros // LANES + LANES)
     stream.enlarge("anchors", "reaches", rows=micros)
     stream.swaps = new_swaps(clusters, width)
     stream.ids = np.arange(clusters)

@@ -8,12 +8,11 @@ from stream_cluster.arrays import Floats, Ints, Matrix
 from stream_cluster.arrival import LARGE_BATCH, NOISE, Sheet, set_score, write_verdict
 from stream_cluster.compiled import NONE, entry, inline, kernel, release_gil, retake_gil
 from stream_cluster.compiled.lanes import LANES, load_first, store
-from stream_cluster.kmeans.geometry import absorb, copy_row, move_toward
+from stream_cluster.kmeans.geometry import absorb, copy_row, gap, move_toward
 from stream_cluster.kmeans.normal import close_block, doubt, strangeness
 from stream_cluster.kmeans.partition import (
-    members_of,
-    nearest,
     nearest_centre,
+    nearest_member,
     place_centre,
     settle_centre,
 )
@@ -56,8 +55,8 @@ def learn_event(stream: Stream, row: Floats, time: float) -> tuple[int, int, flo
 def judge_rows(stream: Stream, rows: Matrix, sheet: Sheet) -> None:
     for row in range(len(rows)):
         _read(stream, rows[row])
-        cluster, _ = nearest_centre(stream.partition, stream.point)
-        micro, _ = _nearest_micro(stream, cluster)
+        cluster = nearest_centre(stream.partition, stream.point)
+        micro = nearest_member(stream.partition, stream.point, cluster) if stream.partition.size else 0
         stream.arrival.label = stream.ids[cluster]
         _score(stream, micro)
         write_verdict(stream.arrival, sheet, row)
@@ -67,7 +66,7 @@ def judge_rows(stream: Stream, rows: Matrix, sheet: Sheet) -> None:
 def predict_rows(stream: Stream, rows: Matrix, labels: Ints) -> None:
     for row in range(len(rows)):
         _read(stream, rows[row])
-        labels[row] = stream.ids[nearest_centre(stream.partition, stream.point)[0]]
+        labels[row] = stream.ids[nearest_centre(stream.partition, stream.point)]
 
 
 @inline
@@ -80,16 +79,19 @@ def _upkeep_due(stream: Stream) -> bool:
     return overdue or stream.partition.size >= schedule.room
 
 
-@kernel
+@inline
 def _learn(stream: Stream, row: Floats, time: float, weight: float) -> None:
     arrival, partition = stream.arrival, stream.partition
     _read(stream, row)
     if stream.fading.half_life and not stream.pinned:
         weight *= _fade(stream, time if stream.fading.timed else float(arrival.id))
-    cluster, to_centre = NONE, math.inf
+    cluster, to_centre, micro, to_micro = NONE, math.inf, 0, math.inf
     if partition.count:
-        cluster, to_centre = nearest_centre(partition, stream.point)
-    micro, to_micro = _nearest_micro(stream, cluster)
+        cluster = nearest_centre(partition, stream.point)
+        to_centre = gap(partition.metric, stream.point, partition.centres[cluster])
+    if partition.size:
+        micro = nearest_member(partition, stream.point, cluster)
+        to_micro = gap(partition.metric, stream.point, partition.points[micro])
     alarm = _score(stream, micro)
     if arrival.score > arrival.limit:
         doubt(stream.normal, micro)
@@ -128,17 +130,6 @@ def _read(stream: Stream, row: Floats) -> None:
 
 
 @inline
-def _nearest_micro(stream: Stream, cluster: int) -> tuple[int, float]:
-    """Looks only within the cluster, unless that is empty."""
-    partition = stream.partition
-    if partition.size == 0:
-        return 0, math.inf
-    members = members_of(partition, cluster)
-    candidates = members if len(members) else partition.every[: partition.size]
-    return nearest(partition, stream.point, partition.points, candidates)
-
-
-@inline
 def _score(stream: Stream, micro: int) -> float:
     """Set the arrival's score, and return the part of it that counts towards a flag."""
     score, alarm = strangeness(stream.normal, stream.partition.metric, stream.point, micro)
@@ -149,12 +140,11 @@ def _score(stream: Stream, micro: int) -> float:
 
 @kernel
 def _explain(stream: Stream, micro: int) -> None:
-    normal, arrival = stream.normal, stream.arrival
-    means = normal.island_means if normal.history[micro].on_island else normal.near_means
-    copy_row(means[micro], arrival.expected)
+    arrival = stream.arrival
+    copy_row(stream.normal.home_means[micro], arrival.expected)
     arrival.nearest = NOISE
     if stream.partition.count:
-        arrival.nearest = stream.ids[nearest_centre(stream.partition, arrival.expected)[0]]
+        arrival.nearest = stream.ids[nearest_centre(stream.partition, arrival.expected)]
 
 
 @kernel

@@ -4,18 +4,18 @@ import math
 
 import numpy as np
 
-from stream_cluster.arrays import Floats, Indices
+from stream_cluster.arrays import Floats
 from stream_cluster.compiled import NONE, entry, inline, kernel
-from stream_cluster.compiled.lanes import LANES
-from stream_cluster.kmeans.geometry import absorb, copy_row, gap, measure, move_toward, smallest
+from stream_cluster.compiled.lanes import HUGE, LANES
+from stream_cluster.kmeans.geometry import Run, absorb, copy_row, gap, measure, move_toward, smallest
 from stream_cluster.kmeans.normal import (
     Normal,
-    copy_surroundings,
+    move_history,
     inherit,
     merge_history,
     refresh_if_stale,
 )
-from stream_cluster.kmeans.partition import Partition, members_of, regroup
+from stream_cluster.kmeans.partition import Partition, regroup
 from stream_cluster.kmeans.state import Stream
 from stream_cluster.metrics import EUCLIDEAN, KL
 
@@ -71,9 +71,10 @@ def compress(stream: Stream, size: int, importance: Floats, costs: Floats) -> No
     left = partition.size
     while left > size:
         micro = smallest(costs, partition.size)
-        if costs[micro] == math.inf:
+        if costs[micro] == HUGE:
             break
-        fellows = members_of(partition, partition.owners[micro])
+        owner = partition.owners[micro]
+        fellows = partition.members, int(partition.starts[owner]), int(partition.starts[owner + 1])
         partner = confirmed_partner(partition, importance, costs, micro, fellows)
         if partner == NONE:
             continue
@@ -85,7 +86,7 @@ def compress(stream: Stream, size: int, importance: Floats, costs: Floats) -> No
         reach = (apart + math.sqrt(stream.reaches[partner])) ** 2
         stream.reaches[micro] = max(stream.reaches[micro], reach)
         importance[micro] += importance[partner]
-        importance[partner], costs[partner] = 0.0, math.inf
+        importance[partner], costs[partner] = 0.0, HUGE
         left -= 1
     _close_ranks(stream)
 
@@ -106,14 +107,12 @@ def _weigh_importance(partition: Partition, normal: Normal, importance: Floats) 
 
 def unknown_costs(size: int) -> Floats:
     """Lower bounds on the cost of each point's cheapest merge, padded for `smallest`."""
-    costs = np.zeros(size + LANES)
-    costs[size:] = math.inf
-    return costs
+    return np.zeros(size + LANES)
 
 
 @kernel
 def confirmed_partner(
-    partition: Partition, weights: Floats, costs: Floats, point: int, candidates: Indices
+    partition: Partition, weights: Floats, costs: Floats, point: int, candidates: Run
 ) -> int:
     """The partner for `point`, whose bound is the least, if its merge is the cheapest of all.
 
@@ -122,12 +121,14 @@ def confirmed_partner(
     """
     points, gaps = partition.points, partition.gaps
     measure(partition.metric, points[point], points, candidates, points.shape[1], gaps)
-    partner, cheapest = NONE, math.inf
-    for place, other in enumerate(candidates):
+    partner, cheapest = NONE, HUGE
+    order, start, stop = candidates
+    for place in range(stop - start):
+        other = order[start + place]
         cost = gaps[place] * (weights[other] / (weights[other] + weights[point]))
         if cost < cheapest and other != point and weights[other] > 0:
             partner, cheapest = other, cost
-    bound, costs[point] = costs[point], cheapest * weights[point]
+    bound, costs[point] = costs[point], HUGE if partner == NONE else cheapest * weights[point]
     return partner if costs[point] <= bound else NONE
 
 
@@ -153,7 +154,7 @@ def _close_ranks(stream: Stream) -> None:
             partition.owners[size] = partition.owners[micro]
             copy_row(stream.anchors[micro], stream.anchors[size])
             stream.reaches[size] = stream.reaches[micro]
-            copy_surroundings(stream.normal, micro, size)
+            move_history(stream.normal, micro, size)
             size += 1
     partition.size = size
     regroup(partition)

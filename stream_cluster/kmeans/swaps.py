@@ -7,18 +7,19 @@ import numpy as np
 
 from stream_cluster.arrays import Flags, Matrix
 from stream_cluster.compiled import NONE, Struct, entry, kernel, zeros
-from stream_cluster.kmeans.geometry import absorb, copy_row, gap, measure, merge_cost
+from stream_cluster.kmeans.geometry import absorb, copy_row, gap, merge_cost
 from stream_cluster.kmeans.partition import (
     Partition,
     cluster_sse,
     costliest_member,
     lloyd,
+    measure_all,
     members_of,
     place_centre,
 )
 
-ITERATIONS = 12  # of Lloyd's algorithm; the stream's next solve carries on from there
-
+_ITERATIONS = 12  # of Lloyd's algorithm; the stream's next solve carries on from there
+_FEWEST_ROUNDS = 3
 _SPLIT_ROUNDS = 3
 _PROMISING = 0.3  # a split that wins back this share of a merge's cost is worth a trial
 _WORTHWHILE = 0.999  # a trial must cut the SSE to this share, or ids would move for nothing
@@ -55,28 +56,30 @@ def new_swaps(clusters: int, width: int) -> Swaps:
 
 
 @entry
-def solve(partition: Partition, swaps: Swaps, event_weight: float, trials: int) -> float:
-    """Improve the centres where they stand, and return the SSE.
+def solve(partition: Partition, swaps: Swaps, event_weight: float, trials: int, passes: int) -> None:
+    """Improve the centres where they stand, in about `passes` passes over the points.
 
-    Swaps that are sure to pay are all made. Promising ones are tried until `trials` have failed.
+    Swaps that are sure to pay come first. Promising ones are tried until `trials` have failed.
     """
-    sse = lloyd(partition, ITERATIONS, 0.0)
+    iterations = min(1 + passes // _FEWEST_ROUNDS, _ITERATIONS)
+    sse = lloyd(partition, iterations, 0.0)
     _weigh_options(partition, swaps)
-    while True:
+    for _ in range(max(passes // iterations, _FEWEST_ROUNDS)):
         _save(partition, swaps)
         sure = 0
         while _swap(partition, swaps, event_weight, 1 / _WORTHWHILE):
             sure += 1
-        if not sure and (trials == 0 or not _swap(partition, swaps, event_weight, _PROMISING)):
-            return sse
-        new_sse = lloyd(partition, ITERATIONS, 0.0)
+        may_try = trials > 0 and iterations > 2
+        if not sure and not (may_try and _swap(partition, swaps, event_weight, _PROMISING)):
+            return
+        new_sse = lloyd(partition, iterations, 0.0)
         if new_sse < sse * (1.0 if sure else _WORTHWHILE):
             sse = new_sse
             _weigh_options(partition, swaps)
         else:
             _restore(partition, swaps)
             sse = lloyd(partition, 1, 0.0)
-            trials = max(trials - 1, 0)
+            trials -= 1
 
 
 @kernel
@@ -88,8 +91,7 @@ def _weigh_options(partition: Partition, swaps: Swaps) -> None:
         option.gain = _split(partition, swaps, cluster)
         option.variance = cluster_sse(partition, cluster) / masses[cluster]
         option.cost, option.partner = math.inf, NONE
-        every = partition.every[:count]
-        measure(partition.metric, means[cluster], means, every, means.shape[1], partition.gaps)
+        measure_all(partition, means[cluster], means, count)
         for other in range(count):
             share = masses[other] / (masses[other] + masses[cluster])
             cost = masses[cluster] * share * partition.gaps[other]

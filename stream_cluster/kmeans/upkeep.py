@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_cluster.kmeans.auto import natural_count
 from stream_cluster.kmeans.partition import measure_clusters
-from stream_cluster.kmeans.rearrange import change_count, improve
+from stream_cluster.kmeans.rearrange import change_count, improve, pass_work
 from stream_cluster.kmeans.state import Stream, make_room
 from stream_cluster.kmeans.stream import update_variance
 from stream_cluster.kmeans.summary import compress, unknown_costs
@@ -72,7 +72,7 @@ def bound_summary(stream: Stream, *, automatic: bool) -> None:
     schedule.opened_since = now
     schedule.room = budget + max(budget // 4, 32)
     # Doubling keeps a young model small without moving it at every stop.
-    if schedule.room > len(partition.points) or partition.count >= len(partition.means):
+    if schedule.room > len(partition.points) or partition.count >= len(partition.masses):
         micros = 1 << (schedule.room - 1).bit_length() if budget < 256 else schedule.room
         make_room(stream, micros, max(partition.count, min(stream.wanted_clusters, micros)))
 
@@ -93,8 +93,9 @@ def _plan_next_solve(stream: Stream) -> None:
     partition, schedule, now = stream.partition, stream.schedule, stream.arrival.id
     update_variance(stream)
     mse, mass = _mse(stream), math.fsum(partition.masses[: partition.count])
-    schedule.earliest = now + max(partition.count // 2, min(now // 128, 1024), 8)
-    schedule.latest = max(now + _interval(now), schedule.earliest)
+    schedule.solved_at = now
+    schedule.earliest = now + max(pass_work(stream) // 20_000, min(now // 128, 1024), 8)
+    schedule.latest = now + max(_interval(now), 4 * (schedule.earliest - now))
     schedule.stale_unit = stream.fading.unit * math.sqrt(2)
     schedule.usual_gap = T("USUAL", 1.5) * mse
     schedule.surprise = 0.0
