@@ -38,7 +38,7 @@ class Verdict(NamedTuple):
     anomaly: bool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Verdicts:
     """The judgements of a batch of events, row by row."""
 

@@ -1,5 +1,7 @@
 """The commands and their arguments."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -53,6 +55,8 @@ def _apply_config(app: App, commands: tuple[str, ...], arguments: ArgumentCollec
             argument.tokens[:0] = stored
     Dict(options, use_commands_as_keys=False, source=paths[-1])(app, commands, arguments)
 
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 app = App(
     name="stream-cluster",
@@ -208,6 +212,9 @@ def merge(*states: Annotated[Path, Parameter(name="STATE")], into: Path) -> None
 
 def main() -> NoReturn:
     """Exit with 0 when done or stopped, 2 for a user's mistake, and 1 for anything else."""
+    # Loading the libraries makes many objects and no garbage. Nor need they be swept on exit.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     try:
         app(exit_on_error=False, print_error=False)
         sys.stdout.flush()

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
 from numba import config, types
+from numba.core.caching import FunctionCache
 from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic
 
@@ -48,9 +49,16 @@ def entry(function: Callable[P, R]) -> Callable[P, R]:
     config.CACHE_DIR = str(_cache_folder(function.__module__.split(".")[1]))
     # With nowhere to write, every process compiles for itself.
     with contextlib.suppress(RuntimeError):
-        dispatcher.enable_caching()
+        dispatcher._cache = _Cache(function)
     config.CACHE_DIR = usual_folder
     return cast(Callable[P, R], dispatcher)
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # numba would first import all that it can compile, which cached kernels do not need.
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
 
 class _Kernel(CPUDispatcher):  # type: ignore[misc]

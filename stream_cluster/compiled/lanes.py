@@ -24,6 +24,7 @@ _Emit = Callable[..., Any]
 _TAG = (1 << 18) - 1  # so values that agree to ten digits count as tied
 _INT32 = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.DoubleType(), LANES)
+_INDICES = ir.VectorType(_INT32, LANES)
 _INTS = ir.VectorType(ir.IntType(64), LANES)
 
 
@@ -208,6 +209,30 @@ def at_most(builder: Any, lanes: Any, limit: Any) -> Any:
     """A bit for each lane that is within `limit`."""
     within = builder.fcmp_ordered("<=", lanes, _splat(builder, limit))
     return builder.zext(builder.bitcast(within, ir.IntType(LANES)), ir.IntType(64))
+
+
+@_primitive(types.int64)
+def append_chosen(builder: Any, bits: Any, unwanted: Any, source: Any, first: Any, target: Any, count: Any) -> Any:
+    """Of eight int32 from `source[first]`, append those with a bit set, bar `unwanted`.
+
+    Returns the new count. All eight places from `target[count]` are overwritten.
+    """
+    values = builder.load(builder.bitcast(source(first), _INDICES.as_pointer()), align=4)
+    chosen = builder.bitcast(builder.trunc(bits, ir.IntType(LANES)), ir.VectorType(ir.IntType(1), LANES))
+    unwanted = _splat(builder, builder.trunc(unwanted, _INT32))
+    chosen = builder.and_(chosen, builder.icmp_signed("!=", values, unwanted))
+    name = "llvm.experimental.vector.compress.v8i32"
+    packed = _call(builder, name, _INDICES, values, chosen, _INDICES(ir.Undefined))
+    builder.store(packed, builder.bitcast(target(count), _INDICES.as_pointer()), align=4)
+    added = builder.ctpop(builder.bitcast(chosen, ir.IntType(LANES)))
+    return builder.add(count, builder.zext(added, count.type))
+
+
+@_primitive(types.void)
+def prefetch(builder: Any, array: Any, *index: Any) -> None:
+    """Start fetching `array[index]` from memory."""
+    for_reading, keep_close, is_data = _INT32(0), _INT32(3), _INT32(1)
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), array(*index), for_reading, keep_close, is_data)
 
 
 @_primitive(types.int64)

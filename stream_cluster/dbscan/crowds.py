@@ -44,8 +44,8 @@ def cluster_of_crowd(store: Store, crowd: int) -> int:
 def sleeper_near(store: Store, crowd: int, slot: int) -> int:
     """One of the crowd's sleepers within eps of `slot`, or NONE."""
     root = store.crowds[crowd].sleepers_root
-    if root != NONE and within(store.forest, root, slot, store.space.limit, store.one, 0):
-        return int(store.one[0])
+    if root != NONE and within(store.forest, root, slot, store.space.limit, store.one_page, 0):
+        return int(store.one_page[0])
     return NONE
 
 

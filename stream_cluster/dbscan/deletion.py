@@ -7,6 +7,7 @@ turns, so the work follows the smaller sides and not the whole cluster.
 
 from stream_cluster.arrays import Indices
 from stream_cluster.compiled import NONE, inline, kernel
+from stream_cluster.compiled.lanes import prefetch
 from stream_cluster.dbscan.bridges import wake_bridge
 from stream_cluster.dbscan.changes import DIED, SPLIT, log_change
 from stream_cluster.dbscan.clusters import label_by_age, new_cluster
@@ -38,6 +39,8 @@ def delete_point(store: Store, place: int) -> None:
     slot = store.window.slots[place]
     leave(store.window, place)
     store.log.step += 1
+    if store.window.first < store.window.end:  # the point likeliest to go next
+        _prefetch_point(store, store.window.slots[store.window.first])
     if store.asleep[slot]:
         store.clusters[cluster_of_crowd(store, store.crowd_of[slot])].cores -= 1
         remove_sleeper(store, slot)
@@ -48,6 +51,15 @@ def delete_point(store: Store, place: int) -> None:
         unlink(store, slot, around)
         _demote(store, slot, around)
     give_back(store.slots, slot)
+
+
+@inline
+def _prefetch_point(store: Store, slot: int) -> None:
+    prefetch(store.space.rows, slot, 0)
+    prefetch(store.lists, slot, 0)
+    prefetch(store.counts, slot)
+    prefetch(store.crowd_of, slot)
+    prefetch(store.forest.leaf_of, slot)
 
 
 @kernel
@@ -102,6 +114,7 @@ def _find_seeds(store: Store, cluster: int, deleted: int, around: Indices, losse
         near = around if core == deleted else store.nearby[: neighbours(store, core, store.nearby)]
         for other in near:
             store.seeds[count] = other
+            prefetch(store.space.rows, other, 0)
             is_seed = store.cluster_of[other] == cluster
             if losses > 1:  # Only then can a seed come up twice.
                 is_seed &= store.visits[other] != stamp

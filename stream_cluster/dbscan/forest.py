@@ -49,6 +49,7 @@ class Forest(Struct):
     scanned: Floats  # the distances to the sketches of the last leaf
     stack: Indices
     depth: int
+    leaves: Indices  # reached, and not yet scanned
     loose_items: Indices  # points taken out for a rebuild
     loose_sketches: Matrix
 
@@ -63,6 +64,7 @@ def new_forest(space: Space) -> Forest:
         items=zeros((0, PAGE), np.int32),
         page_pool=Pool(),
         sketch=zeros(axes),
+        leaves=zeros(12, np.int32),
         scanned=zeros(PAGE),
         stack=zeros(_DEEPEST, np.int32),
         loose_sketches=zeros((0, axes)),
@@ -110,7 +112,6 @@ def insert(forest: Forest, root: int, slot: int) -> None:
     while True:
         node = nodes[index]
         node.count += 1
-        _widen_box(forest, index, sketch)
         if node.axis == LEAF:
             break
         if sketch[node.axis] == node.split:  # Either side will do, so copies spread evenly.
@@ -118,6 +119,7 @@ def insert(forest: Forest, root: int, slot: int) -> None:
         else:
             index = node.below + (sketch[node.axis] > node.split)
     _write(forest, index, node.count - 1, slot, sketch)
+    _widen_boxes(forest, index, sketch)
     if node.count == PAGE:
         rebuild(forest, _highest_lopsided(forest, index))
 
@@ -252,10 +254,15 @@ def _select(forest: Forest, axis: int, first: int, last: int, rank: int) -> None
 
 
 @inline
-def _widen_box(forest: Forest, index: int, sketch: Floats) -> None:
-    for axis in range(len(sketch)):
-        forest.boxes[index, 0, axis] = min(forest.boxes[index, 0, axis], sketch[axis])
-        forest.boxes[index, 1, axis] = max(forest.boxes[index, 1, axis], sketch[axis])
+def _widen_boxes(forest: Forest, index: int, sketch: Floats) -> None:
+    """From a leaf upwards, until a box already holds the sketch."""
+    widened = True
+    while widened and index != NONE:
+        widened, box = False, forest.boxes[index]
+        for axis in range(len(sketch)):
+            widened |= (sketch[axis] < box[0, axis]) | (sketch[axis] > box[1, axis])
+            box[0, axis], box[1, axis] = min(box[0, axis], sketch[axis]), max(box[1, axis], sketch[axis])
+        index = forest.nodes[index].parent
 
 
 @inline

@@ -1,13 +1,14 @@
 """Finding the points of a tree that are near a given one."""
 
 import math
+from typing import Any
 
 from stream_cluster.arrays import Indices, Ints
 from stream_cluster.compiled import NONE, inline, kernel
-from stream_cluster.compiled.lanes import LANES, at_most, load, lowest_bit, splat, store
-from stream_cluster.dbscan.forest import FEW_AXES, LEAF, Forest, aim
+from stream_cluster.compiled.lanes import LANES, Lanes, append_chosen, at_most, load, lowest_bit, prefetch, splat, store
+from stream_cluster.dbscan.forest import FEW_AXES, LEAF, PAGE, Forest, aim
 from stream_cluster.dbscan.heap import Heap, pop, push
-from stream_cluster.dbscan.space import ROUNDING, accumulate, between, length_of, reduced
+from stream_cluster.dbscan.space import ROUNDING, Space, accumulate, between, length_of, long_distance, reduced
 from stream_cluster.metrics import EUCLIDEAN
 
 Shape = tuple[int, int]  # the norm, and the number of axes
@@ -18,9 +19,9 @@ _JUST_UNDER = 1 - 2.0**-52
 
 @kernel
 def within(forest: Forest, root: int, slot: int, reach: float, found: Indices, count: int) -> int:
-    """Append the other points within `reach` of `slot` to `found[:count]`, until that is full.
+    """Append the other points within `reach` of `slot` to `found[:count]`; return the new count.
 
-    Returns the new count. `reach` is a reduced distance.
+    `reach` is a reduced distance. The search ends early once `found` has no room for a page more.
     """
     # The commonest shapes get copies of their own, in which these are constants.
     norm, axes = forest.space.norm, len(forest.sketch)
@@ -36,19 +37,44 @@ def _within(
     forest: Forest, shape: Shape, root: int, slot: int, reach: float, found: Indices, count: int
 ) -> int:
     _start_walk(forest, root, slot)
-    bound, sketched = _sketch_bound(forest, reach), forest.space.sketched
-    while True:
-        leaf = _next_leaf(forest, shape, bound, shape[1] > FEW_AXES)
-        if leaf == NONE:
-            return count
-        items, candidates = forest.items[forest.nodes[leaf].below], _scan(forest, shape, leaf, bound)
-        while candidates:
-            if count == len(found):
+    bound = _sketch_bound(forest, reach)
+    while forest.depth:
+        for turn in range(_fetch_leaves(forest, shape, bound)):
+            if count + PAGE > len(found):
                 return count
-            other = found[count] = items[lowest_bit(candidates)]
-            candidates &= candidates - 1
-            if not sketched or between(forest.space, slot, other) <= reach:
-                count += other != slot
+            leaf, first = forest.nodes[forest.leaves[turn]], count
+            for place in range(0, leaf.count, LANES):
+                near = _near_lanes(forest, shape, leaf, place, bound)[0]
+                count = append_chosen(near, slot, forest.items[leaf.below], place, found, count)
+            if forest.space.sketched:
+                count = first + _confirm(forest.space, slot, reach, found[first:count])
+    return count
+
+
+@inline
+def _fetch_leaves(forest: Forest, shape: Shape, bound: float) -> int:
+    """Walk on to the next few leaves. Fetching their pages together hides the wait for memory."""
+    for turn in range(len(forest.leaves)):
+        leaf = forest.leaves[turn] = _next_leaf(forest, shape, bound, shape[1] > FEW_AXES)
+        if leaf == NONE:
+            return turn
+        page = forest.nodes[leaf].below
+        for place in range(0, PAGE, 2 * LANES):
+            prefetch(forest.items, page, place)
+            for axis in range(min(shape[1], 2)):
+                prefetch(forest.pages, page, axis, place)
+                prefetch(forest.pages, page, axis, place + LANES)
+    return len(forest.leaves)
+
+
+@kernel
+def _confirm(space: Space, slot: int, reach: float, candidates: Indices) -> int:
+    """Move the candidates whose whole rows are within reach to the front, and count them."""
+    count = 0
+    for other in candidates:
+        candidates[count] = other
+        count += long_distance(space, space.rows[slot], space.rows[other], reach) <= reach
+    return count
 
 
 @kernel
@@ -120,6 +146,7 @@ def _next_leaf(forest: Forest, shape: Shape, bound: float, use_boxes: bool) -> i
             depth += accumulate(shape[0], 0.0, offset) <= bound
         forest.depth = depth
         return int(index)
+    forest.depth = 0
     return NONE
 
 
@@ -137,16 +164,23 @@ def _to_box(forest: Forest, shape: Shape, index: int) -> float:
 @inline
 def _scan(forest: Forest, shape: Shape, leaf: int, bound: float) -> int:
     """A bit for each place of the leaf whose sketch is within `bound`."""
+    node, matches = forest.nodes[leaf], 0
+    for place in range(0, node.count, LANES):
+        near, distances = _near_lanes(forest, shape, node, place, bound)
+        store(distances, forest.scanned, place)
+        matches |= near << place
+    return matches
+
+
+@inline
+def _near_lanes(forest: Forest, shape: Shape, leaf: Any, place: int, bound: float) -> tuple[int, Lanes]:
+    """A bit for each of eight places whose sketch is within `bound`, and the distances."""
     norm, axes = shape
-    page, count, matches = forest.nodes[leaf].below, forest.nodes[leaf].count, 0
-    for place in range(0, count, LANES):
-        sums = splat(0.0)
-        for axis in range(axes):
-            differences = load(forest.pages, page, axis, place) - forest.sketch[axis]
-            sums = accumulate(norm, sums, differences)
-        store(sums, forest.scanned, place)
-        matches |= at_most(sums, bound) << place
-    return int(matches & ((1 << count) - 1))
+    sums = splat(0.0)
+    for axis in range(axes):
+        differences = load(forest.pages, leaf.below, axis, place) - forest.sketch[axis]
+        sums = accumulate(norm, sums, differences)
+    return at_most(sums, bound) & ((1 << (leaf.count - place)) - 1), sums
 
 
 @inline

@@ -21,12 +21,12 @@ def awake_within(store: Store, slot: int, reach: float, found: Indices) -> int:
     return count
 
 
-@kernel
+@inline
 def neighbours(store: Store, slot: int, found: Indices) -> int:
     """Write the awake neighbours of an awake point, and return their number."""
     degree = store.counts[slot] - 1
     if degree <= LISTED and store.lists[slot, 0] != _UNLISTED:
-        for place in range(degree):
+        for place in range(LISTED):  # A fixed length is quicker than the right one.
             found[place] = store.lists[slot, place]
     else:
         awake_within(store, slot, store.space.limit, found)

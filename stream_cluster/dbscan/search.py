@@ -4,6 +4,7 @@ import math
 
 from stream_cluster.arrays import Indices
 from stream_cluster.compiled import NONE, inline, kernel
+from stream_cluster.compiled.lanes import prefetch
 from stream_cluster.dbscan.crowds import sleeper_count
 from stream_cluster.dbscan.lookup import within
 from stream_cluster.dbscan.neighbours import neighbours
@@ -42,6 +43,7 @@ def reach(store: Store, index: int, slot: int) -> None:
     store.visited[store.visited_count] = slot
     store.visited_count += 1
     _enqueue(store, index, slot, slot)
+    prefetch(store.lists, slot, 0)
 
 
 @kernel
@@ -50,9 +52,13 @@ def expand(store: Store, index: int) -> int:
     search, met = store.searches[index], 0
     slot = search.head
     search.head = store.queued_next[slot]
-    for other in store.nearby[: neighbours(store, slot, store.nearby)]:
-        if store.cluster_of[other] != store.cluster_of[slot]:
-            continue
+    nearby, news = store.nearby, 0
+    for place in range(neighbours(store, slot, nearby)):
+        other = nearby[news] = nearby[place]
+        is_own = store.visits[other] == store.first_search + index
+        news += (store.cluster_of[other] == store.cluster_of[slot]) & ~is_own
+    for place in range(news):
+        other = nearby[place]
         theirs = search_of(store, other)
         if theirs == NONE:
             reach(store, index, other)

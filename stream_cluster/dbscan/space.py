@@ -18,6 +18,8 @@ METRICS = ("euclidean", "manhattan", "chebyshev", "cosine", "correlation", "have
 SKETCH = 8  # the most dimensions that the index looks at
 ROUNDING = 1e-9  # a generous relative bound on the error of a distance
 
+_STRETCH = 64  # dimensions between looks at a long distance
+
 
 class Space(Struct):
     metric: int
@@ -104,7 +106,7 @@ def between(space: Space, a: int, b: int) -> float:
 
 @inline
 def distance(space: Space, a: Floats, b: Floats) -> float:
-    return _long_distance(space, a, b) if space.sketched else _summed_in_order(space.norm, a, b)
+    return long_distance(space, a, b, math.inf) if space.sketched else _summed_in_order(space.norm, a, b)
 
 
 @inline
@@ -115,12 +117,16 @@ def _summed_in_order(norm: int, a: Floats, b: Floats) -> float:
     return so_far
 
 
-@kernel
-def _long_distance(space: Space, a: Floats, b: Floats) -> float:
-    sums = splat(0.0)
-    for j in range(0, len(a), LANES):
-        sums = accumulate(space.norm, sums, load(a, j) - load(b, j))
-    found: float = -least(sums * -1.0) if space.norm == CHEBYSHEV else total(sums)
+@inline
+def long_distance(space: Space, a: Floats, b: Floats, give_up: float) -> float:
+    """The distance between padded rows or, once it is sure to exceed `give_up`, a part of it."""
+    sums, found = splat(0.0), 0.0
+    for start in range(0, len(a), _STRETCH):
+        for j in range(start, min(start + _STRETCH, len(a)), LANES):
+            sums = accumulate(space.norm, sums, load(a, j) - load(b, j))
+        found = -least(sums * -1.0) if space.norm == CHEBYSHEV else total(sums)
+        if found > give_up * (1 + ROUNDING):
+            return found
     # A tie with eps is settled by the plain sum, which rounds as other implementations do.
     if abs(found - space.limit) <= ROUNDING * space.limit:
         return _summed_in_order(space.norm, a, b)

@@ -18,7 +18,7 @@ from stream_cluster.arrays import Flags, Floats, IndexMatrix, Indices, Ints, Mat
 from stream_cluster.arrival import Arrival
 from stream_cluster.compiled import Struct, zeros
 from stream_cluster.dbscan.changes import ChangeLog
-from stream_cluster.dbscan.forest import Forest, enlarge_forest, new_forest
+from stream_cluster.dbscan.forest import PAGE, Forest, enlarge_forest, new_forest
 from stream_cluster.dbscan.heap import Heap
 from stream_cluster.dbscan.pool import Pool, enlarge_pool
 from stream_cluster.dbscan.space import Space
@@ -92,7 +92,7 @@ class Store(Struct):
     nearby: Indices  # the neighbours of some other point
     around_woken: Indices
     anchors: Indices
-    one: Indices
+    one_page: Indices
     changed: Indices  # points that became, or ceased to be, core
     involved: Indices  # clusters
     newborn: Indices
@@ -127,7 +127,7 @@ def new_store(
         arrival_centres=zeros((0, space.rows.shape[1])),
         cluster_pool=Pool(),
         crowd_pool=Pool(),
-        one=np.zeros(1, np.int32),
+        one_page=np.zeros(PAGE, np.int32),
         first_search=1,
         closest=Heap(),
     )
@@ -148,7 +148,7 @@ def enlarge_store(store: Store, slots: int) -> None:
     enlarge_pool(store.cluster_pool, store, "clusters", "arrival_centres", rows=slots)
     enlarge_pool(store.crowd_pool, store, "crowds", rows=crowds)
     window.enlarge("ids", "slots", rows=slots + slots // 4, keep=window.end)
-    store.enlarge("around", "nearby", "around_woken", "anchors", "changed", rows=slots)
+    store.enlarge("around", "nearby", "around_woken", "anchors", "changed", rows=slots + PAGE)
     store.enlarge("involved", "newborn", "seeds", "visited", "searches", rows=slots)
     store.closest.enlarge("keys", "values", rows=min(store.min_samples, slots) + 1)
     store.log.enlarge("rows", rows=min(CHANGES_PER_VISIT, slots) + slots, keep=store.log.count)

@@ -29,8 +29,13 @@ def _kl_terms(x: Lanes, centre: Lanes) -> Lanes:
 def gap(metric: int, point: Floats, centre: Floats) -> float:
     if metric == KL:
         return _divergence(point, centre, len(point))
+    return _squared_distance(point, centre, len(point))
+
+
+@inline
+def _squared_distance(point: Floats, centre: Floats, width: int) -> float:
     sums = splat(-0.0)
-    for j in range(0, len(point), LANES):
+    for j in range(0, width, LANES):
         sums += _square(load(centre, j) - load(point, j))
     return total(sums)  # type: ignore[no-any-return]
 
@@ -81,12 +86,13 @@ def measure(
 
 
 @inline
-def nearest(metric: int, point: Floats, rows: Matrix, picks: Run, gaps: Floats) -> int:
-    """The nearest of the picked rows, the first on a tie. `gaps` is room to work in."""
+def nearest(metric: int, point: Floats, rows: Matrix, picks: Run, gaps: Floats) -> tuple[int, float]:
+    """The nearest of the picked rows, the first on a tie, and its gap. `gaps` is room to work in."""
     order, start, stop = picks
     if metric == KL or len(point) > 2 * LANES:
         measure(metric, point, rows, picks, len(point), gaps)
-        return int(order[start + smallest(gaps, stop - start)])
+        place = smallest(gaps, stop - start)
+        return int(order[start + place]), gaps[place]
     # Short rows get copies of the search in which their width is a constant.
     if len(point) == LANES:
         return _nearest_short(point, rows, picks, LANES)
@@ -94,12 +100,13 @@ def nearest(metric: int, point: Floats, rows: Matrix, picks: Run, gaps: Floats) 
 
 
 @inline
-def _nearest_short(point: Floats, rows: Matrix, picks: Run, width: int) -> int:
+def _nearest_short(point: Floats, rows: Matrix, picks: Run, width: int) -> tuple[int, float]:
     order, start, stop = picks
     lows = splat(math.inf)
     for at in range(start, stop, LANES):
         lows = min(lows, tagged(_eight_gaps(point, rows, order, at, stop, width) + _TINY, at, stop))
-    return int(order[tag_of(least(lows))])
+    row = int(order[tag_of(least(lows))])
+    return row, _squared_distance(point, rows[row], width)
 
 
 @inline

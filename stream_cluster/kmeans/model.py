@@ -236,7 +236,7 @@ class OnlineKMeans(Model):
         while True:
             start, count = row, state.partition.count
             row = stream.learn_rows(state, rows, times, weights, sheet, row)
-            for cluster in state.ids[count : state.partition.count].tolist():
+            for cluster in (int(state.ids[new]) for new in range(count, state.partition.count)):
                 first = start + int((sheet.labels[start:row] == cluster).argmax())
                 changes.append(Change("born", cluster, (), self.next_id - row + first))
             if row == len(rows):

@@ -53,7 +53,7 @@ def new_partition(metric: int, points: Matrix, clusters: int) -> Partition:
     means = zeros((padded(clusters), width))  # Searches read whole lanes of rows.
     return Partition(
         metric=metric,
-        head=padded(min(width // 9, 48)) if width > 2 * LANES else width,
+        head=max(width // 160, 1) * LANES if width > 2 * LANES else width,
         points=points,
         weights=np.zeros(size),
         scatters=np.zeros(size),
@@ -77,7 +77,7 @@ def members_of(partition: Partition, cluster: int) -> Indices:
 
 
 @inline
-def nearest_member(partition: Partition, point: Floats, cluster: int) -> int:
+def nearest_member(partition: Partition, point: Floats, cluster: int) -> tuple[int, float]:
     """The nearest point of a cluster or, if that is empty, of them all."""
     start, stop = int(partition.starts[cluster]), int(partition.starts[cluster + 1])
     picks = (partition.members, start, stop) if start < stop else (partition.members, 0, partition.size)
@@ -85,7 +85,7 @@ def nearest_member(partition: Partition, point: Floats, cluster: int) -> int:
 
 
 @inline
-def nearest_centre(partition: Partition, point: Floats) -> int:
+def nearest_centre(partition: Partition, point: Floats) -> tuple[int, float]:
     if partition.head < len(point):
         return _nearest_by_head(partition, point)
     picks = partition.every, 0, partition.count
@@ -93,7 +93,7 @@ def nearest_centre(partition: Partition, point: Floats) -> int:
 
 
 @kernel
-def _nearest_by_head(partition: Partition, point: Floats) -> int:
+def _nearest_by_head(partition: Partition, point: Floats) -> tuple[int, float]:
     """A centre is out once its gap over the head alone exceeds another's over all dimensions."""
     centres, gaps, count = partition.centres, partition.gaps, partition.count
     measure(partition.metric, point, centres, (partition.every, 0, count), partition.head, gaps)
@@ -107,7 +107,7 @@ def _nearest_by_head(partition: Partition, point: Floats) -> int:
             rivals += 1
             still_in &= still_in - 1
     if rivals <= 1:
-        return favourite
+        return favourite, to_beat
     return nearest(partition.metric, point, centres, (partition.rivals, 0, rivals), gaps)
 
 
@@ -153,7 +153,7 @@ def lloyd(partition: Partition, max_iter: int, tolerance: float) -> float:
 def _assign(partition: Partition) -> bool:
     changed = False
     for point in range(partition.size):
-        owner = nearest_centre(partition, partition.points[point])
+        owner, _ = nearest_centre(partition, partition.points[point])
         changed |= owner != partition.owners[point]
         partition.owners[point] = owner
     return changed

@@ -131,6 +131,7 @@ def make_room(stream: Stream, micros: int, clusters: int) -> None:
     if micros <= len(old.points) and clusters <= len(old.masses):
         return
     micros, clusters = max(padded(micros), len(old.points)), max(clusters, len(old.masses))
+    clusters = max(clusters, min(stream.wanted_clusters, micros))  # Each new value may start one.
     width = len(stream.point)
     old_columns = micro_columns(stream), cluster_columns(stream)
     stream.partition = new_partition(old.metric, zeros((micros, width)), clusters)
@@ -160,8 +161,7 @@ def import_stream(stream: Stream, state: State) -> None:
     stream.schedule.assign(state["schedule"])
     stream.fading.assign(state["fading"])
     stream.assign({name: state[name] for name in _NUMBERS})
-    micros = max(size, stream.schedule.room)
-    make_room(stream, micros, max(count, min(stream.wanted_clusters, count + micros)))
+    make_room(stream, max(size, stream.schedule.room), count)
     stream.partition.size, stream.partition.count = size, count
     stream.normal.assign(state["normal"])
     _fill(stream, state["micro_clusters"], state["clusters"])

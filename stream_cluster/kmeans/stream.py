@@ -8,7 +8,7 @@ from stream_cluster.arrays import Floats, Ints, Matrix
 from stream_cluster.arrival import LARGE_BATCH, NOISE, Sheet, set_score, write_verdict
 from stream_cluster.compiled import NONE, entry, inline, kernel, release_gil, retake_gil
 from stream_cluster.compiled.lanes import LANES, load_first, store
-from stream_cluster.kmeans.geometry import absorb, copy_row, gap, move_toward
+from stream_cluster.kmeans.geometry import absorb, copy_row, move_toward
 from stream_cluster.kmeans.normal import close_block, doubt, strangeness
 from stream_cluster.kmeans.partition import (
     nearest_centre,
@@ -55,8 +55,9 @@ def learn_event(stream: Stream, row: Floats, time: float) -> tuple[int, int, flo
 def judge_rows(stream: Stream, rows: Matrix, sheet: Sheet) -> None:
     for row in range(len(rows)):
         _read(stream, rows[row])
-        cluster = nearest_centre(stream.partition, stream.point)
-        micro = nearest_member(stream.partition, stream.point, cluster) if stream.partition.size else 0
+        cluster, micro = nearest_centre(stream.partition, stream.point)[0], 0
+        if stream.partition.size:
+            micro, _ = nearest_member(stream.partition, stream.point, cluster)
         stream.arrival.label = stream.ids[cluster]
         _score(stream, micro)
         write_verdict(stream.arrival, sheet, row)
@@ -66,7 +67,7 @@ def judge_rows(stream: Stream, rows: Matrix, sheet: Sheet) -> None:
 def predict_rows(stream: Stream, rows: Matrix, labels: Ints) -> None:
     for row in range(len(rows)):
         _read(stream, rows[row])
-        labels[row] = stream.ids[nearest_centre(stream.partition, stream.point)]
+        labels[row] = stream.ids[nearest_centre(stream.partition, stream.point)[0]]
 
 
 @inline
@@ -87,11 +88,9 @@ def _learn(stream: Stream, row: Floats, time: float, weight: float) -> None:
         weight *= _fade(stream, time if stream.fading.timed else float(arrival.id))
     cluster, to_centre, micro, to_micro = NONE, math.inf, 0, math.inf
     if partition.count:
-        cluster = nearest_centre(partition, stream.point)
-        to_centre = gap(partition.metric, stream.point, partition.centres[cluster])
+        cluster, to_centre = nearest_centre(partition, stream.point)
     if partition.size:
-        micro = nearest_member(partition, stream.point, cluster)
-        to_micro = gap(partition.metric, stream.point, partition.points[micro])
+        micro, to_micro = nearest_member(partition, stream.point, cluster)
     alarm = _score(stream, micro)
     if arrival.score > arrival.limit:
         doubt(stream.normal, micro)
@@ -144,7 +143,7 @@ def _explain(stream: Stream, micro: int) -> None:
     copy_row(stream.normal.home_means[micro], arrival.expected)
     arrival.nearest = NOISE
     if stream.partition.count:
-        arrival.nearest = stream.ids[nearest_centre(stream.partition, arrival.expected)]
+        arrival.nearest = stream.ids[nearest_centre(stream.partition, arrival.expected)[0]]
 
 
 @kernel

@@ -7,13 +7,12 @@ import numpy as np
 
 from stream_cluster.arrays import Flags, Matrix
 from stream_cluster.compiled import NONE, Struct, entry, kernel, zeros
-from stream_cluster.kmeans.geometry import absorb, copy_row, gap, merge_cost
+from stream_cluster.kmeans.geometry import absorb, copy_row, gap, measure, merge_cost
 from stream_cluster.kmeans.partition import (
     Partition,
     cluster_sse,
     costliest_member,
     lloyd,
-    measure_all,
     members_of,
     place_centre,
 )
@@ -85,18 +84,21 @@ def solve(partition: Partition, swaps: Swaps, event_weight: float, trials: int, 
 @kernel
 def _weigh_options(partition: Partition, swaps: Swaps) -> None:
     means, masses, count = partition.means, partition.masses, partition.count
+    every = partition.every, 0, count
     for cluster in range(count):
         option = swaps.options[cluster]
         option.taken = False
         option.gain = _split(partition, swaps, cluster)
         option.variance = cluster_sse(partition, cluster) / masses[cluster]
         option.cost, option.partner = math.inf, NONE
-        measure_all(partition, means[cluster], means, count)
+        measure(partition.metric, means[cluster], means, every, partition.head, partition.gaps)
         for other in range(count):
-            share = masses[other] / (masses[other] + masses[cluster])
-            cost = masses[cluster] * share * partition.gaps[other]
-            if other != cluster and cost < option.cost:
-                option.cost, option.partner = cost, other
+            # The gap over the head rules out most partners.
+            ward = masses[cluster] * (masses[other] / (masses[other] + masses[cluster]))
+            if other != cluster and ward * partition.gaps[other] < option.cost:
+                cost = ward * gap(partition.metric, means[cluster], means[other])
+                if cost < option.cost:
+                    option.cost, option.partner = cost, other
 
 
 @kernel

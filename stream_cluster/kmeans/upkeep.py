@@ -1,7 +1,6 @@
 """What happens between events: solve on the summary, compress it, and plan the next stop."""
 
 import math
-import os
 
 import numpy as np
 
@@ -13,14 +12,17 @@ from stream_cluster.kmeans.stream import update_variance
 from stream_cluster.kmeans.summary import compress, unknown_costs
 from stream_cluster.results import Change
 
-T = lambda n, d: float(os.environ.get(n, d))
-
-_SHORTEST_INTERVAL = 32
+_SHORTEST_INTERVAL = 64
 _LONGEST_INTERVAL = 65_536
-_SURPRISE_SHARE = T(
-    "SUR", 0.01
-)  # of the SSE, beyond its usual growth, brings the next solve forward
-_TRIALS = int(T("TRIALS", 2))
+_USUAL_EXCESS = 1.5  # arrival errors up to this many times the mean are no surprise
+_SURPRISE_SHARE = 0.01  # of the SSE, in surprises, brings the next solve forward
+_TRIALS = 2
+_MICROS = 256
+_AUTOMATIC_MICROS = 512
+_MICROS_PER_CLUSTER = 12
+_MICROS_PER_LONG_CLUSTER = 4  # of over 32 dimensions, where more would resolve little
+_EVENTS_PER_MICRO = 8
+_YOUNG_CAPACITIES = (64, 160)  # Thousands of small models must stay small.
 
 
 def keep_up(stream: Stream, *, automatic: bool, held: bool) -> list[Change]:
@@ -54,14 +56,15 @@ def resolve(stream: Stream, *, automatic: bool, thorough: bool = True) -> list[C
 def bound_summary(stream: Stream, *, automatic: bool) -> None:
     """Compress the summary to its budget, and leave room for new micro-clusters."""
     partition, schedule, now = stream.partition, stream.schedule, stream.arrival.id
-    budget = _budget(stream, automatic)
+    while_young = max(now // _EVENTS_PER_MICRO, 3 * partition.count, 32)
+    budget = min(_full_budget(stream, automatic), while_young)
     was_full = partition.size >= schedule.room
     if partition.size > budget:
         compress(stream, budget, np.empty(partition.size), unknown_costs(partition.size))
     # Open micro-clusters at the pace that fills the spare room about once between solves.
     if (
         was_full
-        and now - schedule.opened_since < _interval(now) * T("PACE", 0.5)
+        and now - schedule.opened_since < _interval(now) / 2
         and partition.size
     ):
         size = partition.size
@@ -71,22 +74,19 @@ def bound_summary(stream: Stream, *, automatic: bool) -> None:
         stream.opening_gap *= 0.6
     schedule.opened_since = now
     schedule.room = budget + max(budget // 4, 32)
-    # Doubling keeps a young model small without moving it at every stop.
-    if schedule.room > len(partition.points) or partition.count >= len(partition.masses):
-        micros = 1 << (schedule.room - 1).bit_length() if budget < 256 else schedule.room
-        make_room(stream, micros, max(partition.count, min(stream.wanted_clusters, micros)))
+    if schedule.room > len(partition.points):
+        ample = _full_budget(stream, automatic) * 5 // 4
+        micros = next(size for size in (*_YOUNG_CAPACITIES, ample) if size >= schedule.room)
+        make_room(stream, micros, partition.count)
 
 
-def _budget(stream: Stream, automatic: bool) -> int:
-    """How many micro-clusters to keep: fewer while the stream is young, or its rows are long."""
-    count, width = stream.partition.count, len(stream.point)
-    per_cluster = T("PER", 12) if width <= 32 else 4
-    full = max(512 if automatic else T("MIN", 256), per_cluster * count)
-    return int(min(full, max(stream.arrival.id // T("YOUNG", 8), 3 * count, 32)))
+def _full_budget(stream: Stream, automatic: bool) -> int:
+    per_cluster = _MICROS_PER_CLUSTER if len(stream.point) <= 32 else _MICROS_PER_LONG_CLUSTER
+    return max(_AUTOMATIC_MICROS if automatic else _MICROS, per_cluster * stream.partition.count)
 
 
 def _interval(now: int) -> int:
-    return int(min(max(now * T("GROW", 0.25), _SHORTEST_INTERVAL), _LONGEST_INTERVAL))
+    return min(max(now // 3, _SHORTEST_INTERVAL), _LONGEST_INTERVAL)
 
 
 def _plan_next_solve(stream: Stream) -> None:
@@ -97,7 +97,7 @@ def _plan_next_solve(stream: Stream) -> None:
     schedule.earliest = now + max(pass_work(stream) // 20_000, min(now // 128, 1024), 8)
     schedule.latest = now + max(_interval(now), 4 * (schedule.earliest - now))
     schedule.stale_unit = stream.fading.unit * math.sqrt(2)
-    schedule.usual_gap = T("USUAL", 1.5) * mse
+    schedule.usual_gap = _USUAL_EXCESS * mse
     schedule.surprise = 0.0
     schedule.most_surprise = mse * max(_SURPRISE_SHARE * mass, 30 * stream.fading.unit)
 
