@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_cluster.arrays import Floats, Ints, Matrix
 from stream_cluster.compiled import entry, inline, kernel
-from stream_cluster.compiled.lanes import LANES, at_most, load_first
+from stream_cluster.compiled.lanes import LANES, at_most, load_first, prefetch
 
 METRICS = ("euclidean", "manhattan", "chebyshev", "kl", "cosine", "correlation", "haversine")
 EUCLIDEAN, MANHATTAN, CHEBYSHEV, KL, COSINE, CORRELATION, HAVERSINE = range(len(METRICS))
@@ -17,6 +17,7 @@ EUCLIDEAN, MANHATTAN, CHEBYSHEV, KL, COSINE, CORRELATION, HAVERSINE = range(len(
 EARTH_RADIUS_KM = 6371.0088
 LARGEST_VALUE = 1e100  # so that sums of weighted squares stay finite
 SMALLEST_COUNT = 1e-9  # stands in for zero under kl, where a zero centre is infinitely far
+_READ_AHEAD = 512  # values
 
 FAULTS = (
     "",
@@ -64,8 +65,11 @@ def restored(metric: int, points: Matrix, dimensions: int) -> Matrix:
 @entry
 def find_faults(metric: int, rows: Matrix, faults: Ints) -> int:
     """Write each row's fault, and count the rows that have one."""
-    count = 0
+    count, lead = 0, 1 + _READ_AHEAD // rows.shape[1]
     for row in range(len(rows)):
+        ahead = min(row + lead, len(rows) - 1)
+        for j in range(0, rows.shape[1], LANES):
+            prefetch(rows, ahead, j)
         faults[row] = fault(metric, rows[row])
         count += faults[row] != SOUND
     return count

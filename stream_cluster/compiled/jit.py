@@ -29,7 +29,7 @@ _OPTIONS = {"nopython": True, "_nrt": False, "error_model": "numpy", "no_cfunc_w
 
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """Compile a function that only other compiled functions call."""
-    return cast(Callable[P, R], _Kernel(function, no_cpython_wrapper=True))
+    return cast(Callable[P, R], _Kernel(function, no_cpython_wrapper=True, forceinline=False))
 
 
 def inline(function: Callable[P, R]) -> Callable[P, R]:
@@ -44,7 +44,7 @@ def view(function: Callable[P, R]) -> Callable[P, R]:
 
 def entry(function: Callable[P, R]) -> Callable[P, R]:
     """Compile a function that Python calls, and keep the result on disk."""
-    dispatcher = _Kernel(function)
+    dispatcher = _Kernel(function, forceinline=False)
     usual_folder = config.CACHE_DIR
     config.CACHE_DIR = str(_cache_folder(function.__module__.split(".")[1]))
     # With nowhere to write, every process compiles for itself.

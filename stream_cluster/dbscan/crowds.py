@@ -37,7 +37,7 @@ def sleeper_count(store: Store, crowd: int) -> int:
 @inline
 def cluster_of_crowd(store: Store, crowd: int) -> int:
     """Meaningful while the crowd has all its guards, as it does whenever it has sleepers."""
-    return int(store.cluster_of[store.crowds[crowd].host])
+    return int(store.points[store.crowds[crowd].host].cluster)
 
 
 @kernel
@@ -86,7 +86,7 @@ def wake_one_near(store: Store, slot: int) -> bool:
 
 @kernel
 def wake(store: Store, slot: int) -> None:
-    store.cluster_of[slot] = cluster_of_crowd(store, store.crowd_of[slot])
+    store.points[slot].cluster = cluster_of_crowd(store, store.crowd_of[slot])
     remove_sleeper(store, slot)
     count = awake_within(store, slot, store.space.limit, store.around_woken)
     link(store, slot, store.around_woken[:count])
@@ -184,6 +184,6 @@ def _in_ball(store: Store, anchor: int, slot: int) -> bool:
 @inline
 def _touches(store: Store, around: Indices, cluster: int) -> bool:
     for other in around:  # noqa: SIM110
-        if store.cluster_of[other] == cluster:
+        if store.points[other].cluster == cluster:
             return True
     return False

@@ -57,7 +57,7 @@ def delete_point(store: Store, place: int) -> None:
 def _prefetch_point(store: Store, slot: int) -> None:
     prefetch(store.space.rows, slot, 0)
     prefetch(store.lists, slot, 0)
-    prefetch(store.counts, slot)
+    prefetch(store.points, slot)
     prefetch(store.crowd_of, slot)
     prefetch(store.forest.leaf_of, slot)
 
@@ -68,7 +68,7 @@ def _keep_neighbours_core(store: Store, slot: int) -> int:
     count, woke = neighbours(store, slot, store.around), False
     if in_use(store.crowd_pool):
         for other in store.around[:count]:
-            if store.counts[other] == store.min_samples:
+            if store.points[other].count == store.min_samples:
                 woke |= wake_one_near(store, other)
     return neighbours(store, slot, store.around) if woke else count
 
@@ -77,12 +77,12 @@ def _keep_neighbours_core(store: Store, slot: int) -> int:
 def _demote(store: Store, slot: int, around: Indices) -> None:
     lost, former = store.changed, store.involved  # core points, and the clusters they were in
     lost[0] = slot
-    count = int(store.cluster_of[slot] != NONE)
+    count = int(store.points[slot].cluster != NONE)
     for other in around:
         lost[count] = other
-        count += store.counts[other] == store.min_samples - 1
+        count += store.points[other].count == store.min_samples - 1
     for loss in range(count):
-        former[loss], store.cluster_of[lost[loss]] = store.cluster_of[lost[loss]], NONE
+        former[loss], store.points[lost[loss]].cluster = store.points[lost[loss]].cluster, NONE
         store.clusters[former[loss]].cores -= 1
 
     born = 0
@@ -115,10 +115,10 @@ def _find_seeds(store: Store, cluster: int, deleted: int, around: Indices, losse
         for other in near:
             store.seeds[count] = other
             prefetch(store.space.rows, other, 0)
-            is_seed = store.cluster_of[other] == cluster
+            is_seed = store.points[other].cluster == cluster
             if losses > 1:  # Only then can a seed come up twice.
-                is_seed &= store.visits[other] != stamp
-                store.visits[other] = stamp
+                is_seed &= store.points[other].visit != stamp
+                store.points[other].visit = stamp
             count += is_seed
     return count
 
@@ -201,5 +201,5 @@ def _separate(store: Store, cluster: int, search: int) -> int:
     store.clusters[cluster].cores -= store.searches[search].cores
     for slot in store.visited[: store.visited_count]:
         if search_of(store, slot) == search:
-            store.cluster_of[slot] = part
+            store.points[slot].cluster = part
     return part

@@ -46,7 +46,9 @@ class Forest(Struct):
 
     sketch: Floats  # of the point being inserted or looked for
     slack: float
-    scanned: Floats  # the distances to the sketches of the last leaf
+    page: int  # the last one scanned...
+    scanned: Floats  # ...the distances to its sketches...
+    matches: int  # ...and a bit for each near one that is still to be visited
     stack: Indices
     depth: int
     leaves: Indices  # reached, and not yet scanned

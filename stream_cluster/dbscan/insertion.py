@@ -15,7 +15,7 @@ from stream_cluster.dbscan.store import Store
 def insert_point(store: Store, slot: int, around: Indices, crowd: int) -> int:
     """Insert a point for which `gather` has just run. Returns its cluster if it is core."""
     store.log.step += 1
-    store.cluster_of[slot] = store.crowd_of[slot] = NONE
+    store.points[slot].cluster = store.crowd_of[slot] = NONE
     surrounding = _sole_cluster(store, around)
     if surrounding != NONE and is_guarded(store, crowd):
         store.clusters[surrounding].cores += 1
@@ -25,19 +25,19 @@ def insert_point(store: Store, slot: int, around: Indices, crowd: int) -> int:
     offer_as_guard(store, slot, crowd, around)
     if surrounding == NONE:
         _promote(store, slot, around)
-    elif store.counts[slot] >= store.min_samples:
+    elif store.points[slot].count >= store.min_samples:
         store.clusters[surrounding].cores += 1
-        store.cluster_of[slot] = surrounding
-    return int(store.cluster_of[slot])
+        store.points[slot].cluster = surrounding
+    return int(store.points[slot].cluster)
 
 
 @inline
 def _sole_cluster(store: Store, around: Indices) -> int:
     """The cluster of which all these points are core points, or NONE."""
-    cluster = store.cluster_of[around[0]] if len(around) else NONE
+    cluster = store.points[around[0]].cluster if len(around) else NONE
     differences = 0
     for other in around:
-        differences |= store.cluster_of[other] ^ cluster
+        differences |= store.points[other].cluster ^ cluster
     return NONE if differences else int(cluster)
 
 
@@ -47,13 +47,13 @@ def _promote(store: Store, slot: int, around: Indices) -> None:
     promoted = 0
     for other in around:
         store.changed[promoted] = other
-        promoted += store.counts[other] == store.min_samples
+        promoted += store.points[other].count == store.min_samples
     store.changed[promoted] = slot
-    promoted += store.counts[slot] >= store.min_samples
+    promoted += store.points[slot].count >= store.min_samples
 
     involved = 0
     for core in store.changed[:promoted]:
-        store.cluster_of[core] = new_cluster(store, 1, store.ids[core])
+        store.points[core].cluster = new_cluster(store, 1, store.ids[core])
         involved = _involve(store, core, involved)
     for core in store.changed[:promoted]:
         touched = around if core == slot else store.nearby[: neighbours(store, core, store.nearby)]
@@ -63,9 +63,9 @@ def _promote(store: Store, slot: int, around: Indices) -> None:
 
 @kernel
 def _unite_with(store: Store, core: int, touched: Indices, involved: int) -> int:
-    previous = store.cluster_of[core]
+    previous = store.points[core].cluster
     for other in touched:
-        cluster = store.cluster_of[other]
+        cluster = store.points[other].cluster
         if cluster != NONE and cluster != previous:
             involved = _involve(store, other, involved)
             store.clusters[_root(store, cluster)].parent = _root(store, previous)
@@ -75,7 +75,7 @@ def _unite_with(store: Store, core: int, touched: Indices, involved: int) -> int
 
 @inline
 def _involve(store: Store, core: int, involved: int) -> int:
-    index = store.cluster_of[core]
+    index = store.points[core].cluster
     cluster = store.clusters[index]
     if cluster.step == store.log.step:
         return involved
@@ -139,11 +139,11 @@ def _oldest_core(store: Store, index: int) -> int:
 def _absorb(store: Store, winner: int, loser: int) -> None:
     absorbed = store.clusters[loser]
     if absorbed.label == NONE:
-        store.cluster_of[absorbed.entrance] = winner
+        store.points[absorbed.entrance].cluster = winner
     else:
         flood(store, absorbed.entrance)
         for slot in store.visited[: store.visited_count]:
-            store.cluster_of[slot] = winner
+            store.points[slot].cluster = winner
         log_change(store.log, MERGED, store.clusters[winner].label, absorbed.label)
     store.clusters[winner].cores += absorbed.cores
     give_back(store.cluster_pool, loser)

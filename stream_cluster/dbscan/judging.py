@@ -6,10 +6,12 @@ from stream_cluster.arrays import Indices
 from stream_cluster.arrival import NOISE, set_score
 from stream_cluster.compiled import NONE, inline, kernel
 from stream_cluster.dbscan.crowds import anchors_within, cluster_of_crowd
-from stream_cluster.dbscan.lookup import keep_closest, nearest_eligible
+from stream_cluster.dbscan.lookup import keep_closest, next_near, start_walk
 from stream_cluster.dbscan.pool import in_use
 from stream_cluster.dbscan.space import length_of
 from stream_cluster.dbscan.store import Store
+
+Claim = tuple[float, int, int]  # a point's reduced distance, id and slot
 
 LEAST_NOISE = 1.0  # the score between border points and noise
 _FARTHEST = 1e100  # keeps a score finite, however small eps is
@@ -20,7 +22,7 @@ def core_cluster(store: Store, slot: int) -> int:
     """The cluster of a stored point if it is core, asleep or awake; else NONE."""
     if store.asleep[slot]:
         return cluster_of_crowd(store, store.crowd_of[slot])
-    return int(store.cluster_of[slot])
+    return int(store.points[slot].cluster)
 
 
 @inline
@@ -36,7 +38,7 @@ def border_cluster(store: Store, slot: int, around: Indices) -> int:
     """
     found = NONE
     for other in around:
-        cluster = store.cluster_of[other]
+        cluster = store.points[other].cluster
         if cluster != NONE and found != NONE and cluster != found:
             return core_cluster(store, _nearest_core(store, slot, store.space.limit))
         found = max(found, cluster)
@@ -46,15 +48,26 @@ def border_cluster(store: Store, slot: int, around: Indices) -> int:
 @kernel
 def _nearest_core(store: Store, slot: int, reach: float) -> int:
     """The nearest core point within the reduced distance `reach`, the oldest on a tie; or NONE."""
-    forest, best = store.forest, (reach, store.arrival.id + 1, NONE)
+    best = reach, store.arrival.id + 1, NONE
     for root in (store.awake_root, store.lonely_root):
-        best = nearest_eligible(forest, root, slot, store.cluster_of, store.ids, best)
+        best = _nearer_core(store, root, slot, best)
     length = length_of(store.space, best[0])
     for anchor in store.anchors[: anchors_within(store, slot, length, store.anchors)]:
         root = store.crowds[store.crowd_of[anchor]].sleepers_root
         if root != NONE:
-            best = nearest_eligible(forest, root, slot, store.crowd_of, store.ids, best)
+            best = _nearer_core(store, root, slot, best)
     return best[2]
+
+
+@kernel
+def _nearer_core(store: Store, root: int, slot: int, best: Claim) -> Claim:
+    start_walk(store.forest, root, slot)
+    while True:
+        other, apart = next_near(store.forest, slot, best[0])
+        if other == NONE:
+            return best
+        if core_cluster(store, other) != NONE and (apart, store.ids[other]) < (best[0], best[1]):
+            best = apart, store.ids[other], other
 
 
 @kernel
@@ -69,7 +82,7 @@ def score_arrival(store: Store, slot: int, around: Indices) -> float:
     if len(around) < wanted:
         most = 0
         for other in around:
-            most = max(most, store.counts[other])
+            most = max(most, store.points[other].count)
         if most + 1 >= store.min_samples > 1:
             score = 1 - (len(around) + 1) / store.min_samples
         else:

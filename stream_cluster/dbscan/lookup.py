@@ -3,16 +3,15 @@
 import math
 from typing import Any
 
-from stream_cluster.arrays import Indices, Ints
+from stream_cluster.arrays import Indices
 from stream_cluster.compiled import NONE, inline, kernel
 from stream_cluster.compiled.lanes import LANES, Lanes, append_chosen, at_most, load, lowest_bit, prefetch, splat, store
 from stream_cluster.dbscan.forest import FEW_AXES, LEAF, PAGE, Forest, aim
 from stream_cluster.dbscan.heap import Heap, pop, push
-from stream_cluster.dbscan.space import ROUNDING, Space, accumulate, between, length_of, long_distance, reduced
+from stream_cluster.dbscan.space import ROUNDING, Space, accumulate, length_of, long_distance, reduced
 from stream_cluster.metrics import EUCLIDEAN
 
 Shape = tuple[int, int]  # the norm, and the number of axes
-Claim = tuple[float, int, int]  # a point's reduced distance, id and slot
 
 _JUST_UNDER = 1 - 2.0**-52
 
@@ -36,7 +35,7 @@ def within(forest: Forest, root: int, slot: int, reach: float, found: Indices, c
 def _within(
     forest: Forest, shape: Shape, root: int, slot: int, reach: float, found: Indices, count: int
 ) -> int:
-    _start_walk(forest, root, slot)
+    start_walk(forest, root, slot)
     bound = _sketch_bound(forest, reach)
     while forest.depth:
         for turn in range(_fetch_leaves(forest, shape, bound)):
@@ -80,47 +79,46 @@ def _confirm(space: Space, slot: int, reach: float, candidates: Indices) -> int:
 @kernel
 def keep_closest(forest: Forest, root: int, slot: int, closest: Heap, wanted: int) -> None:
     """Keep in `closest` the `wanted` smallest distances from `slot`, negated."""
-    shape = forest.space.norm, len(forest.sketch)
-    _start_walk(forest, root, slot)
+    start_walk(forest, root, slot)
     while True:
         # Ties with the farthest so far cannot matter, and there may be a million of them.
         reach = -closest.keys[0] * _JUST_UNDER if closest.size == wanted else math.inf
-        bound = _sketch_bound(forest, reach)
-        leaf = _next_leaf(forest, shape, bound, True)
-        if reach == 0 or leaf == NONE:
+        other, apart = next_near(forest, slot, reach)
+        if reach == 0 or other == NONE:
             return
-        candidates = _scan(forest, shape, leaf, bound)
-        while candidates:
-            other, apart = _candidate(forest, leaf, lowest_bit(candidates), slot)
-            candidates &= candidates - 1
-            if other != slot and (closest.size < wanted or apart < -closest.keys[0]):
-                if closest.size == wanted:
-                    pop(closest)
-                push(closest, -apart, 0)
-
-
-@kernel
-def nearest_eligible(forest: Forest, root: int, slot: int, marks: Indices, ids: Ints, best: Claim) -> Claim:
-    """Improve on `best` with the points whose mark is not NONE. On a tie, the lower id wins."""
-    shape = forest.space.norm, len(forest.sketch)
-    _start_walk(forest, root, slot)
-    while True:
-        bound = _sketch_bound(forest, best[0])
-        leaf = _next_leaf(forest, shape, bound, True)
-        if leaf == NONE:
-            return best
-        candidates = _scan(forest, shape, leaf, bound)
-        while candidates:
-            other, apart = _candidate(forest, leaf, lowest_bit(candidates), slot)
-            candidates &= candidates - 1
-            if marks[other] != NONE and (apart, ids[other]) < (best[0], best[1]):
-                best = apart, ids[other], other
+        if closest.size == wanted:
+            pop(closest)
+        push(closest, -apart, 0)
 
 
 @inline
-def _start_walk(forest: Forest, root: int, slot: int) -> None:
+def start_walk(forest: Forest, root: int, slot: int) -> None:
     aim(forest, slot)
-    forest.stack[0], forest.depth = root, 1
+    forest.stack[0], forest.depth, forest.matches = root, 1, 0
+
+
+@kernel
+def next_near(forest: Forest, slot: int, reach: float) -> tuple[int, float]:
+    """Walk on to another point within `reach`, which may shrink: its slot or NONE, and distance."""
+    space, bound = forest.space, _sketch_bound(forest, reach)
+    while True:
+        while forest.matches:
+            place = lowest_bit(forest.matches)
+            forest.matches &= forest.matches - 1
+            other, apart = int(forest.items[forest.page, place]), forest.scanned[place]
+            if space.sketched:
+                apart = long_distance(space, space.rows[slot], space.rows[other], reach)
+            if apart <= reach and other != slot:
+                return other, apart
+        shape = space.norm, len(forest.sketch)
+        leaf = _next_leaf(forest, shape, bound, True)
+        if leaf == NONE:
+            return NONE, math.inf
+        forest.page = forest.nodes[leaf].below
+        for place in range(0, forest.nodes[leaf].count, LANES):
+            near, distances = _near_lanes(forest, shape, forest.nodes[leaf], place, bound)
+            store(distances, forest.scanned, place)
+            forest.matches |= near << place
 
 
 @inline
@@ -162,17 +160,6 @@ def _to_box(forest: Forest, shape: Shape, index: int) -> float:
 
 
 @inline
-def _scan(forest: Forest, shape: Shape, leaf: int, bound: float) -> int:
-    """A bit for each place of the leaf whose sketch is within `bound`."""
-    node, matches = forest.nodes[leaf], 0
-    for place in range(0, node.count, LANES):
-        near, distances = _near_lanes(forest, shape, node, place, bound)
-        store(distances, forest.scanned, place)
-        matches |= near << place
-    return matches
-
-
-@inline
 def _near_lanes(forest: Forest, shape: Shape, leaf: Any, place: int, bound: float) -> tuple[int, Lanes]:
     """A bit for each of eight places whose sketch is within `bound`, and the distances."""
     norm, axes = shape
@@ -181,10 +168,3 @@ def _near_lanes(forest: Forest, shape: Shape, leaf: Any, place: int, bound: floa
         differences = load(forest.pages, leaf.below, axis, place) - forest.sketch[axis]
         sums = accumulate(norm, sums, differences)
     return at_most(sums, bound) & ((1 << (leaf.count - place)) - 1), sums
-
-
-@inline
-def _candidate(forest: Forest, leaf: int, place: int, slot: int) -> tuple[int, float]:
-    """The point at a place of the leaf just scanned, and its distance from `slot`."""
-    other = int(forest.items[forest.nodes[leaf].below, place])
-    return other, between(forest.space, slot, other) if forest.space.sketched else forest.scanned[place]

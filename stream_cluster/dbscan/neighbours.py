@@ -24,7 +24,7 @@ def awake_within(store: Store, slot: int, reach: float, found: Indices) -> int:
 @inline
 def neighbours(store: Store, slot: int, found: Indices) -> int:
     """Write the awake neighbours of an awake point, and return their number."""
-    degree = store.counts[slot] - 1
+    degree = store.points[slot].count - 1
     if degree <= LISTED and store.lists[slot, 0] != _UNLISTED:
         for place in range(LISTED):  # A fixed length is quicker than the right one.
             found[place] = store.lists[slot, place]
@@ -37,11 +37,11 @@ def neighbours(store: Store, slot: int, found: Indices) -> int:
 @kernel
 def link(store: Store, slot: int, around: Indices) -> None:
     """Add a point, whose awake neighbours are `around`, to the awake points."""
-    store.counts[slot] = len(around) + 1
+    store.points[slot].count = len(around) + 1
     _remember(store, slot, around)
     for other in around:
-        degree = store.counts[other] - 1
-        store.counts[other] += 1
+        degree = store.points[other].count - 1
+        store.points[other].count += 1
         if degree == LISTED:
             store.lists[other, 0] = _UNLISTED
         elif degree < LISTED and store.lists[other, 0] != _UNLISTED:
@@ -54,8 +54,8 @@ def link(store: Store, slot: int, around: Indices) -> None:
 def unlink(store: Store, slot: int, around: Indices) -> None:
     remove(store.forest, slot)
     for other in around:
-        store.counts[other] -= 1
-        last = store.counts[other] - 1
+        store.points[other].count -= 1
+        last = store.points[other].count - 1
         if last < LISTED and store.lists[other, 0] != _UNLISTED:
             listed, filler = store.lists[other], store.lists[other, last]
             for place in range(LISTED):

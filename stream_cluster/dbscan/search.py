@@ -10,11 +10,17 @@ from stream_cluster.dbscan.lookup import within
 from stream_cluster.dbscan.neighbours import neighbours
 from stream_cluster.dbscan.store import Store
 
+_LAST_SEARCH = 1 << 30  # before the numbers start again, well short of what a visit can hold
+
 
 @inline
 def forget_searches(store: Store) -> None:
     store.first_search += store.search_count
     store.search_count = store.visited_count = 0
+    if store.first_search > _LAST_SEARCH:
+        store.first_search = 1
+        for point in store.points[: store.slots.touched]:
+            point.visit = 0
 
 
 @kernel
@@ -29,7 +35,7 @@ def new_search(store: Store) -> int:
 @inline
 def search_of(store: Store, slot: int) -> int:
     """The search that has reached a point, or NONE."""
-    index = store.visits[slot] - store.first_search
+    index = store.points[slot].visit - store.first_search
     if index < 0:
         return NONE
     while store.searches[index].parent != index:
@@ -39,7 +45,7 @@ def search_of(store: Store, slot: int) -> int:
 
 @inline
 def reach(store: Store, index: int, slot: int) -> None:
-    store.visits[slot], store.queued_next[slot] = store.first_search + index, NONE
+    store.points[slot].visit, store.points[slot].queued_next = store.first_search + index, NONE
     store.visited[store.visited_count] = slot
     store.visited_count += 1
     _enqueue(store, index, slot, slot)
@@ -51,12 +57,12 @@ def expand(store: Store, index: int) -> int:
     """Take one step, and return how many other searches it met and took over."""
     search, met = store.searches[index], 0
     slot = search.head
-    search.head = store.queued_next[slot]
+    search.head = store.points[slot].queued_next
     nearby, news = store.nearby, 0
     for place in range(neighbours(store, slot, nearby)):
         other = nearby[news] = nearby[place]
-        is_own = store.visits[other] == store.first_search + index
-        news += (store.cluster_of[other] == store.cluster_of[slot]) & ~is_own
+        is_own = store.points[other].visit == store.first_search + index
+        news += (store.points[other].cluster == store.points[slot].cluster) & ~is_own
     for place in range(news):
         other = nearby[place]
         theirs = search_of(store, other)
@@ -121,5 +127,5 @@ def _enqueue(store: Store, index: int, head: int, tail: int) -> None:
     if search.head == NONE:
         search.head = head
     else:
-        store.queued_next[search.tail] = head
+        store.points[search.tail].queued_next = head
     search.tail = tail

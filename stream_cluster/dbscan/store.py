@@ -3,7 +3,7 @@
 A stored point is *awake* or *asleep*. Sleepers are the surplus points of crowded spots, kept out
 of every search (see `crowds`). These invariants make DBSCAN on the awake points exact for all:
 
-1. `counts` is the number of awake points within eps of an awake point, itself included.
+1. An awake point's count is the number of awake points within eps, itself included.
 2. An awake point is core if and only if its count is at least `min_samples`.
 3. Every sleeper is core, and so is each of its neighbours.
 4. The awake core points of a cluster are connected without the help of sleepers.
@@ -30,6 +30,15 @@ PROBE = 0  # the slot for points that are only looked up
 LISTED = 16  # a point with no more neighbours than this keeps a list of them
 CHANGES_PER_VISIT = 4096  # the log is emptied before a step that finds it this full
 
+# What a walk over neighbours reads, side by side in memory.
+POINT = np.dtype(
+    [
+        ("count", np.int32),
+        ("cluster", np.int32),  # NONE unless it is an awake core point
+        ("visit", np.int32),  # the search that last reached it
+        ("queued_next", np.int32),
+    ]
+)
 CLUSTER = np.dtype(
     [
         ("label", np.int64),  # the id that users see
@@ -68,13 +77,10 @@ class Store(Struct):
     ids: Ints
     times: Floats
     originals: Matrix  # the rows as given, where the metric transforms them
-    counts: Indices
-    cluster_of: Indices  # NONE unless the point is an awake core point
+    points: Annotated[Any, POINT]
     lists: IndexMatrix
     crowd_of: Indices  # for guards, sleepers and anchors
     asleep: Flags
-    visits: Ints  # the search that last reached it, counted over all time
-    queued_next: Indices
 
     awake_root: int
     lonely_root: int  # points that came with no neighbour; they would bloat the others' boxes
@@ -140,8 +146,8 @@ def enlarge_store(store: Store, slots: int) -> None:
         store.window,
         (slots - 1) // 64 * 8,
     )
-    by_slot = ["ids", "originals", "counts", "cluster_of", "lists", "crowd_of", "asleep"]
-    by_slot += ["visits", "queued_next", *["times"] * window.timed]
+    by_slot = ["ids", "originals", "points", "lists", "crowd_of", "asleep"]
+    by_slot += ["times"] if window.timed else []
     enlarge_pool(store.slots, store, *by_slot, rows=slots)
     store.space.enlarge("rows", rows=slots, keep=used)
     enlarge_forest(store.forest, slots, used, trees=crowds + 3)

@@ -53,7 +53,7 @@ def new_partition(metric: int, points: Matrix, clusters: int) -> Partition:
     means = zeros((padded(clusters), width))  # Searches read whole lanes of rows.
     return Partition(
         metric=metric,
-        head=max(width // 160, 1) * LANES if width > 2 * LANES else width,
+        head=padded(min(width // 9, 32)) if width > 2 * LANES else width,
         points=points,
         weights=np.zeros(size),
         scatters=np.zeros(size),

@@ -138,7 +138,7 @@ def make_room(stream: Stream, micros: int, clusters: int) -> None:
     stream.normal.enlarge("history", "near_means", "home_means", "nearest_first", rows=micros)
     stream.normal.enlarge("least_places", "least_gaps", rows=micros // LANES + LANES)
     stream.enlarge("anchors", "reaches", rows=micros)
-    stream.swaps = new_swaps(clusters, width)
+    stream.swaps = new_swaps(micros, clusters, width)
     stream.ids = np.arange(clusters)
     stream.partition.size, stream.partition.count = old.size, old.count
     _fill(stream, *old_columns)

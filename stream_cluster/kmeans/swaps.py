@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from stream_cluster.arrays import Flags, Matrix
+from stream_cluster.arrays import Flags, Floats, Matrix
 from stream_cluster.compiled import NONE, Struct, entry, kernel, zeros
 from stream_cluster.kmeans.geometry import absorb, copy_row, gap, measure, merge_cost
 from stream_cluster.kmeans.partition import (
@@ -13,7 +13,9 @@ from stream_cluster.kmeans.partition import (
     cluster_sse,
     costliest_member,
     lloyd,
+    measure_all,
     members_of,
+    nearest_centre,
     place_centre,
 )
 
@@ -38,15 +40,18 @@ OPTION = np.dtype(
 
 class Swaps(Struct):
     options: Annotated[Any, OPTION]
+    event_weight: float
+    point_costs: Floats
     halves: Matrix  # rows 2c and 2c + 1: the heavier and the lighter half of cluster c
     sums: Matrix
     saved_means: Matrix
     saved_moved: Flags
 
 
-def new_swaps(clusters: int, width: int) -> Swaps:
+def new_swaps(points: int, clusters: int, width: int) -> Swaps:
     return Swaps(
         options=np.zeros(clusters, OPTION),
+        point_costs=np.zeros(points),
         halves=zeros((2 * clusters, width)),
         sums=zeros((2, width)),
         saved_means=zeros((clusters, width)),
@@ -60,16 +65,19 @@ def solve(partition: Partition, swaps: Swaps, event_weight: float, trials: int, 
 
     Swaps that are sure to pay come first. Promising ones are tried until `trials` have failed.
     """
+    swaps.event_weight = event_weight
     iterations = min(1 + passes // _FEWEST_ROUNDS, _ITERATIONS)
     sse = lloyd(partition, iterations, 0.0)
     _weigh_options(partition, swaps)
     for _ in range(max(passes // iterations, _FEWEST_ROUNDS)):
         _save(partition, swaps)
         sure = 0
-        while _swap(partition, swaps, event_weight, 1 / _WORTHWHILE):
+        while _swap(partition, swaps, 1 / _WORTHWHILE):
             sure += 1
+        if sure:
+            _serve_costliest(partition, swaps)
         may_try = trials > 0 and iterations > 2
-        if not sure and not (may_try and _swap(partition, swaps, event_weight, _PROMISING)):
+        if not sure and not (may_try and _swap(partition, swaps, _PROMISING)):
             return
         new_sse = lloyd(partition, iterations, 0.0)
         if new_sse < sse * (1.0 if sure else _WORTHWHILE):
@@ -130,33 +138,63 @@ def _split(partition: Partition, swaps: Swaps, cluster: int) -> float:
 
 
 @kernel
-def _swap(partition: Partition, swaps: Swaps, event_weight: float, payback: float) -> bool:
+def _swap(partition: Partition, swaps: Swaps, payback: float) -> bool:
     """Make the best swap left, if its gain is more than `payback` times its cost."""
-    options, means, masses = swaps.options, partition.means, partition.masses
-    divided, gain = NONE, 0.0
+    options, divided, gain = swaps.options, NONE, 0.0
     for cluster in range(partition.count):
         if not options[cluster].taken and options[cluster].gain > gain:
             divided, gain = cluster, options[cluster].gain
     if divided == NONE:
         return False
-    freed, cost = NONE, gain / payback
-    for cluster in range(partition.count):
-        if options[cluster].cost < cost and _can_free(partition, swaps, cluster, divided):
-            # A real cluster far from the rest keeps its centre, however rare it has become.
-            apart = gap(partition.metric, means[cluster], means[options[cluster].partner])
-            is_real = masses[cluster] >= _REAL_EVENTS * event_weight
-            if not (is_real and apart > _DISTINCT * options[divided].variance):
-                freed, cost = cluster, options[cluster].cost
+    freed = _free_centre(partition, swaps, divided, gain / payback)
     if freed == NONE:
         return False
-    kept = options[freed].partner
-    absorb(partition.metric, means[kept], masses[kept], means[freed], masses[freed])
-    place_centre(partition, kept, means[kept])
     place_centre(partition, divided, swaps.halves[2 * divided])
     place_centre(partition, freed, swaps.halves[2 * divided + 1])
-    partition.moved[freed] = True
-    options[divided].taken = options[freed].taken = options[kept].taken = True
+    options[divided].taken = True
     return True
+
+
+@kernel
+def _serve_costliest(partition: Partition, swaps: Swaps) -> None:
+    """Move centres straight to the costliest points, for as long as that is sure to pay.
+
+    A cluster that holds many groups would otherwise shed only one in each round.
+    """
+    points, costs = partition.points, swaps.point_costs
+    for point in range(partition.size):
+        costs[point] = partition.weights[point] * nearest_centre(partition, points[point])[1]
+    while True:
+        costliest = 0
+        for point in range(partition.size):
+            costliest = point if costs[point] > costs[costliest] else costliest
+        freed = _free_centre(partition, swaps, partition.owners[costliest], costs[costliest])
+        if freed == NONE:
+            return
+        place_centre(partition, freed, points[costliest])
+        measure_all(partition, points[costliest], points, partition.size)
+        for point in range(partition.size):
+            costs[point] = min(costs[point], partition.weights[point] * partition.gaps[point])
+
+
+@kernel
+def _free_centre(partition: Partition, swaps: Swaps, divided: int, budget: float) -> int:
+    """Merge the cheapest pair that costs under `budget`; return the centre it frees, or NONE."""
+    options, means, masses = swaps.options, partition.means, partition.masses
+    freed = NONE
+    for cluster in range(partition.count):
+        if options[cluster].cost < budget and _can_free(partition, swaps, cluster, divided):
+            # A real cluster far from the rest keeps its centre, however rare it has become.
+            apart = gap(partition.metric, means[cluster], means[options[cluster].partner])
+            is_real = masses[cluster] >= _REAL_EVENTS * swaps.event_weight
+            if not (is_real and apart > _DISTINCT * options[divided].variance):
+                freed, budget = cluster, options[cluster].cost
+    if freed != NONE:
+        kept = options[freed].partner
+        absorb(partition.metric, means[kept], masses[kept], means[freed], masses[freed])
+        place_centre(partition, kept, means[kept])
+        partition.moved[freed] = options[freed].taken = options[kept].taken = True
+    return freed
 
 
 @kernel

@@ -111,7 +111,7 @@ class History:
         slots = self.model._look_up(points.ids)
         awake = ~store.asleep[slots]
         near = distances(points.X, points.X, self.metric).round(11) <= self.twin.eps
-        counts = store.counts[slots][awake]
+        counts = store.points["count"][slots][awake]
         assert (counts == near[awake][:, awake].sum(1)).all()
         assert (points.is_core[awake] == (counts >= self.twin.min_samples)).all()
         assert points.is_core[near[~awake].any(0)].all()
