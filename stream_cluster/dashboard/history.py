@@ -31,6 +31,7 @@ _KEY_SHARE_OF_POINTS = 4
 _FIRST_KEYS = 24  # followed from the start
 _MOST_KEYS = 48  # with those picked on the live page
 _ROWS_SEARCHED = 8192  # for each key's latest points, once all of them have enough
+_EVENTS_PER_KEY = 300
 _CHEAP_WINDOW = 20_000
 _LONGEST_STEP = 1_000_000
 
@@ -108,6 +109,8 @@ class History(Observer):
             # Its report goes through every stored point.
             stored = sum(map(events_held, reports.by_key.values()))
             step = max(step, min(int(stored) - _CHEAP_WINDOW, events // 3))
+        if not self._detailed:  # A glance cuts a batch in two, and each key pays for each part.
+            step = max(step, _EVENTS_PER_KEY * (len(lanes) - 1))
         self._next_glance = events + min(step, _LONGEST_STEP)
 
     def note(self, reports: Reports) -> None:

@@ -1,6 +1,7 @@
 """Decoded batches from a source, each with the position that follows it."""
 
 import math
+from collections import deque
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ from typing import NamedTuple
 from stream_cluster.decode import Decoded, Decoder
 from stream_cluster.engine.pacing import Pacer
 from stream_cluster.sources import Position, Progress, Source
+
+_BATCHES_AHEAD = 2  # With one, reader and engine would keep waiting for each other.
 
 
 class Batch(NamedTuple):
@@ -33,14 +36,14 @@ class Feed:
         self._source_in_use = Lock()
 
     def batches(self) -> Generator[Batch]:
-        """For files, the next batch is read and decoded while the caller judges this one."""
+        """For files, the next batches are read and decoded while the caller judges this one."""
         if not (self.source.paths and self.source.rewindable) or self.pacer:
             yield from iter(self._read, None)
             return
         with ThreadPoolExecutor(1, thread_name_prefix="reader") as reader:
-            coming = reader.submit(self._read)
-            while batch := coming.result():
-                coming = reader.submit(self._read)
+            coming = deque(reader.submit(self._read) for _ in range(_BATCHES_AHEAD))
+            while batch := coming.popleft().result():
+                coming.append(reader.submit(self._read))
                 yield batch
 
     def commit(self, position: Position) -> None:

@@ -3,11 +3,12 @@
 import time
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
+import polars as pl
 
-from stream_cluster.arrays import Floats, Ints
+from stream_cluster.arrays import Flags, Floats, Ints
 from stream_cluster.decode import Events
 from stream_cluster.engine.grouping import Groups, Key, group_rows
 from stream_cluster.engine.lane import Lane, Outcome
@@ -19,6 +20,24 @@ from stream_cluster.snapshot import State
 from stream_cluster.spans import Span
 
 MAX_KEYS = 50_000
+
+
+class _Inputs(NamedTuple):
+    """The columns that the models need, which are all that is worth sorting by key."""
+
+    X: Floats
+    times: Floats | None
+    entities: pl.Series | None
+    deletes: Flags | None
+
+    @classmethod
+    def of(cls, events: Events, rows: Ints) -> "_Inputs":
+        return cls(
+            events.X.take(rows, axis=0),
+            None if events.times is None else events.times[rows],
+            None if events.entities is None else events.entities[rows],
+            None if events.deletes is None else events.deletes[rows],
+        )
 
 
 class Lanes:
@@ -39,11 +58,12 @@ class Lanes:
     def process(self, events: Events) -> Outcome:
         """Judge, and unless frozen learn, at least one event. Verdicts are in the same order."""
         if events.keys is None:
-            return _joined(list(self._feed(self.by_key[None], events, slice(0, len(events)))))
+            whole = _Inputs(events.X, events.times, events.entities, events.deletes)
+            return _joined(list(self._feed(self.by_key[None], whole, slice(0, len(events)))))
         groups = group_rows(events.keys, len(events))
         clock = self._tick(events)[groups.order] if self._forget_after else None
         self._check_key_count(groups, clock)
-        grouped = events.take(groups.order)
+        grouped = _Inputs.of(events, groups.order)
         outcomes: list[Outcome] = []
         for key, span in groups.spans():
             for lane, part in self._lives(key, span, clock):
@@ -51,7 +71,7 @@ class Lanes:
         self._forget_silent_keys()
         return _in_arrival_order(_joined(outcomes), groups.order)
 
-    def _feed(self, lane: Lane, events: Events, span: slice) -> Iterator[Outcome]:
+    def _feed(self, lane: Lane, events: _Inputs, span: slice) -> Iterator[Outcome]:
         for part in _stretches(events, span):
             X = events.X[part]
             times = None if events.times is None else events.times[part]
@@ -178,7 +198,7 @@ class Lanes:
         return lanes
 
 
-def _stretches(events: Events, span: slice) -> list[slice]:
+def _stretches(events: _Inputs, span: slice) -> list[slice]:
     """`span`, cut wherever delete events begin or end."""
     if events.deletes is None:
         return [span]

@@ -12,7 +12,7 @@ from stream_cluster.kmeans.stream import update_variance
 from stream_cluster.kmeans.summary import compress, unknown_costs
 from stream_cluster.results import Change
 
-_SHORTEST_INTERVAL = 64
+_SHORTEST_INTERVAL = 128
 _LONGEST_INTERVAL = 65_536
 _USUAL_EXCESS = 1.5  # arrival errors up to this many times the mean are no surprise
 _SURPRISE_SHARE = 0.01  # of the SSE, in surprises, brings the next solve forward
@@ -22,7 +22,7 @@ _AUTOMATIC_MICROS = 512
 _MICROS_PER_CLUSTER = 12
 _MICROS_PER_LONG_CLUSTER = 4  # of over 32 dimensions, where more would resolve little
 _EVENTS_PER_MICRO = 8
-_YOUNG_CAPACITIES = (64, 160)  # Thousands of small models must stay small.
+_YOUNG_CAPACITIES = (64, 192)  # Thousands of small models must stay small.
 
 
 def keep_up(stream: Stream, *, automatic: bool, held: bool) -> list[Change]:
@@ -73,7 +73,7 @@ def bound_summary(stream: Stream, *, automatic: bool) -> None:
     elif not was_full and now - schedule.opened_since >= _interval(now) / 2:
         stream.opening_gap *= 0.6
     schedule.opened_since = now
-    schedule.room = budget + max(budget // 4, 32)
+    schedule.room = budget + max(budget // 4, min(budget, 64))
     if schedule.room > len(partition.points):
         ample = _full_budget(stream, automatic) * 5 // 4
         micros = next(size for size in (*_YOUNG_CAPACITIES, ample) if size >= schedule.room)

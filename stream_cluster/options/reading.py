@@ -79,7 +79,7 @@ class Reading:
     limit: int | None = None
     """Stop after this many records."""
 
-    batch_size: int = 65_536
+    batch_size: int = 131_072
     """The most records handled at once. It never changes the results."""
 
     follow: bool = False

@@ -11,7 +11,7 @@ import zstandard
 from stream_cluster.errors import UsageError
 from stream_cluster.sources.lines import NOT_TEXT
 
-BLOCK_BYTES = 8 * 2**20
+BLOCK_BYTES = 12 * 2**20
 _SIP_BYTES = 4096  # fed to a decompressor at once, which bounds what can come out of it
 
 DECOMPRESSORS: dict[bytes, Callable[[], Any]] = {
