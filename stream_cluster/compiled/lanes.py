@@ -212,13 +212,17 @@ def at_most(builder: Any, lanes: Any, limit: Any) -> Any:
 
 
 @_primitive(types.int64)
-def append_chosen(builder: Any, bits: Any, unwanted: Any, source: Any, first: Any, target: Any, count: Any) -> Any:
+def append_chosen(
+    builder: Any, bits: Any, unwanted: Any, source: Any, first: Any, target: Any, count: Any
+) -> Any:
     """Of eight int32 from `source[first]`, append those with a bit set, bar `unwanted`.
 
     Returns the new count. All eight places from `target[count]` are overwritten.
     """
     values = builder.load(builder.bitcast(source(first), _INDICES.as_pointer()), align=4)
-    chosen = builder.bitcast(builder.trunc(bits, ir.IntType(LANES)), ir.VectorType(ir.IntType(1), LANES))
+    chosen = builder.bitcast(
+        builder.trunc(bits, ir.IntType(LANES)), ir.VectorType(ir.IntType(1), LANES)
+    )
     unwanted = _splat(builder, builder.trunc(unwanted, _INT32))
     chosen = builder.and_(chosen, builder.icmp_signed("!=", values, unwanted))
     name = "llvm.experimental.vector.compress.v8i32"
@@ -232,7 +236,9 @@ def append_chosen(builder: Any, bits: Any, unwanted: Any, source: Any, first: An
 def prefetch(builder: Any, array: Any, *index: Any) -> None:
     """Start fetching `array[index]` from memory."""
     for_reading, keep_close, is_data = _INT32(0), _INT32(3), _INT32(1)
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), array(*index), for_reading, keep_close, is_data)
+    _call(
+        builder, "llvm.prefetch.p0", ir.VoidType(), array(*index), for_reading, keep_close, is_data
+    )
 
 
 @_primitive(types.int64)

@@ -68,4 +68,7 @@ def _sleeps_outside(store: Store, index: int, crowd: int, insider: int) -> bool:
 @inline
 def _is_outside(store: Store, index: int, slot: int, insider: int) -> bool:
     """Whether `slot` is a core point of the cluster being split that the search has not found."""
-    return store.points[slot].cluster == store.points[insider].cluster and search_of(store, slot) != index
+    return (
+        store.points[slot].cluster == store.points[insider].cluster
+        and search_of(store, slot) != index
+    )

@@ -263,7 +263,10 @@ def _widen_boxes(forest: Forest, index: int, sketch: Floats) -> None:
         widened, box = False, forest.boxes[index]
         for axis in range(len(sketch)):
             widened |= (sketch[axis] < box[0, axis]) | (sketch[axis] > box[1, axis])
-            box[0, axis], box[1, axis] = min(box[0, axis], sketch[axis]), max(box[1, axis], sketch[axis])
+            box[0, axis], box[1, axis] = (
+                min(box[0, axis], sketch[axis]),
+                max(box[1, axis], sketch[axis]),
+            )
         index = forest.nodes[index].parent
 
 

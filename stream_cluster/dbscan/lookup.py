@@ -5,10 +5,27 @@ from typing import Any
 
 from stream_cluster.arrays import Indices
 from stream_cluster.compiled import NONE, inline, kernel
-from stream_cluster.compiled.lanes import LANES, Lanes, append_chosen, at_most, load, lowest_bit, prefetch, splat, store
+from stream_cluster.compiled.lanes import (
+    LANES,
+    Lanes,
+    append_chosen,
+    at_most,
+    load,
+    lowest_bit,
+    prefetch,
+    splat,
+    store,
+)
 from stream_cluster.dbscan.forest import FEW_AXES, LEAF, PAGE, Forest, aim
 from stream_cluster.dbscan.heap import Heap, pop, push
-from stream_cluster.dbscan.space import ROUNDING, Space, accumulate, length_of, long_distance, reduced
+from stream_cluster.dbscan.space import (
+    ROUNDING,
+    Space,
+    accumulate,
+    length_of,
+    long_distance,
+    reduced,
+)
 from stream_cluster.metrics import EUCLIDEAN
 
 Shape = tuple[int, int]  # the norm, and the number of axes
@@ -160,7 +177,9 @@ def _to_box(forest: Forest, shape: Shape, index: int) -> float:
 
 
 @inline
-def _near_lanes(forest: Forest, shape: Shape, leaf: Any, place: int, bound: float) -> tuple[int, Lanes]:
+def _near_lanes(
+    forest: Forest, shape: Shape, leaf: Any, place: int, bound: float
+) -> tuple[int, Lanes]:
     """A bit for each of eight places whose sketch is within `bound`, and the distances."""
     norm, axes = shape
     sums = splat(0.0)

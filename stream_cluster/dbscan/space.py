@@ -106,7 +106,11 @@ def between(space: Space, a: int, b: int) -> float:
 
 @inline
 def distance(space: Space, a: Floats, b: Floats) -> float:
-    return long_distance(space, a, b, math.inf) if space.sketched else _summed_in_order(space.norm, a, b)
+    return (
+        long_distance(space, a, b, math.inf)
+        if space.sketched
+        else _summed_in_order(space.norm, a, b)
+    )
 
 
 @inline

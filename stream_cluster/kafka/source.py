@@ -112,10 +112,11 @@ class KafkaSource:
                 yield self._as_records(messages)
             elif self._has_ended:
                 return
-            elif self._pull(limit) or self._has_ended:
-                continue
-            elif self._intake.is_drained or self._stopped():
-                yield self._as_records(_NOTHING)
+            else:
+                # The backlog ends here, even if a busy topic would never let a poll come up empty.
+                if self._intake.is_drained or self._stopped():
+                    yield self._as_records(_NOTHING)
+                self._pull(limit)
 
     def position(self) -> Position:
         clock = self._clock
@@ -169,8 +170,8 @@ class KafkaSource:
         checked = checked_offsets(self._watch, self._address.topic, offsets, self._options)
         return {number: checked[number] for number in self._ends}
 
-    def _pull(self, wanted: int) -> bool:
-        """Make more messages ready. False if there are none yet."""
+    def _pull(self, wanted: int) -> None:
+        """Make more messages ready, if there are any."""
         with self._failures_explained():
             self._follow_topic()
             try:
@@ -184,7 +185,6 @@ class KafkaSource:
             if self._dating:
                 self._time_ready = self._dating.date_tombstones(messages, self._time_ready)
             self._ready.append(messages)
-        return bool(messages)
 
     def _follow_topic(self) -> None:
         if self.finite:

@@ -101,7 +101,9 @@ def _agglomerate(
             return
         while True:
             point = smallest(costs, partition.size)
-            partner = confirmed_partner(partition, partition.weights, costs, point, (left, 0, count))
+            partner = confirmed_partner(
+                partition, partition.weights, costs, point, (left, 0, count)
+            )
             if partner != NONE:
                 break
         for j in range(len(axis)):

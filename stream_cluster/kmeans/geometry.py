@@ -7,7 +7,19 @@ import math
 
 from stream_cluster.arrays import Floats, Indices, Matrix
 from stream_cluster.compiled import inline, kernel
-from stream_cluster.compiled.lanes import LANES, Lanes, least, load, log, splat, store, tag_of, tagged, total, totals
+from stream_cluster.compiled.lanes import (
+    LANES,
+    Lanes,
+    least,
+    load,
+    log,
+    splat,
+    store,
+    tag_of,
+    tagged,
+    total,
+    totals,
+)
 from stream_cluster.metrics import KL
 
 Run = tuple[Indices, int, int]  # row numbers from a start to a stop; eight more can be read
@@ -49,7 +61,9 @@ def _divergence(point: Floats, centre: Floats, width: int) -> float:
 
 
 @inline
-def _eight_gaps(point: Floats, rows: Matrix, picks: Indices, at: int, end: int, width: int) -> Lanes:
+def _eight_gaps(
+    point: Floats, rows: Matrix, picks: Indices, at: int, end: int, width: int
+) -> Lanes:
     """The gaps to rows `picks[at : at + 8]` in the first `width` dimensions."""
     a, b, c, d = picks[at], picks[at + 1], picks[at + 2], picks[at + 3]
     e, f, g, h = picks[at + 4], picks[at + 5], picks[at + 6], picks[at + 7]
@@ -72,9 +86,7 @@ def _eight_gaps(point: Floats, rows: Matrix, picks: Indices, at: int, end: int, 
 
 
 @kernel
-def measure(
-    metric: int, point: Floats, rows: Matrix, picks: Run, width: int, gaps: Floats
-) -> None:
+def measure(metric: int, point: Floats, rows: Matrix, picks: Run, width: int, gaps: Floats) -> None:
     """Write the gap to each picked row, over the first `width` dimensions."""
     order, start, stop = picks
     if metric == KL:
@@ -86,7 +98,9 @@ def measure(
 
 
 @inline
-def nearest(metric: int, point: Floats, rows: Matrix, picks: Run, gaps: Floats) -> tuple[int, float]:
+def nearest(
+    metric: int, point: Floats, rows: Matrix, picks: Run, gaps: Floats
+) -> tuple[int, float]:
     """The nearest of the picked rows, the first on a tie, and its gap. `gaps` is room to work in."""
     order, start, stop = picks
     if metric == KL or len(point) > 2 * LANES:

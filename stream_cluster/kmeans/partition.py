@@ -80,7 +80,9 @@ def members_of(partition: Partition, cluster: int) -> Indices:
 def nearest_member(partition: Partition, point: Floats, cluster: int) -> tuple[int, float]:
     """The nearest point of a cluster or, if that is empty, of them all."""
     start, stop = int(partition.starts[cluster]), int(partition.starts[cluster + 1])
-    picks = (partition.members, start, stop) if start < stop else (partition.members, 0, partition.size)
+    picks = (
+        (partition.members, start, stop) if start < stop else (partition.members, 0, partition.size)
+    )
     return nearest(partition.metric, point, partition.points, picks, partition.gaps)
 
 

@@ -7,12 +7,20 @@ import numpy as np
 from stream_cluster.arrays import Floats
 from stream_cluster.compiled import NONE, entry, inline, kernel
 from stream_cluster.compiled.lanes import HUGE, LANES
-from stream_cluster.kmeans.geometry import Run, absorb, copy_row, gap, measure, move_toward, smallest
+from stream_cluster.kmeans.geometry import (
+    Run,
+    absorb,
+    copy_row,
+    gap,
+    measure,
+    move_toward,
+    smallest,
+)
 from stream_cluster.kmeans.normal import (
     Normal,
-    move_history,
     inherit,
     merge_history,
+    move_history,
     refresh_if_stale,
 )
 from stream_cluster.kmeans.partition import Partition, regroup
@@ -121,14 +129,14 @@ def confirmed_partner(
     """
     points, gaps = partition.points, partition.gaps
     measure(partition.metric, points[point], points, candidates, points.shape[1], gaps)
-    partner, cheapest = NONE, HUGE
+    partner, cheapest, weight = NONE, HUGE, weights[point]
     order, start, stop = candidates
     for place in range(stop - start):
         other = order[start + place]
-        cost = gaps[place] * (weights[other] / (weights[other] + weights[point]))
-        if cost < cheapest and other != point and weights[other] > 0:
-            partner, cheapest = other, cost
-    bound, costs[point] = costs[point], HUGE if partner == NONE else cheapest * weights[point]
+        together = weights[other] + weight
+        if gaps[place] * weights[other] < cheapest * together and other != point and weights[other]:
+            partner, cheapest = other, gaps[place] * (weights[other] / together)
+    bound, costs[point] = costs[point], HUGE if partner == NONE else cheapest * weight
     return partner if costs[point] <= bound else NONE
 
 

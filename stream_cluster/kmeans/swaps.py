@@ -60,7 +60,9 @@ def new_swaps(points: int, clusters: int, width: int) -> Swaps:
 
 
 @entry
-def solve(partition: Partition, swaps: Swaps, event_weight: float, trials: int, passes: int) -> None:
+def solve(
+    partition: Partition, swaps: Swaps, event_weight: float, trials: int, passes: int
+) -> None:
     """Improve the centres where they stand, in about `passes` passes over the points.
 
     Swaps that are sure to pay come first. Promising ones are tried until `trials` have failed.

@@ -48,8 +48,9 @@ def resolve(stream: Stream, *, automatic: bool, thorough: bool = True) -> list[C
             schedule.keep_count_until = now + min(now // 2, _LONGEST_INTERVAL // 8)
         if wanted > present or thorough or now >= schedule.keep_count_until:
             changes += change_count(stream, wanted)
-        schedule.next_count = now + max(min(now // 16, _LONGEST_INTERVAL // 4), 16)
-        schedule.recount_gap = 1.1 * _mse(stream)
+        longest = _LONGEST_INTERVAL // 4 if stream.fading.half_life else 4 * _LONGEST_INTERVAL
+        schedule.next_count = now + min(now // (16 if now < 10_000 else 3), longest)
+        schedule.recount_gap = 1.05 * _mse(stream)
     return changes
 
 
@@ -62,11 +63,7 @@ def bound_summary(stream: Stream, *, automatic: bool) -> None:
     if partition.size > budget:
         compress(stream, budget, np.empty(partition.size), unknown_costs(partition.size))
     # Open micro-clusters at the pace that fills the spare room about once between solves.
-    if (
-        was_full
-        and now - schedule.opened_since < _interval(now) / 2
-        and partition.size
-    ):
+    if was_full and now - schedule.opened_since < _interval(now) / 2 and partition.size:
         size = partition.size
         typical = np.partition(partition.scatters[:size] / partition.weights[:size], size // 2)
         stream.opening_gap = max(stream.opening_gap * 1.5, typical[size // 2])

@@ -254,3 +254,16 @@ def test_a_state_refuses_another_input(cluster, topic, engine, tmp_path):
     (tmp_path / "file.csv").write_text("x,y\n1,2\n")
     with pytest.raises(UsageError):
         Engine(OnlineKMeans(2), state=tmp_path / "state").run(tmp_path / "file.csv")
+
+
+def test_the_survey_ends_with_the_backlog_though_messages_keep_coming(cluster, topic, kafka):
+    cluster.produce(topic, points(30))
+    with closing(KafkaSource(cluster.url(topic), Options.from_keywords(kafka))) as source:
+        seen = 0
+        for records in source.peek(10_000):
+            if not len(records):
+                break
+            seen += len(records)
+            assert seen < 60
+            cluster.produce(topic, points(3, first=seen))
+    assert seen >= 30
