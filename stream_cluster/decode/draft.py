@@ -110,7 +110,7 @@ class Draft:
             keep = tuple(sample.find(name) or name for name in fields.keep)
         tested = [name for name, _ in (*where, *filter(None, [delete_when]))]
         among = self._with_features(tested, where, delete_when)
-        shapes = self._features(among, {*time, *tested, *filter(None, [key, entity])})
+        shapes = self._features(among, {*time, *tested, *filter(None, [key, entity])}, keep)
         check_width(Wanted(shapes, []).width)
         width = usual_row_width(sample.values)
         return replace(
@@ -161,7 +161,7 @@ class Draft:
             )
         return readable
 
-    def _features(self, among: Flags, taken: set[str]) -> Shapes:
+    def _features(self, among: Flags, taken: set[str], keep: tuple[str, ...]) -> Shapes:
         sample, fields, inherit = self.sample, self.request.fields, self.request.inherit
         if inherit and not _agrees(fields, inherit) and not _is_positional(inherit.features):
             raise UsageError(
@@ -188,7 +188,7 @@ class Draft:
                 raise UsageError("--ignore leaves none of --features")
         else:
             missing = missing_numbers(fields.missing)
-            shapes, self.left_out = choose_features(sample, among, taken | ignored, missing)
+            shapes, self.left_out = choose_features(sample, among, taken | ignored, keep, missing)
         if inherit:
             # Where one side has no names, the features can only be matched by their order.
             by_order = _is_positional(inherit.features) or _is_positional(tuple(shapes))

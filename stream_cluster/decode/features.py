@@ -39,7 +39,7 @@ def usual_row_width(values: Mapping[str, list[Any]]) -> int | None:
 
 
 def choose_features(
-    sample: Sample, among: Flags, taken: Collection[str], missing: Floats
+    sample: Sample, among: Flags, taken: Collection[str], kept: Collection[str], missing: Floats
 ) -> tuple[Shapes, dict[str, str]]:
     """The fields to cluster on, and the numeric fields left out, each with the reason."""
     values = sample.inspect(among)
@@ -61,7 +61,9 @@ def choose_features(
     width = usual_row_width(values)
     if width and not any(records.header for records in sample.batches):
         # An array's columns are all meant as features.
-        return {name: candidates[name] for name in candidates if int(name[1:]) < width}, {}
+        candidates = {name: candidates[name] for name in candidates if int(name[1:]) < width}
+        left_out = _only_copied(candidates, kept)
+        return _without(candidates, left_out), left_out
     left_out = {
         name: reason
         for name, span in wanted.spans().items()
@@ -70,13 +72,14 @@ def choose_features(
     }
     if len(left_out) == len(candidates):
         left_out = {}
-    counts = {name: int(filled[name].sum()) for name in candidates if name not in left_out}
+    left_out |= _only_copied(_without(candidates, left_out), kept)
+    counts = {name: int(filled[name].sum()) for name in _without(candidates, left_out)}
     # Measured against the fullest field, so that records of another kind count against none.
     fullest = max(counts.values())
     for name, count in counts.items():
         if fullest - count > min(max(_OFTEN_EMPTY * fullest, 2), fullest / 2):
             left_out[name] = "often empty"
-    return {name: shape for name, shape in candidates.items() if name not in left_out}, left_out
+    return _without(candidates, left_out), left_out
 
 
 def scale_statistics(X: Floats, scale: str) -> tuple[Floats, Floats]:
@@ -94,6 +97,16 @@ def scale_statistics(X: Floats, scale: str) -> tuple[Floats, Floats]:
 def variance_shares(X: Floats) -> Floats:
     variances = (X / max(np.abs(X).max(), 1e-300)).var(axis=0)
     return np.asarray(variances / max(variances.sum(), 1e-300))
+
+
+def _without(shapes: Shapes, left_out: Collection[str]) -> Shapes:
+    return {name: shape for name, shape in shapes.items() if name not in left_out}
+
+
+def _only_copied(names: Collection[str], kept: Collection[str]) -> dict[str, str]:
+    """A kept field is a label or an id, unless there is nothing else to cluster on."""
+    copied = {name: "named by --keep" for name in names if _is_taken(name, kept)}
+    return copied if len(copied) < len(names) else {}
 
 
 def _is_taken(name: str, taken: Collection[str]) -> bool:

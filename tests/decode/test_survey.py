@@ -41,6 +41,17 @@ def test_a_lone_counter_is_still_a_feature():
     assert read_all([{"v": i} for i in range(10)]).survey.features == ("v",)
 
 
+def test_a_kept_field_is_a_feature_only_if_named_or_alone():
+    def features(records, **options):
+        return read_all(records, **options).survey.features
+
+    assert features(log(), keep="Shard") == ("response_time", "size")
+    assert features(iter([{"v": 1.5, "tags": {"kind": 2}}]), keep="tags") == ("v",)
+    assert features(np.eye(3), keep="x2") == ("x0", "x1")
+    assert features(log(), keep="shard", features="shard,size") == ("shard", "size")
+    assert features(log(), keep="size,n", ignore="shard,response_time,retry") == ("size",)
+
+
 def test_an_unknown_field_lists_the_others_and_the_nearest():
     with pytest.raises(UsageError, match=r"no field 'sise' \(did you mean 'size'\?\).*host, shard"):
         read_all(log(), features="sise")
