@@ -1,10 +1,13 @@
 """Mutable records that Python and kernels share, passed to a kernel as one pointer."""
 
+import array
 import contextlib
 import ctypes
+import functools
 import inspect
 import math
 import mmap
+from struct import Struct as Packing
 from typing import Annotated, Any, ClassVar, get_args, get_origin
 
 import numpy as np
@@ -23,6 +26,8 @@ from numba.extending import (
 from numba.np.arrayobj import populate_array
 from numpy.typing import DTypeLike, NDArray
 
+SHARED_ROWS = 512
+
 _WORD = ir.IntType(64)
 _CACHE_LINE = 64
 _SMALL = 1 << 11
@@ -38,17 +43,18 @@ class Struct:
     An array of records is annotated `Annotated[Any, dtype]`. Numbers start as zero, arrays empty.
     """
 
+    _words: ClassVar[int]
     _layout: ClassVar[dict[str, "_Field"]]
     _empty_arrays: ClassVar[dict[str, NDArray[Any]]]
     _numba_type_: ClassVar["_StructType"]
 
     def __init_subclass__(cls) -> None:
-        cls._layout = {}
+        cls._layout, cls._words = {}, 0
         cls._numba_type_ = _StructType(cls)
         for name, annotation in inspect.get_annotations(cls).items():
             kind = _Number if annotation in _SCALARS else _Field
-            offset = sum(field.words for field in cls._layout.values())
-            cls._layout[name] = kind(name, _numba_type(annotation), offset)
+            cls._layout[name] = kind(name, _numba_type(annotation), cls._words)
+            cls._words += cls._layout[name].words
             setattr(cls, name, cls._layout[name])
         cls._empty_arrays = {
             name: np.empty((0,) * field.kind.ndim, field.dtype)
@@ -57,10 +63,8 @@ class Struct:
         }
 
     def __init__(self, **fields: Any) -> None:
-        memory = np.zeros(sum(field.words for field in self._layout.values()), np.int64)
-        self._address = _address(memory)
-        self._ints = memory.data
-        self._floats = memory.view(np.float64).data
+        self._ints = array.array("q", bytes(8 * self._words))
+        self._address = self._ints.buffer_info()[0]
         self.__dict__.update(self._empty_arrays)
         self.assign(fields)
 
@@ -75,6 +79,17 @@ class Struct:
             larger = zeros((rows, *old.shape[1:]), old.dtype)
             larger[:keep] = old[:keep]
             setattr(self, name, larger)
+
+    def lend(self, *names: str, rows: int) -> None:
+        """As `enlarge`, for arrays that hold nothing between calls. Up to `SHARED_ROWS`, all
+        structs of a class share them, so their kernels must keep the GIL.
+        """
+        if rows > SHARED_ROWS:
+            self.enlarge(*names, rows=rows)
+            return
+        for name in names:
+            old = getattr(self, name)
+            setattr(self, name, _shared(type(self), name, (rows, *old.shape[1:]), old.dtype))
 
     def export(self, *names: str) -> dict[str, Any]:
         """Copies of the named fields; without names, of them all."""
@@ -97,9 +112,14 @@ def zeros(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> NDArra
     return np.ndarray(shape, dtype, memory, -_address(memory) % _CACHE_LINE)
 
 
-def _address(array: NDArray[Any]) -> int:
+@functools.cache
+def _shared(owner: type, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    return zeros(shape, dtype)
+
+
+def _address(values: NDArray[Any]) -> int:
     """`array.ctypes.data`, in a fifth of the time. Thousands of small models feel that."""
-    return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+    return ctypes.addressof(ctypes.c_char.from_buffer(values))  # type: ignore[arg-type]
 
 
 def _numba_type(annotation: Any) -> Any:
@@ -107,10 +127,10 @@ def _numba_type(annotation: Any) -> Any:
         return _SCALARS[annotation]
     if hasattr(annotation, "_layout"):
         return annotation._numba_type_
-    array, detail = get_args(annotation) if get_origin(annotation) is Annotated else (annotation, 1)
+    plain, detail = get_args(annotation) if get_origin(annotation) is Annotated else (annotation, 1)
     if isinstance(detail, np.dtype):
         return types.Array(from_dtype(detail), 1, "C")
-    element = get_args(array)[-1]
+    element = get_args(plain)[-1]
     element = (get_args(element) or [element])[0]
     return types.Array(from_dtype(np.dtype(element)), detail, "C")
 
@@ -141,13 +161,13 @@ class _Field:
 class _Number(_Field):
     def __init__(self, name: str, kind: Any, offset: int) -> None:
         super().__init__(name, kind, offset)
-        self.is_float = kind is types.float64
+        self.packing = Packing("d" if kind is types.float64 else "q")
 
-    def __get__(self, struct: Struct, owner: type) -> float:
-        return (struct._floats if self.is_float else struct._ints)[self.offset]
+    def __get__(self, struct: Struct, owner: type) -> Any:
+        return self.packing.unpack_from(struct._ints, 8 * self.offset)[0]
 
     def __set__(self, struct: Struct, value: Any) -> None:
-        (struct._floats if self.is_float else struct._ints)[self.offset] = value
+        self.packing.pack_into(struct._ints, 8 * self.offset, value)
 
 
 class _StructType(types.Type):  # type: ignore[misc]
@@ -197,19 +217,19 @@ def _get(context: Any, builder: Any, kind: _StructType, struct: Any, name: str) 
         word.set_metadata("invariant.load", builder.module.add_metadata([]))
     if not shape:
         return builder.inttoptr(address, _WORD.as_pointer())
-    array = context.make_array(field.kind)(context, builder)
+    view = context.make_array(field.kind)(context, builder)
     strides = [_WORD(field.dtype.itemsize)]
     for length in reversed(shape[1:]):
         strides.insert(0, builder.mul(strides[0], length))
     populate_array(
-        array,
-        data=builder.inttoptr(address, array.data.type),
+        view,
+        data=builder.inttoptr(address, view.data.type),
         shape=cgutils.pack_array(builder, shape),
         strides=strides,
         itemsize=strides[-1],
         meminfo=None,
     )
-    return array._getvalue()
+    return view._getvalue()
 
 
 @lower_setattr_generic(_StructType)  # type: ignore[untyped-decorator]

@@ -21,7 +21,7 @@ LEAF = -1  # in place of an axis
 _FULLEST_BUILT = PAGE - PAGE // 8
 _EMPTIEST = PAGE // 4
 _LOPSIDED = 0.8
-_DEEPEST = 256  # far beyond what the balancing allows
+_DEEPEST = 128  # beyond what the balancing allows
 
 NODE = np.dtype(
     [
@@ -79,7 +79,7 @@ def enlarge_forest(forest: Forest, slots: int, slots_used: int, trees: int) -> N
     enlarge_pool(forest.pairs, forest, rows=leaves)
     forest.enlarge("nodes", "boxes", rows=2 * leaves, keep=2 * forest.pairs.touched)
     forest.enlarge("leaf_of", rows=slots, keep=slots_used)
-    forest.enlarge("loose_items", "loose_sketches", rows=slots)
+    forest.lend("loose_items", "loose_sketches", rows=slots)
 
 
 @kernel

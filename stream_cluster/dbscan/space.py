@@ -128,7 +128,7 @@ def long_distance(space: Space, a: Floats, b: Floats, give_up: float) -> float:
     for start in range(0, len(a), _STRETCH):
         for j in range(start, min(start + _STRETCH, len(a)), LANES):
             sums = accumulate(space.norm, sums, load(a, j) - load(b, j))
-        found = -least(sums * -1.0) if space.norm == CHEBYSHEV else total(sums)
+        found = float(-least(sums * -1.0) if space.norm == CHEBYSHEV else total(sums))
         if found > give_up * (1 + ROUNDING):
             return found
     # A tie with eps is settled by the plain sum, which rounds as other implementations do.

@@ -28,6 +28,7 @@ from stream_cluster.spans import Span
 
 PROBE = 0  # the slot for points that are only looked up
 LISTED = 16  # a point with no more neighbours than this keeps a list of them
+_FEW_SLOTS = 128  # too few for a crowd to pay
 CHANGES_PER_VISIT = 4096  # the log is emptied before a step that finds it this full
 
 # What a walk over neighbours reads, side by side in memory.
@@ -144,7 +145,7 @@ def enlarge_store(store: Store, slots: int) -> None:
     used, window, crowds = (
         min(store.slots.touched, len(store.ids)),
         store.window,
-        (slots - 1) // 64 * 8,
+        slots // 8 * (slots > _FEW_SLOTS),
     )
     by_slot = ["ids", "originals", "points", "lists", "crowd_of", "asleep"]
     by_slot += ["times"] if window.timed else []
@@ -154,7 +155,7 @@ def enlarge_store(store: Store, slots: int) -> None:
     enlarge_pool(store.cluster_pool, store, "clusters", "arrival_centres", rows=slots)
     enlarge_pool(store.crowd_pool, store, "crowds", rows=crowds)
     window.enlarge("ids", "slots", rows=slots + slots // 4, keep=window.end)
-    store.enlarge("around", "nearby", "around_woken", "anchors", "changed", rows=slots + PAGE)
-    store.enlarge("involved", "newborn", "seeds", "visited", "searches", rows=slots)
+    store.lend("around", "nearby", "around_woken", "anchors", "changed", rows=slots + PAGE)
+    store.lend("involved", "newborn", "seeds", "visited", "searches", rows=slots)
     store.closest.enlarge("keys", "values", rows=min(store.min_samples, slots) + 1)
-    store.log.enlarge("rows", rows=min(CHANGES_PER_VISIT, slots) + slots, keep=store.log.count)
+    store.log.enlarge("rows", rows=min(CHANGES_PER_VISIT, slots // 8) + slots, keep=store.log.count)

@@ -7,7 +7,15 @@ from stream_cluster.anomaly.drift import note_error
 from stream_cluster.anomaly.threshold import observe
 from stream_cluster.arrays import Floats, Ints, Matrix
 from stream_cluster.arrival import LARGE_BATCH, NOISE, Sheet, write_verdict
-from stream_cluster.compiled import NONE, entry, inline, kernel, release_gil, retake_gil
+from stream_cluster.compiled import (
+    NONE,
+    SHARED_ROWS,
+    entry,
+    inline,
+    kernel,
+    release_gil,
+    retake_gil,
+)
 from stream_cluster.dbscan.crowds import gather
 from stream_cluster.dbscan.deletion import delete_point
 from stream_cluster.dbscan.insertion import insert_point
@@ -34,7 +42,7 @@ def feed_rows(store: Store, feed: Feed, sheet: Sheet, row: int, stop: int) -> in
 
     They are judged too, unless the sheet is empty.
     """
-    gil = release_gil(stop - row >= LARGE_BATCH)
+    gil = release_gil(stop - row >= LARGE_BATCH and len(store.ids) > SHARED_ROWS)
     while row < stop:
         if len(feed.ids):
             store.arrival.id = feed.ids[row]

@@ -8,7 +8,7 @@ from stream_cluster.dbscan.pool import take
 from stream_cluster.dbscan.space import choose_axes
 from stream_cluster.dbscan.store import PROBE, Store, enlarge_store
 
-_FIRST_SLOTS = 64
+_FIRST_SLOTS = 32
 _AXES_SAMPLE = 1000
 
 

@@ -101,7 +101,7 @@ def measure(metric: int, point: Floats, rows: Matrix, picks: Run, width: int, ga
 def nearest(
     metric: int, point: Floats, rows: Matrix, picks: Run, gaps: Floats
 ) -> tuple[int, float]:
-    """The nearest of the picked rows, the first on a tie, and its gap. `gaps` is room to work in."""
+    """The nearest of the picked rows, the first on a tie, and its gap. `gaps` is scratch."""
     order, start, stop = picks
     if metric == KL or len(point) > 2 * LANES:
         measure(metric, point, rows, picks, len(point), gaps)

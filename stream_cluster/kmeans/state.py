@@ -61,6 +61,7 @@ class Stream(Struct):
     swaps: Swaps
     fading: Fading
     schedule: Schedule
+    dimensions: int  # of a point, without its padding
     point: Floats
     ids: Ints
     next_cluster_id: int
@@ -92,6 +93,7 @@ def new_stream(arrival: Arrival, metric: int, dimensions: int, half_life: Span |
             unit=1.0,
         ),
         schedule=Schedule(),
+        dimensions=dimensions,
         point=zeros(width),
         ids=np.zeros(0, np.int64),
         last_wild=long_ago,
@@ -101,26 +103,26 @@ def new_stream(arrival: Arrival, metric: int, dimensions: int, half_life: Span |
 
 def micro_columns(stream: Stream) -> dict[str, np.ndarray]:
     """Every array with a row for each micro-cluster, by its name in a snapshot."""
-    partition, normal = stream.partition, stream.normal
+    partition, normal, unpadded = stream.partition, stream.normal, np.s_[:, : stream.dimensions]
     return {
-        "mean": partition.points,
+        "mean": partition.points[unpadded],
         "weight": partition.weights,
         "scatter": partition.scatters,
         "cluster": partition.owners,
-        "anchor": stream.anchors,
+        "anchor": stream.anchors[unpadded],
         "reach": stream.reaches,
-        "near_mean": normal.near_means,
-        "home_mean": normal.home_means,
+        "near_mean": normal.near_means[unpadded],
+        "home_mean": normal.home_means[unpadded],
         **{name: normal.history[name] for name in HISTORY.names or ()},
     }
 
 
 def cluster_columns(stream: Stream) -> dict[str, np.ndarray]:
-    partition = stream.partition
+    partition, unpadded = stream.partition, np.s_[:, : stream.dimensions]
     return {
         "id": stream.ids,
-        "mean": partition.means,
-        "centre": partition.centres,
+        "mean": partition.means[unpadded],
+        "centre": partition.centres[unpadded],
         "mass": partition.masses,
     }
 

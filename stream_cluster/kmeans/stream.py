@@ -95,13 +95,18 @@ def _learn(stream: Stream, row: Floats, time: float, weight: float) -> None:
     if arrival.score > arrival.limit:
         doubt(stream.normal, micro)
 
-    if to_centre > _WILD * stream.variance and _is_lone_and_wild(stream, to_centre):
+    is_new_value = min(to_centre, to_micro) > 0  # A centre scaled onto the sphere has been rounded.
+    if (
+        is_new_value
+        and to_centre > _WILD * stream.variance
+        and _is_lone_and_wild(stream, to_centre)
+    ):
         _set_aside(stream, micro)
     else:
         if partition.count:
             note_error(arrival.errors, to_centre)
         if weight > 0:
-            if partition.count < stream.wanted_clusters and min(to_centre, to_micro) > 0:
+            if partition.count < stream.wanted_clusters and is_new_value:
                 cluster, to_centre = _start_cluster(stream), 0.0
             if to_micro > stream.opening_gap or partition.owners[micro] != cluster:
                 open_micro(stream, cluster, micro, weight)

@@ -22,7 +22,7 @@ _AUTOMATIC_MICROS = 512
 _MICROS_PER_CLUSTER = 12
 _MICROS_PER_LONG_CLUSTER = 4  # of over 32 dimensions, where more would resolve little
 _EVENTS_PER_MICRO = 8
-_YOUNG_CAPACITIES = (64, 192)  # Thousands of small models must stay small.
+_YOUNG_CAPACITIES = (48, 192)  # Thousands of small models must stay small.
 
 
 def keep_up(stream: Stream, *, automatic: bool, held: bool) -> list[Change]:
@@ -57,7 +57,7 @@ def resolve(stream: Stream, *, automatic: bool, thorough: bool = True) -> list[C
 def bound_summary(stream: Stream, *, automatic: bool) -> None:
     """Compress the summary to its budget, and leave room for new micro-clusters."""
     partition, schedule, now = stream.partition, stream.schedule, stream.arrival.id
-    while_young = max(now // _EVENTS_PER_MICRO, 3 * partition.count, 32)
+    while_young = max(now // _EVENTS_PER_MICRO, 3 * partition.count, 24)
     budget = min(_full_budget(stream, automatic), while_young)
     was_full = partition.size >= schedule.room
     if partition.size > budget:

@@ -256,9 +256,9 @@ def test_a_state_refuses_another_input(cluster, topic, engine, tmp_path):
         Engine(OnlineKMeans(2), state=tmp_path / "state").run(tmp_path / "file.csv")
 
 
-def test_the_survey_ends_with_the_backlog_though_messages_keep_coming(cluster, topic, kafka):
+def test_the_survey_ends_with_the_backlog_though_messages_keep_coming(cluster, topic, engine):
     cluster.produce(topic, points(30))
-    with closing(KafkaSource(cluster.url(topic), Options.from_keywords(kafka))) as source:
+    with closing(KafkaSource(cluster.url(topic), engine(until_end=False).options)) as source:
         seen = 0
         for records in source.peek(10_000):
             if not len(records):

@@ -70,6 +70,14 @@ def test_nothing_is_flagged_in_warm_up_or_on_constant_data(random, make):
     assert not make(alert_rate=0).update(blobs(random, 5000)).anomalies.any()
 
 
+@pytest.mark.parametrize("metric", ["cosine", "haversine", "kl"])
+def test_constant_data_is_never_wild(random, metric):
+    for row in random.uniform(1, 80, (10, 2)):
+        verdicts = OnlineKMeans(metric=metric).update([row] * 1000)
+        assert not verdicts.anomalies.any()
+        assert (verdicts.labels == 0).all()
+
+
 @pytest.mark.parametrize("make", BOTH)
 def test_scores_after_constant_data_are_finite_and_ordered(make):
     scores = make().update([[7.0]] * 1000 + [[7.001], [700.0]]).scores[500:]
