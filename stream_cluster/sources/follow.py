@@ -5,6 +5,7 @@ import os
 import re
 import time
 from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,7 +13,7 @@ from stream_cluster.errors import UsageError
 from stream_cluster.sources.base import IDLE_WAIT, Position
 from stream_cluster.sources.files import FileSource, blaming, for_file, next_part, read_file
 from stream_cluster.sources.formats import is_parquet, read_stream
-from stream_cluster.sources.stepped import Step, Steps, counted, resumed, rewound
+from stream_cluster.sources.stepped import Step, Steps, counted, part_start, resumed, rewound
 from stream_cluster.sources.streams import BLOCK_BYTES
 
 _POLL = 0.004
@@ -25,6 +26,23 @@ class FollowedSource(FileSource):
     """Files in order, of which the last never ends."""
 
     finite = False
+    _first: Position | None = None
+
+    def position(self) -> Position:
+        """Until the followed file is reached, its first record is noted, to know it again by."""
+        position = super().position()
+        reached = position["taken"] and len(position.get("finished", [])) + 1 == len(self.paths)
+        if reached or position.get("first"):
+            return position
+        self._first = self._first or self._after_first_record()
+        return position | {"first": self._first}
+
+    def _after_first_record(self) -> Position | None:
+        steps = self._steps_of(self.paths[-1], part_start())
+        with closing(steps), suppress(UsageError, OSError):
+            for step in filter(None, steps):
+                return step.split(1)[0].after
+        return None
 
     def _read_file(self, index: int, position: Position) -> Steps:
         path = self.paths[index]
@@ -32,12 +50,13 @@ class FollowedSource(FileSource):
             yield from super()._read_file(index, position)
             return
         with blaming(path):
-            replaced = not self._continues(path, position)
+            known = position if position["taken"] else position.get("first") or position
+            replaced = not self._continues(path, known)
             yield None
             while True:
                 if replaced:
-                    position = yield from self._catch_up(path, position)
-                position = yield from _tracking(self._tail(path, position), position)
+                    position = yield from self._catch_up(path, position, known)
+                position = known = yield from _tracking(self._tail(path, position), position)
                 replaced = True
 
     def _tail(self, path: Path, position: Position) -> Iterator[Step | None]:
@@ -61,10 +80,12 @@ class FollowedSource(FileSource):
             return False
         return True
 
-    def _catch_up(self, path: Path, position: Position) -> Generator[Step | None, None, Position]:
-        """Read what went into the rotated files, from where the old one was left."""
-        rotated = _rotated(path) if position["taken"] else []
-        old = next((file for file in reversed(rotated) if self._continues(file, position)), None)
+    def _catch_up(
+        self, path: Path, position: Position, known: Position
+    ) -> Generator[Step | None, None, Position]:
+        """Read on from `position` in the rotated files. The old one is that which holds `known`."""
+        rotated = _rotated(path) if known["taken"] else []
+        old = next((file for file in reversed(rotated) if self._continues(file, known)), None)
         if old is None:
             log.warning(
                 "%s was truncated or replaced, and is read from its start. "

@@ -111,6 +111,17 @@ def test_rotation_loses_nothing_and_positions_keep_counting(tmp_path, rotate, wh
     assert arrived(again, 1) == [(7, 8)]
 
 
+@pytest.mark.parametrize("rotate", [renamed, copied_and_truncated, rotated_twice])
+def test_a_position_before_the_first_record_survives_rotation(tmp_path, rotate):
+    path = saved(tmp_path, lines(1, 2), "app.log")
+    position = opened(path, follow=True)[0].position()
+    append(path, lines(3))
+    rotate(path)
+    source, _ = opened(path, follow=True)
+    source.seek(position)
+    assert arrived(source, 7) == list(enumerate(range(1, 8)))
+
+
 @pytest.mark.parametrize("while_stopped", [False, True])
 def test_a_truncated_table_keeps_its_header(tmp_path, caplog, while_stopped):
     path = saved(tmp_path, "w,v\n0,1\n0,2\n")
@@ -131,3 +142,20 @@ def test_only_the_last_of_several_files_is_followed(tmp_path):
     assert arrived(source, 1) == [(0, 1)]
     append(paths[1], lines(2))
     assert arrived(source, 1) == [(1, 2)]
+
+
+@pytest.mark.parametrize("rotated", [False, True])
+@pytest.mark.parametrize("header", ["w,v\n", ""])
+def test_the_followed_file_may_rotate_before_it_is_reached(tmp_path, caplog, header, rotated):
+    live = saved(tmp_path, header + "0,3\n", "app.log")
+    paths = [saved(tmp_path, "w,v\n0,1\n0,2\n", "history"), live]
+    source, _ = opened(paths, follow=True)
+    assert len(source.read(1)) == 1
+    position = source.position()
+    if rotated:
+        live.rename(f"{live}.1")
+    append(live, header * rotated + "0,4\n")
+    source, _ = opened(paths, follow=True)
+    source.seek(position)
+    assert arrived(source, 3) == [(1, 2), (2, 3), (3, 4)]
+    assert "truncated" not in caplog.text
