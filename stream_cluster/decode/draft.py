@@ -18,6 +18,7 @@ from stream_cluster.decode.events import Decoded
 from stream_cluster.decode.features import (
     Shapes,
     choose_features,
+    likely_marker,
     shape_of,
     usual_row_width,
     variance_shares,
@@ -221,6 +222,11 @@ class Draft:
             log.info("Time: %s, read as %s", listed(chosen.time), chosen.time_format)
         for warning in self.warnings:
             log.warning("%s", warning)
+        if len(X) and (marker := likely_marker(X)) is not None:
+            log.warning(
+                f"{marker:.15g} recurs far below the other values, and is clustered as a reading. "
+                f"If it stands for 'no reading', add --missing {marker:.15g}."
+            )
         if not self.request.inherit and not chosen.spreads and min(len(X) // 10, X.shape[1]) > 1:
             shares = variance_shares(X)
             if shares.max() >= _DOMINANT_SHARE:

@@ -52,6 +52,15 @@ def test_a_kept_field_is_a_feature_only_if_named_or_alone():
     assert features(log(), keep="size,n", ignore="shard,response_time,retry") == ("size",)
 
 
+def test_a_likely_marker_of_missing_readings_is_pointed_out(caplog):
+    readings = [{"v": -999 if i % 20 == 0 else i % 37 - 5} for i in range(200)]
+    read_all(readings, missing="-999")
+    read_all([*readings[1:20] * 10, {"v": -999}])
+    assert "--missing" not in caplog.text
+    read_all(readings)
+    assert "add --missing -999" in caplog.text
+
+
 def test_an_unknown_field_lists_the_others_and_the_nearest():
     with pytest.raises(UsageError, match=r"no field 'sise' \(did you mean 'size'\?\).*host, shard"):
         read_all(log(), features="sise")
