@@ -1,5 +1,6 @@
 """The models of a run: one for each key, or a single one."""
 
+import logging
 import time
 from collections.abc import Iterator
 from itertools import pairwise
@@ -20,6 +21,8 @@ from stream_cluster.snapshot import State
 from stream_cluster.spans import Span
 
 MAX_KEYS = 50_000
+
+log = logging.getLogger("stream_cluster")
 
 
 class _Inputs(NamedTuple):
@@ -51,6 +54,7 @@ class Lanes:
         self._forget_after: Span | None = None
         self._now = -np.inf  # on the clock of `forget_after`
         self._oldest_sighting = -np.inf  # or earlier
+        self._met_unlearnt_key = False
 
     def count(self) -> int:
         return len(self.by_key)
@@ -100,6 +104,12 @@ class Lanes:
             del self.by_key[key]
 
     def _open_lane(self, key: Key) -> Lane:
+        if self.frozen and not self._met_unlearnt_key:
+            self._met_unlearnt_key = True
+            log.warning(
+                f"No model has learnt the key {key!r}, and none learns now. Its events, and those "
+                "of any other new key, get no score and are never flagged."
+            )
         lane = self.by_key[key] = Lane(self.model.clone())
         lane.model.alert_rate = self.model.alert_rate
         lane.model.feature_names = self.model.feature_names

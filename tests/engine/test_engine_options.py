@@ -81,6 +81,14 @@ def test_freeze_and_two_pass_judge_with_the_final_model(records, tmp_path):
         Engine(OnlineKMeans(4), start_from=tmp_path / "s").run(records)
 
 
+def test_a_frozen_run_says_that_it_cannot_judge_a_new_key(tmp_path, caplog):
+    Engine(OnlineKMeans(1), key="host", state=tmp_path).run([{"host": "a", "x": 1.5}])
+    live = [{"host": host, "x": 2.5} for host in "abc"]
+    verdicts = Engine(OnlineKMeans(1), start_from=tmp_path, freeze=True).stream(live)
+    assert [verdict.cluster for verdict in verdicts] == [0, -1, -1]
+    assert caplog.text.count("No model has learnt the key") == 1
+
+
 def test_start_from_a_saved_model_carries_on(records, tmp_path):
     whole = judgements(Engine(OnlineKMeans(3), features="x,y").stream(records))
     model = OnlineKMeans(3)
