@@ -41,7 +41,8 @@ def _apply_config(app: App, commands: tuple[str, ...], arguments: ArgumentCollec
     ]
     if not paths:
         return
-    known = [name.removeprefix("--") for argument in arguments for name in argument.names]
+    names = (name for argument in arguments for name in argument.names)
+    known = [name.removeprefix("--") for name in names if name.startswith("--")]
     options = {}
     for keyword, value in read_config(paths[-1], commands[0]).items():
         name = keyword.replace("_", "-")

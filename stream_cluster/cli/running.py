@@ -8,6 +8,7 @@ from stream_cluster.cli.progress import ProgressDisplay
 from stream_cluster.cli.summary import print_reports
 from stream_cluster.cli.terminal import make_console, show_notices, stop_on_signals
 from stream_cluster.engine import Engine
+from stream_cluster.engine.settings import option_of
 from stream_cluster.errors import UsageError
 from stream_cluster.model import Model
 from stream_cluster.options import Options
@@ -26,7 +27,9 @@ def run_model(
     try:
         model = kind(**given.settings())
     except ValueError as error:
-        raise UsageError(str(error)) from None
+        name, _, problem = str(error).partition(" ")
+        named = option_of(name) if name in given.settings() else name
+        raise UsageError(f"{named} {problem}") from None
 
     carries_data = any(map(is_standard_output, options.writing.targets().values()))
     progress = ProgressDisplay(errors, animate=not (carries_data and sys.stdout.isatty()))

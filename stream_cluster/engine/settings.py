@@ -18,6 +18,11 @@ _FIXED_FIELDS = ("features", "ignore", "time", "time_format", "key", "keep", "wh
 _OPTION_OF_SETTING = {"n_clusters": "-k", "random_state": "--seed", "model": "the model"}
 
 
+def option_of(setting: str) -> str:
+    """A model's setting, or an option, as the command line spells it."""
+    return _OPTION_OF_SETTING.get(setting, spelled(setting))
+
+
 def model_settings(model: Model) -> dict[str, Any]:
     """Those that cannot change once it has begun to learn."""
     settings = {"model": type(model).__name__} | model.settings()
@@ -38,9 +43,8 @@ def refuse_changes(
     """Each setting asked for must be the stored one, or the one in `also`."""
     for name, value in asked.items():
         if value != stored.get(name) and (name not in also or value != also[name]):
-            option = _OPTION_OF_SETTING.get(name, spelled(name))
             raise UsageError(
-                f"{origin} was made with {option} {_shown(stored.get(name))}, not "
+                f"{origin} was made with {option_of(name)} {_shown(stored.get(name))}, not "
                 f"{_shown(value)}. Give the same settings, or begin afresh in another folder"
             )
 

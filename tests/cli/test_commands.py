@@ -109,7 +109,7 @@ def test_a_followed_file_resumes_after_a_stop(tmp_path):
         ("kmeans nowhere.csv", "nowhere.csv"),
         ("kmeans log.csv --features xx", "xx"),
         ("kmeans log.csv --featurs x", "--features"),
-        ("kmeans log.csv -k 0", "0"),
+        ("kmeans log.csv -k 0", "-k must"),
         ("dbscan log.csv --window 1h", "--time"),
         ("inspect log.csv", "not a snapshot"),
     ],
@@ -126,6 +126,11 @@ def test_the_command_line_overrides_the_config_file(X, tmp_path):
     done = run("kmeans log.csv --config c.toml --limit 7", tmp_path)
     report = json.loads(done.stdout)
     assert (report["events"], len(report["clusters"])) == (7, 2)
+
+
+def test_an_unknown_config_option_lists_only_real_ones(X, tmp_path):
+    (tmp_path / "c.toml").write_text("k = 2")
+    assert "There are: eps, min-samples" in run("dbscan log.csv --config c.toml", tmp_path).stderr
 
 
 def test_users_text_cannot_drive_the_terminal(tmp_path):
