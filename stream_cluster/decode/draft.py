@@ -21,7 +21,6 @@ from stream_cluster.decode.features import (
     likely_marker,
     shape_of,
     usual_row_width,
-    variance_shares,
 )
 from stream_cluster.decode.sample import Sample, check_width, listed
 from stream_cluster.decode.times import find_time_format, joined
@@ -29,8 +28,6 @@ from stream_cluster.errors import UsageError
 from stream_cluster.options.reading import Fields, split_condition
 from stream_cluster.sources.base import Records, Wanted
 from stream_cluster.sources.names import folded, positional_names
-
-_DOMINANT_SHARE = 0.95
 
 log = logging.getLogger("stream_cluster")
 
@@ -227,15 +224,6 @@ class Draft:
                 f"{marker:.15g} recurs far below the other values, and is clustered as a reading. "
                 f"If it stands for 'no reading', add --missing {marker:.15g}."
             )
-        if not self.request.inherit and not chosen.spreads and min(len(X) // 10, X.shape[1]) > 1:
-            shares = variance_shares(X)
-            if shares.max() >= _DOMINANT_SHARE:
-                log.warning(
-                    "%s holds %.1f%% of the variance, so the other features hardly count. "
-                    "--scale standard or --scale robust gives each the same weight.",
-                    listed([chosen.feature_names[shares.argmax()]]),
-                    100 * shares.max(),
-                )
 
 
 def _agrees(fields: Fields, survey: Survey) -> bool:

@@ -15,6 +15,7 @@ from stream_cluster.decode.draft import Draft, Request
 from stream_cluster.decode.events import Events
 from stream_cluster.decode.features import (
     scale_statistics,
+    variance_shares,
 )
 from stream_cluster.decode.sample import Sample, listed
 from stream_cluster.errors import UsageError
@@ -24,6 +25,7 @@ from stream_cluster.sources.base import Records, Source
 SURVEY_RECORDS = 10_000
 LIVE_EVENTS = 1_000  # waited for to scale a live source
 _LIVE_TRIES = 50
+_DOMINANT_SHARE = 0.95
 
 log = logging.getLogger("stream_cluster")
 
@@ -35,13 +37,14 @@ def survey(
     entity: str | None = None,
     delete_when: str | None = None,
     in_order: bool = False,
+    scalable: bool = True,
     inherit: Survey | None = None,
     stopped: Callable[[], bool] = lambda: False,
 ) -> Survey | None:
     """Look at the records to come, without consuming them. None if there are none.
 
-    `in_order` says that a window runs on time. `inherit` is the survey of a model that is
-    carried over, whose features and scaling stay.
+    `in_order` says that a window runs on time, and `scalable` that the metric allows --scale.
+    `inherit` is the survey of a model that is carried over, whose features and scaling stay.
     """
     backlog = _backlog(source, SURVEY_RECORDS if source.rewindable else 1, stopped)
     if not backlog:
@@ -71,6 +74,8 @@ def survey(
     if in_order and chosen.time:
         _check_order([batch.events for batch in draft.decoded], chosen)
     draft.announce(chosen, X)
+    if scalable and not request.inherit and not chosen.spreads:
+        _advise_on_scale(chosen, X)
     return chosen
 
 
@@ -136,6 +141,19 @@ def _first_events(source: Source, decoder: Decoder, stopped: Callable[[], bool])
     if not len(found) and not stopped():
         raise UsageError("--scale has nothing to measure: none of the first records is an event")
     return found[:LIVE_EVENTS]
+
+
+def _advise_on_scale(chosen: Survey, X: Floats) -> None:
+    if (
+        min(len(X) // 10, X.shape[1]) > 1
+        and (shares := variance_shares(X)).max() >= _DOMINANT_SHARE
+    ):
+        log.warning(
+            "%s holds %.1f%% of the variance, so the other features hardly count. "
+            "--scale standard or --scale robust gives each the same weight.",
+            listed([chosen.feature_names[shares.argmax()]]),
+            100 * shares.max(),
+        )
 
 
 def _check_order(batches: list[Events], chosen: Survey) -> None:

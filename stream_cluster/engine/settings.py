@@ -54,7 +54,7 @@ def check_options(model: Model, options: Options) -> None:
     fields, metric = options.fields, model.settings()["metric"]
     if options.entities.entity and not isinstance(model, IncrementalDBSCAN):
         raise UsageError("--entity is for DBSCAN: k-means cannot take an event back")
-    if fields.scale != "none" and metric in ("haversine", "kl"):
+    if fields.scale != "none" and not is_scalable(model):
         raise UsageError(f"--metric {metric} needs the values as they are: leave out --scale")
     gap = span_of(fields.max_gap, "max_gap")
     if gap and not gap.timed:
@@ -79,6 +79,10 @@ def check_survey(model: Model, options: Options, survey: Survey) -> None:
             raise UsageError(f"{what} needs --time, to name the field with each event's time")
     if options.fields.forget_keys_after and not survey.key:
         raise UsageError("--forget-keys-after needs --key")
+
+
+def is_scalable(model: Model) -> bool:
+    return model.settings()["metric"] not in ("haversine", "kl")
 
 
 def runs_on_time(model: Model, options: Options) -> bool:

@@ -15,6 +15,7 @@ from stream_cluster.engine.lanes import Lanes
 from stream_cluster.engine.settings import (
     check_survey,
     fixed_settings,
+    is_scalable,
     model_settings,
     refuse_changes,
     runs_on_time,
@@ -102,6 +103,7 @@ class Start:
             entity=entities.entity,
             delete_when=entities.delete_when,
             in_order=timed,
+            scalable=is_scalable(model),
             inherit=inherited,
             stopped=self.stopped,
         )

@@ -89,6 +89,13 @@ def test_a_frozen_run_says_that_it_cannot_judge_a_new_key(tmp_path, caplog):
     assert caplog.text.count("No model has learnt the key") == 1
 
 
+@pytest.mark.parametrize(("metric", "advised"), [("euclidean", True), ("haversine", False)])
+def test_scaling_is_advised_only_where_the_metric_allows_it(metric, advised, caplog):
+    places = [{"lat": i % 3 + 0.5, "lon": i * 7 % 170 + 0.5} for i in range(50)]
+    Engine(OnlineKMeans(2, metric=metric)).run(places)
+    assert ("--scale" in caplog.text) == advised
+
+
 def test_start_from_a_saved_model_carries_on(records, tmp_path):
     whole = judgements(Engine(OnlineKMeans(3), features="x,y").stream(records))
     model = OnlineKMeans(3)
