@@ -89,7 +89,9 @@ class Struct:
             return
         for name in names:
             old = getattr(self, name)
-            setattr(self, name, _shared(type(self), name, (rows, *old.shape[1:]), old.dtype))
+            setattr(
+                self, name, _shared(type(self).__name__, name, (rows, *old.shape[1:]), old.dtype)
+            )
 
     def export(self, *names: str) -> dict[str, Any]:
         """Copies of the named fields; without names, of them all."""
@@ -113,7 +115,7 @@ def zeros(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> NDArra
 
 
 @functools.cache
-def _shared(owner: type, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+def _shared(owner: str, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     return zeros(shape, dtype)
 
 

@@ -22,7 +22,7 @@ from stream_cluster.kmeans.partition import (
 _ITERATIONS = 12  # of Lloyd's algorithm; the stream's next solve carries on from there
 _FEWEST_ROUNDS = 3
 _SPLIT_ROUNDS = 3
-_PROMISING = 0.3  # a split that wins back this share of a merge's cost is worth a trial
+_PROMISING = 0.15  # a split that wins back this share of a merge's cost is worth a trial
 _WORTHWHILE = 0.999  # a trial must cut the SSE to this share, or ids would move for nothing
 _DISTINCT = 100.0  # gap between two clusters, in variances of the cluster to be split
 _REAL_EVENTS = 4.0
@@ -33,7 +33,7 @@ OPTION = np.dtype(
         ("variance", np.float64),
         ("cost", np.float64),  # of merging it with `partner`
         ("partner", np.int64),
-        ("taken", np.int64),  # already part of a swap in this round, or tried in vain
+        ("taken", np.int64),  # already part of a swap in this round
     ]
 )
 
@@ -154,6 +154,7 @@ def _swap(partition: Partition, swaps: Swaps, payback: float) -> bool:
     place_centre(partition, divided, swaps.halves[2 * divided])
     place_centre(partition, freed, swaps.halves[2 * divided + 1])
     options[divided].taken = True
+    options[divided].gain = 0.0  # If this swap fails, the next trial splits another cluster.
     return True
 
 
@@ -222,3 +223,4 @@ def _restore(partition: Partition, swaps: Swaps) -> None:
     for cluster in range(partition.count):
         place_centre(partition, cluster, swaps.saved_means[cluster])
         partition.moved[cluster] = swaps.saved_moved[cluster]
+        swaps.options[cluster].taken = False

@@ -16,7 +16,7 @@ _SHORTEST_INTERVAL = 128
 _LONGEST_INTERVAL = 65_536
 _USUAL_EXCESS = 1.5  # arrival errors up to this many times the mean are no surprise
 _SURPRISE_SHARE = 0.01  # of the SSE, in surprises, brings the next solve forward
-_TRIALS = 2
+_TRIALS = 4
 _MICROS = 256
 _AUTOMATIC_MICROS = 512
 _MICROS_PER_CLUSTER = 12
@@ -38,19 +38,30 @@ def keep_up(stream: Stream, *, automatic: bool, held: bool) -> list[Change]:
 
 
 def resolve(stream: Stream, *, automatic: bool, thorough: bool = True) -> list[Change]:
-    schedule, now = stream.schedule, stream.arrival.id
+    """Solve on the summary. Unless `thorough`, an automatic k is chosen only when that is due."""
     changes = improve(stream, _TRIALS)
-    if automatic and (
-        thorough or now >= schedule.next_count or _mse(stream) > schedule.recount_gap
-    ):
-        wanted, present = natural_count(stream), stream.partition.count
-        if wanted > present:
-            schedule.keep_count_until = now + min(now // 2, _LONGEST_INTERVAL // 8)
-        if wanted > present or thorough or now >= schedule.keep_count_until:
-            changes += change_count(stream, wanted)
-        longest = _LONGEST_INTERVAL // 4 if stream.fading.half_life else 4 * _LONGEST_INTERVAL
-        schedule.next_count = now + min(now // (16 if now < 10_000 else 3), longest)
-        schedule.recount_gap = 1.05 * _mse(stream)
+    if automatic and (thorough or _recount_due(stream)):
+        changes += _recount(stream, may_shrink=thorough)
+    return changes
+
+
+def _recount_due(stream: Stream) -> bool:
+    schedule = stream.schedule
+    return stream.arrival.id >= schedule.next_count or _mse(stream) > schedule.recount_gap
+
+
+def _recount(stream: Stream, *, may_shrink: bool) -> list[Change]:
+    schedule, now = stream.schedule, stream.arrival.id
+    wanted, present = natural_count(stream), stream.partition.count
+    if wanted > present:
+        schedule.keep_count_until = now + min(now // 2, _LONGEST_INTERVAL // 8)
+    elif now < schedule.keep_count_until and not may_shrink:
+        wanted = present
+    changes = change_count(stream, wanted)
+    # Choosing k costs as much as some 40,000 events, so a settled stream does it rarely.
+    longest = _LONGEST_INTERVAL // 4 if stream.fading.half_life else 4 * _LONGEST_INTERVAL
+    schedule.next_count = now + min(now // (16 if now < 10_000 else 3), longest)
+    schedule.recount_gap = 1.05 * _mse(stream)
     return changes
 
 
