@@ -28,6 +28,7 @@ _POOLING = 0.1  # the share of a cluster's variance that comes from all clusters
 _PRICE = 0.001  # of a cluster; BIC's own price vanishes on a long stream
 _STEEP_PRICE = 0.012
 _FLAT = 0.015
+_SHARP = 0.5
 _ROUGHNESS = 0.004
 
 
@@ -53,6 +54,8 @@ def natural_count(stream: Stream) -> int:
     tolerance = _FLAT * (2 if 3 * present > 2 * best else 1)
     is_rough = ahead > most or fits[ahead] - fits[best] > tolerance
     if is_rough:
+        if elbow := _sharp_elbow(fits, present):
+            return elbow
         price = max(price, _STEEP_PRICE)
         best = _best_count(fits[: _MOST_ROUGH_CLUSTERS + 1], price)
     if best > 1 and _is_one_gaussian(partition, axis, events, fits[best] - fits[1], dimensions):
@@ -66,6 +69,17 @@ def _best_count(fits: Floats, price: float) -> int:
     """The smallest k that is as good as any, to within the roughness of Ward's method."""
     merits = (fits - price * np.arange(len(fits)))[: MOST_CLUSTERS + 1]
     return int((merits >= merits.max() - _ROUGHNESS).argmax())
+
+
+def _sharp_elbow(fits: Floats, present: int) -> int | None:
+    """Groups that lie well apart but are not round show as a bend in the rising curve."""
+    counts = np.arange(2, min(len(fits) // 2, _MOST_ROUGH_CLUSTERS + 1))
+    # What the last doubling of k gained beyond what the next would, and the same for one cluster.
+    bends = 2 * fits[counts] - fits[counts // 2] - fits[2 * counts]
+    corners = 2 * fits[counts] - fits[counts - 1] - fits[counts + 1]
+    needed = np.where(counts == present, _SHARP / 2, _SHARP)
+    elbows = counts[(bends > needed) & (corners > needed / 2)]
+    return int(elbows[-1]) if len(elbows) else None
 
 
 def _free_dimensions(metric: int, points: Matrix) -> int:

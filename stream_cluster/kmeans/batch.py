@@ -7,9 +7,9 @@ import numpy as np
 from numpy.random import Generator
 
 from stream_cluster.arrays import Floats, Matrix
+from stream_cluster.kmeans.fading import rescale
 from stream_cluster.kmeans.partition import Partition, lloyd, new_partition, place_centre, regroup
 from stream_cluster.kmeans.state import Stream, make_room, micro_columns
-from stream_cluster.kmeans.stream import rescale
 from stream_cluster.metrics import HAVERSINE
 
 

@@ -152,11 +152,8 @@ def refresh(normal: Normal, partition: Partition, micro: int, now: int) -> None:
         if hits > 0:
             if 0 < distance < normal.resolution:
                 normal.resolution = distance
-            if (
-                not islanders
-                and distance > 2 * strictness * reached
-                and _belongs(gathered, visits, now)
-            ):
+            is_jump = distance > 2 * strictness * reached
+            if is_jump and not islanders and _belongs(gathered, visits, now):
                 spread = max(scatter / gathered, normal.resolution)
                 islanders = place if distance > strictness * normal.island_gap * spread else 0
                 copy_row(mean, home)

@@ -26,8 +26,6 @@ _NUMBERS = (
 
 
 class Fading(Struct):
-    """Old weights stay as they are and new events weigh more, so fading costs nothing."""
-
     half_life: float  # 0 for none
     timed: bool
     clock: float

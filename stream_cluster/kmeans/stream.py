@@ -3,12 +3,13 @@
 import math
 
 from stream_cluster.anomaly.drift import note_error
-from stream_cluster.anomaly.threshold import BLOCK, WARM_UP, observe
+from stream_cluster.anomaly.threshold import BLOCK, observe
 from stream_cluster.arrays import Floats, Ints, Matrix
 from stream_cluster.arrival import LARGE_BATCH, NOISE, Sheet, set_score, write_verdict
 from stream_cluster.compiled import NONE, entry, inline, kernel, release_gil, retake_gil
 from stream_cluster.compiled.lanes import LANES, load_first, store
-from stream_cluster.kmeans.geometry import absorb, copy_row, move_toward
+from stream_cluster.kmeans.fading import fade
+from stream_cluster.kmeans.geometry import copy_row, move_toward
 from stream_cluster.kmeans.normal import close_block, doubt, strangeness
 from stream_cluster.kmeans.partition import (
     nearest_centre,
@@ -18,12 +19,8 @@ from stream_cluster.kmeans.partition import (
 )
 from stream_cluster.kmeans.state import Stream
 from stream_cluster.kmeans.summary import add_to_micro, open_micro
+from stream_cluster.kmeans.wild import is_wild
 from stream_cluster.metrics import EUCLIDEAN, SOUND, embed, fault
-
-_WILD = 1000.0**2  # gap from every centre, in overall variances
-_WILD_RUN = 1000  # wild events are learnt from the third within this many events
-_HALF_LIVES_PER_EPOCH = 64
-_LIGHTEST = 1e-150
 
 
 @entry
@@ -85,7 +82,7 @@ def _learn(stream: Stream, row: Floats, time: float, weight: float) -> None:
     arrival, partition = stream.arrival, stream.partition
     _read(stream, row)
     if stream.fading.half_life and not stream.pinned:
-        weight *= _fade(stream, time if stream.fading.timed else float(arrival.id))
+        weight *= fade(stream, time if stream.fading.timed else float(arrival.id))
     cluster, to_centre, micro, to_micro = NONE, math.inf, 0, math.inf
     if partition.count:
         cluster, to_centre = nearest_centre(partition, stream.point)
@@ -96,11 +93,7 @@ def _learn(stream: Stream, row: Floats, time: float, weight: float) -> None:
         doubt(stream.normal, micro)
 
     is_new_value = min(to_centre, to_micro) > 0  # A centre scaled onto the sphere has been rounded.
-    if (
-        is_new_value
-        and to_centre > _WILD * stream.variance
-        and _is_lone_and_wild(stream, to_centre)
-    ):
+    if is_new_value and is_wild(stream, to_centre):
         _set_aside(stream, micro)
     else:
         if partition.count:
@@ -114,13 +107,19 @@ def _learn(stream: Stream, row: Floats, time: float, weight: float) -> None:
                 add_to_micro(stream, micro, to_micro, weight)
             _add_to_cluster(stream, cluster, to_centre, weight)
         arrival.label = stream.ids[cluster] if partition.count else NOISE
+    _count_event(stream, alarm)
+
+
+@inline
+def _count_event(stream: Stream, alarm: float) -> None:
+    arrival = stream.arrival
     fresh_starts = arrival.threshold.fresh_starts
     observe(arrival.threshold, alarm, arrival.score > arrival.limit)
     arrival.id += 1
     if arrival.id % BLOCK == 0:
-        close_block(stream.normal, partition, arrival.id)
-        if arrival.threshold.fresh_starts > fresh_starts:
-            for micro in range(partition.size):
+        close_block(stream.normal, stream.partition, arrival.id)
+        if arrival.threshold.fresh_starts > fresh_starts:  # The stream has changed.
+            for micro in range(stream.partition.size):
                 doubt(stream.normal, micro)
 
 
@@ -152,39 +151,12 @@ def _explain(stream: Stream, micro: int) -> None:
 
 
 @kernel
-def _is_lone_and_wild(stream: Stream, to_centre: float) -> bool:
-    now = stream.arrival.id
-    if now < WARM_UP or stream.pinned or stream.partition.size == 0:
-        return False
-    update_variance(stream)
-    if to_centre <= _WILD * stream.variance:
-        return False
-    is_lone = now - stream.previous_wild > _WILD_RUN
-    stream.previous_wild, stream.last_wild = stream.last_wild, now
-    return is_lone
-
-
-@kernel
 def _set_aside(stream: Stream, micro: int) -> None:
     arrival = stream.arrival
     arrival.label = NOISE
     arrival.limit = min(arrival.limit, arrival.score / 2)
     _explain(stream, micro)
     stream.noise += 1
-
-
-@entry
-def update_variance(stream: Stream) -> None:
-    partition = stream.partition
-    mean, mass, scatter = partition.spare_row, 0.0, 0.0
-    for micro in range(partition.size):
-        weight = partition.weights[micro]
-        scatter += absorb(partition.metric, mean, mass, partition.points[micro], weight)
-        scatter += partition.scatters[micro]
-        mass += weight
-    # Fading can leave next to nothing, and everything would then look wild.
-    floor = stream.variance if stream.fading.half_life else 0.0
-    stream.variance = max(floor, scatter / mass if mass else 0.0)
 
 
 @kernel
@@ -206,35 +178,3 @@ def _add_to_cluster(stream: Stream, cluster: int, to_centre: float, weight: floa
         move_toward(partition.means[cluster], stream.point, weight / partition.masses[cluster])
         settle_centre(partition, cluster)
         schedule.surprise = max(schedule.surprise + weight * (to_centre - schedule.usual_gap), 0.0)
-
-
-@kernel
-def _fade(stream: Stream, time: float) -> float:
-    """Advance the clock, and return the weight of an event at `time`."""
-    fading = stream.fading
-    if fading.clock == -math.inf:
-        fading.epoch = time
-    fading.clock = max(fading.clock, time)
-    elapsed = (fading.clock - fading.epoch) / fading.half_life
-    if elapsed > _HALF_LIVES_PER_EPOCH:
-        rescale(stream, 2.0**-elapsed)
-        fading.epoch = fading.clock
-    weight = 2.0 ** ((time - fading.epoch) / fading.half_life)
-    fading.unit = weight if time == fading.clock else fading.unit
-    return weight  # type: ignore[no-any-return]
-
-
-@entry
-def rescale(stream: Stream, factor: float) -> None:
-    """Multiply all weights by `factor`, without letting any vanish."""
-    partition, schedule = stream.partition, stream.schedule
-    for cluster in range(partition.count):
-        partition.masses[cluster] = 0.0
-    for micro in range(partition.size):
-        scale = max(factor, _LIGHTEST / partition.weights[micro])
-        partition.weights[micro] *= scale
-        partition.scatters[micro] *= scale
-        partition.masses[partition.owners[micro]] += partition.weights[micro]
-    schedule.surprise *= factor
-    schedule.most_surprise *= factor
-    schedule.stale_unit *= factor

@@ -8,8 +8,8 @@ from stream_cluster.kmeans.auto import natural_count
 from stream_cluster.kmeans.partition import measure_clusters
 from stream_cluster.kmeans.rearrange import change_count, improve, pass_work
 from stream_cluster.kmeans.state import Stream, make_room
-from stream_cluster.kmeans.stream import update_variance
 from stream_cluster.kmeans.summary import compress, unknown_costs
+from stream_cluster.kmeans.wild import update_variance
 from stream_cluster.results import Change
 
 _SHORTEST_INTERVAL = 128

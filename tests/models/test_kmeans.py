@@ -1,5 +1,8 @@
 """Online k-means against known answers and scikit-learn."""
 
+import json
+import pickle
+
 import numpy as np
 import pytest
 from naive_dbscan import distances
@@ -227,6 +230,12 @@ def test_automatic_k_finds_one_gaussian(shape):
     assert len(learnt("auto", X).centers_) == 1
 
 
+@pytest.mark.parametrize("k", [2, 3, 7])
+def test_automatic_k_finds_elongated_groups(k):
+    X = shuffled(blobs([(10 * group, 10 * group) for group in range(k)], 1000)) * [1, 50]
+    assert len(learnt("auto", X).centers_) == k
+
+
 def test_automatic_k_stays_bounded_on_data_without_blobs():
     X = np.random.default_rng(0).normal(size=(50_000, 4)).cumsum(0)
     assert 2 <= len(learnt("auto", X).centers_) <= 48
@@ -314,3 +323,34 @@ def test_bad_input_changes_nothing(metric, row, weight, cause):
     with pytest.raises(ValueError, match=f"row 1: .*{cause}"):
         model.update([[2, 1], row], sample_weight=[1, weight])
     assert model.report() == before
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_any_mix_of_calls_keeps_every_event_and_stays_finite(seed):
+    random = np.random.default_rng(seed)
+    metric = random.choice(["euclidean", "cosine", "correlation", "haversine", "kl"])
+    dimensions = 2 if metric == "haversine" else random.choice([3, 9, 20, 64])
+    k = ["auto", 1, 3, 70, 400][random.integers(5)]
+    half_life = [None, None, 1, "50s"][random.integers(4)]
+    model, held, clock = OnlineKMeans(k, metric=metric, half_life=half_life), 0, 0.0
+    for _ in range(8):
+        count, call = random.choice([1, 5, 300, 1500]), random.random()
+        X = random.integers(random.choice([2, 40]), size=(count, dimensions)) * random.random(1)
+        X += np.arange(1, dimensions + 1) / 7 + random.choice([0, 1]) * random.random(X.shape)
+        weights = (
+            random.choice([0, 1e-3, 1, 50], count) if random.random() < 0.3 else np.ones(count)
+        )
+        times = clock + random.exponential(random.choice([0.1, 1e4]), count).cumsum()
+        clock, held = times[-1], held + weights.sum()
+        if call < 0.2 and weights.any():
+            model.fit(X, n_init=1, sample_weight=weights)
+            held = weights.sum()
+        else:
+            learner = model.clone() if call < 0.5 else model
+            learner.update(X, times=times, sample_weight=weights)
+            model = pickle.loads(pickle.dumps(model.merge(learner) if call < 0.5 else model))
+        report = model.report()
+        json.dumps(report.to_dict(), allow_nan=False)
+        assert set(model.predict(X)) <= {*model.cluster_ids_, -1}
+        if not half_life and not report.noise:
+            assert sum(c.size for c in report.clusters) == pytest.approx(held)

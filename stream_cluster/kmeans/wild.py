@@ -1,0 +1,41 @@
+"""Lone events so far from everything that learning them would cost a centre."""
+
+from stream_cluster.anomaly.threshold import WARM_UP
+from stream_cluster.compiled import entry, inline, kernel
+from stream_cluster.kmeans.geometry import absorb
+from stream_cluster.kmeans.state import Stream
+
+_WILD = 1000.0**2  # gap from every centre, in overall variances
+_WILD_RUN = 1000  # wild events are learnt from the third within this many events
+
+
+@inline
+def is_wild(stream: Stream, to_centre: float) -> bool:
+    return to_centre > _WILD * stream.variance and _is_lone_and_wild(stream, to_centre)
+
+
+@kernel
+def _is_lone_and_wild(stream: Stream, to_centre: float) -> bool:
+    now = stream.arrival.id
+    if now < WARM_UP or stream.pinned or stream.partition.size == 0:
+        return False
+    update_variance(stream)
+    if to_centre <= _WILD * stream.variance:
+        return False
+    is_lone = now - stream.previous_wild > _WILD_RUN
+    stream.previous_wild, stream.last_wild = stream.last_wild, now
+    return is_lone
+
+
+@entry
+def update_variance(stream: Stream) -> None:
+    partition = stream.partition
+    mean, mass, scatter = partition.spare_row, 0.0, 0.0
+    for micro in range(partition.size):
+        weight = partition.weights[micro]
+        scatter += absorb(partition.metric, mean, mass, partition.points[micro], weight)
+        scatter += partition.scatters[micro]
+        mass += weight
+    # Fading can leave next to nothing, and everything would then look wild.
+    floor = stream.variance if stream.fading.half_life else 0.0
+    stream.variance = max(floor, scatter / mass if mass else 0.0)
