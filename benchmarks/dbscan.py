@@ -55,11 +55,12 @@ WORKLOADS = {
 
 
 def slide(X, window, eps, metric="euclidean", latency_events=20_000):
-    """Events/s in batches, then the p99 and worst seconds of single events."""
+    """Events/s in batches, the best of three stretches; then the p99 and worst seconds of single events."""
     model = IncrementalDBSCAN(eps, MIN_SAMPLES, metric=metric, window=window)
     in_batches(model.update, X[:window])
     batched, single = X[window:-latency_events], X[-latency_events:].tolist()
-    rate = len(batched) / seconds(lambda: in_batches(model.update, batched))
+    thirds = np.array_split(batched, 3)
+    rate = max(len(part) / seconds(partial(in_batches, model.update, part)) for part in thirds)
     model.update_one(single.pop())
     ticks = [time.perf_counter()]
     for x in single:

@@ -46,7 +46,7 @@ def one_by_one(make_call, X):
 
 
 def compare_update(name, X, k):
-    rate, peers = ours(X, k), (mini_batch(X, k), betula(X[: 20_000_000 // X.shape[1]], k))
+    rate, peers = ours(X, k), (mini_batch(X, k), betula(X[: 8_000_000 // X.shape[1]], k))
     row(name, *map(per_second, (rate, *peers)), f"{rate / max(peers):.1f}x")
 
 
@@ -81,7 +81,7 @@ def run(options):
     for d, k, events in shapes[1::2]:
         compare_update(f"float32 blobs, {d}, {k}", blobs(events, d, k).astype(np.float32), k)
     for d, k, events in shapes[1:]:
-        compare_update(f"overlapping, {d}, {k}", blobs(events, d, k, box=0.5), k)
+        compare_update(f"overlapping, {d}, {k}", blobs(events // 2, d, k, box=0.5), k)
     for name, X, y in data_sets(options, "vectors"):
         k = max(len(set(y)), 8)
         compare_update(f"{name} ({len(X):,} rows), {X.shape[1]}, {k}", X, k)

@@ -1,6 +1,5 @@
 """The log in which kernels note the births, merges, splits and deaths of clusters."""
 
-from itertools import groupby
 from typing import Annotated, Any, get_args
 
 import numpy as np
@@ -39,9 +38,12 @@ def drain_changes(log: ChangeLog) -> list[Change]:
     """Empty the log. Sorting makes the order independent of how the kernel came upon them."""
     rows = sorted(log.rows[: log.count].tolist())
     log.count = 0
-    changes = []
-    for (_, cluster, kind), parts in groupby(rows, lambda row: row[:3]):
-        *_, others, events = zip(*parts, strict=True)
-        others = () if others[0] == NONE else others
-        changes.append(Change(CHANGE_KINDS[kind], cluster, others, events[0]))
+    changes: list[Change] = []
+    previous = None
+    for step, cluster, kind, other, event in rows:
+        others: tuple[int, ...] = () if other == NONE else (other,)
+        if (step, cluster) == previous:
+            others = (*changes.pop().others, other)
+        changes.append(Change(CHANGE_KINDS[kind], cluster, others, event))
+        previous = step, cluster
     return changes

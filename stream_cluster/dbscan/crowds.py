@@ -156,7 +156,7 @@ def _young_sleeper(store: Store, root: int) -> int:
 
 @kernel
 def _is_crowded(store: Store, slot: int, around: Indices) -> bool:
-    wanted = max(2 * store.min_samples, _FEWEST_FOUNDERS)
+    wanted = max(3 * store.min_samples, _FEWEST_FOUNDERS)
     if len(around) < 3 * wanted or not left(store.crowd_pool):
         return False
     for other in around:

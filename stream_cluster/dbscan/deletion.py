@@ -144,10 +144,11 @@ def _pull_linked(store: Store, seeds: Indices, start: int) -> int:
     """Move the seeds that are linked to `seeds[start]` up behind it, and return their end."""
     current, stop = start, start + 1
     while current < stop < len(seeds):
+        linked = seeds[current]
         for place in range(stop, len(seeds)):
             seed = seeds[place]
             seeds[place], seeds[stop] = seeds[stop], seed
-            stop += between(store.space, seeds[current], seed) <= store.space.limit
+            stop += between(store.space, linked, seed) <= store.space.limit
         current += 1
     return stop
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from stream_cluster.arrays import Cube, Floats, IndexMatrix, Indices, Matrix
 from stream_cluster.compiled import NONE, Struct, inline, kernel, zeros
+from stream_cluster.compiled.lanes import prefetch
 from stream_cluster.dbscan.pool import Pool, enlarge_pool, give_back, take
 from stream_cluster.dbscan.space import SKETCH, Space, project
 
@@ -30,6 +31,7 @@ NODE = np.dtype(
         ("below", np.int32),  # a branch's two children start here; for a leaf, its page
         ("count", np.int32),
         ("parent", np.int32),
+        ("padding", np.int64),  # so that two children fill one cache line
     ]
 )
 
@@ -116,6 +118,7 @@ def insert(forest: Forest, root: int, slot: int) -> None:
         node.count += 1
         if node.axis == LEAF:
             break
+        prefetch(nodes, node.below)
         if sketch[node.axis] == node.split:  # Either side will do, so copies spread evenly.
             index = node.below + (nodes[node.below + 1].count < nodes[node.below].count)
         else:

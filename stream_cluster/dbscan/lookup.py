@@ -156,6 +156,7 @@ def _next_leaf(forest: Forest, shape: Shape, bound: float, use_boxes: bool) -> i
             continue
         while forest.nodes[index].axis != LEAF:
             node = forest.nodes[index]
+            prefetch(forest.nodes, node.below)
             offset = forest.sketch[node.axis] - node.split
             index, stack[depth] = node.below + (offset > 0), node.below + (offset <= 0)
             depth += accumulate(shape[0], 0.0, offset) <= bound

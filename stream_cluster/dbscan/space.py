@@ -115,6 +115,8 @@ def distance(space: Space, a: Floats, b: Floats) -> float:
 
 @inline
 def _summed_in_order(norm: int, a: Floats, b: Floats) -> float:
+    if norm == EUCLIDEAN and len(a) == 2:  # the commonest case, without the loop
+        return float(accumulate(EUCLIDEAN, (a[0] - b[0]) ** 2, a[1] - b[1]))
     so_far = 0.0
     for j in range(len(a)):
         so_far = accumulate(norm, so_far, a[j] - b[j])
