@@ -55,7 +55,7 @@ WORKLOADS = {
 
 
 def slide(X, window, eps, metric="euclidean", latency_events=20_000):
-    """Events/s in batches, the best of three stretches; then the p99 and worst seconds of single events."""
+    """Events/s in batches (the best of three stretches), and single events' p99 and worst time."""
     model = IncrementalDBSCAN(eps, MIN_SAMPLES, metric=metric, window=window)
     in_batches(model.update, X[:window])
     batched, single = X[window:-latency_events], X[-latency_events:].tolist()

@@ -53,9 +53,11 @@ def _within(
     forest: Forest, shape: Shape, root: int, slot: int, reach: float, found: Indices, count: int
 ) -> int:
     start_walk(forest, root, slot)
-    bound = _sketch_bound(forest, reach)
+    bound, use_boxes = _sketch_bound(forest, reach), shape[1] > FEW_AXES
     while forest.depth:
-        for turn in range(_fetch_leaves(forest, shape, bound)):
+        leaves = _fetch_leaves(forest, shape, bound, use_boxes)
+        use_boxes = True  # If the walk goes on, the splits alone are not pruning well.
+        for turn in range(leaves):
             if count + PAGE > len(found):
                 return count
             leaf, first = forest.nodes[forest.leaves[turn]], count
@@ -68,10 +70,10 @@ def _within(
 
 
 @inline
-def _fetch_leaves(forest: Forest, shape: Shape, bound: float) -> int:
+def _fetch_leaves(forest: Forest, shape: Shape, bound: float, use_boxes: bool) -> int:
     """Walk on to the next few leaves. Fetching their pages together hides the wait for memory."""
     for turn in range(len(forest.leaves)):
-        leaf = forest.leaves[turn] = _next_leaf(forest, shape, bound, shape[1] > FEW_AXES)
+        leaf = forest.leaves[turn] = _next_leaf(forest, shape, bound, use_boxes)
         if leaf == NONE:
             return turn
         page = forest.nodes[leaf].below
