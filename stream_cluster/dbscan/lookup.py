@@ -20,6 +20,7 @@ from stream_cluster.dbscan.forest import FEW_AXES, LEAF, PAGE, Forest, aim
 from stream_cluster.dbscan.heap import Heap, pop, push
 from stream_cluster.dbscan.space import (
     ROUNDING,
+    STRETCH,
     Space,
     accumulate,
     length_of,
@@ -88,11 +89,19 @@ def _fetch_leaves(forest: Forest, shape: Shape, bound: float, use_boxes: bool) -
 @kernel
 def _confirm(space: Space, slot: int, reach: float, candidates: Indices) -> int:
     """Move the candidates whose whole rows are within reach to the front, and count them."""
+    for other in candidates:
+        _fetch_row(space, other)
     count = 0
     for other in candidates:
         candidates[count] = other
         count += long_distance(space, space.rows[slot], space.rows[other], reach) <= reach
     return count
+
+
+@inline
+def _fetch_row(space: Space, slot: int) -> None:
+    for j in range(0, min(space.rows.shape[1], STRETCH), LANES):
+        prefetch(space.rows, slot, j)
 
 
 @kernel
@@ -138,6 +147,10 @@ def next_near(forest: Forest, slot: int, reach: float) -> tuple[int, float]:
             near, distances = _near_lanes(forest, shape, forest.nodes[leaf], place, bound)
             store(distances, forest.scanned, place)
             forest.matches |= near << place
+        coming = forest.matches if space.sketched else 0
+        while coming:
+            _fetch_row(space, forest.items[forest.page, lowest_bit(coming)])
+            coming &= coming - 1
 
 
 @inline

@@ -18,7 +18,7 @@ METRICS = ("euclidean", "manhattan", "chebyshev", "cosine", "correlation", "have
 SKETCH = 8  # the most dimensions that the index looks at
 ROUNDING = 1e-9  # a generous relative bound on the error of a distance
 
-_STRETCH = 64  # dimensions between looks at a long distance
+STRETCH = 64  # dimensions between looks at a long distance
 
 
 class Space(Struct):
@@ -127,8 +127,8 @@ def _summed_in_order(norm: int, a: Floats, b: Floats) -> float:
 def long_distance(space: Space, a: Floats, b: Floats, give_up: float) -> float:
     """The distance between padded rows or, once it is sure to exceed `give_up`, a part of it."""
     sums, found = splat(0.0), 0.0
-    for start in range(0, len(a), _STRETCH):
-        for j in range(start, min(start + _STRETCH, len(a)), LANES):
+    for start in range(0, len(a), STRETCH):
+        for j in range(start, min(start + STRETCH, len(a)), LANES):
             sums = accumulate(space.norm, sums, load(a, j) - load(b, j))
         found = float(-least(sums * -1.0) if space.norm == CHEBYSHEV else total(sums))
         if found > give_up * (1 + ROUNDING):
