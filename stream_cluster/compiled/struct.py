@@ -32,7 +32,7 @@ _WORD = ir.IntType(64)
 _CACHE_LINE = 64
 _SMALL = 1 << 11
 _LARGE = 1 << 17
-_HUGE = 1 << 22
+_HUGE, _MANY_ROWS = 1 << 22, 1 << 17  # Huge pages would waste much of a smaller array.
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 
 
@@ -104,7 +104,7 @@ def zeros(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> NDArra
     size = math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize
     if size >= _LARGE:  # Fresh pages take no memory until written; malloc may hand out used ones.
         pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
-        if size >= _HUGE and hasattr(mmap, "MADV_HUGEPAGE"):
+        if size >= _HUGE and np.ravel(shape)[0] >= _MANY_ROWS and hasattr(mmap, "MADV_HUGEPAGE"):
             with contextlib.suppress(OSError):  # Only advice, which not every system takes.
                 pages.madvise(mmap.MADV_HUGEPAGE)
         return np.ndarray(shape, dtype, pages)
