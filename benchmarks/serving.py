@@ -21,7 +21,7 @@ FILE_EVENTS = 1_000_000
 CASES = {
     "k-means": (OnlineKMeans(10), 0, 30),
     "DBSCAN": (IncrementalDBSCAN(0.3, window=100_000), 0, 3),
-    "k-means, 10,000 keys": (OnlineKMeans(3), 10_000, 2),
+    "k-means, 1,000 keys": (OnlineKMeans(3), 1000, 2),
 }
 
 
