@@ -5,6 +5,7 @@ from pathlib import Path
 
 from stream_cluster.decode import Survey
 from stream_cluster.engine.folder import StateFolder, read_state
+from stream_cluster.engine.lane import Lane
 from stream_cluster.engine.settings import model_settings
 from stream_cluster.engine.standing import Standing
 from stream_cluster.errors import UsageError
@@ -39,28 +40,42 @@ def _load(path: Path) -> Standing:
 def _absorb(merged: Standing, other: Standing) -> None:
     if merged.lanes.keyed != other.lanes.keyed:
         raise ValueError("only one of them has keys")
-    if _scaling(merged.survey) != _scaling(other.survey):
-        raise ValueError("they are scaled differently (workers share a scale by --start-from)")
     ours, theirs = merged.lanes.model, other.lanes.model
-    if ours.feature_names and theirs.feature_names and ours.feature_names != theirs.feature_names:
-        raise ValueError(
-            f"its features are {', '.join(map(str, theirs.feature_names))}, "
-            f"not {', '.join(map(str, ours.feature_names))}"
-        )
+    names, their_names = ours.feature_names, theirs.feature_names
+    reordered = bool(names and their_names and names != their_names)
+    their_scaling = _scaling(other.survey)
+    if names and their_names:
+        if set(names) != set(their_names):
+            raise ValueError(
+                f"its features are {', '.join(map(str, their_names))}, "
+                f"not {', '.join(map(str, names))}"
+            )
+        if their_scaling:
+            by_name = dict(zip(their_names, their_scaling, strict=True))
+            their_scaling = [by_name[name] for name in names]
+    if _scaling(merged.survey) != their_scaling:
+        raise ValueError("they are scaled differently (workers share a scale by --start-from)")
     for name in ("metric", "half_life"):
         if model_settings(ours)[name] != model_settings(theirs)[name]:
             raise ValueError(f"they differ in {name}")
 
     for key, lane in other.lanes.by_key.items():
+        if reordered and key not in merged.lanes.by_key:
+            # All keys share one order of features, and merging into a blank model gives it ours.
+            blank = ours.clone()
+            blank.feature_names = names
+            merged.lanes.by_key[key] = Lane(blank)
         kept = merged.lanes.by_key.setdefault(key, lane)
         if kept is not lane:
             assert isinstance(kept.model, OnlineKMeans) and isinstance(lane.model, OnlineKMeans)
             kept.model.merge(lane.model)
             kept.extra_events += lane.extra_events
             kept.extra_anomalies += lane.extra_anomalies
-    merged.survey = merged.survey or other.survey
+    if not reordered:
+        merged.survey = merged.survey or other.survey
     merged.tally.add(other.tally)
 
 
-def _scaling(survey: Survey | None) -> tuple[tuple[float, ...], ...]:
-    return (survey.offsets, survey.spreads) if survey else ((), ())
+def _scaling(survey: Survey | None) -> list[tuple[float, float]]:
+    """Each feature's offset and spread. Empty if unscaled."""
+    return list(zip(survey.offsets, survey.spreads, strict=True)) if survey else []

@@ -113,6 +113,40 @@ def test_merged_states_hold_all_events(records, tmp_path):
     assert (report.events, report.sse) == (len(X), pytest.approx(X.var(axis=0).sum() * len(X)))
 
 
+def test_merging_matches_features_by_name(tmp_path):
+    east = [{"host": "a", "x": 1.0, "y": 100.0}]
+    west = [{"host": "a", "x": 3.0, "y": 300.0}, {"host": "b", "x": 5.0, "y": 500.0}]
+    Engine(OnlineKMeans(1), features="x,y", key="host", state=tmp_path / "east").run(east)
+    Engine(OnlineKMeans(1), features="y,x", key="host", state=tmp_path / "west").run(west)
+    merge_states([tmp_path / "east", tmp_path / "west"], tmp_path / "both")
+    engine = Engine(OnlineKMeans(1), start_from=tmp_path / "both")
+    assert engine.run([{"host": "b", "x": 7.0, "y": 700.0}]).events == 4
+    centres = {key: model.centers_.tolist() for key, model in engine.models.items()}
+    assert centres == {"a": [[2, 200]], "b": [[6, 600]]}
+
+
+def test_merging_compares_scales_by_name(tmp_path):
+    rows = [{"x": 1.0, "y": 100.0}, {"x": 3.0, "y": 500.0}]
+    swapped = [{"x": row["y"], "y": row["x"]} for row in rows]
+    for name, features, part in (("a", "x,y", rows), ("b", "y,x", rows), ("c", "y,x", swapped)):
+        state = tmp_path / name
+        Engine(OnlineKMeans(1), features=features, scale="standard", state=state).run(part)
+    merged = merge_states([tmp_path / "a", tmp_path / "b"], tmp_path / "ab")
+    assert merged.reports().overall().clusters[0].center == [2, 300]
+    with pytest.raises(UsageError, match="scaled differently"):
+        merge_states([tmp_path / "a", tmp_path / "c"], tmp_path / "ac")
+
+
+def test_a_saved_model_merges_with_a_state_in_another_order(tmp_path):
+    model = OnlineKMeans(1)
+    model.update_one({"x": 1.0, "y": 100.0})
+    model.save(tmp_path / "model.zip")
+    Engine(OnlineKMeans(1), features="y,x", state=tmp_path / "s").run([{"x": 2.0, "y": 200.0}])
+    merge_states([tmp_path / "model.zip", tmp_path / "s"], tmp_path / "both")
+    report = Engine(OnlineKMeans(1), state=tmp_path / "both").run([{"y": 300.0, "x": 3.0}])
+    assert report.clusters[0].center == [2, 200]
+
+
 def test_a_recording_replays_to_the_same_verdicts(records, tmp_path):
     options = {"features": "x,y", "scale": "robust", "record": tmp_path / "r.jsonl"}
     live = judgements(Engine(IncrementalDBSCAN("auto", window=500), **options).stream(records))
