@@ -7,3 +7,7 @@ class UsageError(ValueError):
 
 class RunError(RuntimeError):
     """A run that started could not finish well. The command line exits with status 1."""
+
+
+class OutputClosedError(RunError):
+    """The reader of standard output has gone, as `head` does. The command line exits with 0."""

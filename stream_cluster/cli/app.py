@@ -12,8 +12,9 @@ from cyclopts import App, ArgumentCollection, CycloptsError, Group, Parameter, T
 from cyclopts.config import Dict
 
 from stream_cluster.cli.models import DBSCANOptions, KMeansOptions, TuneOptions
+from stream_cluster.cli.terminal import abandon_standard_output
 from stream_cluster.cli.text import printable
-from stream_cluster.errors import RunError, UsageError
+from stream_cluster.errors import OutputClosedError, RunError, UsageError
 from stream_cluster.options import Entities, Fields, Kafka, Options, Reading, Running, Writing
 from stream_cluster.options.config import read_config
 from stream_cluster.options.groups import unknown_option
@@ -221,9 +222,10 @@ def main() -> NoReturn:
         sys.stdout.flush()
     except (CycloptsError, UsageError) as error:
         _fail(error, 2)
+    except OutputClosedError:
+        abandon_standard_output()
     except (RunError, OSError) as error:
-        if isinstance(error.__cause__ or error, BrokenPipeError):
-            _abandon_standard_output()
+        abandon_standard_output()
         _fail(error, 1)
     except MemoryError:
         _fail("out of memory. A shorter --window or a smaller --batch-size needs less", 1)
@@ -234,11 +236,6 @@ def _exit_on_early_signals() -> None:
     """While libraries load there is nothing to save. A run then sets handlers of its own."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: os._exit(0))
-
-
-def _abandon_standard_output() -> None:
-    """Its reader has gone, as `head` does. Python would try it again on the way out."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _fail(message: object, status: int) -> NoReturn:

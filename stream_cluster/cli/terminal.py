@@ -1,6 +1,7 @@
 """Consoles, the library's notices, and signals."""
 
 import logging
+import os
 import signal
 import sys
 from collections.abc import Callable
@@ -13,12 +14,25 @@ from stream_cluster.cli.text import printable
 _WIDTH_OF_A_LOG = 120
 
 
+def abandon_standard_output() -> None:
+    """After a failed write, Python would try again on its way out, and complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+class _StandardOutput(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit with 1, but a summary that nobody reads changes no command's outcome."""
+        self.quiet = True
+        abandon_standard_output()
+
+
 def make_console(*, stderr: bool) -> Console:
     """It reads no markup or emoji codes, so users' text is shown as it is."""
     stream = sys.stderr if stderr else sys.stdout
     stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     width = None if stream.isatty() else _WIDTH_OF_A_LOG
-    return Console(file=stream, width=width, markup=False, emoji=False, highlight=False)
+    kind = Console if stderr else _StandardOutput
+    return kind(file=stream, width=width, markup=False, emoji=False, highlight=False)
 
 
 class _Notices(logging.Handler):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from stream_cluster.errors import RunError, UsageError
+from stream_cluster.errors import OutputClosedError, RunError, UsageError
 from stream_cluster.sinks.base import SinkPosition
 from stream_cluster.sinks.lines import Lines
 
@@ -55,4 +55,6 @@ class StreamSink:
             yield
         except OSError as error:
             name = self._target or "standard output"
-            raise RunError(f"cannot write {name}: {error.strerror}") from error
+            reader_left = self._target is None and isinstance(error, BrokenPipeError)
+            failure = OutputClosedError if reader_left else RunError
+            raise failure(f"cannot write {name}: {error.strerror}") from error

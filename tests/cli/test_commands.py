@@ -1,10 +1,12 @@
 """The command line, as a real process."""
 
 import json
+import os
 import resource
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -86,6 +88,46 @@ def test_a_pipe_gets_each_verdict_at_once_and_a_signal_saves(stop, tmp_path):
         assert process.wait() == 0
         assert "3 events" in process.stderr.read()
     assert json.loads(run("inspect s --json", tmp_path).stdout)["events"] == 3
+
+
+def run_into(stdout, arguments, folder):
+    command = [*COMMAND, *arguments.split()]
+    environment = os.environ | {"PYTHONUNBUFFERED": ""}
+    return subprocess.run(
+        command, cwd=folder, env=environment, stdout=stdout, stderr=subprocess.PIPE, text=True
+    )
+
+
+@pytest.fixture
+def closed_pipe():
+    reader, writer = os.pipe()
+    os.close(reader)
+    yield writer
+    os.close(writer)
+
+
+def test_a_closed_pipe_stops_the_run_quietly_and_loses_no_verdict(X, closed_pipe, tmp_path):
+    arguments = "kmeans log.csv -k 3 --output - --state s"
+    first = run(f"{arguments} --limit 5", tmp_path)
+    cut = run_into(closed_pipe, arguments, tmp_path)
+    assert cut.returncode == 0
+    assert "Error" not in cut.stderr
+    rest = run(arguments, tmp_path)
+    assert first.stdout + rest.stdout == run("kmeans log.csv -k 3 --output -", tmp_path).stdout
+
+
+def test_a_summary_that_nobody_reads_is_no_failure(X, closed_pipe, tmp_path):
+    done = run_into(closed_pipe, "kmeans log.csv -k 3", tmp_path)
+    assert done.returncode == 0
+    assert "Error" not in done.stderr
+
+
+def test_a_full_standard_output_is_an_error(X, tmp_path):
+    arguments = "kmeans log.csv -k 3 --limit 5 --output -"
+    with Path("/dev/full").open("wb") as full:
+        done = run_into(full, arguments, tmp_path)
+    assert done.returncode == 1
+    assert done.stderr.splitlines()[-1].startswith("Error: cannot write standard output")
 
 
 def test_a_followed_file_resumes_after_a_stop(tmp_path):
