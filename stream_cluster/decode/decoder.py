@@ -13,9 +13,9 @@ from stream_cluster.decode.choices import Survey
 from stream_cluster.decode.events import Decoded, Events, rejects_of
 from stream_cluster.decode.times import joined, read_times
 from stream_cluster.sources.base import Columns, Records, Wanted
-from stream_cluster.sources.formats import POSITION_FIELD, RECORDING_MARK, RECORDING_VERSION
 from stream_cluster.sources.names import leaves
 from stream_cluster.sources.numerals import DOUBTFUL_COMMA, Mark, is_numeral, read_numbers
+from stream_cluster.sources.recordings import POSITION_FIELD, header_line
 
 JSON_SCALAR = r"^(?:-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?|true|false)$"
 
@@ -135,7 +135,7 @@ class Decoder:
 
 def recording_header(survey: Survey) -> str:
     """The first line of a recording."""
-    return orjson.dumps({RECORDING_MARK: RECORDING_VERSION, "survey": survey.to_json()}).decode()
+    return header_line(survey.to_json())
 
 
 def missing_numbers(missing: Iterable[str]) -> Floats:

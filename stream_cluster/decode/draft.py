@@ -28,6 +28,7 @@ from stream_cluster.errors import UsageError
 from stream_cluster.options.reading import Fields, split_condition
 from stream_cluster.sources.base import Records, Wanted
 from stream_cluster.sources.names import folded, positional_names
+from stream_cluster.sources.recordings import DAMAGED_HEADER
 
 log = logging.getLogger("stream_cluster")
 
@@ -58,7 +59,7 @@ class Request:
         try:
             stored = Survey.from_json(records.recording)
         except TypeError:
-            raise UsageError("the first line of this recording is damaged") from None
+            raise UsageError(DAMAGED_HEADER) from None
         given = self.fields
         same_time = not given.time or folded(given.time) == folded(",".join(stored.time))
         fields = replace(

@@ -13,7 +13,8 @@ from stream_cluster.errors import UsageError
 from stream_cluster.options.reading import Reading
 from stream_cluster.sources.background import Background
 from stream_cluster.sources.base import Position, Records
-from stream_cluster.sources.formats import is_parquet, read_parquet, read_stream
+from stream_cluster.sources.formats import read_stream
+from stream_cluster.sources.parquet import is_parquet, read_parquet
 from stream_cluster.sources.stepped import (
     ChangedError,
     SteppedSource,

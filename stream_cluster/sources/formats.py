@@ -6,13 +6,11 @@ from collections.abc import Generator, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-
-import orjson
-import polars as pl
+from typing import Literal
 
 from stream_cluster.errors import UsageError
 from stream_cluster.options.reading import Reading
-from stream_cluster.sources.base import MAX_RECORD_BYTES, Records, Wanted
+from stream_cluster.sources.base import MAX_RECORD_BYTES, Records
 from stream_cluster.sources.csv_layout import HEAD_LINES, find_layout
 from stream_cluster.sources.csv_records import CsvRecords
 from stream_cluster.sources.framing import (
@@ -24,18 +22,16 @@ from stream_cluster.sources.framing import (
 )
 from stream_cluster.sources.json_records import JsonRecords
 from stream_cluster.sources.lines import NOT_TEXT, TOO_LONG, Lines
-from stream_cluster.sources.streams import PARQUET_MAGIC, as_utf8, first_bytes, unpacked
-from stream_cluster.sources.tables import FrameRecords
-
-RECORDING_MARK = "stream-cluster-recording"
-RECORDING_VERSION = 1
-POSITION_FIELD = "@position"
+from stream_cluster.sources.parquet import PARQUET_MAGIC, is_parquet, read_parquet
+from stream_cluster.sources.recordings import is_recording, stored_positions, stored_survey
+from stream_cluster.sources.streams import as_utf8, first_bytes, unpacked
 
 _HEAD_BYTES = 256 * 1024  # looked at to tell the format, if it holds a few lines
-_CELLS_IN_BATCH = 2**21
 
 # None stands for a source that is idle.
 Batches = Iterator[Records | None]
+
+_Kind = Literal["csv", "lines", "array", "objects"]  # the last is JSON objects spread over lines
 
 
 def read_stream(raw: Iterator[bytes], reading: Reading, earlier: tuple[str, ...]) -> Batches:
@@ -72,26 +68,6 @@ def read_stream(raw: Iterator[bytes], reading: Reading, earlier: tuple[str, ...]
         yield from _json_batches(split_documents(text, in_array=kind == "array"))
 
 
-def is_parquet(head: bytes) -> bool:
-    return head.startswith(PARQUET_MAGIC) and not head[4:5].isalnum() and head[4:5] not in b",;\t"
-
-
-def read_parquet(path: Path) -> Iterator[tuple[Records, float]]:
-    """Batches, each with the share of the file that has been read."""
-    try:
-        with path.open("rb") as file:
-            scan = pl.scan_parquet(file)
-            height = scan.select(pl.len()).collect().item()
-            row_bytes = scan.head(100).collect().estimated_size() / max(min(height, 100), 1)
-            # Large steps, because each one decodes its first row group from the start.
-            step = max(1000, int(32 * _CELLS_IN_BATCH / max(row_bytes, 64)))
-            for start in range(0, height, step):
-                frame = scan.slice(start, step).collect()
-                yield FrameRecords(frame), (start + frame.height) / height
-    except pl.exceptions.PolarsError as error:
-        raise UsageError(f"not a readable Parquet file ({str(error).splitlines()[0]})") from None
-
-
 def _idling(waiting: Generator[bytes, None, bytes]) -> Generator[None, None, bytes]:
     try:
         while True:
@@ -101,8 +77,8 @@ def _idling(waiting: Generator[bytes, None, bytes]) -> Generator[None, None, byt
         return bytes(finished.value)
 
 
-def _kind(head: bytes, reading: Reading, *, ended: bool) -> str | None:
-    """csv, lines, array or objects (spread over lines); None while it is too early to say."""
+def _kind(head: bytes, reading: Reading, *, ended: bool) -> _Kind | None:
+    """None while it is too early to say."""
     start = head[: MAX_RECORD_BYTES + 2].lstrip()
     lines = [line.strip() for line in start[:_HEAD_BYTES].splitlines()[:20] if line.strip()]
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or (
@@ -137,27 +113,14 @@ def _json_batches(batches: Iterable[Lines]) -> Batches:
     for lines in batches:
         if len(lines) and not started:
             started = True
-            if lines.data.startswith(b'{"%s"' % RECORDING_MARK.encode()):
-                recording = _stored_survey(lines.pick([0])[0])
+            if is_recording(lines.data):
+                recording = stored_survey(lines.pick([0])[0])
                 lines = lines.slice(1, len(lines))
         records = JsonRecords(lines)
         if recording is not None and len(records):
             records.recording = recording
-            stored = records.columns(Wanted({}, [POSITION_FIELD])).texts[POSITION_FIELD]
-            stored = stored.fill_null("-1").alias("position")
-            numbers = stored.cast(pl.Int64, strict=False)
-            records.positions = stored if numbers.has_nulls() else numbers
+            records.positions = stored_positions(records)
         yield records if len(records) else None
-
-
-def _stored_survey(line: bytes) -> dict[str, object]:
-    try:
-        header = orjson.loads(line)
-        if header[RECORDING_MARK] > RECORDING_VERSION:
-            raise UsageError("this recording was made by a newer release of stream-cluster")
-        return dict(header["survey"])
-    except (orjson.JSONDecodeError, KeyError, TypeError):
-        raise UsageError("the first line of this recording is damaged") from None
 
 
 def _csv_batches(batches: Iterator[Lines], reading: Reading, earlier: tuple[str, ...]) -> Batches:

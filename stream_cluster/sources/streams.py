@@ -18,7 +18,6 @@ DECOMPRESSORS: dict[bytes, Callable[[], Any]] = {
     b"\x1f\x8b": lambda: zlib.decompressobj(wbits=31),
     b"\x28\xb5\x2f\xfd": lambda: zstandard.ZstdDecompressor(max_window_size=2**31).decompressobj(),
 }
-PARQUET_MAGIC = b"PAR1"
 
 
 def first_bytes(blocks: Iterator[bytes], marks: Iterable[bytes]) -> Generator[bytes, None, bytes]:
