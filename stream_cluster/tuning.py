@@ -58,13 +58,13 @@ def density_of(X: Floats, min_samples: int, metric: str) -> Density:
     curve = np.quantile(k_distances(X, min_samples, metric), np.linspace(0, 1, _CURVE_POINTS))
     eps = _rounded(suggest_eps(X, min_samples, metric))
     trials = []
-    for factor in _EPS_FACTORS:
-        model = IncrementalDBSCAN(_rounded(eps * factor), min_samples, metric=metric)
+    for tried in (_rounded(eps * factor) for factor in _EPS_FACTORS):
+        model = IncrementalDBSCAN(tried, min_samples, metric=metric)
         model.insert(X)
         report = model.report()
         largest = max((cluster.size for cluster in report.clusters), default=0)
         shares = report.noise / len(X), largest / len(X)
-        trials.append(Trial(_rounded(eps * factor), len(report.clusters), *shares))
+        trials.append(Trial(tried, len(report.clusters), *shares))
     return Density(len(X), curve.tolist(), eps, trials)
 
 

@@ -15,14 +15,20 @@ from stream_cluster.options import Options
 from stream_cluster.sinks import is_standard_output
 
 
+def source_of(sources: Sequence[str]) -> str | list[str]:
+    """The SOURCE arguments as `Engine.run` takes them."""
+    if not sources:
+        raise UsageError("name a SOURCE: a file, or - for standard input")
+    return sources[0] if len(sources) == 1 else list(sources)
+
+
 def run_model(
     kind: Callable[..., Model],
     given: KMeansOptions | DBSCANOptions,
     sources: Sequence[str],
     options: Options,
 ) -> None:
-    if not sources:
-        raise UsageError("name a SOURCE: a file, or - for standard input")
+    source = source_of(sources)
     errors = show_notices()
     try:
         model = kind(**given.settings())
@@ -38,7 +44,7 @@ def run_model(
     stop_on_signals(engine.stop)
     try:
         with progress:
-            engine.run(sources[0] if len(sources) == 1 else list(sources))
+            engine.run(source)
     finally:
         # A run that fails for its many bad records has a summary too.
         if engine.reports:

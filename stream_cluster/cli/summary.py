@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.table import Table
 
 from stream_cluster.cli.text import counted, figure, listed, printable
+from stream_cluster.dashboard.view import busiest_keys
 from stream_cluster.engine import Reports
 from stream_cluster.results import Report
 
@@ -55,9 +56,8 @@ def _cluster_table(report: Report, features: Sequence[object] | None) -> Table:
 def _key_table(reports: Reports) -> Table:
     table = make_table("key", "events", "anomalies", "clusters", "noise", "SSE")
     table.columns[0].justify = "left"
-    for key, report in sorted(reports.by_key.items(), key=lambda item: -item[1].events)[
-        :_MOST_ROWS
-    ]:
+    for key in busiest_keys(reports, _MOST_ROWS):
+        report = reports.by_key[key]
         counts = (report.events, report.anomalies, len(report.clusters), report.noise, report.sse)
         table.add_row(_name(key), *map(figure, counts))
     return table

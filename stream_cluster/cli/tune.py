@@ -13,6 +13,7 @@ from rich.console import Console
 
 from stream_cluster.cli.models import DBSCANOptions, TuneOptions
 from stream_cluster.cli.progress import ProgressDisplay
+from stream_cluster.cli.running import source_of
 from stream_cluster.cli.summary import make_table
 from stream_cluster.cli.terminal import make_console, show_notices, stop_on_signals
 from stream_cluster.cli.text import counted, figure, printable
@@ -62,11 +63,10 @@ class _Sampler(Observer):
 def run_tune(
     given: TuneOptions, sources: Sequence[str], options: Options, html: Path | None
 ) -> None:
-    if not sources:
-        raise UsageError("name a SOURCE: a file, or - for standard input")
+    source = source_of(sources)
     if html:
         check_target(html)
-    model, X, subject = _read(given, sources, options)
+    model, X, subject = _read(given, source, options)
     elbow = elbow_of(model) if given.metric in KMEANS_METRICS else None
     density = None
     if given.metric in DBSCAN_METRICS:
@@ -96,7 +96,7 @@ def run_tune(
 
 
 def _read(
-    given: TuneOptions, sources: Sequence[str], options: Options
+    given: TuneOptions, source: str | list[str], options: Options
 ) -> tuple[OnlineKMeans, np.ndarray, str]:
     """The one pass. It gives k-means with automatic k, a window of points, and what they are."""
     errors = show_notices()
@@ -111,7 +111,7 @@ def _read(
     with ProgressDisplay(errors, animate=True) as progress:
         engine = Engine(template, observers=[progress, sampler], **vars(options))
         stop_on_signals(engine.stop)
-        events = engine.run(sources[0] if len(sources) == 1 else list(sources)).events
+        events = engine.run(source).events
     stop_on_signals(_give_up)
     if not events or len(X := sampler.window.points()) < 2:
         raise UsageError("tune needs at least two events within one window")

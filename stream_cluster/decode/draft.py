@@ -84,7 +84,8 @@ class Draft:
     """The choices that a sample leads to, and how its records fare under them."""
 
     def __init__(self, request: Request, sample: Sample) -> None:
-        self.request, self.sample, self.left_out = request, sample, dict[str, str]()
+        self.request, self.sample = request, sample
+        self.left_out: dict[str, str] = {}
         self.warnings: list[str] = []
         self.survey = self._choose()
         decoder = Decoder(self.survey)
@@ -101,12 +102,9 @@ class Draft:
         delete_when = None
         if request.delete_when:
             name, value = split_condition(request.delete_when, "--delete-when")
-            delete_when = (self._optional(name, "--delete-when"), value)
+            delete_when = (self._rare_field(name, "--delete-when"), value)
         time, time_format = time_fields(sample, fields)
-        if len(sample) > 1:
-            keep = sample.resolve_all(fields.keep, "--keep")
-        else:
-            keep = tuple(sample.find(name) or name for name in fields.keep)
+        keep = sample.resolve_optional(fields.keep, "--keep")
         tested = [name for name, _ in (*where, *filter(None, [delete_when]))]
         among = self._with_features(tested, where, delete_when)
         shapes = self._features(among, {*time, *tested, *filter(None, [key, entity])}, keep)
@@ -128,7 +126,7 @@ class Draft:
             surplus=f"x{width}" if width and not sample.batches[0].header else None,
         )
 
-    def _optional(self, name: str, option: str) -> str:
+    def _rare_field(self, name: str, option: str) -> str:
         """A field that only a few records have, so that the sample may lack it."""
         found = self.sample.find(name)
         if found is None and self.sample.batches[0].header:
@@ -170,10 +168,7 @@ class Draft:
         if inherit and not fields.features and all(map(sample.find, inherit.features)):
             names = sample.resolve_all(inherit.features, "the model's features")
             return dict(zip(names, inherit.shapes.values(), strict=True))
-        if len(sample) > 1:
-            ignored = set(sample.resolve_all(fields.ignore, "--ignore"))
-        else:
-            ignored = {sample.find(name) or name for name in fields.ignore}
+        ignored = set(sample.resolve_optional(fields.ignore, "--ignore"))
         if fields.features:
             names = sample.resolve_all(fields.features, "--features")
             inner = {

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stream_cluster.arrays import Flags
+from stream_cluster.arrays import Flags, Ints
 from stream_cluster.errors import UsageError
 from stream_cluster.sources.base import MAX_FIELDS, Columns, Records, Wanted
 from stream_cluster.sources.names import folded, leaves, match_names
@@ -92,7 +92,13 @@ class Sample:
             del rest[: len(parts) if parts else 1]
         return tuple(dict.fromkeys(found))
 
-    def _values(self, rows: Any) -> dict[str, list[Any]]:
+    def resolve_optional(self, names: Sequence[str], option: str) -> tuple[str, ...]:
+        """For fields that a record may lack. A sample of one cannot show that a name is wrong."""
+        if len(self) > 1:
+            return self.resolve_all(names, option)
+        return tuple(self.find(name) or name for name in names)
+
+    def _values(self, rows: Ints) -> dict[str, list[Any]]:
         values: dict[str, list[Any]] = {}
         for records, first in zip(self.batches, self._edges, strict=False):
             own = rows[(rows >= first) & (rows < first + len(records))] - first

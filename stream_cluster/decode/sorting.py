@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from stream_cluster.arrays import Floats, Ints
 from stream_cluster.decode.draft import time_fields
@@ -103,7 +104,9 @@ class _Spool:
 class _MixedRecords(Records):
     """Lines from files of different formats, interleaved."""
 
-    def __init__(self, lines: Lines, formats: list[LineRecords], format_ids: Any) -> None:
+    def __init__(
+        self, lines: Lines, formats: list[LineRecords], format_ids: NDArray[np.int32]
+    ) -> None:
         self._lines, self._formats, self._format_ids = lines, formats, format_ids
         self.header = formats[0].header
 

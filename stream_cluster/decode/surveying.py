@@ -8,15 +8,10 @@ import numpy as np
 
 from stream_cluster.arrays import Floats
 from stream_cluster.decode.choices import Survey
-from stream_cluster.decode.decoder import (
-    Decoder,
-)
+from stream_cluster.decode.decoder import Decoder
 from stream_cluster.decode.draft import Draft, Request
 from stream_cluster.decode.events import Events
-from stream_cluster.decode.features import (
-    scale_statistics,
-    variance_shares,
-)
+from stream_cluster.decode.features import scale_statistics, variance_shares
 from stream_cluster.decode.sample import Sample, listed
 from stream_cluster.errors import UsageError
 from stream_cluster.options.reading import Fields
@@ -26,6 +21,7 @@ SURVEY_RECORDS = 10_000
 LIVE_EVENTS = 1_000  # waited for to scale a live source
 _LIVE_TRIES = 50
 _DOMINANT_SHARE = 0.95
+_FEWEST_EVENTS_TO_ADVISE = 20
 
 log = logging.getLogger("stream_cluster")
 
@@ -144,10 +140,10 @@ def _first_events(source: Source, decoder: Decoder, stopped: Callable[[], bool])
 
 
 def _advise_on_scale(chosen: Survey, X: Floats) -> None:
-    if (
-        min(len(X) // 10, X.shape[1]) > 1
-        and (shares := variance_shares(X)).max() >= _DOMINANT_SHARE
-    ):
+    if len(X) < _FEWEST_EVENTS_TO_ADVISE or X.shape[1] < 2:
+        return
+    shares = variance_shares(X)
+    if shares.max() >= _DOMINANT_SHARE:
         log.warning(
             "%s holds %.1f%% of the variance, so the other features hardly count. "
             "--scale standard or --scale robust gives each the same weight.",

@@ -78,14 +78,14 @@ class Kafka:
 def client_options(given: Any) -> tuple[str, ...]:
     """NAME=VALUE texts, from one of them, a list or a mapping. Errors never show a value."""
     if isinstance(given, Mapping):
-        return tuple(text for name, value in given.items() for text in _spelled(name, value))
+        return tuple(text for name, value in given.items() for text in _setting_texts(name, value))
     texts = (given,) if isinstance(given, str) else tuple(given or ())
     if not all(isinstance(text, str) and text.find("=") > 0 for text in texts):
         raise UsageError("--kafka-option must look like NAME=VALUE")
     return texts
 
 
-def _spelled(name: str, value: Any) -> list[str]:
+def _setting_texts(name: str, value: Any) -> list[str]:
     if isinstance(value, Mapping):  # TOML reads sasl.username as a table within a table
         return [f"{name}.{text}" for text in client_options(value)]
     parts = value if isinstance(value, list | tuple) else [value]

@@ -93,6 +93,10 @@ def row_numbers(count: int, first: int = 0) -> pl.Series:
     return pl.Series("position", np.arange(first, first + count, dtype=np.int64))
 
 
+def absent_texts(count: int) -> pl.Series:
+    return pl.Series(dtype=pl.String).extend_constant(None, count)
+
+
 class Progress(NamedTuple):
     fraction: float | None = None  # of a finite input that has been read
     lag: int | None = None  # records waiting in a topic

@@ -106,8 +106,8 @@ class _Table:
     def lines_above(self) -> int:
         if self.header:
             return self.header.stop
-        titles = (row for row in self.rows if not row.comment and any(map(_is_value, row.cells)))
-        return next(titles, self.rows[0]).start
+        valued = (row for row in self.rows if not row.comment and any(map(_is_value, row.cells)))
+        return next(valued, self.rows[0]).start
 
     def layout(self, earlier: tuple[str, ...]) -> Layout:
         above = self.lines_above()

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from stream_cluster.arrays import Ints
-from stream_cluster.sources.base import Columns, Wanted
+from stream_cluster.sources.base import Columns, Wanted, absent_texts
 from stream_cluster.sources.csv_layout import Layout, split_cells
 from stream_cluster.sources.lines import (
     NEWLINE,
@@ -124,7 +124,7 @@ class CsvRecords(LineRecords):
                 numbers[:, spans[name]] = read_numbers(
                     found[name], wanted.numbers[name], marks[name]
                 )
-        absent = pl.Series(dtype=pl.String).extend_constant(None, len(lines))
+        absent = absent_texts(len(lines))
         texts = {
             name: found[name].str.strip_chars().replace("", None) if name in found else absent
             for name in wanted.texts

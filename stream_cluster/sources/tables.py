@@ -11,7 +11,7 @@ from crc32c import crc32c
 
 from stream_cluster.arrays import Floats
 from stream_cluster.errors import UsageError
-from stream_cluster.sources.base import Columns, Records, Wanted, row_numbers
+from stream_cluster.sources.base import Columns, Records, Wanted, absent_texts, row_numbers
 from stream_cluster.sources.names import match_names, named_row, positional_names
 from stream_cluster.sources.numerals import read_arrays, read_numbers
 
@@ -31,7 +31,7 @@ class FrameRecords(Records):
         present = dict(_dotted(self.frame))
         names = [*wanted.numbers, *wanted.texts]
         series = list(present.values())
-        found = dict.fromkeys(names, pl.Series(dtype=pl.String).extend_constant(None, len(self)))
+        found = dict.fromkeys(names, absent_texts(len(self)))
         found |= {name: series[at] for name, at in match_names(names, list(present)).items()}
         texts = {name: _as_text(found[name]) for name in wanted.texts}
         return Columns(as_matrix(found, wanted, len(self)), texts, {})
