@@ -6,26 +6,34 @@ depend on that. Lanes take `+ - * /`, `abs`, `min` and `max`, also with a plain 
 
 import math
 import operator
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import lower_builtin, models, register_model
+
+from stream_cluster.compiled.primitives import (
+    INT32,
+    Emit,
+    VectorType,
+    as_bits,
+    call,
+    define_operator,
+    primitive,
+    shuffle,
+    spread,
+)
 
 LANES = 8
 HUGE = 1e300  # stands in for infinity, which cannot take a tag
 
 Lanes = Any
-_Emit = Callable[..., Any]
 
 _TAG = (1 << 18) - 1  # so values that agree to ten digits count as tied
-_INT32 = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.DoubleType(), LANES)
-_INDICES = ir.VectorType(_INT32, LANES)
+_INDICES = ir.VectorType(INT32, LANES)
 _INTS = ir.VectorType(ir.IntType(64), LANES)
+_LANES = VectorType(_FLOATS)
 
 
 def padded(length: int) -> int:
@@ -33,73 +41,8 @@ def padded(length: int) -> int:
     return -(-length // LANES) * LANES
 
 
-class _LanesType(types.Type):  # type: ignore[misc]
-    pass
-
-
-_LANES = _LanesType("lanes")
-
-
-@register_model(_LanesType)
-class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, kind: _LanesType) -> None:
-        super().__init__(manager, kind, _FLOATS)
-
-
-def _primitive(result: Any) -> Callable[[_Emit], Callable[..., Any]]:
-    """Turn `emit(builder, *values)` into a function for kernels. Arrays come as `_Array`."""
-
-    def decorate(emit: _Emit) -> Callable[..., Any]:
-        class Typing(AbstractTemplate):  # type: ignore[misc]
-            key = emit
-
-            def generic(self, args: Any, kws: Any) -> Any:
-                return result(*args)
-
-        def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            values = [
-                _prepare(context, builder, kind, value)
-                for kind, value in zip(signature.args, args, strict=True)
-            ]
-            return emit(builder, *values)
-
-        infer_global(emit, types.Function(Typing))
-        lower_builtin(emit, types.VarArg(types.Any))(lower)
-        return emit
-
-    return decorate
-
-
-def _prepare(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-    if isinstance(kind, types.Integer):
-        return context.cast(builder, value, kind, types.int64)
-    if not isinstance(kind, types.Array):
-        return value
-
-    def pointer_to(*index: Any) -> Any:
-        array = context.make_array(kind)(context, builder, value)
-        pointer = cgutils.get_item_pointer(
-            context, builder, kind, array, index, boundscheck=context.enable_boundscheck
-        )
-        return builder.bitcast(pointer, _FLOATS.as_pointer())
-
-    return pointer_to
-
-
-def _shuffle(builder: Any, a: Any, b: Any, order: list[int]) -> Any:
-    return builder.shuffle_vector(a, b, ir.VectorType(_INT32, LANES)(order))
-
-
 def _splat(builder: Any, value: Any) -> Any:
-    if isinstance(value.type, ir.VectorType):
-        return value
-    first = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, _INT32(0))
-    return _shuffle(builder, first, first, [0] * LANES)
-
-
-def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
-    kind = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+    return spread(builder, value, LANES)
 
 
 def _lesser(builder: Any, a: Any, b: Any) -> Any:
@@ -110,83 +53,98 @@ def _greater(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
-def _fold(builder: Any, combine: _Emit, lanes: Any) -> Any:
+def _fold(builder: Any, combine: Emit, lanes: Any) -> Any:
     for step in (1, 2, 4):
-        swapped = _shuffle(builder, lanes, lanes, [lane ^ step for lane in range(LANES)])
+        swapped = shuffle(builder, lanes, lanes, [lane ^ step for lane in range(LANES)])
         lanes = combine(builder, lanes, swapped)
-    return builder.extract_element(lanes, _INT32(0))
+    return builder.extract_element(lanes, INT32(0))
 
 
-def _define_operator(function: Any, emit: _Emit, arity: int = 2) -> None:
-    class Typing(AbstractTemplate):  # type: ignore[misc]
-        def generic(self, args: Any, kws: Any) -> Any:
-            return _LANES(*args) if args[0] is _LANES else None
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return emit(builder, *(_splat(builder, arg) for arg in args))
-
-    infer_global(function)(Typing)
-    lower_builtin(function, _LanesType, *[types.Any] * (arity - 1))(lower)
+define_operator(operator.add, ir.IRBuilder.fadd)
+define_operator(operator.iadd, ir.IRBuilder.fadd)
+define_operator(operator.sub, ir.IRBuilder.fsub)
+define_operator(operator.mul, ir.IRBuilder.fmul)
+define_operator(operator.truediv, ir.IRBuilder.fdiv)
+define_operator(min, _lesser)
+define_operator(max, _greater)
+define_operator(abs, lambda builder, a: call(builder, "llvm.fabs.v8f64", _FLOATS, a), arity=1)
 
 
-_define_operator(operator.add, ir.IRBuilder.fadd)
-_define_operator(operator.iadd, ir.IRBuilder.fadd)
-_define_operator(operator.sub, ir.IRBuilder.fsub)
-_define_operator(operator.mul, ir.IRBuilder.fmul)
-_define_operator(operator.truediv, ir.IRBuilder.fdiv)
-_define_operator(min, _lesser)
-_define_operator(max, _greater)
-_define_operator(abs, lambda builder, a: _call(builder, "llvm.fabs.v8f64", _FLOATS, a), arity=1)
-
-
-@_primitive(_LANES)
+@primitive(_LANES)
 def splat(builder: Any, value: Any) -> Any:
     """A float in every lane."""
     return _splat(builder, value)
 
 
-@_primitive(_LANES)
+@primitive(_LANES)
 def load(builder: Any, array: Any, *index: Any) -> Any:
     """`array[index]` and the seven values after it."""
-    return builder.load(array(*index), align=8)
+    return builder.load(array(_FLOATS, *index), align=8)
 
 
-@_primitive(_LANES)
+@primitive(_LANES)
 def load_first(builder: Any, count: Any, array: Any, *index: Any) -> Any:
     """As `load`, but reads only `count` values. The other lanes are zero."""
     wanted = builder.icmp_signed("<", _INTS(list(range(LANES))), _splat(builder, count))
-    arguments = array(*index), _INT32(8), wanted, _FLOATS(None)
-    return _call(builder, "llvm.masked.load.v8f64.p0", _FLOATS, *arguments)
+    arguments = array(_FLOATS, *index), INT32(8), wanted, _FLOATS(None)
+    return call(builder, "llvm.masked.load.v8f64.p0", _FLOATS, *arguments)
 
 
-@_primitive(types.void)
+@primitive(_LANES)
+def load_starts(builder: Any, array: Any, *rows: Any) -> Any:
+    """The first values of two or four rows, side by side."""
+    start = ir.VectorType(_FLOATS.element, LANES // len(rows))
+    parts = [builder.load(array(start, row, row.type(0)), align=8) for row in rows]
+    while len(parts) > 1:
+        both = list(range(2 * parts[0].type.count))
+        parts = [shuffle(builder, a, b, both) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
+@primitive(_LANES)
+def repeat_start(builder: Any, array: Any, count: Any) -> Any:
+    """The first two or four values, over and over."""
+    lanes = builder.load(array(_FLOATS, count.type(0)), align=8)
+    pairs, fours = (shuffle(builder, lanes, lanes, list(range(n)) * (LANES // n)) for n in (2, 4))
+    return builder.select(builder.icmp_signed("==", count, count.type(2)), pairs, fours)
+
+
+@primitive(types.void)
 def store(builder: Any, lanes: Any, array: Any, *index: Any) -> None:
-    builder.store(lanes, array(*index), align=8)
+    builder.store(lanes, array(_FLOATS, *index), align=8)
 
 
-@_primitive(types.float64)
+@primitive(types.float64)
 def total(builder: Any, lanes: Any) -> Any:
     return _fold(builder, ir.IRBuilder.fadd, lanes)
 
 
-@_primitive(_LANES)
+@primitive(types.float64)
+def total_of_two(builder: Any, lanes: Any) -> Any:
+    return builder.fadd(*(builder.extract_element(lanes, INT32(lane)) for lane in (0, 1)))
+
+
+@primitive(_LANES)
 def totals(builder: Any, *eight: Any) -> Any:
-    """The `total` of each of eight arguments, to the last bit, at a third of the cost."""
+    """The `total` of each of eight rows, to the last bit, at a third of the cost.
+
+    Short rows may share an argument, as they come from `load_starts`.
+    """
     while len(eight) > 1:
         evens, odds = list(range(0, 2 * LANES, 2)), list(range(1, 2 * LANES, 2))
         eight = tuple(
-            builder.fadd(_shuffle(builder, a, b, evens), _shuffle(builder, a, b, odds))
+            builder.fadd(shuffle(builder, a, b, evens), shuffle(builder, a, b, odds))
             for a, b in zip(eight[::2], eight[1::2], strict=True)
         )
     return eight[0]
 
 
-@_primitive(types.float64)
+@primitive(types.float64)
 def least(builder: Any, lanes: Any) -> Any:
     return _fold(builder, _lesser, lanes)
 
 
-@_primitive(_LANES)
+@primitive(_LANES)
 def tagged(builder: Any, lanes: Any, first: Any, end: Any) -> Any:
     """Positive values with their places, `first` onwards, written into their last bits.
 
@@ -199,19 +157,18 @@ def tagged(builder: Any, lanes: Any, first: Any, end: Any) -> Any:
     return builder.select(is_wanted, values, _FLOATS([math.inf] * LANES))
 
 
-@_primitive(types.int64)
+@primitive(types.int64)
 def tag_of(builder: Any, value: Any) -> Any:
     return builder.and_(builder.bitcast(value, _INTS.element), _INTS.element(_TAG))
 
 
-@_primitive(types.int64)
+@primitive(types.int64)
 def at_most(builder: Any, lanes: Any, limit: Any) -> Any:
     """A bit for each lane that is within `limit`."""
-    within = builder.fcmp_ordered("<=", lanes, _splat(builder, limit))
-    return builder.zext(builder.bitcast(within, ir.IntType(LANES)), ir.IntType(64))
+    return as_bits(builder, builder.fcmp_ordered("<=", lanes, _splat(builder, limit)))
 
 
-@_primitive(types.int64)
+@primitive(types.int64)
 def append_chosen(
     builder: Any, bits: Any, unwanted: Any, source: Any, first: Any, target: Any, count: Any
 ) -> Any:
@@ -219,39 +176,61 @@ def append_chosen(
 
     Returns the new count. All eight places from `target[count]` are overwritten.
     """
-    values = builder.load(builder.bitcast(source(first), _INDICES.as_pointer()), align=4)
+    values = builder.load(source(_INDICES, first), align=4)
     chosen = builder.bitcast(
         builder.trunc(bits, ir.IntType(LANES)), ir.VectorType(ir.IntType(1), LANES)
     )
-    unwanted = _splat(builder, builder.trunc(unwanted, _INT32))
+    unwanted = _splat(builder, builder.trunc(unwanted, INT32))
     chosen = builder.and_(chosen, builder.icmp_signed("!=", values, unwanted))
     name = "llvm.experimental.vector.compress.v8i32"
-    packed = _call(builder, name, _INDICES, values, chosen, _INDICES(ir.Undefined))
-    builder.store(packed, builder.bitcast(target(count), _INDICES.as_pointer()), align=4)
+    packed = call(builder, name, _INDICES, values, chosen, _INDICES(ir.Undefined))
+    builder.store(packed, target(_INDICES, count), align=4)
     added = builder.ctpop(builder.bitcast(chosen, ir.IntType(LANES)))
     return builder.add(count, builder.zext(added, count.type))
 
 
-@_primitive(types.void)
+@primitive(types.void)
 def prefetch(builder: Any, array: Any, *index: Any) -> None:
     """Start fetching `array[index]` from memory."""
-    for_reading, keep_close, is_data = _INT32(0), _INT32(3), _INT32(1)
-    _call(
-        builder, "llvm.prefetch.p0", ir.VoidType(), array(*index), for_reading, keep_close, is_data
+    for_reading, keep_close, is_data = INT32(0), INT32(3), INT32(1)
+    call(
+        builder,
+        "llvm.prefetch.p0",
+        ir.VoidType(),
+        array(_FLOATS, *index),
+        for_reading,
+        keep_close,
+        is_data,
     )
 
 
-@_primitive(types.int64)
+@primitive(types.int64)
 def lowest_bit(builder: Any, bits: Any) -> Any:
     return builder.cttz(bits, cgutils.false_bit)
 
 
-@_primitive(types.int64)
+@primitive(types.int64)
 def count_bits(builder: Any, bits: Any) -> Any:
     return builder.ctpop(bits)
 
 
-@_primitive(_LANES)
+@primitive(_LANES)
+def where_less(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), _splat(builder, then), otherwise)
+
+
+@primitive(_LANES)
+def add_square(builder: Any, sums: Any, lanes: Any) -> Any:
+    """Its last bit depends on the processor, so it is for bounds and never for results."""
+    return call(builder, "llvm.fmuladd.v8f64", _FLOATS, lanes, lanes, sums)
+
+
+@primitive(_LANES)
+def sqrt(builder: Any, lanes: Any) -> Any:
+    return call(builder, "llvm.sqrt.v8f64", _FLOATS, lanes)
+
+
+@primitive(_LANES)
 def log(builder: Any, lanes: Any) -> Any:
     """The natural logarithm of positive, normal values, to about 1e-15."""
     # x = m 2^e with m in [√½, √2), and log m = 2 atanh((m - 1) / (m + 1)) as a power series.

@@ -10,7 +10,7 @@ from stream_cluster.arrays import Floats, Matrix
 from stream_cluster.kmeans.fading import rescale
 from stream_cluster.kmeans.partition import Partition, lloyd, new_partition, place_centre, regroup
 from stream_cluster.kmeans.state import Stream, make_room, micro_columns
-from stream_cluster.metrics import HAVERSINE
+from stream_cluster.metrics import HAVERSINE, embedded_dimensions
 
 
 class Problem(NamedTuple):
@@ -40,7 +40,8 @@ def best_partition(
     random: Generator,
 ) -> Solution:
     """The run of Lloyd's algorithm with the lowest SSE."""
-    partition = new_partition(problem.metric, problem.points, k)
+    dimensions = embedded_dimensions(problem.metric, problem.dimensions)
+    partition = new_partition(problem.metric, dimensions, problem.points, k)
     partition.size, partition.weights = len(problem.points), problem.weights.copy()
     tolerance = effort.tol * problem.points.var(0).sum() / problem.dimensions
     solutions = []

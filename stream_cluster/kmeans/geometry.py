@@ -12,12 +12,15 @@ from stream_cluster.compiled.lanes import (
     Lanes,
     least,
     load,
+    load_starts,
     log,
+    repeat_start,
     splat,
     store,
     tag_of,
     tagged,
     total,
+    total_of_two,
     totals,
 )
 from stream_cluster.metrics import KL
@@ -49,7 +52,7 @@ def _squared_distance(point: Floats, centre: Floats, width: int) -> float:
     sums = splat(-0.0)
     for j in range(0, width, LANES):
         sums += _square(load(centre, j) - load(point, j))
-    return total(sums)  # type: ignore[no-any-return]
+    return total_of_two(sums) if width == 2 else total(sums)  # type: ignore[no-any-return]
 
 
 @kernel
@@ -67,6 +70,12 @@ def _eight_gaps(
     """The gaps to rows `picks[at : at + 8]` in the first `width` dimensions."""
     a, b, c, d = picks[at], picks[at + 1], picks[at + 2], picks[at + 3]
     e, f, g, h = picks[at + 4], picks[at + 5], picks[at + 6], picks[at + 7]
+    if width == 2:
+        here = repeat_start(point, 2)
+        return totals(
+            _square(load_starts(rows, a, b, c, d) - here),
+            _square(load_starts(rows, e, f, g, h) - here),
+        )
     if width > 2 * LANES and at + LANES > end:  # Long rows past the end are not worth fetching.
         left = end - at
         b, c, d = b if left > 1 else a, c if left > 2 else a, d if left > 3 else a
@@ -107,16 +116,7 @@ def nearest(
         measure(metric, point, rows, picks, len(point), gaps)
         place = smallest(gaps, stop - start)
         return int(order[start + place]), gaps[place]
-    # Short rows get copies of the search in which their width is a constant.
-    if len(point) == LANES:
-        return _nearest_short(point, rows, picks, LANES)
-    return _nearest_short(point, rows, picks, 2 * LANES)
-
-
-@inline
-def _nearest_short(point: Floats, rows: Matrix, picks: Run, width: int) -> tuple[int, float]:
-    order, start, stop = picks
-    lows = splat(math.inf)
+    lows, width = splat(math.inf), len(point)
     for at in range(start, stop, LANES):
         lows = min(lows, tagged(_eight_gaps(point, rows, order, at, stop, width) + _TINY, at, stop))
     row = int(order[tag_of(least(lows))])
@@ -134,7 +134,7 @@ def smallest(values: Floats, count: int) -> int:
 
 @inline
 def move_toward(mean: Floats, point: Floats, share: float) -> None:
-    for j in range(0, len(mean), LANES):
+    for j in range(0, len(point), LANES):
         old = load(mean, j)
         store(old + (load(point, j) - old) * share, mean, j)
 
@@ -146,15 +146,17 @@ def copy_row(source: Floats, target: Floats) -> None:
 
 
 @kernel
-def copy_onto_sphere(source: Floats, target: Floats) -> None:
-    """A mean of directions that cancel has none, so the target then stays as it is."""
-    squares = splat(0.0)
+def copy_onto_sphere(source: Floats, target: Floats) -> float:
+    """Returns how far the target moved. Directions that cancel have no mean, and leave it still."""
+    squares = moved = splat(0.0)
     for j in range(0, len(source), LANES):
         squares += _square(load(source, j))
     if total(squares) > 0:
         scale = 1 / math.sqrt(total(squares))
         for j in range(0, len(source), LANES):
+            moved += _square(load(source, j) * scale - load(target, j))
             store(load(source, j) * scale, target, j)
+    return math.sqrt(total(moved))
 
 
 @kernel

@@ -126,7 +126,7 @@ class OnlineKMeans(Model):
             raise ValueError("fit needs at least one row whose weight is not zero")
         fresh._begin(rows.shape[1], names)
         k = self.n_clusters if self.n_clusters != "auto" else self._natural_count(rows, weights)
-        points = metrics.embedded(self._metric, rows, len(fresh._stream.point))
+        points = metrics.embedded(self._metric, rows, fresh._stream.coming.shape[1])
         seeding = (
             SEEDINGS[self.init] if isinstance(self.init, str) else fresh._stream.partition.means
         )
@@ -203,7 +203,7 @@ class OnlineKMeans(Model):
             raise ValueError(f"init has {len(rows)} centres, but n_clusters is {self.n_clusters}")
         self._begin(rows.shape[1], names)
         batch.set_centres(
-            self._stream, metrics.embedded(self._metric, rows, len(self._stream.point))
+            self._stream, metrics.embedded(self._metric, rows, self._stream.coming.shape[1])
         )
 
     def _natural_count(self, rows: Matrix, weights: Floats) -> int:
@@ -249,7 +249,7 @@ class OnlineKMeans(Model):
         self._stream = new_stream(self._arrival, self._metric, dimensions, self.horizon)
         self._stream.wanted_clusters = 1 if self.n_clusters == "auto" else self.n_clusters
         self._stream.next_cluster_id = self._stream.wanted_clusters
-        return len(self._stream.point)
+        return self._stream.coming.shape[1]
 
     def _learn_event(self, time: float) -> tuple[int, int, float, bool]:
         return stream.learn_event(self._stream, self._event, time)

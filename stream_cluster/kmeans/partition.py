@@ -9,21 +9,33 @@ import numpy as np
 
 from stream_cluster.arrays import Flags, Floats, Indices, Matrix
 from stream_cluster.compiled import NONE, Struct, entry, inline, kernel, view, zeros
-from stream_cluster.compiled.lanes import LANES, at_most, load, lowest_bit, padded
+from stream_cluster.compiled.lanes import LANES, padded
+from stream_cluster.kmeans.forecast import (
+    AHEAD,
+    Forecast,
+    is_unrivalled,
+    list_rivals,
+    look_ahead,
+    new_forecast,
+    note_move,
+)
 from stream_cluster.kmeans.geometry import (
     absorb,
     copy_onto_sphere,
     copy_row,
     gap,
     measure,
+    move_toward,
     nearest,
-    smallest,
 )
-from stream_cluster.metrics import COSINE
+from stream_cluster.metrics import COSINE, EUCLIDEAN, KL
+
+_FEWEST_EXPECTED = 3
 
 
 class Partition(Struct):
     metric: int
+    dimensions: int  # of a point, without its padding
     head: int  # leading dimensions that are compared first, to rule centres out
 
     size: int
@@ -35,6 +47,7 @@ class Partition(Struct):
     count: int
     means: Matrix
     centres: Matrix  # the means themselves or, for directions, the means scaled to length one
+    forecast: Forecast
     masses: Floats
     moved: Flags  # relocated since this was last cleared
     members: Indices  # the points, cluster by cluster
@@ -46,13 +59,14 @@ class Partition(Struct):
     spare_row: Floats
 
 
-def new_partition(metric: int, points: Matrix, clusters: int) -> Partition:
+def new_partition(metric: int, dimensions: int, points: Matrix, clusters: int) -> Partition:
     """Room for `clusters` centres over `points`, none of which is in use yet."""
     size, width = points.shape
     longest = max(size, clusters)
     means = zeros((padded(clusters), width))  # Searches read whole lanes of rows.
     return Partition(
         metric=metric,
+        dimensions=dimensions,
         head=padded(min(width // 9, 32)) if width > 2 * LANES else width,
         points=points,
         weights=np.zeros(size),
@@ -60,6 +74,7 @@ def new_partition(metric: int, points: Matrix, clusters: int) -> Partition:
         owners=np.zeros(size, np.int32),
         means=means,
         centres=zeros(means.shape) if metric >= COSINE else means,
+        forecast=new_forecast(clusters, dimensions),
         masses=np.zeros(clusters),
         moved=np.zeros(clusters, np.bool_),
         members=np.zeros(size + LANES, np.int32),
@@ -86,31 +101,40 @@ def nearest_member(partition: Partition, point: Floats, cluster: int) -> tuple[i
     return nearest(partition.metric, point, partition.points, picks, partition.gaps)
 
 
-@inline
+@kernel
 def nearest_centre(partition: Partition, point: Floats) -> tuple[int, float]:
-    if partition.head < len(point):
-        return _nearest_by_head(partition, point)
     picks = partition.every, 0, partition.count
     return nearest(partition.metric, point, partition.centres, picks, partition.gaps)
 
 
+@inline
+def expect(partition: Partition, points: Matrix) -> None:
+    """Prepare `nearest_expected` for up to `AHEAD` points."""
+    if partition.metric == KL or len(points) < _FEWEST_EXPECTED:
+        partition.forecast.most_drift = math.inf
+    else:
+        look_ahead(partition.forecast, points, partition.centres, partition.count)
+
+
+@inline
+def nearest_expected(partition: Partition, point: Floats, place: int) -> tuple[int, float]:
+    """`nearest_centre` for the point at that place among those expected."""
+    if partition.forecast.most_drift == math.inf:
+        return nearest_centre(partition, point)
+    favourite = int(partition.forecast.favourites[place])
+    to_favourite = gap(EUCLIDEAN, point, partition.centres[favourite])
+    if is_unrivalled(partition.forecast, place, to_favourite):
+        return favourite, to_favourite
+    return _nearest_rival(partition, point, place, to_favourite)
+
+
 @kernel
-def _nearest_by_head(partition: Partition, point: Floats) -> tuple[int, float]:
-    """A centre is out once its gap over the head alone exceeds another's over all dimensions."""
-    centres, gaps, count = partition.centres, partition.gaps, partition.count
-    measure(partition.metric, point, centres, (partition.every, 0, count), partition.head, gaps)
-    favourite = smallest(gaps, count)
-    to_beat = gap(partition.metric, point, centres[favourite])
-    rivals = 0
-    for at in range(0, count, LANES):
-        still_in = at_most(load(gaps, at), to_beat)
-        while still_in and at + lowest_bit(still_in) < count:
-            partition.rivals[rivals] = at + lowest_bit(still_in)
-            rivals += 1
-            still_in &= still_in - 1
-    if rivals <= 1:
-        return favourite, to_beat
-    return nearest(partition.metric, point, centres, (partition.rivals, 0, rivals), gaps)
+def _nearest_rival(
+    partition: Partition, point: Floats, place: int, to_beat: float
+) -> tuple[int, float]:
+    rivals = list_rivals(partition.forecast, place, to_beat, partition.count, partition.rivals)
+    picks = partition.rivals, 0, rivals
+    return nearest(EUCLIDEAN, point, partition.centres, picks, partition.gaps)
 
 
 @kernel
@@ -120,16 +144,23 @@ def measure_all(partition: Partition, point: Floats, rows: Matrix, count: int) -
 
 
 @inline
-def settle_centre(partition: Partition, cluster: int) -> None:
-    """Bring a centre in line with its mean."""
+def pull_centre(
+    partition: Partition, cluster: int, point: Floats, to_centre: float, share: float
+) -> None:
+    move_toward(partition.means[cluster], point, share)
+    step = share * math.sqrt(to_centre)
     if partition.metric >= COSINE:
-        copy_onto_sphere(partition.means[cluster], partition.centres[cluster])
+        step = copy_onto_sphere(partition.means[cluster], partition.centres[cluster])
+    # At a large offset, rounding can move a centre by as much again.
+    note_move(partition.forecast, cluster, 2 * step)
 
 
 @entry
 def place_centre(partition: Partition, cluster: int, mean: Floats) -> None:
     copy_row(mean, partition.means[cluster])
-    settle_centre(partition, cluster)
+    if partition.metric >= COSINE:
+        copy_onto_sphere(partition.means[cluster], partition.centres[cluster])
+    partition.forecast.most_drift = math.inf
 
 
 @entry
@@ -154,10 +185,13 @@ def lloyd(partition: Partition, max_iter: int, tolerance: float) -> float:
 @kernel
 def _assign(partition: Partition) -> bool:
     changed = False
-    for point in range(partition.size):
-        owner, _ = nearest_centre(partition, partition.points[point])
-        changed |= owner != partition.owners[point]
-        partition.owners[point] = owner
+    for first in range(0, partition.size, AHEAD):
+        points = partition.points[first : min(first + AHEAD, partition.size)]
+        expect(partition, points)
+        for place in range(len(points)):
+            owner, _ = nearest_expected(partition, points[place], place)
+            changed |= owner != partition.owners[first + place]
+            partition.owners[first + place] = owner
     return changed
 
 

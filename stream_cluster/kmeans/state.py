@@ -8,6 +8,7 @@ from stream_cluster.arrays import Floats, Ints, Matrix
 from stream_cluster.arrival import Arrival
 from stream_cluster.compiled import Struct, zeros
 from stream_cluster.compiled.lanes import LANES, padded
+from stream_cluster.kmeans.forecast import AHEAD
 from stream_cluster.kmeans.normal import HISTORY, Normal, new_normal
 from stream_cluster.kmeans.partition import Partition, new_partition, regroup
 from stream_cluster.kmeans.swaps import Swaps, new_swaps
@@ -59,8 +60,7 @@ class Stream(Struct):
     swaps: Swaps
     fading: Fading
     schedule: Schedule
-    dimensions: int  # of a point, without its padding
-    point: Floats
+    coming: Matrix  # the next events, as points
     ids: Ints
     next_cluster_id: int
     wanted_clusters: int  # until there are this many, each new value starts one
@@ -80,7 +80,7 @@ def new_stream(arrival: Arrival, metric: int, dimensions: int, half_life: Span |
     long_ago = -(2**62)
     return Stream(
         arrival=arrival,
-        partition=new_partition(metric, zeros((0, width)), 0),
+        partition=new_partition(metric, dimensions, zeros((0, width)), 0),
         normal=new_normal(width, dimensions),
         anchors=zeros((0, width)),
         reaches=np.zeros(0),
@@ -91,8 +91,7 @@ def new_stream(arrival: Arrival, metric: int, dimensions: int, half_life: Span |
             unit=1.0,
         ),
         schedule=Schedule(),
-        dimensions=dimensions,
-        point=zeros(width),
+        coming=zeros((AHEAD, width)),
         ids=np.zeros(0, np.int64),
         last_wild=long_ago,
         previous_wild=long_ago,
@@ -101,7 +100,11 @@ def new_stream(arrival: Arrival, metric: int, dimensions: int, half_life: Span |
 
 def micro_columns(stream: Stream) -> dict[str, np.ndarray]:
     """Every array with a row for each micro-cluster, by its name in a snapshot."""
-    partition, normal, unpadded = stream.partition, stream.normal, np.s_[:, : stream.dimensions]
+    partition, normal, unpadded = (
+        stream.partition,
+        stream.normal,
+        np.s_[:, : stream.partition.dimensions],
+    )
     return {
         "mean": partition.points[unpadded],
         "weight": partition.weights,
@@ -116,7 +119,7 @@ def micro_columns(stream: Stream) -> dict[str, np.ndarray]:
 
 
 def cluster_columns(stream: Stream) -> dict[str, np.ndarray]:
-    partition, unpadded = stream.partition, np.s_[:, : stream.dimensions]
+    partition, unpadded = stream.partition, np.s_[:, : stream.partition.dimensions]
     return {
         "id": stream.ids,
         "mean": partition.means[unpadded],
@@ -132,9 +135,9 @@ def make_room(stream: Stream, micros: int, clusters: int) -> None:
         return
     micros, clusters = max(padded(micros), len(old.points)), max(clusters, len(old.masses))
     clusters = max(clusters, min(stream.wanted_clusters, micros))  # Each new value may start one.
-    width = len(stream.point)
+    width = stream.coming.shape[1]
     old_columns = micro_columns(stream), cluster_columns(stream)
-    stream.partition = new_partition(old.metric, zeros((micros, width)), clusters)
+    stream.partition = new_partition(old.metric, old.dimensions, zeros((micros, width)), clusters)
     stream.normal.enlarge("history", "near_means", "home_means", "nearest_first", rows=micros)
     stream.normal.enlarge("least_places", "least_gaps", rows=micros // LANES + LANES)
     stream.enlarge("anchors", "reaches", rows=micros)

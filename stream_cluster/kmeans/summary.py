@@ -33,8 +33,8 @@ _RECENT_IMPORTANCE = 0.25
 
 
 @inline
-def add_to_micro(stream: Stream, micro: int, to_micro: float, weight: float) -> None:
-    partition, point = stream.partition, stream.point
+def add_to_micro(stream: Stream, point: Floats, micro: int, to_micro: float, weight: float) -> None:
+    partition = stream.partition
     mean, held = partition.points[micro], partition.weights[micro]
     if partition.metric == KL:
         partition.scatters[micro] += absorb(KL, mean, held, point, weight)
@@ -49,13 +49,13 @@ def add_to_micro(stream: Stream, micro: int, to_micro: float, weight: float) -> 
 
 
 @kernel
-def open_micro(stream: Stream, cluster: int, neighbour: int, weight: float) -> None:
+def open_micro(stream: Stream, point: Floats, cluster: int, neighbour: int, weight: float) -> None:
     partition, micro = stream.partition, stream.partition.size
     if micro:
         refresh_if_stale(stream.normal, partition, neighbour, stream.arrival.id)
     partition.size += 1
-    copy_row(stream.point, partition.points[micro])
-    copy_row(stream.point, stream.anchors[micro])
+    copy_row(point, partition.points[micro])
+    copy_row(point, stream.anchors[micro])
     partition.weights[micro], partition.owners[micro] = weight, cluster
     partition.scatters[micro] = stream.reaches[micro] = 0.0
     inherit(stream.normal, micro, neighbour, stream.arrival.id)
