@@ -109,6 +109,18 @@ def repeat_start(builder: Any, array: Any, count: Any) -> Any:
     return builder.select(builder.icmp_signed("==", count, count.type(2)), pairs, fours)
 
 
+@primitive(_LANES)
+def load_picked(builder: Any, array: Any, picks: Any, at: Any) -> Any:
+    """`array[picks[at : at + 8]]`."""
+    lanes = _FLOATS(None)
+    for lane in range(LANES):
+        pick = builder.zext(builder.load(picks(INT32, builder.add(at, at.type(lane)))), at.type)
+        lanes = builder.insert_element(
+            lanes, builder.load(array(_FLOATS.element, pick)), INT32(lane)
+        )
+    return lanes
+
+
 @primitive(types.void)
 def store(builder: Any, lanes: Any, array: Any, *index: Any) -> None:
     builder.store(lanes, array(_FLOATS, *index), align=8)
@@ -202,6 +214,12 @@ def prefetch(builder: Any, array: Any, *index: Any) -> None:
         keep_close,
         is_data,
     )
+
+
+@primitive(types.int64)
+def bits_of(builder: Any, value: Any) -> Any:
+    """A float's bits. For positive ones they rise about as the logarithm does."""
+    return builder.bitcast(value, _INTS.element)
 
 
 @primitive(types.int64)

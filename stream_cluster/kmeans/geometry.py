@@ -160,6 +160,32 @@ def copy_onto_sphere(source: Floats, target: Floats) -> float:
 
 
 @kernel
+def average(rows: Matrix, picks: Indices, weights: Floats, mean: Floats) -> float:
+    """Write the weighted mean of the picked rows, if they have weight, and return that."""
+    mass, heaviest, most = 0.0, 0, 0.0
+    for row in picks:
+        mass += weights[row]
+        heaviest, most = row if weights[row] > most else heaviest, max(most, weights[row])
+    for j in range(0, len(mean) if mass else 0, LANES):
+        origin, sums = load(rows, heaviest, j), splat(0.0)  # so that large offsets cost no digits
+        for row in picks:
+            sums += (load(rows, row, j) - origin) * weights[row]
+        store(origin + sums / mass, mean, j)
+    return mass
+
+
+@kernel
+def scatter_about(
+    metric: int, rows: Matrix, picks: Indices, weights: Floats, centre: Floats
+) -> float:
+    """The weighted sum of the picked rows' gaps to `centre`."""
+    scatter = 0.0
+    for row in picks:
+        scatter += weights[row] * gap(metric, rows[row], centre)
+    return scatter
+
+
+@kernel
 def absorb(metric: int, mean: Floats, weight: float, point: Floats, added: float) -> float:
     """Add a weighted point to a weighted mean, and return the scatter that this adds."""
     if weight == 0:

@@ -15,9 +15,10 @@ import numpy as np
 from stream_cluster.anomaly.threshold import BLOCK, WARM_UP
 from stream_cluster.arrays import Floats, Indices, Matrix
 from stream_cluster.compiled import Struct, inline, kernel, zeros
-from stream_cluster.compiled.lanes import HUGE, LANES, count_bits
-from stream_cluster.kmeans.geometry import absorb, copy_row, gap, smallest
+from stream_cluster.compiled.lanes import count_bits
+from stream_cluster.kmeans.geometry import average, copy_row, gap, scatter_about
 from stream_cluster.kmeans.partition import Partition, measure_all
+from stream_cluster.kmeans.ranking import sort_roughly
 
 _NEAREST_SHARE = 1 / 3
 _FADE_PER_BLOCK = 0.5 ** (BLOCK / 4000)  # "recent" has a half-life of 4,000 events
@@ -51,8 +52,8 @@ class Normal(Struct):
     resolution: float  # the least gap seen between micro-clusters: the step of whole-number data
     # Room to work in:
     nearest_first: Indices
-    least_places: Indices
-    least_gaps: Floats
+    tallies: Indices
+    hits_taken: Floats
 
 
 def new_normal(width: int, dimensions: int) -> Normal:
@@ -122,15 +123,16 @@ def merge_history(normal: Normal, kept: int, absorbed: int) -> None:
 
 @kernel
 def close_block(normal: Normal, partition: Partition, now: int) -> None:
-    normal.recent_total = 0.0
+    recent_total, is_new_period = 0.0, now % _VISIT_PERIOD == 2 * BLOCK
     for history in normal.history[: partition.size]:
         ripe, history.ripening_hits = history.ripening_hits, history.new_hits
         if now <= WARM_UP:
             ripe, history.ripening_hits = history.new_hits, 0.0
         history.new_hits = 0.0
         history.recent_hits = history.recent_hits * _FADE_PER_BLOCK + ripe
-        history.visits = history.visits << (now % _VISIT_PERIOD == 2 * BLOCK) | (ripe > 0)
-        normal.recent_total += history.recent_hits
+        history.visits = history.visits << is_new_period | (ripe > 0)
+        recent_total += history.recent_hits
+    normal.recent_total = recent_total
     if now == BLOCK:
         for micro in range(partition.size):
             refresh_if_stale(normal, partition, micro, now)
@@ -141,60 +143,45 @@ def refresh(normal: Normal, partition: Partition, micro: int, now: int) -> None:
     """Gather recent events from the micro-clusters nearest to `micro`, one by one."""
     history, mean, home = normal.history[micro], normal.near_means[micro], normal.home_means[micro]
     strictness = 0.6 if history.on_island else 1.0  # so that a borderline island does not flicker
-    wanted = _NEAREST_SHARE * normal.recent_total
-    gathered = scatter = reached = 0.0
-    visits = islanders = 0
-    _line_up(normal, partition, micro)
-    for place in range(partition.size):
-        other, distance = _next_nearest(normal, partition)
-        normal.nearest_first[place] = other
-        hits = min(normal.history[other].recent_hits, wanted - gathered)
+    wanted, order = _NEAREST_SHARE * normal.recent_total, normal.nearest_first
+    measure_all(partition, partition.points[micro], partition.points, partition.size)
+    sort_roughly(partition.gaps[: partition.size], order, normal.tallies)
+    gathered = reached = 0.0
+    visits = islanders = place = 0
+    while gathered < wanted and place < partition.size:
+        other, distance = order[place], partition.gaps[order[place]]
+        hits = normal.hits_taken[other] = min(normal.history[other].recent_hits, wanted - gathered)
         if hits > 0:
             if 0 < distance < normal.resolution:
                 normal.resolution = distance
             is_jump = distance > 2 * strictness * reached
             if is_jump and not islanders and _belongs(gathered, visits, now):
-                spread = max(scatter / gathered, normal.resolution)
+                spread = max(_sum_up(normal, partition, order[:place], home), normal.resolution)
                 islanders = place if distance > strictness * normal.island_gap * spread else 0
-                copy_row(mean, home)
-            scatter += hits * partition.scatters[other] / partition.weights[other]
-            scatter += absorb(partition.metric, mean, gathered, partition.points[other], hits)
             gathered, reached = gathered + hits, distance
             visits |= normal.history[other].visits
-            history.near_variance = scatter / gathered
-        if gathered >= wanted:
-            break
+        place += 1
+    if gathered:
+        history.near_variance = _sum_up(normal, partition, order[:place], mean)
     if not islanders:
         copy_row(mean, home)
     history.on_island, history.refreshed_at = islanders > 0, now
     wait = min(max(3 * (now - history.opened_at), BLOCK), _EVENTS_PER_REFRESH * partition.size)
     history.stale_at = now + wait
     # One look serves a whole island, whose rarer parts might wait long for their turn.
-    for other in normal.nearest_first[:islanders]:
+    for other in order[:islanders]:
         _copy_surroundings(normal, micro, other)
 
 
-@inline
-def _line_up(normal: Normal, partition: Partition, micro: int) -> None:
-    """Measure the gaps from `micro`, and note the least of every eight."""
-    measure_all(partition, partition.points[micro], partition.points, partition.size)
-    for at in range(0, partition.size, LANES):
-        _note_least(normal, partition, at)
-
-
-@inline
-def _next_nearest(normal: Normal, partition: Partition) -> tuple[int, float]:
-    eights = (partition.size + LANES - 1) // LANES
-    other = normal.least_places[smallest(normal.least_gaps, eights)]
-    distance, partition.gaps[other] = partition.gaps[other], HUGE
-    _note_least(normal, partition, other - other % LANES)
-    return other, distance
-
-
-@inline
-def _note_least(normal: Normal, partition: Partition, at: int) -> None:
-    place = at + smallest(partition.gaps[at:], min(partition.size - at, LANES))
-    normal.least_places[at // LANES], normal.least_gaps[at // LANES] = place, partition.gaps[place]
+@kernel
+def _sum_up(normal: Normal, partition: Partition, micros: Indices, mean: Floats) -> float:
+    """Write the mean of the hits taken from these micro-clusters, and return their variance."""
+    hits = normal.hits_taken
+    gathered = average(partition.points, micros, hits, mean)
+    scatter = scatter_about(partition.metric, partition.points, micros, hits, mean)
+    for micro in micros:
+        scatter += hits[micro] * partition.scatters[micro] / partition.weights[micro]
+    return scatter / gathered
 
 
 @inline

@@ -20,13 +20,14 @@ from stream_cluster.kmeans.forecast import (
     note_move,
 )
 from stream_cluster.kmeans.geometry import (
-    absorb,
+    average,
     copy_onto_sphere,
     copy_row,
     gap,
     measure,
     move_toward,
     nearest,
+    scatter_about,
 )
 from stream_cluster.metrics import COSINE, EUCLIDEAN, KL
 
@@ -232,18 +233,12 @@ def _fill_empty_clusters(partition: Partition) -> None:
 
 @kernel
 def costliest_member(partition: Partition, cluster: int) -> tuple[int, float]:
-    costliest, highest = NONE, -math.inf
+    costliest, highest, centre = NONE, -math.inf, partition.centres[cluster]
     for point in members_of(partition, cluster):
-        cost = _point_cost(partition, point, cluster)
+        cost = partition.weights[point] * gap(partition.metric, partition.points[point], centre)
         if cost > highest:
             costliest, highest = point, cost
     return costliest, highest
-
-
-@kernel
-def _point_cost(partition: Partition, point: int, cluster: int) -> float:
-    distance = gap(partition.metric, partition.points[point], partition.centres[cluster])
-    return partition.weights[point] * distance  # type: ignore[no-any-return]
 
 
 @kernel
@@ -251,10 +246,7 @@ def _recentre(partition: Partition) -> float:
     """Move each centre to its members' mean, and return the sum of the gaps moved."""
     shift, mean = 0.0, partition.spare_row
     for cluster in range(partition.count):
-        mass = 0.0
-        for point in members_of(partition, cluster):
-            absorb(partition.metric, mean, mass, partition.points[point], partition.weights[point])
-            mass += partition.weights[point]
+        mass = average(partition.points, members_of(partition, cluster), partition.weights, mean)
         partition.masses[cluster] = mass
         if mass > 0:
             shift += gap(partition.metric, mean, partition.means[cluster])
@@ -264,9 +256,10 @@ def _recentre(partition: Partition) -> float:
 
 @kernel
 def cluster_sse(partition: Partition, cluster: int) -> float:
-    sse = 0.0
-    for point in members_of(partition, cluster):
-        sse += partition.scatters[point] + _point_cost(partition, point, cluster)
+    members, centre = members_of(partition, cluster), partition.centres[cluster]
+    sse = scatter_about(partition.metric, partition.points, members, partition.weights, centre)
+    for point in members:
+        sse += partition.scatters[point]
     return sse
 
 

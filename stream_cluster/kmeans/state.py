@@ -138,8 +138,8 @@ def make_room(stream: Stream, micros: int, clusters: int) -> None:
     width = stream.coming.shape[1]
     old_columns = micro_columns(stream), cluster_columns(stream)
     stream.partition = new_partition(old.metric, old.dimensions, zeros((micros, width)), clusters)
-    stream.normal.enlarge("history", "near_means", "home_means", "nearest_first", rows=micros)
-    stream.normal.enlarge("least_places", "least_gaps", rows=micros // LANES + LANES)
+    stream.normal.enlarge("history", "near_means", "home_means", rows=micros)
+    stream.normal.enlarge("nearest_first", "hits_taken", "tallies", rows=micros + 1)
     stream.enlarge("anchors", "reaches", rows=micros)
     stream.swaps = new_swaps(micros, clusters, width)
     stream.ids = np.arange(clusters)

@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_cluster.arrays import Floats
 from stream_cluster.compiled import NONE, entry, inline, kernel
-from stream_cluster.compiled.lanes import HUGE, LANES
+from stream_cluster.compiled.lanes import HUGE, LANES, load, load_picked, splat, store, where_less
 from stream_cluster.kmeans.geometry import (
     Run,
     absorb,
@@ -129,15 +129,15 @@ def confirmed_partner(
     """
     points, gaps = partition.points, partition.gaps
     measure(partition.metric, points[point], points, candidates, points.shape[1], gaps)
-    partner, cheapest, weight = NONE, HUGE, weights[point]
     order, start, stop = candidates
-    for place in range(stop - start):
-        other = order[start + place]
-        together = weights[other] + weight
-        if gaps[place] * weights[other] < cheapest * together and other != point and weights[other]:
-            partner, cheapest = other, gaps[place] * (weights[other] / together)
-    bound, costs[point] = costs[point], HUGE if partner == NONE else cheapest * weight
-    return partner if costs[point] <= bound else NONE
+    weight, weights[point] = weights[point], 0.0  # It is not its own candidate.
+    for at in range(start, stop, LANES):
+        theirs = load_picked(weights, order, at)
+        wards = load(gaps, at - start) * (theirs / (theirs + weight)) * weight
+        store(where_less(splat(0.0), theirs, wards, splat(HUGE)), gaps, at - start)
+    cheapest = smallest(gaps, stop - start)
+    bound, costs[point], weights[point] = costs[point], gaps[cheapest], weight
+    return int(order[start + cheapest]) if costs[point] <= bound < HUGE else NONE
 
 
 @kernel

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from stream_cluster.arrays import Flags, Floats, Matrix
+from stream_cluster.arrays import Flags, Floats, Indices, Matrix
 from stream_cluster.compiled import NONE, Struct, entry, kernel, zeros
-from stream_cluster.kmeans.geometry import absorb, copy_row, gap, measure, merge_cost
+from stream_cluster.kmeans.geometry import absorb, average, copy_row, gap, measure, merge_cost
 from stream_cluster.kmeans.partition import (
     Partition,
     cluster_sse,
@@ -43,7 +43,7 @@ class Swaps(Struct):
     event_weight: float
     point_costs: Floats
     halves: Matrix  # rows 2c and 2c + 1: the heavier and the lighter half of cluster c
-    sums: Matrix
+    sides: Indices
     saved_means: Matrix
     saved_moved: Flags
 
@@ -53,7 +53,7 @@ def new_swaps(points: int, clusters: int, width: int) -> Swaps:
         options=np.zeros(clusters, OPTION),
         point_costs=np.zeros(points),
         halves=zeros((2 * clusters, width)),
-        sums=zeros((2, width)),
+        sides=np.zeros(points, np.int32),
         saved_means=zeros((clusters, width)),
         saved_moved=np.zeros(clusters, np.bool_),
     )
@@ -120,23 +120,22 @@ def _split(partition: Partition, swaps: Swaps, cluster: int) -> float:
     first, second = swaps.halves[2 * cluster], swaps.halves[2 * cluster + 1]
     copy_row(partition.means[cluster], first)
     copy_row(partition.points[costliest_member(partition, cluster)[0]], second)
-    near_mass = far_mass = 0.0
+    points, weights, sides = partition.points, partition.weights, swaps.sides[: len(members)]
     for _ in range(_SPLIT_ROUNDS):
-        near_mass = far_mass = 0.0
+        near, far = 0, len(members)  # `sides` fills from both ends
         for member in members:
-            point, weight = partition.points[member], partition.weights[member]
-            if gap(metric, point, first) <= gap(metric, point, second):
-                absorb(metric, swaps.sums[0], near_mass, point, weight)
-                near_mass += weight
-            else:
-                absorb(metric, swaps.sums[1], far_mass, point, weight)
-                far_mass += weight
+            is_near = gap(metric, points[member], first) <= gap(metric, points[member], second)
+            sides[near] = sides[far - 1] = member
+            near, far = near + is_near, far - (not is_near)
+        near_mass = average(points, sides[:near], weights, first)
+        far_mass = average(points, sides[far:], weights, second)
         if near_mass == 0 or far_mass == 0:
             return 0.0
-        heavier = 0 if near_mass >= far_mass else 1
-        copy_row(swaps.sums[heavier], first)
-        copy_row(swaps.sums[1 - heavier], second)
-    return merge_cost(metric, swaps.sums[0], near_mass, swaps.sums[1], far_mass)
+    gain = merge_cost(metric, first, near_mass, second, far_mass)
+    if far_mass > near_mass:
+        copy_row(second, first)
+        average(points, sides[:near], weights, second)
+    return gain
 
 
 @kernel

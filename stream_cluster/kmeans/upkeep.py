@@ -72,7 +72,7 @@ def bound_summary(stream: Stream, *, automatic: bool) -> None:
     budget = min(_full_budget(stream, automatic), while_young)
     was_full = partition.size >= schedule.room
     if partition.size > budget:
-        compress(stream, budget, np.empty(partition.size), unknown_costs(partition.size))
+        compress(stream, budget, np.zeros(len(partition.weights)), unknown_costs(partition.size))
     # Open micro-clusters at the pace that fills the spare room about once between solves.
     if was_full and now - schedule.opened_since < _interval(now) / 2 and partition.size:
         size = partition.size

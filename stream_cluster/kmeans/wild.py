@@ -2,7 +2,7 @@
 
 from stream_cluster.anomaly.threshold import WARM_UP
 from stream_cluster.compiled import entry, inline, kernel
-from stream_cluster.kmeans.geometry import absorb
+from stream_cluster.kmeans.geometry import average, scatter_about
 from stream_cluster.kmeans.state import Stream
 
 _WILD = 1000.0**2  # gap from every centre, in overall variances
@@ -30,12 +30,11 @@ def _is_lone_and_wild(stream: Stream, to_centre: float) -> bool:
 @entry
 def update_variance(stream: Stream) -> None:
     partition = stream.partition
-    mean, mass, scatter = partition.spare_row, 0.0, 0.0
-    for micro in range(partition.size):
-        weight = partition.weights[micro]
-        scatter += absorb(partition.metric, mean, mass, partition.points[micro], weight)
+    mean, every = partition.spare_row, partition.every[: partition.size]
+    mass = average(partition.points, every, partition.weights, mean)
+    scatter = scatter_about(partition.metric, partition.points, every, partition.weights, mean)
+    for micro in every:
         scatter += partition.scatters[micro]
-        mass += weight
     # Fading can leave next to nothing, and everything would then look wild.
     floor = stream.variance if stream.fading.half_life else 0.0
     stream.variance = max(floor, scatter / mass if mass else 0.0)
