@@ -62,27 +62,40 @@ def restored(metric: int, points: Matrix, dimensions: int) -> Matrix:
     return np.degrees(places).reshape(-1, 2)
 
 
+def find_faults(metric: int, rows: Matrix) -> dict[int, str]:
+    """The rows that the metric cannot take, and why."""
+    if metric < KL and _is_in_range(rows.ravel()):
+        return {}
+    faults = np.empty(len(rows), np.int64)
+    _write_faults(metric, rows, faults)
+    return {row: FAULTS[faults[row]] for row in faults.nonzero()[0].tolist()}
+
+
 @entry
-def find_faults(metric: int, rows: Matrix, faults: Ints) -> int:
-    """Write each row's fault, and count the rows that have one."""
-    count, lead = 0, 1 + _READ_AHEAD // rows.shape[1]
+def _is_in_range(values: Floats) -> bool:
+    return _in_range(values)
+
+
+@entry
+def _write_faults(metric: int, rows: Matrix, faults: Ints) -> None:
     for row in range(len(rows)):
-        ahead = min(row + lead, len(rows) - 1)
-        for j in range(0, rows.shape[1], LANES):
-            prefetch(rows, ahead, j)
         faults[row] = fault(metric, rows[row])
-        count += faults[row] != SOUND
-    return count
 
 
 @inline
 def fault(metric: int, row: Floats) -> int:
-    in_range = (1 << LANES) - 1
-    for j in range(0, len(row), LANES):
-        in_range &= at_most(abs(load_first(len(row) - j, row, j)), LARGEST_VALUE)
-    if in_range != (1 << LANES) - 1:
+    if not _in_range(row):
         return NOT_FINITE
     return SOUND if metric < KL else _metric_fault(metric, row)
+
+
+@inline
+def _in_range(values: Floats) -> bool:
+    all_lanes = in_range = (1 << LANES) - 1
+    for j in range(0, len(values), LANES):
+        prefetch(values, min(j + _READ_AHEAD, len(values) - 1))
+        in_range &= at_most(abs(load_first(len(values) - j, values, j)), LARGEST_VALUE)
+    return in_range == all_lanes
 
 
 @kernel

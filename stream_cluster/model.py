@@ -229,10 +229,7 @@ class Model(base.Clusterer):
             raise ValueError(
                 f"haversine needs two features, latitude and longitude, not {rows.shape[1]}"
             )
-        faults = np.empty(len(rows), np.int64)
-        if not metrics.find_faults(self._metric, rows, faults):
-            return {}
-        return {row: metrics.FAULTS[faults[row]] for row in np.flatnonzero(faults).tolist()}
+        return metrics.find_faults(self._metric, rows)
 
     def _checked_times(self, times: Any, rows: int) -> Floats:
         if not self._timed or not rows:

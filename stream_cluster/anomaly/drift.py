@@ -13,6 +13,7 @@ import river
 from stream_cluster.anomaly.threshold import BLOCK
 from stream_cluster.arrays import Floats
 from stream_cluster.compiled import Struct, inline
+from stream_cluster.compiled.bits import quotient, remainder
 
 _BLOCKS = 64
 _RECENT_BLOCKS = 2
@@ -34,8 +35,8 @@ def new_trail() -> ErrorTrail:
 
 @inline
 def note_error(trail: ErrorTrail, squared_distance: float) -> None:
-    block = trail.events // BLOCK % _BLOCKS
-    if trail.events % BLOCK == 0:
+    block = quotient(trail.events, BLOCK) % _BLOCKS
+    if remainder(trail.events, BLOCK) == 0:
         trail.squares[block] = trail.distances[block] = 0.0
     trail.squares[block] += squared_distance
     trail.distances[block] += math.sqrt(squared_distance)

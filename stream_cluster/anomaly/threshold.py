@@ -11,6 +11,7 @@ import numpy as np
 
 from stream_cluster.arrays import Floats, Ints
 from stream_cluster.compiled import Struct, inline, kernel
+from stream_cluster.compiled.bits import remainder
 
 BLOCK = 250  # events between updates of the threshold
 WARM_UP = 2 * BLOCK  # one block for the model to settle, one to measure its scores
@@ -52,11 +53,12 @@ def new_threshold(alert_rate: float) -> Threshold:
 
 @inline
 def observe(threshold: Threshold, score: float, flagged: bool) -> None:
-    threshold.block[threshold.events % BLOCK] = score
+    place = remainder(threshold.events, BLOCK)
+    threshold.block[place] = score
     threshold.events += 1
     threshold.flagged += flagged
     threshold.block_flagged += flagged
-    if threshold.events % BLOCK == 0 and threshold.events >= WARM_UP:
+    if place == BLOCK - 1 and threshold.events >= WARM_UP:
         _close_block(threshold)
 
 
@@ -132,18 +134,19 @@ def _forget_peaks(threshold: Threshold, up_to_tick: float) -> None:
 
 @kernel
 def _collect_peaks(threshold: Threshold, stride: int, ceiling: float) -> int:
-    peaks, peak_ticks, before = threshold.peaks, threshold.peak_ticks, threshold.ticks
+    peaks, peak_ticks, ticks = threshold.peaks, threshold.peak_ticks, threshold.ticks
     for row in range(0, BLOCK, stride):
         score, rank = threshold.block[row], _PEAKS - 1
         if score > ceiling:
             continue
-        threshold.ticks += 1
+        ticks += 1
         if score >= peaks[rank]:
             while rank > 0 and score > peaks[rank - 1]:
                 peaks[rank], peak_ticks[rank] = peaks[rank - 1], peak_ticks[rank - 1]
                 rank -= 1
-            peaks[rank], peak_ticks[rank] = score, threshold.ticks
-    return threshold.ticks - before
+            peaks[rank], peak_ticks[rank] = score, ticks
+    added, threshold.ticks = ticks - threshold.ticks, ticks
+    return added
 
 
 @kernel

@@ -10,10 +10,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
 from stream_cluster.compiled.primitives import (
     INT32,
+    INT64,
     Emit,
     VectorType,
     as_bits,
@@ -31,8 +31,9 @@ Lanes = Any
 
 _TAG = (1 << 18) - 1  # so values that agree to ten digits count as tied
 _FLOATS = ir.VectorType(ir.DoubleType(), LANES)
+_PAIR = ir.VectorType(ir.DoubleType(), 2)
 _INDICES = ir.VectorType(INT32, LANES)
-_INTS = ir.VectorType(ir.IntType(64), LANES)
+_INTS = ir.VectorType(INT64, LANES)
 _LANES = VectorType(_FLOATS)
 
 
@@ -91,22 +92,18 @@ def load_first(builder: Any, count: Any, array: Any, *index: Any) -> Any:
 
 
 @primitive(_LANES)
-def load_starts(builder: Any, array: Any, *rows: Any) -> Any:
-    """The first values of two or four rows, side by side."""
-    start = ir.VectorType(_FLOATS.element, LANES // len(rows))
-    parts = [builder.load(array(start, row, row.type(0)), align=8) for row in rows]
-    while len(parts) > 1:
-        both = list(range(2 * parts[0].type.count))
-        parts = [shuffle(builder, a, b, both) for a, b in zip(parts[::2], parts[1::2], strict=True)]
-    return parts[0]
+def load_pairs(builder: Any, array: Any, *rows: Any) -> Any:
+    """The first two values of four rows, side by side."""
+    a, b, c, d = (builder.load(array(_PAIR, row, row.type(0)), align=8) for row in rows)
+    halves = shuffle(builder, a, b, [0, 1, 2, 3]), shuffle(builder, c, d, [0, 1, 2, 3])
+    return shuffle(builder, *halves, list(range(LANES)))
 
 
 @primitive(_LANES)
-def repeat_start(builder: Any, array: Any, count: Any) -> Any:
-    """The first two or four values, over and over."""
-    lanes = builder.load(array(_FLOATS, count.type(0)), align=8)
-    pairs, fours = (shuffle(builder, lanes, lanes, list(range(n)) * (LANES // n)) for n in (2, 4))
-    return builder.select(builder.icmp_signed("==", count, count.type(2)), pairs, fours)
+def repeat_pair(builder: Any, array: Any) -> Any:
+    """The first two values, four times over."""
+    pair = builder.load(array(_PAIR, INT64(0)), align=8)
+    return shuffle(builder, pair, pair, [0, 1] * (LANES // 2))
 
 
 @primitive(_LANES)
@@ -140,7 +137,7 @@ def total_of_two(builder: Any, lanes: Any) -> Any:
 def totals(builder: Any, *eight: Any) -> Any:
     """The `total` of each of eight rows, to the last bit, at a third of the cost.
 
-    Short rows may share an argument, as they come from `load_starts`.
+    Short rows may share an argument, as they come from `load_pairs`.
     """
     while len(eight) > 1:
         evens, odds = list(range(0, 2 * LANES, 2)), list(range(1, 2 * LANES, 2))
@@ -214,22 +211,6 @@ def prefetch(builder: Any, array: Any, *index: Any) -> None:
         keep_close,
         is_data,
     )
-
-
-@primitive(types.int64)
-def bits_of(builder: Any, value: Any) -> Any:
-    """A float's bits. For positive ones they rise about as the logarithm does."""
-    return builder.bitcast(value, _INTS.element)
-
-
-@primitive(types.int64)
-def lowest_bit(builder: Any, bits: Any) -> Any:
-    return builder.cttz(bits, cgutils.false_bit)
-
-
-@primitive(types.int64)
-def count_bits(builder: Any, bits: Any) -> Any:
-    return builder.ctpop(bits)
 
 
 @primitive(_LANES)

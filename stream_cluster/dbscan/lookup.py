@@ -5,13 +5,13 @@ from typing import Any
 
 from stream_cluster.arrays import Indices
 from stream_cluster.compiled import NONE, inline, kernel
+from stream_cluster.compiled.bits import lowest_bit
 from stream_cluster.compiled.lanes import (
     LANES,
     Lanes,
     append_chosen,
     at_most,
     load,
-    lowest_bit,
     prefetch,
     splat,
     store,

@@ -12,9 +12,9 @@ from stream_cluster.compiled.lanes import (
     Lanes,
     least,
     load,
-    load_starts,
+    load_pairs,
     log,
-    repeat_start,
+    repeat_pair,
     splat,
     store,
     tag_of,
@@ -71,10 +71,10 @@ def _eight_gaps(
     a, b, c, d = picks[at], picks[at + 1], picks[at + 2], picks[at + 3]
     e, f, g, h = picks[at + 4], picks[at + 5], picks[at + 6], picks[at + 7]
     if width == 2:
-        here = repeat_start(point, 2)
+        here = repeat_pair(point)
         return totals(
-            _square(load_starts(rows, a, b, c, d) - here),
-            _square(load_starts(rows, e, f, g, h) - here),
+            _square(load_pairs(rows, a, b, c, d) - here),
+            _square(load_pairs(rows, e, f, g, h) - here),
         )
     if width > 2 * LANES and at + LANES > end:  # Long rows past the end are not worth fetching.
         left = end - at
@@ -113,7 +113,10 @@ def nearest(
     """The nearest of the picked rows, the first on a tie, and its gap. `gaps` is scratch."""
     order, start, stop = picks
     if metric == KL or len(point) > 2 * LANES:
-        measure(metric, point, rows, picks, len(point), gaps)
+        if metric == KL:
+            _measure_likely_divergences(point, rows, picks, gaps)
+        else:
+            measure(metric, point, rows, picks, len(point), gaps)
         place = smallest(gaps, stop - start)
         return int(order[start + place]), gaps[place]
     lows, width = splat(math.inf), len(point)
@@ -121,6 +124,23 @@ def nearest(
         lows = min(lows, tagged(_eight_gaps(point, rows, order, at, stop, width) + _TINY, at, stop))
     row = int(order[tag_of(least(lows))])
     return row, _squared_distance(point, rows[row], width)
+
+
+@kernel
+def _measure_likely_divergences(point: Floats, rows: Matrix, picks: Run, gaps: Floats) -> None:
+    """As `measure`, but rows that cannot be the nearest get a lower bound, free of logarithms."""
+    order, start, stop = picks
+    for at in range(start, stop):
+        sums = splat(-0.0)
+        for j in range(0, len(point), LANES):
+            x, y = load(point, j), load(rows, order[at], j)
+            sums += _square(x - y) / max(max(x, y), _TINY)
+        gaps[at - start] = total(sums) / 2
+    favourite = smallest(gaps, stop - start)
+    to_beat = gaps[favourite] = _divergence(point, rows[order[start + favourite]], len(point))
+    for place in range(stop - start):
+        if gaps[place] <= to_beat and place != favourite:
+            gaps[place] = _divergence(point, rows[order[start + place]], len(point))
 
 
 @inline

@@ -126,7 +126,7 @@ class OnlineKMeans(Model):
             raise ValueError("fit needs at least one row whose weight is not zero")
         fresh._begin(rows.shape[1], names)
         k = self.n_clusters if self.n_clusters != "auto" else self._natural_count(rows, weights)
-        points = metrics.embedded(self._metric, rows, fresh._stream.coming.shape[1])
+        points = metrics.embedded(self._metric, rows, fresh._stream.width)
         seeding = (
             SEEDINGS[self.init] if isinstance(self.init, str) else fresh._stream.partition.means
         )
@@ -202,9 +202,7 @@ class OnlineKMeans(Model):
         if not len(rows) or self.n_clusters not in ("auto", len(rows)):
             raise ValueError(f"init has {len(rows)} centres, but n_clusters is {self.n_clusters}")
         self._begin(rows.shape[1], names)
-        batch.set_centres(
-            self._stream, metrics.embedded(self._metric, rows, self._stream.coming.shape[1])
-        )
+        batch.set_centres(self._stream, metrics.embedded(self._metric, rows, self._stream.width))
 
     def _natural_count(self, rows: Matrix, weights: Floats) -> int:
         if not isinstance(self.init, str):
@@ -236,7 +234,8 @@ class OnlineKMeans(Model):
         while True:
             start, count = row, state.partition.count
             row = stream.learn_rows(state, rows, times, weights, sheet, row)
-            for cluster in (int(state.ids[new]) for new in range(count, state.partition.count)):
+            for new in range(count, state.partition.count):
+                cluster = int(state.ids[new])
                 first = start + int((sheet.labels[start:row] == cluster).argmax())
                 changes.append(Change("born", cluster, (), self.next_id - row + first))
             if row == len(rows):
@@ -249,7 +248,7 @@ class OnlineKMeans(Model):
         self._stream = new_stream(self._arrival, self._metric, dimensions, self.horizon)
         self._stream.wanted_clusters = 1 if self.n_clusters == "auto" else self.n_clusters
         self._stream.next_cluster_id = self._stream.wanted_clusters
-        return self._stream.coming.shape[1]
+        return self._stream.width
 
     def _learn_event(self, time: float) -> tuple[int, int, float, bool]:
         return stream.learn_event(self._stream, self._event, time)

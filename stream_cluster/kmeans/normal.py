@@ -15,7 +15,7 @@ import numpy as np
 from stream_cluster.anomaly.threshold import BLOCK, WARM_UP
 from stream_cluster.arrays import Floats, Indices, Matrix
 from stream_cluster.compiled import Struct, inline, kernel, zeros
-from stream_cluster.compiled.lanes import count_bits
+from stream_cluster.compiled.bits import count_bits
 from stream_cluster.kmeans.geometry import average, copy_row, gap, scatter_about
 from stream_cluster.kmeans.partition import Partition, measure_all
 from stream_cluster.kmeans.ranking import sort_roughly
@@ -52,6 +52,7 @@ class Normal(Struct):
     resolution: float  # the least gap seen between micro-clusters: the step of whole-number data
     # Room to work in:
     nearest_first: Indices
+    steps: Indices
     tallies: Indices
     hits_taken: Floats
 
@@ -145,7 +146,7 @@ def refresh(normal: Normal, partition: Partition, micro: int, now: int) -> None:
     strictness = 0.6 if history.on_island else 1.0  # so that a borderline island does not flicker
     wanted, order = _NEAREST_SHARE * normal.recent_total, normal.nearest_first
     measure_all(partition, partition.points[micro], partition.points, partition.size)
-    sort_roughly(partition.gaps[: partition.size], order, normal.tallies)
+    sort_roughly(partition.gaps[: partition.size], order, normal.steps, normal.tallies)
     gathered = reached = 0.0
     visits = islanders = place = 0
     while gathered < wanted and place < partition.size:

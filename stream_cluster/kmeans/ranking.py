@@ -3,36 +3,29 @@
 import math
 
 from stream_cluster.arrays import Floats, Indices
-from stream_cluster.compiled import inline, kernel
-from stream_cluster.compiled.lanes import bits_of
+from stream_cluster.compiled import kernel
+from stream_cluster.compiled.bits import bits_of
 
 
 @kernel
-def sort_roughly(gaps: Floats, order: Indices, tallies: Indices) -> None:
-    """Write the places of `gaps`, least first. `tallies` is room to work in, and one longer.
+def sort_roughly(gaps: Floats, order: Indices, steps: Indices, tallies: Indices) -> None:
+    """Write the places of `gaps`, least first. `steps` and `tallies` are room to work in.
 
-    It is a counting sort on a logarithmic scale with a step for each gap, so gaps within a few
-    percent of each other may stay in the order of their places.
+    It is a counting sort on a logarithmic scale with a step for each gap, and one for zero. Gaps
+    within a few percent of each other may stay in the order of their places.
     """
-    low, high, steps = bits_of(math.inf), 0, len(gaps)
-    for place in range(steps):
-        bits = bits_of(gaps[place])
-        low, high = min(low, bits) if bits > 0 else low, max(high, bits)
-        tallies[place] = 0
-    tallies[steps] = 0
-    scale = (steps - 1) / max(high - low, 1)
+    low, high = bits_of(math.inf), 0
     for gap in gaps:
-        tallies[_step(gap, low, scale)] += 1
+        low, high = min(low, bits_of(gap) if gap else low), max(high, bits_of(gap))
+    scale = (len(gaps) - 1) / max(high - low, 1)
+    for step in range(len(gaps) + 1):
+        tallies[step] = 0
+    for place in range(len(gaps)):
+        steps[place] = int((bits_of(gaps[place]) - low) * scale) + 1 if gaps[place] else 0
+        tallies[steps[place]] += 1
     start = 0
-    for step in range(steps + 1):
+    for step in range(len(gaps) + 1):
         tallies[step], start = start, start + tallies[step]
-    for place in range(steps):
-        step = _step(gaps[place], low, scale)
-        order[tallies[step]] = place
-        tallies[step] += 1
-
-
-@inline
-def _step(gap: float, low: int, scale: float) -> int:
-    """Zero has a step of its own."""
-    return int(max(bits_of(gap) - low, 0) * scale) + (gap > 0)
+    for place in range(len(gaps)):
+        step = steps[place]
+        order[tallies[step]], tallies[step] = place, tallies[step] + 1

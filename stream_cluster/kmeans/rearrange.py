@@ -14,7 +14,7 @@ _SMALL_WORK = 3e7
 
 def pass_work(stream: Stream) -> int:
     """The multiplications in one pass of Lloyd's algorithm over the summary."""
-    return stream.partition.size * stream.partition.count * stream.coming.shape[1]
+    return stream.partition.size * stream.partition.count * stream.width
 
 
 def improve(stream: Stream, trials: int) -> list[Change]:

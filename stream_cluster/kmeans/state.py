@@ -60,6 +60,7 @@ class Stream(Struct):
     swaps: Swaps
     fading: Fading
     schedule: Schedule
+    width: int  # of a point, with its padding
     coming: Matrix  # the next events, as points
     ids: Ints
     next_cluster_id: int
@@ -91,6 +92,7 @@ def new_stream(arrival: Arrival, metric: int, dimensions: int, half_life: Span |
             unit=1.0,
         ),
         schedule=Schedule(),
+        width=width,
         coming=zeros((AHEAD, width)),
         ids=np.zeros(0, np.int64),
         last_wild=long_ago,
@@ -135,11 +137,11 @@ def make_room(stream: Stream, micros: int, clusters: int) -> None:
         return
     micros, clusters = max(padded(micros), len(old.points)), max(clusters, len(old.masses))
     clusters = max(clusters, min(stream.wanted_clusters, micros))  # Each new value may start one.
-    width = stream.coming.shape[1]
+    width = stream.width
     old_columns = micro_columns(stream), cluster_columns(stream)
     stream.partition = new_partition(old.metric, old.dimensions, zeros((micros, width)), clusters)
     stream.normal.enlarge("history", "near_means", "home_means", rows=micros)
-    stream.normal.enlarge("nearest_first", "hits_taken", "tallies", rows=micros + 1)
+    stream.normal.enlarge("nearest_first", "hits_taken", "steps", "tallies", rows=micros + 1)
     stream.enlarge("anchors", "reaches", rows=micros)
     stream.swaps = new_swaps(micros, clusters, width)
     stream.ids = np.arange(clusters)

@@ -89,7 +89,7 @@ def bound_summary(stream: Stream, *, automatic: bool) -> None:
 
 
 def _full_budget(stream: Stream, automatic: bool) -> int:
-    per_cluster = _MICROS_PER_CLUSTER if stream.coming.shape[1] <= 32 else _MICROS_PER_LONG_CLUSTER
+    per_cluster = _MICROS_PER_CLUSTER if stream.width <= 32 else _MICROS_PER_LONG_CLUSTER
     return max(_AUTOMATIC_MICROS if automatic else _MICROS, per_cluster * stream.partition.count)
 
 

@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pytest
 from naive_dbscan import distances
+from scipy.spatial.distance import cdist
 from scipy.special import kl_div
 from sklearn import cluster, mixture
 from sklearn.datasets import make_blobs
@@ -354,3 +355,28 @@ def test_any_mix_of_calls_keeps_every_event_and_stays_finite(seed):
         assert set(model.predict(X)) <= {*model.cluster_ids_, -1}
         if not half_life and not report.noise:
             assert sum(c.size for c in report.clusters) == pytest.approx(held)
+
+
+@pytest.mark.parametrize(
+    ("dimensions", "spread", "offset", "metric"),
+    [
+        (1, 5, 1.7e9, "euclidean"),
+        (2, 1, 1e15, "euclidean"),
+        (3, 5, 0, "cosine"),
+        (12, 0.5, 0, "euclidean"),
+        (100, 0.3, 0, "euclidean"),
+        (100, 5, 0, "correlation"),
+        (6, 3, 20, "kl"),
+    ],
+)
+def test_each_label_is_the_centre_that_was_nearest_on_arrival(dimensions, spread, offset, metric):
+    random = np.random.default_rng(0)
+    X = random.uniform(-spread, spread, (20, dimensions))[random.integers(20, size=1500)]
+    X += random.normal(size=X.shape) + offset
+    together, alone = OnlineKMeans(20, metric=metric), OnlineKMeans(20, metric=metric)
+    labels = together.update(X).labels
+    assert labels.tolist() == [alone.update_one(x).label for x in X]
+    measures = {"kl": lambda x, centre: kl_div(x, centre).sum()}
+    gaps = cdist(X[:200], together.centers_, measures.get(metric, metric))
+    chosen = gaps[np.arange(200), together.predict(X[:200])]
+    assert chosen == pytest.approx(gaps.min(1))
