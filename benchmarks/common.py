@@ -1,5 +1,6 @@
 """Data, clocks and tables for the suites."""
 
+import ctypes
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -44,6 +45,7 @@ def in_batches(call, X):
 
 
 def resident_bytes():
+    ctypes.CDLL(None).malloc_trim(0)  # so that memory already freed does not count
     return int(Path("/proc/self/statm").read_text().split()[1]) * 4096
 
 

@@ -125,7 +125,9 @@ def embed(metric: int, row: Floats, point: Floats) -> None:
         point[1] = math.cos(latitude) * math.sin(longitude)
         point[2] = math.sin(latitude)
     elif metric >= COSINE:
-        _normalise(row, metric == CORRELATION, point)
+        mean, largest, length = unit_scaling(metric, row)
+        for j in range(len(row)):
+            point[j] = (row[j] - mean) / largest / length
     else:
         floor = SMALLEST_COUNT if metric == KL else -math.inf
         for j in range(len(row)):
@@ -133,21 +135,18 @@ def embed(metric: int, row: Floats, point: Floats) -> None:
 
 
 @kernel
-def _normalise(row: Floats, centred: bool, point: Floats) -> None:
+def unit_scaling(metric: int, row: Floats) -> tuple[float, float, float]:
+    """What to subtract from a row, and then divide it by twice, for it to have length one."""
     mean = 0.0
-    if centred:
+    if metric == CORRELATION:
         for value in row:
             mean += value
         mean /= len(row)
     # Dividing by the largest value first keeps the squares of tiny vectors from vanishing.
-    largest = 0.0
+    largest = squares = 0.0
     for value in row:
         largest = max(largest, abs(value - mean))
-    for j in range(len(row)):
-        point[j] = (row[j] - mean) / largest
-    squares = 0.0
-    for j in range(len(row)):
-        squares += point[j] * point[j]
-    length = math.sqrt(squares)
-    for j in range(len(row)):
-        point[j] /= length
+    for value in row:
+        share = (value - mean) / largest
+        squares += share * share
+    return mean, largest, math.sqrt(squares)

@@ -32,7 +32,6 @@ Lanes = Any
 _TAG = (1 << 18) - 1  # so values that agree to ten digits count as tied
 _FLOATS = ir.VectorType(ir.DoubleType(), LANES)
 _PAIR = ir.VectorType(ir.DoubleType(), 2)
-_INDICES = ir.VectorType(INT32, LANES)
 _INTS = ir.VectorType(INT64, LANES)
 _LANES = VectorType(_FLOATS)
 
@@ -175,27 +174,6 @@ def tag_of(builder: Any, value: Any) -> Any:
 def at_most(builder: Any, lanes: Any, limit: Any) -> Any:
     """A bit for each lane that is within `limit`."""
     return as_bits(builder, builder.fcmp_ordered("<=", lanes, _splat(builder, limit)))
-
-
-@primitive(types.int64)
-def append_chosen(
-    builder: Any, bits: Any, unwanted: Any, source: Any, first: Any, target: Any, count: Any
-) -> Any:
-    """Of eight int32 from `source[first]`, append those with a bit set, bar `unwanted`.
-
-    Returns the new count. All eight places from `target[count]` are overwritten.
-    """
-    values = builder.load(source(_INDICES, first), align=4)
-    chosen = builder.bitcast(
-        builder.trunc(bits, ir.IntType(LANES)), ir.VectorType(ir.IntType(1), LANES)
-    )
-    unwanted = _splat(builder, builder.trunc(unwanted, INT32))
-    chosen = builder.and_(chosen, builder.icmp_signed("!=", values, unwanted))
-    name = "llvm.experimental.vector.compress.v8i32"
-    packed = call(builder, name, _INDICES, values, chosen, _INDICES(ir.Undefined))
-    builder.store(packed, target(_INDICES, count), align=4)
-    added = builder.ctpop(builder.bitcast(chosen, ir.IntType(LANES)))
-    return builder.add(count, builder.zext(added, count.type))
 
 
 @primitive(types.void)

@@ -106,7 +106,7 @@ def zeros(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> NDArra
         pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
         if size >= _HUGE and np.ravel(shape)[0] >= _MANY_ROWS and hasattr(mmap, "MADV_HUGEPAGE"):
             with contextlib.suppress(OSError):  # Only advice, which not every system takes.
-                pages.madvise(mmap.MADV_HUGEPAGE)
+                pages.madvise(mmap.MADV_HUGEPAGE, _HUGE // 2)  # Many arrays use only their start.
         return np.ndarray(shape, dtype, pages)
     if size < _SMALL:
         return np.zeros(shape, dtype)

@@ -8,11 +8,11 @@ Waking a sleeper changes no role and no cluster, so it is done whenever one may 
 
 from stream_cluster.arrays import Indices
 from stream_cluster.compiled import NONE, inline, kernel
-from stream_cluster.dbscan.forest import LEAF, insert, plant, remove, uproot
+from stream_cluster.dbscan.forest import LEAF, insert, mark, plant, remove, uproot
 from stream_cluster.dbscan.lookup import within
-from stream_cluster.dbscan.neighbours import awake_within, link
+from stream_cluster.dbscan.neighbours import link, search_neighbours
 from stream_cluster.dbscan.pool import give_back, in_use, left, take
-from stream_cluster.dbscan.space import ROUNDING, between, reduced
+from stream_cluster.dbscan.space import ROUNDING, between, copy_point, reduced
 from stream_cluster.dbscan.store import Store
 
 _RADIUS = 0.5 - ROUNDING  # in eps
@@ -56,7 +56,7 @@ def gather(store: Store, slot: int) -> tuple[int, int]:
     Those are enough to make it core, if it is, and one from each cluster that it reaches.
     Returns the number of neighbours, and a crowd whose ball holds the point, or NONE.
     """
-    count, home = awake_within(store, slot, store.space.limit, store.around), NONE
+    count, home = search_neighbours(store, slot, store.around), NONE
     for anchor in store.anchors[: anchors_within(store, slot, store.space.eps, store.anchors)]:
         crowd = store.crowd_of[anchor]
         if home == NONE and _in_ball(store, anchor, slot):
@@ -88,7 +88,7 @@ def wake_one_near(store: Store, slot: int) -> bool:
 def wake(store: Store, slot: int) -> None:
     store.points[slot].cluster = cluster_of_crowd(store, store.crowd_of[slot])
     remove_sleeper(store, slot)
-    count = awake_within(store, slot, store.space.limit, store.around_woken)
+    count = search_neighbours(store, slot, store.around_woken)
     link(store, slot, store.around_woken[:count])
 
 
@@ -97,6 +97,7 @@ def put_to_sleep(store: Store, slot: int, crowd: int) -> None:
     if store.crowds[crowd].sleepers_root == NONE:
         store.crowds[crowd].sleepers_root = plant(store.forest)
     insert(store.forest, store.crowds[crowd].sleepers_root, slot)
+    mark(store.forest, slot)
     store.asleep[slot], store.crowd_of[slot] = True, crowd
 
 
@@ -169,8 +170,7 @@ def _found_crowd(store: Store, slot: int) -> int:
     index, anchor = take(store.crowd_pool), take(store.slots)
     crowd = store.crowds[index]
     crowd.anchor, crowd.guards, crowd.sleepers_root = anchor, 0, NONE
-    for j in range(store.space.rows.shape[1]):
-        store.space.rows[anchor, j] = store.space.rows[slot, j]
+    copy_point(store.space, slot, anchor)
     store.crowd_of[anchor] = index
     insert(store.forest, store.anchors_root, anchor)
     return index

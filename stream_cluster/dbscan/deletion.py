@@ -17,6 +17,7 @@ from stream_cluster.dbscan.crowds import (
     remove_sleeper,
     wake_one_near,
 )
+from stream_cluster.dbscan.foresight import fetch_next_to_go
 from stream_cluster.dbscan.neighbours import neighbours, unlink
 from stream_cluster.dbscan.pool import give_back, in_use
 from stream_cluster.dbscan.search import (
@@ -39,8 +40,7 @@ def delete_point(store: Store, place: int) -> None:
     slot = store.window.slots[place]
     leave(store.window, place)
     store.log.step += 1
-    if store.window.first < store.window.end:  # the point likeliest to go next
-        _prefetch_point(store, store.window.slots[store.window.first])
+    fetch_next_to_go(store)
     if store.asleep[slot]:
         store.clusters[cluster_of_crowd(store, store.crowd_of[slot])].cores -= 1
         remove_sleeper(store, slot)
@@ -51,15 +51,6 @@ def delete_point(store: Store, place: int) -> None:
         unlink(store, slot, around)
         _demote(store, slot, around)
     give_back(store.slots, slot)
-
-
-@inline
-def _prefetch_point(store: Store, slot: int) -> None:
-    prefetch(store.space.rows, slot, 0)
-    prefetch(store.lists, slot, 0)
-    prefetch(store.points, slot)
-    prefetch(store.crowd_of, slot)
-    prefetch(store.forest.leaf_of, slot)
 
 
 @kernel
@@ -127,30 +118,31 @@ def _find_seeds(store: Store, cluster: int, deleted: int, around: Indices, losse
 def _start_searches(store: Store, seeds: Indices) -> bool:
     """Start a search from each linked group of seeds, unless they are all one group."""
     forget_searches(store)
-    start = 0
-    while start < len(seeds):
-        stop = _pull_linked(store, seeds, start)
-        if stop - start == len(seeds):
+    unlinked, group = len(seeds), store.nearby
+    while unlinked:
+        size = _pull_group(store, seeds[:unlinked], group)
+        if size == len(seeds):
             break
         search = new_search(store)
-        for seed in seeds[start:stop]:
+        for seed in group[:size]:
             reach(store, search, seed)
-        start = stop
+        unlinked -= size
     return store.search_count > 0
 
 
 @inline
-def _pull_linked(store: Store, seeds: Indices, start: int) -> int:
-    """Move the seeds that are linked to `seeds[start]` up behind it, and return their end."""
-    current, stop = start, start + 1
-    while current < stop < len(seeds):
-        linked = seeds[current]
-        for place in range(stop, len(seeds)):
-            seed = seeds[place]
-            seeds[place], seeds[stop] = seeds[stop], seed
-            stop += between(store.space, linked, seed) <= store.space.limit
-        current += 1
-    return stop
+def _pull_group(store: Store, seeds: Indices, group: Indices) -> int:
+    """Move one seed and all that are linked to it into `group`, and return their number."""
+    group[0], size, done = seeds[len(seeds) - 1], 1, 0
+    while done < size < len(seeds):
+        linked = group[size - 1]  # The latest to be linked reaches farthest.
+        group[done], group[size - 1] = linked, group[done]
+        done, left = done + 1, 0
+        for place in range(len(seeds) - size):
+            seeds[left] = group[size] = seed = seeds[place]
+            is_near = between(store.space, linked, seed) <= store.space.limit
+            size, left = size + is_near, left + (not is_near)
+    return size
 
 
 @kernel

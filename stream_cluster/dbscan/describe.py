@@ -8,7 +8,7 @@ from stream_cluster.arrival import NOISE
 from stream_cluster.compiled import NONE, entry
 from stream_cluster.dbscan.judging import border_cluster, core_cluster
 from stream_cluster.dbscan.neighbours import neighbours
-from stream_cluster.dbscan.space import Space, distance, length_of
+from stream_cluster.dbscan.space import Space, distance, length_of, point_at
 from stream_cluster.dbscan.store import Store
 from stream_cluster.results import ClusterReport
 
@@ -17,6 +17,11 @@ def stored_slots(store: Store) -> Indices:
     """In id order."""
     slots = store.window.slots[store.window.first : store.window.end]
     return slots[slots != NONE]  # type: ignore[no-any-return]
+
+
+def given_rows(store: Store, slots: Indices, dimensions: int) -> Matrix:
+    rows = store.originals if store.originals.size else store.space.rows
+    return np.ascontiguousarray(rows.take(slots, axis=0)[:, :dimensions])
 
 
 def clusters_of(store: Store, slots: Indices, *, borders: bool = True) -> tuple[Ints, Flags]:
@@ -74,9 +79,9 @@ def _find_means(space: Space, slots: Indices, clusters: Ints, sizes: Floats, mea
     for row, cluster in enumerate(clusters):
         if cluster != NONE:
             sizes[cluster] += 1
-            share = 1 / sizes[cluster]
+            share, point = 1 / sizes[cluster], point_at(space, slots[row])
             for j in range(means.shape[1]):
-                means[cluster, j] += share * (space.rows[slots[row], j] - means[cluster, j])
+                means[cluster, j] += share * (point[j] - means[cluster, j])
 
 
 @entry
@@ -85,6 +90,6 @@ def _find_errors(
 ) -> None:
     for row, cluster in enumerate(clusters):
         if cluster != NONE:
-            error = length_of(space, distance(space, space.rows[slots[row]], centres[cluster]))
+            error = length_of(space, distance(space, centres[cluster], slots[row]))
             sses[cluster] += error * error
             farthest[cluster] = max(farthest[cluster], error)

@@ -11,16 +11,18 @@ import numpy as np
 
 from stream_cluster.arrays import Cube, Floats, IndexMatrix, Indices, Matrix
 from stream_cluster.compiled import NONE, Struct, inline, kernel, zeros
+from stream_cluster.compiled.bits import lowest_bit
+from stream_cluster.compiled.indices import LIST_LENGTH, places_in_list
 from stream_cluster.compiled.lanes import prefetch
 from stream_cluster.dbscan.pool import Pool, enlarge_pool, give_back, take
-from stream_cluster.dbscan.space import SKETCH, Space, project
+from stream_cluster.dbscan.space import SKETCH, Space, point_at, project
 
 PAGE = 48
 FEW_AXES = 4  # up to here the splits alone prune well, and boxes add little
 LEAF = -1  # in place of an axis
 
 _FULLEST_BUILT = PAGE - PAGE // 8
-_EMPTIEST = PAGE // 4
+_EMPTIEST = PAGE // 3
 _LOPSIDED = 0.8
 _DEEPEST = 128  # beyond what the balancing allows
 
@@ -31,7 +33,7 @@ NODE = np.dtype(
         ("below", np.int32),  # a branch's two children start here; for a leaf, its page
         ("count", np.int32),
         ("parent", np.int32),
-        ("padding", np.int64),  # so that two children fill one cache line
+        ("marked", np.int64),  # wide, so that two children fill one cache line
     ]
 )
 
@@ -48,10 +50,9 @@ class Forest(Struct):
 
     sketch: Floats  # of the point being inserted or looked for
     slack: float
-    page: int  # the last one scanned...
-    scanned: Floats  # ...the distances to its sketches...
-    matches: int  # ...and a bit for each near one that is still to be visited
+    scanned: Floats  # the distances to the sketches of the last leaf scanned
     stack: Indices
+    least_gaps: Floats  # to the nodes on the stack, as far as the splits tell
     depth: int
     leaves: Indices  # reached, and not yet scanned
     loose_items: Indices  # points taken out for a rebuild
@@ -71,6 +72,7 @@ def new_forest(space: Space) -> Forest:
         leaves=zeros(12, np.int32),
         scanned=zeros(PAGE),
         stack=zeros(_DEEPEST, np.int32),
+        least_gaps=zeros(_DEEPEST),
         loose_sketches=zeros((0, axes)),
     )
 
@@ -81,6 +83,10 @@ def enlarge_forest(forest: Forest, slots: int, slots_used: int, trees: int) -> N
     enlarge_pool(forest.pairs, forest, rows=leaves)
     forest.enlarge("nodes", "boxes", rows=2 * leaves, keep=2 * forest.pairs.touched)
     forest.enlarge("leaf_of", rows=slots, keep=slots_used)
+    lend_loose(forest, slots)
+
+
+def lend_loose(forest: Forest, slots: int) -> None:
     forest.lend("loose_items", "loose_sketches", rows=slots)
 
 
@@ -103,7 +109,7 @@ def uproot(forest: Forest, root: int) -> None:
 def aim(forest: Forest, slot: int) -> None:
     """Make `forest.sketch` that of the point in `slot`."""
     if forest.space.sketched:
-        forest.slack = project(forest.space, forest.space.rows[slot], forest.sketch)
+        forest.slack = project(forest.space, point_at(forest.space, slot), forest.sketch)
     else:
         for axis in range(len(forest.sketch)):
             forest.sketch[axis] = forest.space.rows[slot, axis]
@@ -134,9 +140,10 @@ def remove(forest: Forest, slot: int) -> None:
     index = forest.leaf_of[slot]
     leaf = forest.nodes[index]
     items, page, last = forest.items[leaf.below], forest.pages[leaf.below], leaf.count - 1
-    place = 0
-    while items[place] != slot:
-        place += 1
+    places = 0
+    for first in range(0, PAGE, LIST_LENGTH):
+        places |= places_in_list(items, first, slot) << first
+    place = lowest_bit(places)
     items[place] = items[last]
     for axis in range(len(page)):
         page[axis, place] = page[axis, last]
@@ -145,6 +152,12 @@ def remove(forest: Forest, slot: int) -> None:
         index = forest.nodes[index].parent
     if leaf.count < _EMPTIEST and leaf.parent != NONE:
         rebuild(forest, leaf.parent)
+
+
+@inline
+def mark(forest: Forest, slot: int) -> None:
+    """Mark a point's leaf, for walks that skip the unmarked. New leaves start marked."""
+    forest.nodes[forest.leaf_of[slot]].marked = True
 
 
 @kernel
@@ -157,7 +170,7 @@ def sketch_again(forest: Forest, root: int) -> None:
     """Rebuild a tree after the space's axes have changed."""
     count = _take_apart(forest, root)
     for loose in range(count):
-        row = forest.space.rows[forest.loose_items[loose]]
+        row = point_at(forest.space, forest.loose_items[loose])
         project(forest.space, row, forest.loose_sketches[loose])
     _build(forest, root, count)
 
@@ -205,7 +218,7 @@ def _build(forest: Forest, top: int, count: int) -> None:
         node = forest.nodes[index]
         widest = _fit_box(forest, index, start, start + node.count)
         if node.count <= _FULLEST_BUILT:
-            node.axis, node.below = LEAF, take(forest.page_pool)
+            node.axis, node.below, node.marked = LEAF, take(forest.page_pool), True
             for place in range(node.count):
                 _write(
                     forest, index, place, forest.loose_items[start], forest.loose_sketches[start]

@@ -19,10 +19,15 @@ def push(heap: Heap, key: float, value: int) -> None:
     heap.keys[place], heap.values[place] = key, value
 
 
-@kernel
+@inline
 def pop(heap: Heap) -> None:
     heap.size -= 1
-    key, value, place = heap.keys[heap.size], heap.values[heap.size], 0
+    replace_least(heap, heap.keys[heap.size], heap.values[heap.size])
+
+
+@kernel
+def replace_least(heap: Heap, key: float, value: int) -> None:
+    place = 0
     while 2 * place + 1 < heap.size:
         right = 2 * place + 2
         child = right - 1 + _comes_before(heap.keys[right], heap.values[right], heap, right - 1)

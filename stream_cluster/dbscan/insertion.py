@@ -5,6 +5,7 @@ from stream_cluster.compiled import NONE, inline, kernel
 from stream_cluster.dbscan.changes import BORN, MERGED, log_change
 from stream_cluster.dbscan.clusters import label_by_age, new_cluster
 from stream_cluster.dbscan.crowds import is_guarded, offer_as_guard, put_to_sleep
+from stream_cluster.dbscan.forest import mark
 from stream_cluster.dbscan.neighbours import link, neighbours
 from stream_cluster.dbscan.pool import give_back
 from stream_cluster.dbscan.search import flood, take_census
@@ -54,6 +55,7 @@ def _promote(store: Store, slot: int, around: Indices) -> None:
     involved = 0
     for core in store.changed[:promoted]:
         store.points[core].cluster = new_cluster(store, 1, store.ids[core])
+        mark(store.forest, core)
         involved = _involve(store, core, involved)
     for core in store.changed[:promoted]:
         touched = around if core == slot else store.nearby[: neighbours(store, core, store.nearby)]

@@ -5,10 +5,11 @@ import math
 from stream_cluster.arrays import Indices
 from stream_cluster.arrival import NOISE, set_score
 from stream_cluster.compiled import NONE, inline, kernel
+from stream_cluster.compiled.bits import lowest_bit
 from stream_cluster.dbscan.crowds import anchors_within, cluster_of_crowd
-from stream_cluster.dbscan.lookup import keep_closest, next_near, start_walk
+from stream_cluster.dbscan.lookup import keep_closest, measured, next_leaf, scan, start_walk
 from stream_cluster.dbscan.pool import in_use
-from stream_cluster.dbscan.space import length_of
+from stream_cluster.dbscan.space import length_of, point_at
 from stream_cluster.dbscan.store import Store
 
 Claim = tuple[float, int, int]  # a point's reduced distance, id and slot
@@ -61,13 +62,31 @@ def _nearest_core(store: Store, slot: int, reach: float) -> int:
 
 @kernel
 def _nearer_core(store: Store, root: int, slot: int, best: Claim) -> Claim:
-    start_walk(store.forest, root, slot)
+    """Core points' leaves are marked. Those found to have none left are unmarked here."""
+    forest, here = store.forest, point_at(store.space, slot)
+    start_walk(forest, root, slot)
     while True:
-        other, apart = next_near(store.forest, slot, best[0])
-        if other == NONE:
+        leaf = next_leaf(forest, best[0])
+        if leaf == NONE:
             return best
-        if core_cluster(store, other) != NONE and (apart, store.ids[other]) < (best[0], best[1]):
-            best = apart, store.ids[other], other
+        node = forest.nodes[leaf]
+        node.marked = node.marked and _has_core(store, forest.items[node.below, : node.count])
+        places = scan(forest, leaf, best[0]) if node.marked else 0
+        while places:
+            other, apart = measured(forest, leaf, lowest_bit(places), here, best[0])
+            places &= places - 1
+            if (apart, store.ids[other]) < (best[0], best[1]) and core_cluster(
+                store, other
+            ) != NONE:
+                best = apart, store.ids[other], other
+
+
+@inline
+def _has_core(store: Store, slots: Indices) -> bool:
+    for slot in slots:  # noqa: SIM110
+        if core_cluster(store, slot) != NONE:
+            return True
+    return False
 
 
 @kernel
@@ -120,5 +139,6 @@ def _explain(store: Store, slot: int) -> None:
     store.arrival.nearest = (
         NOISE if nearest == NONE else label_of(store, core_cluster(store, nearest))
     )
-    for j in range(len(store.arrival.expected)):
-        store.arrival.expected[j] = store.space.rows[slot if nearest == NONE else nearest, j]
+    point = point_at(store.space, slot if nearest == NONE else nearest)
+    for j in range(len(point)):
+        store.arrival.expected[j] = point[j]

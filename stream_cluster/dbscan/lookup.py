@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
-from stream_cluster.arrays import Indices
+from stream_cluster.arrays import Floats, Indices
 from stream_cluster.compiled import NONE, inline, kernel
 from stream_cluster.compiled.bits import lowest_bit
+from stream_cluster.compiled.indices import append_chosen
 from stream_cluster.compiled.lanes import (
     LANES,
     Lanes,
-    append_chosen,
     at_most,
     load,
     prefetch,
@@ -17,7 +17,7 @@ from stream_cluster.compiled.lanes import (
     store,
 )
 from stream_cluster.dbscan.forest import FEW_AXES, LEAF, PAGE, Forest, aim
-from stream_cluster.dbscan.heap import Heap, pop, push
+from stream_cluster.dbscan.heap import Heap, push, replace_least
 from stream_cluster.dbscan.space import (
     ROUNDING,
     STRETCH,
@@ -25,6 +25,7 @@ from stream_cluster.dbscan.space import (
     accumulate,
     length_of,
     long_distance,
+    point_at,
     reduced,
 )
 from stream_cluster.metrics import EUCLIDEAN
@@ -63,7 +64,7 @@ def _within(
                 return count
             leaf, first = forest.nodes[forest.leaves[turn]], count
             for place in range(0, leaf.count, LANES):
-                near = _near_lanes(forest, shape, leaf, place, bound)[0]
+                near = near_lanes(forest, shape, forest.sketch, leaf, place, bound)[0]
                 count = append_chosen(near, slot, forest.items[leaf.below], place, found, count)
             if forest.space.sketched:
                 count = first + _confirm(forest.space, slot, reach, found[first:count])
@@ -77,13 +78,18 @@ def _fetch_leaves(forest: Forest, shape: Shape, bound: float, use_boxes: bool) -
         leaf = forest.leaves[turn] = _next_leaf(forest, shape, bound, use_boxes)
         if leaf == NONE:
             return turn
-        page = forest.nodes[leaf].below
-        for place in range(0, PAGE, 2 * LANES):
-            prefetch(forest.items, page, place)
-            for axis in range(min(shape[1], 2)):
-                prefetch(forest.pages, page, axis, place)
-                prefetch(forest.pages, page, axis, place + LANES)
+        fetch_page(forest, shape[1], leaf)
     return len(forest.leaves)
+
+
+@inline
+def fetch_page(forest: Forest, axes: int, leaf: int) -> None:
+    page = forest.nodes[leaf].below
+    for place in range(0, PAGE, 2 * LANES):
+        prefetch(forest.items, page, place)
+        for axis in range(min(axes, 2)):
+            prefetch(forest.pages, page, axis, place)
+            prefetch(forest.pages, page, axis, place + LANES)
 
 
 @kernel
@@ -91,15 +97,17 @@ def _confirm(space: Space, slot: int, reach: float, candidates: Indices) -> int:
     """Move the candidates whose whole rows are within reach to the front, and count them."""
     for other in candidates:
         _fetch_row(space, other)
-    count = 0
+    here, count = point_at(space, slot), 0
     for other in candidates:
         candidates[count] = other
-        count += long_distance(space, space.rows[slot], space.rows[other], reach) <= reach
+        count += long_distance(space, here, other, reach) <= reach
     return count
 
 
 @inline
 def _fetch_row(space: Space, slot: int) -> None:
+    if space.scaled_on_use:
+        prefetch(space.scalings, slot, 0)
     for j in range(0, min(space.rows.shape[1], STRETCH), LANES):
         prefetch(space.rows, slot, j)
 
@@ -108,49 +116,65 @@ def _fetch_row(space: Space, slot: int) -> None:
 def keep_closest(forest: Forest, root: int, slot: int, closest: Heap, wanted: int) -> None:
     """Keep in `closest` the `wanted` smallest distances from `slot`, negated."""
     start_walk(forest, root, slot)
-    while True:
-        # Ties with the farthest so far cannot matter, and there may be a million of them.
-        reach = -closest.keys[0] * _JUST_UNDER if closest.size == wanted else math.inf
-        other, apart = next_near(forest, slot, reach)
-        if reach == 0 or other == NONE:
+    here = point_at(forest.space, slot)
+    # Ties with the farthest so far cannot matter, and there may be a million of them.
+    reach = -closest.keys[0] * _JUST_UNDER if closest.size == wanted else math.inf
+    while reach > 0:
+        leaf = next_leaf(forest, reach)
+        if leaf == NONE:
             return
-        if closest.size == wanted:
-            pop(closest)
-        push(closest, -apart, 0)
+        places = scan(forest, leaf, reach)
+        while places:
+            other, apart = measured(forest, leaf, lowest_bit(places), here, reach)
+            places &= places - 1
+            if apart > reach or other == slot:
+                continue
+            if closest.size == wanted:
+                replace_least(closest, -apart, 0)
+            else:
+                push(closest, -apart, 0)
+            reach = -closest.keys[0] * _JUST_UNDER if closest.size == wanted else math.inf
 
 
 @inline
 def start_walk(forest: Forest, root: int, slot: int) -> None:
     aim(forest, slot)
-    forest.stack[0], forest.depth, forest.matches = root, 1, 0
+    forest.stack[0], forest.least_gaps[0], forest.depth = root, 0.0, 1
 
 
 @kernel
-def next_near(forest: Forest, slot: int, reach: float) -> tuple[int, float]:
-    """Walk on to another point within `reach`, which may shrink: its slot or NONE, and distance."""
-    space, bound = forest.space, _sketch_bound(forest, reach)
-    while True:
-        while forest.matches:
-            place = lowest_bit(forest.matches)
-            forest.matches &= forest.matches - 1
-            other, apart = int(forest.items[forest.page, place]), forest.scanned[place]
-            if space.sketched:
-                apart = long_distance(space, space.rows[slot], space.rows[other], reach)
-            if apart <= reach and other != slot:
-                return other, apart
-        shape = space.norm, len(forest.sketch)
-        leaf = _next_leaf(forest, shape, bound, True)
-        if leaf == NONE:
-            return NONE, math.inf
-        forest.page = forest.nodes[leaf].below
-        for place in range(0, forest.nodes[leaf].count, LANES):
-            near, distances = _near_lanes(forest, shape, forest.nodes[leaf], place, bound)
-            store(distances, forest.scanned, place)
-            forest.matches |= near << place
-        coming = forest.matches if space.sketched else 0
-        while coming:
-            _fetch_row(space, forest.items[forest.page, lowest_bit(coming)])
-            coming &= coming - 1
+def next_leaf(forest: Forest, reach: float) -> int:
+    """Walk on to a leaf that may hold a point within `reach`, which may shrink; or to NONE."""
+    shape = forest.space.norm, len(forest.sketch)
+    return _next_leaf(forest, shape, _sketch_bound(forest, reach), True)
+
+
+@kernel
+def scan(forest: Forest, index: int, reach: float) -> int:
+    """A bit for each place of a leaf whose point may be within `reach`."""
+    shape, leaf = (forest.space.norm, len(forest.sketch)), forest.nodes[index]
+    bound, places = _sketch_bound(forest, reach), 0
+    fetch_page(forest, shape[1], index)
+    for place in range(0, leaf.count, LANES):
+        near, distances = near_lanes(forest, shape, forest.sketch, leaf, place, bound)
+        store(distances, forest.scanned, place)
+        places |= near << place
+    coming = places if forest.space.sketched else 0
+    while coming:
+        _fetch_row(forest.space, forest.items[leaf.below, lowest_bit(coming)])
+        coming &= coming - 1
+    return places
+
+
+@inline
+def measured(
+    forest: Forest, leaf: int, place: int, here: Floats, reach: float
+) -> tuple[int, float]:
+    """The point at a place of the leaf just scanned, and its distance if that is within `reach`."""
+    space, other = forest.space, int(forest.items[forest.nodes[leaf].below, place])
+    if space.sketched:
+        return other, long_distance(space, here, other, reach)
+    return other, forest.scanned[place]
 
 
 @inline
@@ -167,14 +191,17 @@ def _next_leaf(forest: Forest, shape: Shape, bound: float, use_boxes: bool) -> i
     while depth:
         depth -= 1
         index = stack[depth]
-        if use_boxes and _to_box(forest, shape, index) > bound:
+        if forest.least_gaps[depth] > bound or (
+            use_boxes and _to_box(forest, shape, index) > bound
+        ):
             continue
         while forest.nodes[index].axis != LEAF:
             node = forest.nodes[index]
             prefetch(forest.nodes, node.below)
             offset = forest.sketch[node.axis] - node.split
             index, stack[depth] = node.below + (offset > 0), node.below + (offset <= 0)
-            depth += accumulate(shape[0], 0.0, offset) <= bound
+            to_split = forest.least_gaps[depth] = accumulate(shape[0], 0.0, offset)
+            depth += to_split <= bound
         forest.depth = depth
         return int(index)
     forest.depth = 0
@@ -193,13 +220,13 @@ def _to_box(forest: Forest, shape: Shape, index: int) -> float:
 
 
 @inline
-def _near_lanes(
-    forest: Forest, shape: Shape, leaf: Any, place: int, bound: float
+def near_lanes(
+    forest: Forest, shape: Shape, sketch: Floats, leaf: Any, place: int, bound: float
 ) -> tuple[int, Lanes]:
     """A bit for each of eight places whose sketch is within `bound`, and the distances."""
     norm, axes = shape
     sums = splat(0.0)
     for axis in range(axes):
-        differences = load(forest.pages, leaf.below, axis, place) - forest.sketch[axis]
+        differences = load(forest.pages, leaf.below, axis, place) - sketch[axis]
         sums = accumulate(norm, sums, differences)
     return at_most(sums, bound) & ((1 << (leaf.count - place)) - 1), sums

@@ -11,7 +11,13 @@ from stream_cluster.arrival import Sheet, blank_sheet
 from stream_cluster.compiled import NONE
 from stream_cluster.dbscan import stream, upkeep
 from stream_cluster.dbscan.changes import drain_changes
-from stream_cluster.dbscan.describe import clusters_of, describe, labels_of, stored_slots
+from stream_cluster.dbscan.describe import (
+    clusters_of,
+    describe,
+    given_rows,
+    labels_of,
+    stored_slots,
+)
 from stream_cluster.dbscan.space import METRICS, new_space
 from stream_cluster.dbscan.store import Store, new_store
 from stream_cluster.dbscan.stream import Feed
@@ -161,9 +167,7 @@ class IncrementalDBSCAN(Model):
         return super().settings() | {"window": spell_span(self.horizon)}
 
     def _rows(self, slots: Indices) -> Matrix:
-        store = self._store
-        rows = store.originals if store.originals.size else store.space.rows
-        return np.ascontiguousarray(rows.take(slots, axis=0)[:, : self._dimensions])
+        return given_rows(self._store, slots, self._dimensions or 0)
 
     def _look_up(self, ids: Ints) -> Indices:
         """The slots of these ids, NONE for those not stored."""
@@ -183,7 +187,7 @@ class IncrementalDBSCAN(Model):
         store, changes, row = self._store, [], 0
         while row < len(feed.rows):
             if self.next_id >= self._next_turn:
-                self._next_turn = self.next_id + upkeep.turn_index(store)
+                self._next_turn = self.next_id + upkeep.turn_index(store, feed.rows.shape[1])
             upkeep.make_room(store)
             stop = min(len(feed.rows), row + self._next_turn - self.next_id)
             row = stream.feed_rows(store, feed, sheet, row, stop)

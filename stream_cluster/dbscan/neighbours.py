@@ -5,12 +5,17 @@ promotions, demotions and steps of a search therefore never touch the index.
 """
 
 from stream_cluster.arrays import Indices
-from stream_cluster.compiled import inline, kernel
-from stream_cluster.dbscan.forest import FEW_AXES, insert, remove
+from stream_cluster.compiled import NONE, inline, kernel
+from stream_cluster.compiled.bits import lowest_bit
+from stream_cluster.compiled.indices import copy_list, replace_in_list
+from stream_cluster.compiled.lanes import prefetch
+from stream_cluster.dbscan.forest import FEW_AXES, insert, mark, remove
 from stream_cluster.dbscan.lookup import within
+from stream_cluster.dbscan.scout import answered_target, copy_answer, disturb
 from stream_cluster.dbscan.store import LISTED, Store
 
-_UNLISTED = -1  # in the first place of a list that has overflowed since it was last filled
+# In the first place of a list that has overflowed since it was last filled. Edits leave it there.
+_UNLISTED = -1
 
 
 @kernel
@@ -21,15 +26,42 @@ def awake_within(store: Store, slot: int, reach: float, found: Indices) -> int:
     return count
 
 
+@kernel
+def search_neighbours(store: Store, slot: int, found: Indices) -> int:
+    """Write the other awake points within eps of any point, and return their number."""
+    scout = store.scout
+    target = answered_target(scout, store.space.rows[slot])
+    if target == NONE:
+        return awake_within(store, slot, store.space.limit, found)
+    later = scout.answered >> (target + 1)
+    if later:
+        _fetch_answer(store, target + 1 + lowest_bit(later))
+    return copy_answer(scout, target, slot, found)
+
+
+@inline
+def _fetch_answer(store: Store, target: int) -> None:
+    answer = store.scout.found[target, : store.scout.counts[target]]
+    for other in answer:
+        prefetch(store.points, other)
+    if store.scout.leaving >> target & 1:  # A deletion measures between the neighbours.
+        for other in answer:
+            prefetch(store.space.rows, other, 0)
+
+
+@inline
+def is_listed(store: Store, slot: int) -> bool:
+    return bool(store.points[slot].count - 1 <= LISTED and store.lists[slot, 0] != _UNLISTED)
+
+
 @inline
 def neighbours(store: Store, slot: int, found: Indices) -> int:
     """Write the awake neighbours of an awake point, and return their number."""
     degree = store.points[slot].count - 1
-    if degree <= LISTED and store.lists[slot, 0] != _UNLISTED:
-        for place in range(LISTED):  # A fixed length is quicker than the right one.
-            found[place] = store.lists[slot, place]
+    if is_listed(store, slot):
+        copy_list(store.lists[slot], found)
     else:
-        awake_within(store, slot, store.space.limit, found)
+        search_neighbours(store, slot, found)
         _remember(store, slot, found[:degree])
     return int(degree)
 
@@ -44,22 +76,24 @@ def link(store: Store, slot: int, around: Indices) -> None:
         store.points[other].count += 1
         if degree == LISTED:
             store.lists[other, 0] = _UNLISTED
-        elif degree < LISTED and store.lists[other, 0] != _UNLISTED:
+        elif degree < LISTED:
             store.lists[other, degree] = slot
+    disturb(store.scout, store.forest, slot)
     is_lonely = len(around) == 0 and len(store.forest.sketch) > FEW_AXES
     insert(store.forest, store.lonely_root if is_lonely else store.awake_root, slot)
+    if len(around) + 1 >= store.min_samples:
+        mark(store.forest, slot)
 
 
 @kernel
 def unlink(store: Store, slot: int, around: Indices) -> None:
+    disturb(store.scout, store.forest, slot)
     remove(store.forest, slot)
     for other in around:
         store.points[other].count -= 1
         last = store.points[other].count - 1
-        if last < LISTED and store.lists[other, 0] != _UNLISTED:
-            listed, filler = store.lists[other], store.lists[other, last]
-            for place in range(LISTED):
-                listed[place] = filler if listed[place] == slot else listed[place]
+        if last < LISTED:
+            replace_in_list(store.lists[other], slot, store.lists[other, last])
 
 
 @inline

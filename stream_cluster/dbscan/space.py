@@ -10,9 +10,9 @@ import numpy as np
 
 from stream_cluster import metrics
 from stream_cluster.arrays import Floats, Matrix
-from stream_cluster.compiled import Struct, inline, kernel, zeros
-from stream_cluster.compiled.lanes import LANES, least, load, padded, splat, total
-from stream_cluster.metrics import CHEBYSHEV, EUCLIDEAN, MANHATTAN
+from stream_cluster.compiled import Struct, inline, kernel, view, zeros
+from stream_cluster.compiled.lanes import LANES, Lanes, least, load, padded, splat, store, total
+from stream_cluster.metrics import CHEBYSHEV, EUCLIDEAN, MANHATTAN, embed, unit_scaling
 
 METRICS = ("euclidean", "manhattan", "chebyshev", "cosine", "correlation", "haversine")
 SKETCH = 8  # the most dimensions that the index looks at
@@ -27,6 +27,10 @@ class Space(Struct):
     eps: float  # as a length between transformed points
     limit: float  # eps, reduced
     rows: Matrix
+    # Long rows are kept once. Under cosine and correlation that is as given, to be scaled on use.
+    scaled_on_use: bool
+    scalings: Matrix  # by slot: what to subtract, and what to multiply by twice
+    scaled: Floats  # room for one point
     sketched: bool  # the rows are longer than a sketch
     axes: Matrix  # orthonormal, so that sketches are never farther apart than their rows
     origin: Floats
@@ -40,12 +44,16 @@ def new_space(metric: int, dimensions: int, eps: float) -> Space:
     length = embedded_length(metric, eps)
     if metric >= metrics.COSINE:
         length += 1e-13 * length + 1e-15  # The transform rounds, and exactly eps is within eps.
+    scaled_on_use = sketched and metric >= metrics.COSINE
     return Space(
         metric=metric,
         norm=norm,
         eps=length,
         limit=length * length if norm == EUCLIDEAN else length,
         rows=zeros((0, width)),
+        scaled_on_use=scaled_on_use,
+        scalings=zeros((0, 2 * scaled_on_use)),
+        scaled=zeros(width * scaled_on_use),
         sketched=sketched,
         axes=np.eye(SKETCH if sketched else 0, width),
         origin=zeros(width),
@@ -81,6 +89,45 @@ def choose_axes(space: Space, sample: Matrix) -> None:
     space.axes = axes.T
 
 
+@kernel
+def put(space: Space, slot: int, row: Floats) -> None:
+    if not space.scaled_on_use:
+        embed(space.metric, row, space.rows[slot])
+        return
+    mean, largest, length = unit_scaling(space.metric, row)
+    space.scalings[slot, 0] = mean
+    space.scalings[slot, 1] = 1 / (math.sqrt(largest) * math.sqrt(length))
+    for j in range(space.rows.shape[1]):
+        space.rows[slot, j] = row[j] if j < len(row) else mean
+
+
+@kernel
+def copy_point(space: Space, source: int, target: int) -> None:
+    for j in range(space.rows.shape[1]):
+        space.rows[target, j] = space.rows[source, j]
+    for j in range(space.scalings.shape[1]):
+        space.scalings[target, j] = space.scalings[source, j]
+
+
+@view
+def point_at(space: Space, slot: int) -> Floats:
+    """A slot's transformed point, which is good until the next call."""
+    point: Floats = space.rows[slot]
+    if space.scaled_on_use:
+        point = space.scaled
+        for j in range(0, len(point), LANES):
+            store(_lanes_at(space, slot, j), point, j)
+    return point
+
+
+@inline
+def _lanes_at(space: Space, slot: int, j: int) -> Lanes:
+    lanes = load(space.rows, slot, j)
+    if space.scaled_on_use:
+        return (lanes - space.scalings[slot, 0]) * space.scalings[slot, 1] * space.scalings[slot, 1]
+    return lanes
+
+
 @inline
 def accumulate(norm: int, so_far: Any, difference: Any) -> Any:
     """Add one dimension to a reduced distance, for numbers or for lanes."""
@@ -101,22 +148,20 @@ def length_of(space: Space, distance: float) -> float:
 
 @inline
 def between(space: Space, a: int, b: int) -> float:
-    return distance(space, space.rows[a], space.rows[b])
+    return distance(space, point_at(space, a), b)
 
 
 @inline
-def distance(space: Space, a: Floats, b: Floats) -> float:
-    return (
-        long_distance(space, a, b, math.inf)
-        if space.sketched
-        else _summed_in_order(space.norm, a, b)
-    )
+def distance(space: Space, point: Floats, slot: int) -> float:
+    if space.sketched:
+        return long_distance(space, point, slot, math.inf)
+    return _summed_in_order(space.norm, point, space.rows[slot])
 
 
 @inline
 def _summed_in_order(norm: int, a: Floats, b: Floats) -> float:
     if norm == EUCLIDEAN and len(a) == 2:  # the commonest case, without the loop
-        return float(accumulate(EUCLIDEAN, (a[0] - b[0]) ** 2, a[1] - b[1]))
+        return float(accumulate(EUCLIDEAN, accumulate(EUCLIDEAN, -0.0, a[0] - b[0]), a[1] - b[1]))
     so_far = 0.0
     for j in range(len(a)):
         so_far = accumulate(norm, so_far, a[j] - b[j])
@@ -124,18 +169,18 @@ def _summed_in_order(norm: int, a: Floats, b: Floats) -> float:
 
 
 @inline
-def long_distance(space: Space, a: Floats, b: Floats, give_up: float) -> float:
+def long_distance(space: Space, point: Floats, slot: int, give_up: float) -> float:
     """The distance between padded rows or, once it is sure to exceed `give_up`, a part of it."""
     sums, found = splat(0.0), 0.0
-    for start in range(0, len(a), STRETCH):
-        for j in range(start, min(start + STRETCH, len(a)), LANES):
-            sums = accumulate(space.norm, sums, load(a, j) - load(b, j))
+    for start in range(0, len(point), STRETCH):
+        for j in range(start, min(start + STRETCH, len(point)), LANES):
+            sums = accumulate(space.norm, sums, load(point, j) - _lanes_at(space, slot, j))
         found = float(-least(sums * -1.0) if space.norm == CHEBYSHEV else total(sums))
         if found > give_up * (1 + ROUNDING):
             return found
     # A tie with eps is settled by the plain sum, which rounds as other implementations do.
-    if abs(found - space.limit) <= ROUNDING * space.limit:
-        return _summed_in_order(space.norm, a, b)
+    if abs(found - space.limit) <= ROUNDING * space.limit and not space.scaled_on_use:
+        return _summed_in_order(space.norm, point, space.rows[slot])
     return found
 
 

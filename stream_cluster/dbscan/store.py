@@ -17,17 +17,19 @@ import numpy as np
 from stream_cluster.arrays import Flags, Floats, IndexMatrix, Indices, Ints, Matrix
 from stream_cluster.arrival import Arrival
 from stream_cluster.compiled import Struct, zeros
+from stream_cluster.compiled.indices import LIST_LENGTH
 from stream_cluster.dbscan.changes import ChangeLog
 from stream_cluster.dbscan.forest import PAGE, Forest, enlarge_forest, new_forest
 from stream_cluster.dbscan.heap import Heap
 from stream_cluster.dbscan.pool import Pool, enlarge_pool
+from stream_cluster.dbscan.scout import Scout, equip_scout
 from stream_cluster.dbscan.space import Space
 from stream_cluster.dbscan.window import Window
 from stream_cluster.metrics import COSINE
 from stream_cluster.spans import Span
 
 PROBE = 0  # the slot for points that are only looked up
-LISTED = 16  # a point with no more neighbours than this keeps a list of them
+LISTED = LIST_LENGTH  # a point with no more neighbours than this keeps a list of them
 _FEW_SLOTS = 128  # too few for a crowd to pay
 CHANGES_PER_VISIT = 4096  # the log is emptied before a step that finds it this full
 
@@ -69,6 +71,7 @@ class Store(Struct):
     arrival: Arrival
     space: Space
     forest: Forest
+    scout: Scout
     window: Window
     log: ChangeLog
     min_samples: int
@@ -77,7 +80,7 @@ class Store(Struct):
     slots: Pool
     ids: Ints
     times: Floats
-    originals: Matrix  # the rows as given, where the metric transforms them
+    originals: Matrix  # the rows as given, where `space` keeps them transformed
     points: Annotated[Any, POINT]
     lists: IndexMatrix
     crowd_of: Indices  # for guards, sleepers and anchors
@@ -120,6 +123,7 @@ def new_store(
         arrival=arrival,
         space=space,
         forest=new_forest(space),
+        scout=Scout(),
         window=Window(
             length=span.length if span else math.inf,
             timed=bool(span and span.timed),
@@ -129,7 +133,9 @@ def new_store(
         log=ChangeLog(),
         min_samples=min_samples,
         slots=Pool(),
-        originals=zeros((0, dimensions if space.metric >= COSINE else 0)),
+        originals=zeros(
+            (0, dimensions if space.metric >= COSINE and not space.scaled_on_use else 0)
+        ),
         lists=zeros((0, LISTED), np.int32),
         arrival_centres=zeros((0, space.rows.shape[1])),
         cluster_pool=Pool(),
@@ -150,11 +156,12 @@ def enlarge_store(store: Store, slots: int) -> None:
     by_slot = ["ids", "originals", "points", "lists", "crowd_of", "asleep"]
     by_slot += ["times"] if window.timed else []
     enlarge_pool(store.slots, store, *by_slot, rows=slots)
-    store.space.enlarge("rows", rows=slots, keep=used)
+    store.space.enlarge("rows", "scalings", rows=slots, keep=used)
     enlarge_forest(store.forest, slots, used, trees=crowds + 3)
+    equip_scout(store.scout, store.forest, slots)
     enlarge_pool(store.cluster_pool, store, "clusters", "arrival_centres", rows=slots)
     enlarge_pool(store.crowd_pool, store, "crowds", rows=crowds)
-    window.enlarge("ids", "slots", rows=slots + slots // 4, keep=window.end)
+    window.enlarge("ids", "slots", rows=slots + slots // 8, keep=window.end)
     store.lend("around", "nearby", "around_woken", "anchors", "changed", rows=slots + PAGE)
     store.lend("involved", "newborn", "seeds", "visited", "searches", rows=slots)
     store.closest.enlarge("keys", "values", rows=min(store.min_samples, slots) + 1)

@@ -18,13 +18,14 @@ from stream_cluster.compiled import (
 )
 from stream_cluster.dbscan.crowds import gather
 from stream_cluster.dbscan.deletion import delete_point
+from stream_cluster.dbscan.foresight import SCOUTED_ROWS, send_scout
 from stream_cluster.dbscan.insertion import insert_point
 from stream_cluster.dbscan.judging import border_cluster, label_of, score_arrival
 from stream_cluster.dbscan.pool import left, take
-from stream_cluster.dbscan.space import distance, length_of
+from stream_cluster.dbscan.space import distance, length_of, point_at, put
 from stream_cluster.dbscan.store import PROBE, Store
 from stream_cluster.dbscan.window import enter, is_late, next_expired, place_of
-from stream_cluster.metrics import SOUND, embed, fault
+from stream_cluster.metrics import SOUND, fault
 
 
 class Feed(NamedTuple):
@@ -44,6 +45,8 @@ def feed_rows(store: Store, feed: Feed, sheet: Sheet, row: int, stop: int) -> in
     """
     gil = release_gil(stop - row >= LARGE_BATCH and len(store.ids) > SHARED_ROWS)
     while row < stop:
+        if row % SCOUTED_ROWS == 0 and len(store.scout.targets):
+            send_scout(store, feed.rows[row : row + SCOUTED_ROWS])
         if len(feed.ids):
             store.arrival.id = feed.ids[row]
         time = feed.times[row] if len(feed.times) else 0.0
@@ -86,7 +89,7 @@ def delete_ids(store: Store, ids: Ints, done: int) -> int:
 def judge_rows(store: Store, rows: Matrix, labels: Ints, sheet: Sheet) -> None:
     """Label rows without storing them, and score them too unless the sheet is empty."""
     for row in range(len(rows)):
-        embed(store.space.metric, rows[row], store.space.rows[PROBE])
+        put(store.space, PROBE, rows[row])
         around = store.around[: gather(store, PROBE)[0]]
         labels[row] = store.arrival.label = label_of(store, border_cluster(store, PROBE, around))
         if len(sheet.labels):
@@ -120,7 +123,7 @@ def _log_has_room(store: Store) -> bool:
 def _arrive(store: Store, row: Floats, time: float, judged: bool) -> None:
     arrival, late = store.arrival, is_late(store.window, time)
     slot = PROBE if late else take(store.slots)
-    embed(store.space.metric, row, store.space.rows[slot])
+    put(store.space, slot, row)
     count, crowd = gather(store, slot)
     around, cluster = store.around[:count], NONE
     alarm = score_arrival(store, slot, around) if judged else 0.0
@@ -135,7 +138,7 @@ def _arrive(store: Store, row: Floats, time: float, judged: bool) -> None:
         arrival.label = label_of(store, cluster)
         observe(arrival.threshold, alarm, arrival.score > arrival.limit)
         if cluster != NONE:
-            _note_arrival(store, cluster, store.space.rows[slot])
+            _note_arrival(store, cluster, slot)
     arrival.id += 1
 
 
@@ -150,14 +153,14 @@ def _keep(store: Store, slot: int, row: Floats, time: float) -> None:
 
 
 @inline
-def _note_arrival(store: Store, index: int, point: Floats) -> None:
+def _note_arrival(store: Store, index: int, slot: int) -> None:
     """Measure an event against the running mean of those that its cluster took in before it."""
     cluster, centre = store.clusters[index], store.arrival_centres[index]
     if cluster.arrivals:
-        note_error(
-            store.arrival.errors, length_of(store.space, distance(store.space, point, centre)) ** 2
-        )
+        error = length_of(store.space, distance(store.space, centre, slot))
+        note_error(store.arrival.errors, error * error)
     cluster.arrivals += 1
+    point = point_at(store.space, slot)
     share = 1 / min(cluster.arrivals, cluster.cores + store.min_samples)
     for j in range(len(point)):
         centre[j] = (

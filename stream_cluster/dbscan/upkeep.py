@@ -1,12 +1,14 @@
 """What the kernels leave to Python: finding room, and turning the index towards the data."""
 
 from stream_cluster.compiled import NONE, entry
-from stream_cluster.dbscan.describe import stored_slots
-from stream_cluster.dbscan.forest import plant, sketch_again
+from stream_cluster.dbscan.describe import given_rows, stored_slots
+from stream_cluster.dbscan.forest import lend_loose, plant, sketch_again
 from stream_cluster.dbscan.lookup import within
 from stream_cluster.dbscan.pool import take
 from stream_cluster.dbscan.space import choose_axes
 from stream_cluster.dbscan.store import PROBE, Store, enlarge_store
+from stream_cluster.inputs import read_only
+from stream_cluster.metrics import embedded
 
 _FIRST_SLOTS = 32
 _AXES_SAMPLE = 1000
@@ -27,12 +29,14 @@ def make_room(store: Store, expected: int = 0) -> None:
         heap.enlarge("keys", "values", rows=max(2 * heap.size, _FIRST_SLOTS), keep=heap.size)
 
 
-def turn_index(store: Store) -> int:
+def turn_index(store: Store, dimensions: int) -> int:
     """Fit the sketches' axes to the stored points. Returns the events until the next turn."""
     slots = stored_slots(store)
     if len(slots) > 1:
-        choose_axes(store.space, store.space.rows[slots[:: 1 + len(slots) // _AXES_SAMPLE]])
+        rows = read_only(given_rows(store, slots[:: 1 + len(slots) // _AXES_SAMPLE], dimensions))
+        choose_axes(store.space, embedded(store.space.metric, rows, store.space.rows.shape[1]))
         _sketch_trees_again(store)
+        lend_loose(store.forest, len(store.ids))  # Fresh arrays take no memory.
     return max(4 * len(slots), _AXES_SAMPLE)
 
 

@@ -14,6 +14,7 @@ class Window(Struct):
     slots: Indices  # NONE where the point has gone
     first: int
     end: int
+    tidy_at: int  # the end at which the gaps are closed, so that spare room stays untouched
     by_time: Heap  # (time, id), including points already deleted
 
 
@@ -24,7 +25,7 @@ def is_late(window: Window, time: float) -> bool:
 
 @kernel
 def enter(window: Window, id_: int, slot: int, time: float) -> None:
-    if window.end == len(window.ids):
+    if window.end >= window.tidy_at:
         _close_ranks(window)
     window.ids[window.end], window.slots[window.end] = id_, slot
     window.end += 1
@@ -73,3 +74,4 @@ def _close_ranks(window: Window) -> None:
         window.ids[kept], window.slots[kept] = window.ids[place], window.slots[place]
         kept += window.slots[place] != NONE
     window.first, window.end = 0, kept
+    window.tidy_at = min(kept + kept // 8 + 1, len(window.ids))

@@ -47,6 +47,7 @@ WORLDS = {
     "cosine": ("cosine", 0.04, 3, cloud(3)),
     "long cosine": ("cosine", 0.55, 3, cloud(20)),
     "correlation": ("correlation", 0.15, 3, cloud(5)),
+    "long correlation": ("correlation", 0.5, 3, cloud(11, 1.0, 7.0)),
     "haversine": ("haversine", 40, 3, cloud(2, 1.0, np.array([50, 180]))),
     "crowds": ("euclidean", 1, 3, clumps(2)),
     "long crowds": ("euclidean", 1, 4, clumps(9)),
@@ -169,6 +170,43 @@ def test_crowds_that_only_sleepers_link_equal_scikit_learn(seed):
     for _ in range(30):
         model.update(random.integers(3, size=(100, 2)) * 1.28 + random.uniform(0, 0.3, (100, 2)))
         assert_equals_scikit_learn(model)
+
+
+@pytest.mark.parametrize(
+    ("dimensions", "metric", "eps", "digits"),
+    [
+        (1, "euclidean", 0.001, 9),
+        (2, "euclidean", 0.05, 9),
+        (2, "chebyshev", 0.03, 2),
+        (3, "manhattan", 0.3, 9),
+        (2, "haversine", 5, 9),
+    ],
+)
+def test_a_long_window_gives_batches_the_verdicts_of_single_events(dimensions, metric, eps, digits):
+    """Only batches in a long window are searched ahead."""
+    random = np.random.default_rng(dimensions)
+    X = random.normal(size=(26_000, dimensions)) * random.choice([0.02, 1, 1, 5], (26_000, 1))
+    X = np.repeat(X.round(digits), random.choice([1, 1, 1, 2], len(X)), axis=0)
+    together = IncrementalDBSCAN(eps, 5, metric=metric, window=17_000)
+    verdicts, alone = together.update(X), together.clone()
+    singles = [alone.update_one(x) for x in X.tolist()]
+    assert verdicts.labels.tolist() == [verdict.label for verdict in singles]
+    np.testing.assert_array_equal(verdicts.scores, [verdict.score for verdict in singles])
+    assert together.points().labels.tolist() == alone.points().labels.tolist()
+
+
+def test_a_flagged_event_is_explained_by_the_nearest_core_point():
+    random = np.random.default_rng(0)
+    model, explained = IncrementalDBSCAN(0.25, 5, window=3000, alert_rate=0.05), 0
+    for _ in range(12):
+        model.update(random.uniform(-20, 20, 2) + random.normal(size=(300, 2)) * 0.5)
+        model.update(random.uniform(-20, 20, (700, 2)))
+        points, probes = model.points(), random.uniform(-40, 40, (30, 2))
+        verdicts, cores = model.judge(probes), points.X[points.is_core]
+        nearest = cores[distances(probes, cores, "euclidean").argmin(1)][verdicts.anomalies]
+        assert [why.expected.tolist() for why in verdicts.explanations] == nearest.tolist()
+        explained += len(nearest)
+    assert explained > 100
 
 
 @pytest.mark.slow
