@@ -34,3 +34,8 @@ def lowest_bit(builder: Any, bits: Any) -> Any:
 @primitive(types.int64)
 def count_bits(builder: Any, bits: Any) -> Any:
     return builder.ctpop(bits)
+
+
+@primitive(types.int64)
+def highest_bit(builder: Any, bits: Any) -> Any:
+    return builder.sub(INT64(63), builder.ctlz(bits, cgutils.false_bit))

@@ -6,8 +6,7 @@ turns, so the work follows the smaller sides and not the whole cluster.
 """
 
 from stream_cluster.arrays import Indices
-from stream_cluster.compiled import NONE, inline, kernel
-from stream_cluster.compiled.lanes import prefetch
+from stream_cluster.compiled import NONE, kernel
 from stream_cluster.dbscan.bridges import wake_bridge
 from stream_cluster.dbscan.changes import DIED, SPLIT, log_change
 from stream_cluster.dbscan.clusters import label_by_age, new_cluster
@@ -23,13 +22,10 @@ from stream_cluster.dbscan.pool import give_back, in_use
 from stream_cluster.dbscan.search import (
     exhaust,
     expand,
-    forget_searches,
-    new_search,
-    reach,
     search_of,
     take_census,
 )
-from stream_cluster.dbscan.space import between
+from stream_cluster.dbscan.seeds import find_seeds, start_searches
 from stream_cluster.dbscan.store import Store
 from stream_cluster.dbscan.window import leave
 
@@ -85,64 +81,12 @@ def _demote(store: Store, slot: int, around: Indices) -> None:
         if cluster.cores == 0:
             log_change(store.log, DIED, cluster.label, NONE)
             give_back(store.cluster_pool, index)
-        elif _start_searches(store, store.seeds[: _find_seeds(store, index, slot, around, count)]):
+        elif start_searches(store, store.seeds[: find_seeds(store, index, slot, around, count)]):
             born = _split_off(store, index, _run_searches(store), born)
     label_by_age(store, store.newborn[:born])
     for index in store.newborn[:born]:
         cluster = store.clusters[index]
         log_change(store.log, SPLIT, store.clusters[cluster.parent].label, cluster.label)
-
-
-@kernel
-def _find_seeds(store: Store, cluster: int, deleted: int, around: Indices, losses: int) -> int:
-    """Fill `store.seeds` with the cluster's core points next to those that it lost."""
-    forget_searches(store)
-    stamp, count = store.first_search + new_search(store), 0
-    for loss in range(losses):
-        core = store.changed[loss]
-        if store.involved[loss] != cluster:
-            continue
-        near = around if core == deleted else store.nearby[: neighbours(store, core, store.nearby)]
-        for other in near:
-            store.seeds[count] = other
-            prefetch(store.space.rows, other, 0)
-            is_seed = store.points[other].cluster == cluster
-            if losses > 1:  # Only then can a seed come up twice.
-                is_seed &= store.points[other].visit != stamp
-                store.points[other].visit = stamp
-            count += is_seed
-    return count
-
-
-@kernel
-def _start_searches(store: Store, seeds: Indices) -> bool:
-    """Start a search from each linked group of seeds, unless they are all one group."""
-    forget_searches(store)
-    unlinked, group = len(seeds), store.nearby
-    while unlinked:
-        size = _pull_group(store, seeds[:unlinked], group)
-        if size == len(seeds):
-            break
-        search = new_search(store)
-        for seed in group[:size]:
-            reach(store, search, seed)
-        unlinked -= size
-    return store.search_count > 0
-
-
-@inline
-def _pull_group(store: Store, seeds: Indices, group: Indices) -> int:
-    """Move one seed and all that are linked to it into `group`, and return their number."""
-    group[0], size, done = seeds[len(seeds) - 1], 1, 0
-    while done < size < len(seeds):
-        linked = group[size - 1]  # The latest to be linked reaches farthest.
-        group[done], group[size - 1] = linked, group[done]
-        done, left = done + 1, 0
-        for place in range(len(seeds) - size):
-            seeds[left] = group[size] = seed = seeds[place]
-            is_near = between(store.space, linked, seed) <= store.space.limit
-            size, left = size + is_near, left + (not is_near)
-    return size
 
 
 @kernel

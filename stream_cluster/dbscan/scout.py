@@ -11,10 +11,10 @@ from stream_cluster.arrays import Floats, IndexMatrix, Indices, Matrix
 from stream_cluster.compiled import NONE, Struct, inline, kernel, zeros
 from stream_cluster.compiled.bits import lowest_bit
 from stream_cluster.compiled.indices import append_chosen
-from stream_cluster.compiled.lanes import LANES, at_most, load, prefetch, splat
+from stream_cluster.compiled.lanes import LANES, prefetch
 from stream_cluster.dbscan.forest import FEW_AXES, LEAF, PAGE, Forest
 from stream_cluster.dbscan.lookup import Shape, fetch_page, near_lanes
-from stream_cluster.dbscan.space import accumulate
+from stream_cluster.dbscan.space import accumulate, columns_within
 from stream_cluster.metrics import CHEBYSHEV, EUCLIDEAN
 
 TARGETS = 2 * LANES
@@ -120,7 +120,9 @@ def _scan(scout: Scout, forest: Forest, shape: Shape, leaves: int) -> None:
 @inline
 def answered_target(scout: Scout, point: Floats) -> int:
     """A target at `point` whose answer holds, or NONE."""
-    there = scout.answered and scout.answered & _targets_within(scout, CHEBYSHEV, point, 0.0)
+    there = scout.answered and scout.answered & columns_within(
+        CHEBYSHEV, scout.columns, TARGETS, point, 0.0
+    )
     return lowest_bit(there) if there else NONE
 
 
@@ -139,15 +141,6 @@ def disturb(scout: Scout, forest: Forest, slot: int) -> None:
     """Drop the answers that a point changes by coming or going."""
     if scout.answered:
         space = forest.space
-        scout.answered &= ~_targets_within(scout, space.norm, space.rows[slot], space.limit)
-
-
-@inline
-def _targets_within(scout: Scout, norm: int, point: Floats, reach: float) -> int:
-    bits = 0
-    for first in range(0, TARGETS, LANES):
-        sums = splat(0.0)
-        for axis in range(len(point)):
-            sums = accumulate(norm, sums, load(scout.columns, axis, first) - point[axis])
-        bits |= at_most(sums, reach) << first
-    return bits
+        scout.answered &= ~columns_within(
+            space.norm, scout.columns, TARGETS, space.rows[slot], space.limit
+        )

@@ -11,7 +11,17 @@ import numpy as np
 from stream_cluster import metrics
 from stream_cluster.arrays import Floats, Matrix
 from stream_cluster.compiled import Struct, inline, kernel, view, zeros
-from stream_cluster.compiled.lanes import LANES, Lanes, least, load, padded, splat, store, total
+from stream_cluster.compiled.lanes import (
+    LANES,
+    Lanes,
+    at_most,
+    least,
+    load,
+    padded,
+    splat,
+    store,
+    total,
+)
 from stream_cluster.metrics import CHEBYSHEV, EUCLIDEAN, MANHATTAN, embed, unit_scaling
 
 METRICS = ("euclidean", "manhattan", "chebyshev", "cosine", "correlation", "haversine")
@@ -114,18 +124,16 @@ def point_at(space: Space, slot: int) -> Floats:
     """A slot's transformed point, which is good until the next call."""
     point: Floats = space.rows[slot]
     if space.scaled_on_use:
-        point = space.scaled
+        point, scaling = space.scaled, (space.scalings[slot, 0], space.scalings[slot, 1])
         for j in range(0, len(point), LANES):
-            store(_lanes_at(space, slot, j), point, j)
+            store(_scaled(load(space.rows, slot, j), scaling), point, j)
     return point
 
 
 @inline
-def _lanes_at(space: Space, slot: int, j: int) -> Lanes:
-    lanes = load(space.rows, slot, j)
-    if space.scaled_on_use:
-        return (lanes - space.scalings[slot, 0]) * space.scalings[slot, 1] * space.scalings[slot, 1]
-    return lanes
+def _scaled(lanes: Lanes, scaling: tuple[float, float]) -> Lanes:
+    mean, factor = scaling
+    return (lanes - mean) * factor * factor
 
 
 @inline
@@ -154,8 +162,25 @@ def between(space: Space, a: int, b: int) -> float:
 @inline
 def distance(space: Space, point: Floats, slot: int) -> float:
     if space.sketched:
-        return long_distance(space, point, slot, math.inf)
+        return _whole_distance(space, point, slot)
     return _summed_in_order(space.norm, point, space.rows[slot])
+
+
+@kernel
+def _whole_distance(space: Space, point: Floats, slot: int) -> float:
+    return long_distance(space, point, slot, math.inf)
+
+
+@inline
+def columns_within(norm: int, columns: Matrix, count: int, point: Floats, reach: float) -> int:
+    """A bit for each of up to 64 short points, given axis by axis, that is within `reach`."""
+    bits = 0
+    for first in range(0, count, LANES):
+        sums = splat(0.0)
+        for axis in range(len(point)):
+            sums = accumulate(norm, sums, load(columns, axis, first) - point[axis])
+        bits |= at_most(sums, reach) << first
+    return bits
 
 
 @inline
@@ -171,16 +196,33 @@ def _summed_in_order(norm: int, a: Floats, b: Floats) -> float:
 @inline
 def long_distance(space: Space, point: Floats, slot: int, give_up: float) -> float:
     """The distance between padded rows or, once it is sure to exceed `give_up`, a part of it."""
+    # The commonest kinds get copies of the loop, in which they are constants.
+    if space.scaled_on_use:
+        return _long_distance(space, (EUCLIDEAN, True), point, slot, give_up)
+    if space.norm == EUCLIDEAN:
+        return _long_distance(space, (EUCLIDEAN, False), point, slot, give_up)
+    return _long_distance(space, (space.norm, False), point, slot, give_up)
+
+
+@inline
+def _long_distance(
+    space: Space, kind: tuple[int, bool], point: Floats, slot: int, give_up: float
+) -> float:
+    norm, is_scaled = kind
+    scaling = (space.scalings[slot, 0], space.scalings[slot, 1]) if is_scaled else (0.0, 1.0)
     sums, found = splat(0.0), 0.0
     for start in range(0, len(point), STRETCH):
         for j in range(start, min(start + STRETCH, len(point)), LANES):
-            sums = accumulate(space.norm, sums, load(point, j) - _lanes_at(space, slot, j))
-        found = float(-least(sums * -1.0) if space.norm == CHEBYSHEV else total(sums))
+            lanes = load(space.rows, slot, j)
+            sums = accumulate(
+                norm, sums, load(point, j) - (_scaled(lanes, scaling) if is_scaled else lanes)
+            )
+        found = float(-least(sums * -1.0) if norm == CHEBYSHEV else total(sums))
         if found > give_up * (1 + ROUNDING):
             return found
     # A tie with eps is settled by the plain sum, which rounds as other implementations do.
-    if abs(found - space.limit) <= ROUNDING * space.limit and not space.scaled_on_use:
-        return _summed_in_order(space.norm, point, space.rows[slot])
+    if abs(found - space.limit) <= ROUNDING * space.limit and not is_scaled:
+        return _summed_in_order(norm, point, space.rows[slot])
     return found
 
 

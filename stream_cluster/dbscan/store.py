@@ -30,6 +30,7 @@ from stream_cluster.spans import Span
 
 PROBE = 0  # the slot for points that are only looked up
 LISTED = LIST_LENGTH  # a point with no more neighbours than this keeps a list of them
+FEW_SEEDS = 64
 _FEW_SLOTS = 128  # too few for a crowd to pay
 CHANGES_PER_VISIT = 4096  # the log is emptied before a step that finds it this full
 
@@ -107,6 +108,7 @@ class Store(Struct):
     involved: Indices  # clusters
     newborn: Indices
     seeds: Indices
+    seed_columns: Matrix
     visited: Indices
     visited_count: int
     searches: Annotated[Any, SEARCH]
@@ -141,6 +143,7 @@ def new_store(
         cluster_pool=Pool(),
         crowd_pool=Pool(),
         one_page=np.zeros(PAGE, np.int32),
+        seed_columns=zeros((0 if space.sketched else space.rows.shape[1], FEW_SEEDS)),
         first_search=1,
         closest=Heap(),
     )
