@@ -143,28 +143,24 @@ class _Field:
     def __init__(self, name: str, kind: Any, offset: int) -> None:
         self.name, self.kind, self.offset = name, kind, offset
         self.words = 1 + getattr(kind, "ndim", 0)
+        self.packing = Packing("d" if kind is types.float64 else "q" * self.words)
         if isinstance(kind, types.Array):
             element = kind.dtype
             self.dtype = element.dtype if hasattr(element, "fields") else np.dtype(element.name)
 
     def __set__(self, struct: Struct, value: Any) -> None:
         if isinstance(value, Struct):
-            words = [value._address]
-        elif value.dtype == self.dtype and value.ndim == self.kind.ndim:
+            self.packing.pack_into(struct._ints, 8 * self.offset, value._address)
+        elif value.dtype == self.dtype and value.ndim == self.words - 1:
             value = np.ascontiguousarray(value)
-            words = [_address(value) if value.size else 0, *value.shape]
+            address = _address(value) if value.size else 0
+            self.packing.pack_into(struct._ints, 8 * self.offset, address, *value.shape)
         else:
             raise ValueError(f"{self.name} must be {self.kind}, not {value.dtype}{value.shape}")
-        for offset, word in enumerate(words, self.offset):
-            struct._ints[offset] = word
         struct.__dict__[self.name] = value
 
 
 class _Number(_Field):
-    def __init__(self, name: str, kind: Any, offset: int) -> None:
-        super().__init__(name, kind, offset)
-        self.packing = Packing("d" if kind is types.float64 else "q")
-
     def __get__(self, struct: Struct, owner: type) -> Any:
         return self.packing.unpack_from(struct._ints, 8 * self.offset)[0]
 

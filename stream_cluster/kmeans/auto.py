@@ -15,7 +15,7 @@ from stream_cluster.compiled.lanes import HUGE, LANES
 from stream_cluster.kmeans.geometry import smallest
 from stream_cluster.kmeans.partition import Partition
 from stream_cluster.kmeans.state import Stream
-from stream_cluster.kmeans.summary import confirmed_partner, merge_points, unknown_costs
+from stream_cluster.kmeans.summary import confirmed_partner, forget_costs, merge_points
 
 MOST_CLUSTERS = 120
 
@@ -97,7 +97,7 @@ def _fit_curve(stream: Stream, most: int, dimensions: int) -> tuple[Floats, Floa
         partition.scatters += partition.weights * stream.normal.resolution / 8
     fits, axis = np.full(most + 1, -math.inf), np.zeros(partition.points.shape[1])
     left = np.arange(partition.size + LANES, dtype=np.int32) % partition.size
-    _agglomerate(partition, left, unknown_costs(partition.size), dimensions, fits, axis)
+    _agglomerate(partition, left, stream.merge_costs, dimensions, fits, axis)
     for name, saved in summary.items():
         getattr(partition, name)[:] = saved
     return fits, axis
@@ -108,6 +108,7 @@ def _agglomerate(
     partition: Partition, left: Indices, costs: Floats, dimensions: int, fits: Floats, axis: Floats
 ) -> None:
     """Merge the summary down to one point, which uses it up."""
+    forget_costs(costs)
     for count in range(partition.size, 0, -1):
         if count < len(fits):
             fits[count] = _fit(partition, left[:count], dimensions)

@@ -18,7 +18,7 @@ from stream_cluster.compiled import Struct, inline, kernel, zeros
 from stream_cluster.compiled.bits import count_bits
 from stream_cluster.kmeans.geometry import average, copy_row, gap, scatter_about
 from stream_cluster.kmeans.partition import Partition, measure_all
-from stream_cluster.kmeans.ranking import sort_roughly
+from stream_cluster.kmeans.ranking import Ranking, sort_roughly
 
 _NEAREST_SHARE = 1 / 3
 _FADE_PER_BLOCK = 0.5 ** (BLOCK / 4000)  # "recent" has a half-life of 4,000 events
@@ -51,9 +51,7 @@ class Normal(Struct):
     island_gap: float  # from an island to anything else, in its own variances
     resolution: float  # the least gap seen between micro-clusters: the step of whole-number data
     # Room to work in:
-    nearest_first: Indices
-    steps: Indices
-    tallies: Indices
+    ranking: Ranking
     hits_taken: Floats
 
 
@@ -63,6 +61,7 @@ def new_normal(width: int, dimensions: int) -> Normal:
         home_means=zeros((0, width)),
         island_gap=4 + 40 / dimensions,  # In few dimensions, chance leaves wider gaps.
         resolution=math.inf,
+        ranking=Ranking(),
     )
 
 
@@ -144,9 +143,9 @@ def refresh(normal: Normal, partition: Partition, micro: int, now: int) -> None:
     """Gather recent events from the micro-clusters nearest to `micro`, one by one."""
     history, mean, home = normal.history[micro], normal.near_means[micro], normal.home_means[micro]
     strictness = 0.6 if history.on_island else 1.0  # so that a borderline island does not flicker
-    wanted, order = _NEAREST_SHARE * normal.recent_total, normal.nearest_first
+    wanted, order = _NEAREST_SHARE * normal.recent_total, normal.ranking.order
     measure_all(partition, partition.points[micro], partition.points, partition.size)
-    sort_roughly(partition.gaps[: partition.size], order, normal.steps, normal.tallies)
+    sort_roughly(normal.ranking, partition.gaps[: partition.size])
     gathered = reached = 0.0
     visits = islanders = place = 0
     while gathered < wanted and place < partition.size:

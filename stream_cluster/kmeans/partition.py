@@ -177,10 +177,7 @@ def lloyd(partition: Partition, max_iter: int, tolerance: float) -> float:
         _fill_empty_clusters(partition)
         if _recentre(partition) <= tolerance:
             break
-    sse = 0.0
-    for cluster in range(partition.count):
-        sse += cluster_sse(partition, cluster)
-    return sse
+    return total_sse(partition)
 
 
 @kernel
@@ -260,6 +257,14 @@ def cluster_sse(partition: Partition, cluster: int) -> float:
     sse = scatter_about(partition.metric, partition.points, members, partition.weights, centre)
     for point in members:
         sse += partition.scatters[point]
+    return sse
+
+
+@kernel
+def total_sse(partition: Partition) -> float:
+    sse = 0.0
+    for cluster in range(partition.count):
+        sse += cluster_sse(partition, cluster)
     return sse
 
 

@@ -3,17 +3,25 @@
 import math
 
 from stream_cluster.arrays import Floats, Indices
-from stream_cluster.compiled import kernel
+from stream_cluster.compiled import Struct, kernel
 from stream_cluster.compiled.bits import bits_of
 
 
+class Ranking(Struct):
+    order: Indices
+    # Room to work in, for one gap more than there are:
+    steps: Indices
+    tallies: Indices
+
+
 @kernel
-def sort_roughly(gaps: Floats, order: Indices, steps: Indices, tallies: Indices) -> None:
-    """Write the places of `gaps`, least first. `steps` and `tallies` are room to work in.
+def sort_roughly(ranking: Ranking, gaps: Floats) -> None:
+    """Write the places of `gaps` into `ranking.order`, least first.
 
     It is a counting sort on a logarithmic scale with a step for each gap, and one for zero. Gaps
     within a few percent of each other may stay in the order of their places.
     """
+    order, steps, tallies = ranking.order, ranking.steps, ranking.tallies
     low, high = bits_of(math.inf), 0
     for gap in gaps:
         low, high = min(low, bits_of(gap) if gap else low), max(high, bits_of(gap))

@@ -5,6 +5,7 @@ import numpy as np
 from stream_cluster.compiled import entry
 from stream_cluster.kmeans.geometry import absorb
 from stream_cluster.kmeans.partition import Partition, place_centre
+from stream_cluster.kmeans.schedule import pass_work
 from stream_cluster.kmeans.state import Stream, cluster_columns, make_room
 from stream_cluster.kmeans.swaps import solve
 from stream_cluster.results import Change
@@ -12,20 +13,22 @@ from stream_cluster.results import Change
 _SMALL_WORK = 3e7
 
 
-def pass_work(stream: Stream) -> int:
-    """The multiplications in one pass of Lloyd's algorithm over the summary."""
-    return stream.partition.size * stream.partition.count * stream.width
-
-
 def improve(stream: Stream, trials: int) -> list[Change]:
     """Solve on the summary, and report the centres that were relocated."""
-    # A small model is solved thoroughly. A large one gets a share of what its events cost.
+    _solve_within_means(stream, trials)
+    moved = stream.partition.moved.nonzero()[0]
+    if not len(moved):
+        return []
+    stream.partition.moved[moved] = False
+    return [Change("moved", id_, (), stream.arrival.id) for id_ in stream.ids[moved].tolist()]
+
+
+@entry
+def _solve_within_means(stream: Stream, trials: int) -> None:
+    """A small model is solved thoroughly. A large one gets a share of what its events cost."""
     events = stream.arrival.id - stream.schedule.solved_at
     passes = int(_SMALL_WORK / pass_work(stream) + 0.1 * events / stream.partition.size)
     solve(stream.partition, stream.swaps, stream.fading.unit, trials, passes)
-    moved = stream.partition.moved.nonzero()[0]
-    stream.partition.moved[moved] = False
-    return [Change("moved", id_, (), stream.arrival.id) for id_ in stream.ids[moved].tolist()]
 
 
 def change_count(stream: Stream, wanted: int) -> list[Change]:

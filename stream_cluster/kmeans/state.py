@@ -57,6 +57,8 @@ class Stream(Struct):
     normal: Normal
     anchors: Matrix  # each micro-cluster's first event...
     reaches: Floats  # ...and a gap from it that none of its events exceeds
+    importance: Floats  # room for `compress` to work in...
+    merge_costs: Floats  # ...and a lower bound on the cost of each micro-cluster's cheapest merge
     swaps: Swaps
     fading: Fading
     schedule: Schedule
@@ -140,9 +142,9 @@ def make_room(stream: Stream, micros: int, clusters: int) -> None:
     width = stream.width
     old_columns = micro_columns(stream), cluster_columns(stream)
     stream.partition = new_partition(old.metric, old.dimensions, zeros((micros, width)), clusters)
-    stream.normal.enlarge("history", "near_means", "home_means", rows=micros)
-    stream.normal.enlarge("nearest_first", "hits_taken", "steps", "tallies", rows=micros + 1)
-    stream.enlarge("anchors", "reaches", rows=micros)
+    stream.normal.enlarge("history", "near_means", "home_means", "hits_taken", rows=micros)
+    stream.normal.ranking.enlarge("order", "steps", "tallies", rows=micros + 1)
+    stream.enlarge("anchors", "reaches", "importance", "merge_costs", rows=micros)
     stream.swaps = new_swaps(micros, clusters, width)
     stream.ids = np.arange(clusters)
     stream.partition.size, stream.partition.count = old.size, old.count

@@ -2,10 +2,8 @@
 
 import math
 
-import numpy as np
-
 from stream_cluster.arrays import Floats
-from stream_cluster.compiled import NONE, entry, inline, kernel
+from stream_cluster.compiled import NONE, inline, kernel
 from stream_cluster.compiled.lanes import HUGE, LANES, load, load_picked, splat, store, where_less
 from stream_cluster.kmeans.geometry import (
     Run,
@@ -68,13 +66,11 @@ def open_micro(stream: Stream, point: Floats, cluster: int, neighbour: int, weig
         starts[later] += 1
 
 
-@entry
-def compress(stream: Stream, size: int, importance: Floats, costs: Floats) -> None:
-    """Merge micro-clusters within their clusters, by Ward's cost, until `size` are left.
-
-    `importance` is room to work in, and `costs` comes from `unknown_costs`.
-    """
-    partition = stream.partition
+@kernel
+def compress(stream: Stream, size: int) -> None:
+    """Merge micro-clusters within their clusters, by Ward's cost, until `size` are left."""
+    partition, importance, costs = stream.partition, stream.importance, stream.merge_costs
+    forget_costs(costs)
     _weigh_importance(partition, stream.normal, importance)
     left = partition.size
     while left > size:
@@ -113,9 +109,11 @@ def _weigh_importance(partition: Partition, normal: Normal, importance: Floats) 
         importance[micro] = max(share, 1e-100)
 
 
-def unknown_costs(size: int) -> Floats:
-    """Lower bounds on the cost of each point's cheapest merge, padded for `smallest`."""
-    return np.zeros(size + LANES)
+@inline
+def forget_costs(costs: Floats) -> None:
+    """Zero is a true lower bound on the cost of any point's cheapest merge."""
+    for point in range(len(costs)):
+        costs[point] = 0.0
 
 
 @kernel

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from stream_cluster.arrays import Flags, Floats, Indices, Matrix
-from stream_cluster.compiled import NONE, Struct, entry, kernel, zeros
+from stream_cluster.compiled import NONE, Struct, kernel, zeros
 from stream_cluster.kmeans.geometry import absorb, average, copy_row, gap, measure, merge_cost
 from stream_cluster.kmeans.partition import (
     Partition,
@@ -59,7 +59,7 @@ def new_swaps(points: int, clusters: int, width: int) -> Swaps:
     )
 
 
-@entry
+@kernel
 def solve(
     partition: Partition, swaps: Swaps, event_weight: float, trials: int, passes: int
 ) -> None:

@@ -1,7 +1,7 @@
 """Lone events so far from everything that learning them would cost a centre."""
 
 from stream_cluster.anomaly.threshold import WARM_UP
-from stream_cluster.compiled import entry, inline, kernel
+from stream_cluster.compiled import inline, kernel
 from stream_cluster.kmeans.geometry import average, scatter_about
 from stream_cluster.kmeans.state import Stream
 
@@ -27,7 +27,7 @@ def _is_lone_and_wild(stream: Stream, to_centre: float) -> bool:
     return is_lone
 
 
-@entry
+@kernel
 def update_variance(stream: Stream) -> None:
     partition = stream.partition
     mean, every = partition.spare_row, partition.every[: partition.size]
