@@ -10,6 +10,7 @@ import numpy as np
 from stream_cluster.arrays import Floats, Ints, Matrix
 from stream_cluster.compiled import entry, inline, kernel
 from stream_cluster.compiled.lanes import LANES, at_most, load_first, prefetch
+from stream_cluster.inputs import read_only
 
 METRICS = ("euclidean", "manhattan", "chebyshev", "kl", "cosine", "correlation", "haversine")
 EUCLIDEAN, MANHATTAN, CHEBYSHEV, KL, COSINE, CORRELATION, HAVERSINE = range(len(METRICS))
@@ -48,7 +49,7 @@ def length_unit(metric: int) -> float:
 def embedded(metric: int, rows: Matrix, width: int) -> Matrix:
     """`rows` transformed, and padded with zeros to `width`."""
     points = np.zeros((len(rows), width))
-    _embed_rows(metric, rows, points)
+    _embed_rows(metric, read_only(np.ascontiguousarray(rows)), points)
     return points
 
 

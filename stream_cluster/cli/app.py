@@ -5,6 +5,8 @@ import gc
 import os
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -59,6 +61,7 @@ def _apply_config(app: App, commands: tuple[str, ...], arguments: ArgumentCollec
 
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_SECONDS_BETWEEN_THREADS = 0.0005  # The reader and the writer need the GIL often, but briefly.
 
 app = App(
     name="stream-cluster",
@@ -91,9 +94,9 @@ def kmeans(
     config
         A TOML file of options. The command line overrides it.
     """
-    _exit_on_early_signals()
-    from stream_cluster.cli.running import run_model
-    from stream_cluster.kmeans import OnlineKMeans
+    with _loading():
+        from stream_cluster.cli.running import run_model
+        from stream_cluster.kmeans import OnlineKMeans
 
     options = Options(fields=fields, reading=reading, writing=writing, running=running, kafka=kafka)
     run_model(OnlineKMeans, model, sources, options)
@@ -121,9 +124,9 @@ def dbscan(
     config
         A TOML file of options. The command line overrides it.
     """
-    _exit_on_early_signals()
-    from stream_cluster.cli.running import run_model
-    from stream_cluster.dbscan import IncrementalDBSCAN
+    with _loading():
+        from stream_cluster.cli.running import run_model
+        from stream_cluster.dbscan import IncrementalDBSCAN
 
     options = Options(
         fields=fields,
@@ -172,8 +175,8 @@ def tune(
     html
         Also write the charts to this self-contained page.
     """
-    _exit_on_early_signals()
-    from stream_cluster.cli.tune import run_tune
+    with _loading():
+        from stream_cluster.cli.tune import run_tune
 
     run_tune(model, sources, Options(fields=fields, reading=reading, kafka=kafka), html)
 
@@ -214,9 +217,7 @@ def merge(*states: Annotated[Path, Parameter(name="STATE")], into: Path) -> None
 
 def main() -> NoReturn:
     """Exit with 0 when done or stopped, 2 for a user's mistake, and 1 for anything else."""
-    # Loading the libraries makes many objects and no garbage. Nor need they be swept on exit.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
+    atexit.register(gc.freeze)  # Nothing needs sweeping on the way out.
     try:
         app(exit_on_error=False, print_error=False)
         sys.stdout.flush()
@@ -232,10 +233,17 @@ def main() -> NoReturn:
     sys.exit(0)
 
 
-def _exit_on_early_signals() -> None:
-    """While libraries load there is nothing to save. A run then sets handlers of its own."""
-    for number in (signal.SIGINT, signal.SIGTERM):
+@contextmanager
+def _loading() -> Iterator[None]:
+    """While libraries load there is nothing to save and no garbage to collect."""
+    for number in (signal.SIGINT, signal.SIGTERM):  # A run then sets handlers of its own.
         signal.signal(number, lambda *_: os._exit(0))
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.enable()
+    sys.setswitchinterval(_SECONDS_BETWEEN_THREADS)
 
 
 def _fail(message: object, status: int) -> NoReturn:

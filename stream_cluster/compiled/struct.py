@@ -52,7 +52,7 @@ class Struct:
         cls._layout, cls._words = {}, 0
         cls._numba_type_ = _StructType(cls)
         for name, annotation in inspect.get_annotations(cls).items():
-            kind = _Number if annotation in _SCALARS else _Field
+            kind = _Float if annotation is float else _Number if annotation in _SCALARS else _Field
             cls._layout[name] = kind(name, _numba_type(annotation), cls._words)
             cls._words += cls._layout[name].words
             setattr(cls, name, cls._layout[name])
@@ -77,7 +77,8 @@ class Struct:
         for name in names:
             old = getattr(self, name)
             larger = zeros((rows, *old.shape[1:]), old.dtype)
-            larger[:keep] = old[:keep]
+            if keep:
+                larger[:keep] = old[:keep]
             setattr(self, name, larger)
 
     def lend(self, *names: str, rows: int) -> None:
@@ -101,15 +102,15 @@ class Struct:
 
 def zeros(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> NDArray[Any]:
     """Zeros that, unless few, start on a cache line, so that no vector load straddles two."""
-    size = math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize
+    size = (math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
+    if size < _SMALL:
+        return np.zeros(shape, dtype)
     if size >= _LARGE:  # Fresh pages take no memory until written; malloc may hand out used ones.
         pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
         if size >= _HUGE and np.ravel(shape)[0] >= _MANY_ROWS and hasattr(mmap, "MADV_HUGEPAGE"):
             with contextlib.suppress(OSError):  # Only advice, which not every system takes.
                 pages.madvise(mmap.MADV_HUGEPAGE, _HUGE // 2)  # Many arrays use only their start.
         return np.ndarray(shape, dtype, pages)
-    if size < _SMALL:
-        return np.zeros(shape, dtype)
     memory = np.zeros(size + _CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, memory, -_address(memory) % _CACHE_LINE)
 
@@ -162,10 +163,15 @@ class _Field:
 
 class _Number(_Field):
     def __get__(self, struct: Struct, owner: type) -> Any:
-        return self.packing.unpack_from(struct._ints, 8 * self.offset)[0]
+        return struct._ints[self.offset]
 
     def __set__(self, struct: Struct, value: Any) -> None:
         self.packing.pack_into(struct._ints, 8 * self.offset, value)
+
+
+class _Float(_Number):
+    def __get__(self, struct: Struct, owner: type) -> Any:
+        return self.packing.unpack_from(struct._ints, 8 * self.offset)[0]
 
 
 class _StructType(types.Type):  # type: ignore[misc]

@@ -5,16 +5,23 @@ from typing import Any
 import numpy as np
 
 from stream_cluster import metrics
-from stream_cluster.arrays import Floats
+from stream_cluster.arrays import Floats, Matrix
 from stream_cluster.compiled import entry
 from stream_cluster.dbscan.forest import Forest, enlarge_forest, insert, new_forest, plant
 from stream_cluster.dbscan.heap import Heap
 from stream_cluster.dbscan.lookup import keep_closest
 from stream_cluster.dbscan.model import IncrementalDBSCAN
-from stream_cluster.dbscan.space import METRICS, choose_axes, length_of, metric_distances, new_space
+from stream_cluster.dbscan.space import (
+    AXES_SAMPLE,
+    METRICS,
+    choose_axes,
+    length_of,
+    metric_distances,
+    new_space,
+    put,
+)
 
 _QUERIES = 4000
-_AXES_SAMPLE = 1000
 
 
 def k_distances(X: Any, min_samples: int = 5, metric: str = "euclidean") -> Floats:
@@ -27,14 +34,14 @@ def k_distances(X: Any, min_samples: int = 5, metric: str = "euclidean") -> Floa
         raise ValueError("choosing eps needs at least two rows")
     code, wanted = metrics.metric_code(metric, METRICS), min(max(min_samples - 1, 1), len(rows) - 1)
     space = new_space(code, rows.shape[1], 1.0)
-    space.rows = metrics.embedded(code, rows, space.rows.shape[1])
+    space.enlarge("rows", "scalings", rows=len(rows))
     if space.sketched:
-        choose_axes(space, space.rows[:: 1 + len(rows) // _AXES_SAMPLE])
+        choose_axes(space, rows[:: 1 + len(rows) // AXES_SAMPLE])
     forest, closest = new_forest(space), Heap()
     enlarge_forest(forest, len(rows), 0, trees=1)
     closest.enlarge("keys", "values", rows=wanted + 1)
     lengths = np.empty(min(len(rows), _QUERIES))
-    _measure(forest, closest, wanted, lengths)
+    _measure(forest, rows, closest, wanted, lengths)
     return np.sort(metric_distances(code, lengths))
 
 
@@ -54,9 +61,10 @@ def suggest_eps(X: Any, min_samples: int = 5, metric: str = "euclidean") -> floa
 
 
 @entry
-def _measure(forest: Forest, closest: Heap, wanted: int, lengths: Floats) -> None:
-    root, count = plant(forest), len(forest.space.rows)
+def _measure(forest: Forest, rows: Matrix, closest: Heap, wanted: int, lengths: Floats) -> None:
+    root, count = plant(forest), len(rows)
     for slot in range(count):
+        put(forest.space, slot, rows[slot])
         insert(forest, root, slot)
     for query in range(len(lengths)):
         closest.size = 0

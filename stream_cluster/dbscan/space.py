@@ -27,7 +27,7 @@ from stream_cluster.metrics import CHEBYSHEV, EUCLIDEAN, MANHATTAN, embed, unit_
 METRICS = ("euclidean", "manhattan", "chebyshev", "cosine", "correlation", "haversine")
 SKETCH = 8  # the most dimensions that the index looks at
 ROUNDING = 1e-9  # a generous relative bound on the error of a distance
-
+AXES_SAMPLE = 1000  # rows
 STRETCH = 64  # dimensions between looks at a long distance
 
 
@@ -84,8 +84,9 @@ def metric_distances(metric: int, lengths: Floats) -> Floats:
     return lengths**2 / 2 if metric >= metrics.COSINE else lengths
 
 
-def choose_axes(space: Space, sample: Matrix) -> None:
-    """Point the sketches where `sample` varies most. This changes speed, never results."""
+def choose_axes(space: Space, rows: Matrix) -> None:
+    """Point the sketches where these rows vary most. This changes speed, never results."""
+    sample = metrics.embedded(space.metric, rows, space.rows.shape[1])
     space.origin = sample[0].copy()
     centred = sample - np.median(sample, axis=0)
     if space.norm != EUCLIDEAN:  # Only the Euclidean norm survives a rotation.

@@ -5,13 +5,10 @@ from stream_cluster.dbscan.describe import given_rows, stored_slots
 from stream_cluster.dbscan.forest import lend_loose, plant, sketch_again
 from stream_cluster.dbscan.lookup import within
 from stream_cluster.dbscan.pool import take
-from stream_cluster.dbscan.space import choose_axes
+from stream_cluster.dbscan.space import AXES_SAMPLE, choose_axes
 from stream_cluster.dbscan.store import PROBE, Store, enlarge_store
-from stream_cluster.inputs import read_only
-from stream_cluster.metrics import embedded
 
 _FIRST_SLOTS = 32
-_AXES_SAMPLE = 1000
 
 
 def open_store(store: Store) -> None:
@@ -33,11 +30,11 @@ def turn_index(store: Store, dimensions: int) -> int:
     """Fit the sketches' axes to the stored points. Returns the events until the next turn."""
     slots = stored_slots(store)
     if len(slots) > 1:
-        rows = read_only(given_rows(store, slots[:: 1 + len(slots) // _AXES_SAMPLE], dimensions))
-        choose_axes(store.space, embedded(store.space.metric, rows, store.space.rows.shape[1]))
+        sample = slots[:: 1 + len(slots) // AXES_SAMPLE]
+        choose_axes(store.space, given_rows(store, sample, dimensions))
         _sketch_trees_again(store)
         lend_loose(store.forest, len(store.ids))  # Fresh arrays take no memory.
-    return max(4 * len(slots), _AXES_SAMPLE)
+    return max(4 * len(slots), AXES_SAMPLE)
 
 
 @entry

@@ -103,6 +103,18 @@ class Decoder:
             }
         )
 
+    def copied_plainly(self, events: Events) -> pl.DataFrame | None:
+        """The same as text and whole numbers, which are quicker to write, if that spells all."""
+        columns = []
+        for text in self.copied(events):
+            column = (
+                text.cast(pl.Int64, strict=False) if text.name in self.survey.unquoted else text
+            )
+            if column is not text and not column.cast(pl.String).equals(text):
+                return None
+            columns.append(column)
+        return pl.DataFrame(columns)
+
     def recording(self, events: Events) -> pl.Series:
         """A line of JSON for each event, from which a decoder gets that same event again."""
         fields = {POSITION_FIELD: events.positions} | events.texts.to_dict()

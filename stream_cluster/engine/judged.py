@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -62,9 +62,10 @@ class Judged:
         }
         if events.deletes is not None:
             columns["deleted"] = pl.Series(events.deletes)
-        copied = self.decoder.copied_json(events)
-        names = set(copied.columns)
-        return Table(pl.DataFrame(columns), copied.rename(lambda name: _apart(name, names)))
+        names = partial(_apart, neighbours=set(self.decoder.copied_names))
+        if (plain := self.decoder.copied_plainly(events)) is not None:
+            return Table(pl.DataFrame(columns | plain.rename(names).to_dict()), pl.DataFrame())
+        return Table(pl.DataFrame(columns), self.decoder.copied_json(events).rename(names))
 
     @cached_property
     def anomaly_lines(self) -> list[Line]:

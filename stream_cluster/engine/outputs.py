@@ -1,6 +1,7 @@
 """A run's sinks, by the name of the option that asked for each."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -14,8 +15,19 @@ from stream_cluster.engine.judged import Judged, Line
 from stream_cluster.engine.reports import Reports
 from stream_cluster.kafka import KafkaSink
 from stream_cluster.options import Options, is_kafka_address
-from stream_cluster.sinks import Keyed, Objects, Sink, SinkPosition, Text, check_targets, make_sink
+from stream_cluster.sinks import (
+    FileSink,
+    Keyed,
+    Objects,
+    Sink,
+    SinkPosition,
+    Text,
+    check_targets,
+    make_sink,
+)
 from stream_cluster.sources import Records
+
+_WORTH_A_THREAD = 10_000  # verdicts, which are then written while the next are judged
 
 
 class Outputs:
@@ -41,6 +53,8 @@ class Outputs:
             for name, target in self.targets.items()
         }
         self._opened = ExitStack()
+        self._writer = ThreadPoolExecutor(1, thread_name_prefix="writer")
+        self._writing: Future[None] | None = None
 
     def resume(self, saved: dict[str, SinkPosition]) -> None:
         for name, sink in self.sinks.items():
@@ -51,13 +65,24 @@ class Outputs:
             sink.open(replaying=replaying)
             self._opened.callback(sink.close)
 
+    def flush(self) -> None:
+        """Wait for the verdicts that are still being written, and raise if that failed."""
+        if self._writing:
+            self._writing.result()
+            self._writing = None
+
     def positions(self) -> dict[str, SinkPosition]:
+        self.flush()
         return {name: sink.position() for name, sink in self.sinks.items()}
 
     def write_verdicts(self, batch: Judged) -> None:
         keys = partial(_keys, batch.events)
-        if sink := self.sinks.get("output"):
-            sink.write(Keyed(batch.verdict_table, keys))
+        if output := self.sinks.get("output"):
+            self.flush()
+            if isinstance(output, FileSink) and len(batch.events) >= _WORTH_A_THREAD:
+                self._writing = self._writer.submit(_write_all, output, batch)
+            else:
+                _write_all(output, batch)
         if "anomalies" in self.sinks:
             flagged = np.flatnonzero(batch.verdicts.anomalies)
             self._write("anomalies", batch.anomaly_lines, partial(keys, flagged))
@@ -80,6 +105,7 @@ class Outputs:
         self._write("reports", reports.lines(), lambda: keys)
 
     def close(self) -> None:
+        self._writer.shutdown()
         self._opened.close()
 
     def _write(
@@ -87,6 +113,10 @@ class Outputs:
     ) -> None:
         if lines and name in self.sinks:
             self.sinks[name].write(Keyed(Objects(lines), keys))
+
+
+def _write_all(sink: Sink, batch: Judged) -> None:
+    sink.write(Keyed(batch.verdict_table, partial(_keys, batch.events)))
 
 
 def _keys(events: Events, chosen: Sequence[int] | Ints | None = None) -> list[bytes | None]:

@@ -82,6 +82,7 @@ class Run:
             if self._learning_pass and self._reached_end:
                 self._begin_second_pass()
                 yield from self._pass(stopped)
+            self._outputs.flush()
         except GeneratorExit:
             # The caller may not have taken the last verdicts. If they can come again, they will.
             self._unsaved &= not self._source.rewindable

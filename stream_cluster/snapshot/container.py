@@ -22,6 +22,7 @@ FORMAT_VERSION = 1
 State = dict[str, Any]
 
 _ARRAY_TAG = "$array"
+_BUFFER_BYTES = 1 << 18
 
 
 class DamagedSnapshotError(UsageError):
@@ -65,7 +66,8 @@ def loads(data: bytes) -> State:
 def _pack(file: IO[bytes], state: State) -> None:
     # A bare ZipInfo has a fixed date, so equal states give equal bytes.
     with zipfile.ZipFile(file, "w") as archive:
-        with archive.open(zipfile.ZipInfo("arrays.bin"), "w", force_zip64=True) as arrays:
+        member: Any = archive.open(zipfile.ZipInfo("arrays.bin"), "w", force_zip64=True)
+        with io.BufferedWriter(member, _BUFFER_BYTES) as arrays:
             offset = 0
 
             def store_array(value: np.ndarray | np.generic) -> object:

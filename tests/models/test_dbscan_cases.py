@@ -9,8 +9,10 @@ from naive_dbscan import NaiveDBSCAN
 from sklearn.cluster import DBSCAN
 from sklearn.datasets import make_moons
 from sklearn.metrics import adjusted_rand_score
+from sklearn.neighbors import NearestNeighbors
 
 from stream_cluster import IncrementalDBSCAN, load, snapshot, suggest_eps
+from stream_cluster.dbscan.eps import k_distances
 
 
 def line(*values):
@@ -257,3 +259,10 @@ def test_the_suggested_eps_is_in_the_metrics_units(metric):
 def test_the_suggested_eps_is_positive_on_repeated_values():
     for X in (np.ones((50, 2)), line(*itertools.chain([0] * 500, [4] * 500, [9]))):
         assert suggest_eps(X) > 0
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "correlation"])
+def test_the_k_distances_of_long_rows_are_scikit_learns(metric):
+    X = np.random.default_rng(0).normal(3, 1, (300, 21))
+    expected = NearestNeighbors(n_neighbors=4, metric=metric).fit(X).kneighbors()[0][:, -1]
+    assert k_distances(X, 5, metric) == pytest.approx(np.sort(expected))
