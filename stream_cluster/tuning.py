@@ -56,7 +56,7 @@ def elbow_of(model: OnlineKMeans) -> Elbow:
 def density_of(X: Floats, min_samples: int, metric: str) -> Density:
     """The k-distance curve of one window's points, and exact DBSCAN at and around its knee."""
     curve = np.quantile(k_distances(X, min_samples, metric), np.linspace(0, 1, _CURVE_POINTS))
-    eps = _rounded(suggest_eps(X, min_samples, metric))
+    eps = suggest_eps(X, min_samples, metric)
     trials = []
     for tried in (_rounded(eps * factor) for factor in _EPS_FACTORS):
         model = IncrementalDBSCAN(tried, min_samples, metric=metric)

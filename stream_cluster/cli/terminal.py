@@ -39,9 +39,11 @@ class _Notices(logging.Handler):
     def __init__(self, console: Console) -> None:
         super().__init__()
         self._console = console
+        self.has_advised = False
 
     def emit(self, record: logging.LogRecord) -> None:
         is_warning = record.levelno >= logging.WARNING
+        self.has_advised |= record.name == "stream_cluster.advice"
         line = ("Warning: " if is_warning else "") + printable(record.getMessage())
         self._console.print(line, style="yellow" if is_warning else "dim", soft_wrap=True)
 
@@ -54,6 +56,11 @@ def show_notices() -> Console:
     log.setLevel(logging.INFO)
     log.propagate = False
     return console
+
+
+def has_advised() -> bool:
+    handlers = logging.getLogger("stream_cluster").handlers
+    return any(isinstance(handler, _Notices) and handler.has_advised for handler in handlers)
 
 
 def stop_on_signals(stop: Callable[[], None]) -> None:

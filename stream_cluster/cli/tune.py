@@ -15,31 +15,33 @@ from stream_cluster.cli.models import DBSCANOptions, TuneOptions
 from stream_cluster.cli.progress import ProgressDisplay
 from stream_cluster.cli.running import source_of
 from stream_cluster.cli.summary import make_table
-from stream_cluster.cli.terminal import make_console, show_notices, stop_on_signals
+from stream_cluster.cli.terminal import has_advised, make_console, show_notices, stop_on_signals
 from stream_cluster.cli.text import counted, figure, printable
 from stream_cluster.dashboard.page import check_target, render
 from stream_cluster.dbscan import IncrementalDBSCAN
 from stream_cluster.dbscan.space import METRICS as DBSCAN_METRICS
-from stream_cluster.decode import Survey
+from stream_cluster.decode import Events, Survey
 from stream_cluster.engine import Engine, Judged, Observer, Tally
 from stream_cluster.engine.first_window import FirstWindow
+from stream_cluster.engine.grouping import group_rows
 from stream_cluster.errors import UsageError
 from stream_cluster.kmeans import OnlineKMeans
 from stream_cluster.kmeans.model import METRICS as KMEANS_METRICS
-from stream_cluster.options import Options, spelled
+from stream_cluster.options import Options, is_kafka_address, spelled
 from stream_cluster.spans import Span
 from stream_cluster.tuning import Density, Elbow, density_of, elbow_of
 
 log = logging.getLogger("stream_cluster")
 
 _BAR_WIDTH = 44
+_ROWS_COMPARED = 10_000
 _PERCENTILES = (10, 25, 50, 60, 70, 80, 85, 90, 95, 98, 99)
 # The first two only bound the sample, and the last may hold a password.
 _NOT_REPEATED = ("limit", "until_end", "kafka_option")
 
 
 class _Sampler(Observer):
-    """Keeps the first window's points. With keys, those of the one that starts off busiest."""
+    """Keeps the first window's points. With keys, those of the one that starts off most varied."""
 
     def __init__(self, window: Span | None) -> None:
         self._span = window
@@ -55,9 +57,16 @@ class _Sampler(Observer):
         if self.window.is_full:
             return
         if events.keys is not None:
-            self.key = events.keys.mode().sort()[0] if self.key is None else self.key
+            self.key = _telling_key(events) if self.key is None else self.key
             events = events.take(np.flatnonzero(events.keys == self.key))
         self.window.add(events)
+
+
+def _telling_key(events: Events) -> str | None:
+    """The key with the most distinct events. The busiest may be a constant."""
+    groups = group_rows(events.keys, len(events))
+    rows = {key: groups.order[span][:_ROWS_COMPARED] for key, span in groups.spans()}
+    return max(rows, key=lambda key: len(np.unique(events.X[rows[key]], axis=0)))
 
 
 def run_tune(
@@ -66,6 +75,8 @@ def run_tune(
     source = source_of(sources)
     if html:
         check_target(html)
+    if is_kafka_address(source) and not (options.kafka.until_end or options.reading.limit):
+        log.info("Reading until Ctrl-C. --until-end would stop where the topic now ends.")
     model, X, subject = _read(given, source, options)
     elbow = elbow_of(model) if given.metric in KMEANS_METRICS else None
     density = None
@@ -93,6 +104,8 @@ def run_tune(
     console.print(f"Ready to paste{rest}:", style="bold")
     for command in commands.values():
         console.print(printable(command), soft_wrap=True)
+    if has_advised():
+        log.warning("These do not follow the advice above. To do so, tune again with its options.")
 
 
 def _read(

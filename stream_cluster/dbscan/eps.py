@@ -1,5 +1,6 @@
 """Choosing eps from the k-distance curve."""
 
+from decimal import ROUND_CEILING, Context
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from stream_cluster.dbscan.model import IncrementalDBSCAN
 from stream_cluster.dbscan.space import (
     AXES_SAMPLE,
     METRICS,
+    ROUNDING,
     choose_axes,
     length_of,
     metric_distances,
@@ -55,9 +57,14 @@ def suggest_eps(X: Any, min_samples: int = 5, metric: str = "euclidean") -> floa
     # the top half percent is left out. So are rows that are core at any eps.
     body = curve[: len(curve) - len(curve) // 200]
     if body[-1] == 0:
-        return float(curve[curve > 0][0] / 2) if curve.any() else 1.0
+        return _rounded_up(curve[curve > 0][0] / 2) if curve.any() else 1.0
     body = body[body > 0]
-    return float(body[(np.linspace(body[0], body[-1], len(body)) - body).argmax()])
+    return _rounded_up(body[(np.linspace(body[0], body[-1], len(body)) - body).argmax()])
+
+
+def _rounded_up(eps: float) -> float:
+    """To four digits, and clear of the ties that rounded data has at the distance itself."""
+    return float(Context(prec=4, rounding=ROUND_CEILING).create_decimal(eps * (1 + ROUNDING)))
 
 
 @entry

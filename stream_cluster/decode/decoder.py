@@ -12,7 +12,7 @@ from stream_cluster.arrays import Flags, Floats
 from stream_cluster.decode.choices import Survey
 from stream_cluster.decode.events import Decoded, Events, rejects_of
 from stream_cluster.decode.times import joined, read_times
-from stream_cluster.sources.base import Columns, Records, Wanted
+from stream_cluster.sources.base import Columns, Recording, Records, Wanted
 from stream_cluster.sources.names import leaves
 from stream_cluster.sources.numerals import DOUBTFUL_COMMA, Mark, is_numeral, read_numbers
 from stream_cluster.sources.recordings import POSITION_FIELD, header_line
@@ -145,9 +145,9 @@ class Decoder:
         return f"{name} is not a {'finite ' if np.isinf(number) else ''}number: {_shown(value)}"
 
 
-def recording_header(survey: Survey) -> str:
+def recording_header(survey: Survey, model_settings: dict[str, Any]) -> str:
     """The first line of a recording."""
-    return header_line(survey.to_json())
+    return header_line(Recording(survey.to_json(), model_settings))
 
 
 def missing_numbers(missing: Iterable[str]) -> Floats:

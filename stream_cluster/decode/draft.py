@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from stream_cluster.arrays import Flags, Floats
+from stream_cluster.arrays import Flags
 from stream_cluster.decode.choices import Survey
 from stream_cluster.decode.decoder import (
     JSON_SCALAR,
@@ -18,7 +18,6 @@ from stream_cluster.decode.events import Decoded
 from stream_cluster.decode.features import (
     Shapes,
     choose_features,
-    likely_marker,
     shape_of,
     usual_row_width,
 )
@@ -57,7 +56,7 @@ class Request:
         if records.recording is None:
             return self
         try:
-            stored = Survey.from_json(records.recording)
+            stored = Survey.from_json(records.recording.survey)
         except TypeError:
             raise UsageError(DAMAGED_HEADER) from None
         given = self.fields
@@ -205,7 +204,7 @@ class Draft:
             texts = [text for text in texts if not re.match(JSON_SCALAR, text)]
         return not texts
 
-    def announce(self, chosen: Survey, X: Floats) -> None:
+    def announce(self, chosen: Survey) -> None:
         scaling = f" (scaled: {chosen.scale})" if chosen.spreads else ""
         shapes = [name + (f"[{size}]" if size else "") for name, size in chosen.shapes.items()]
         log.info("Features%s: %s", scaling, listed(shapes))
@@ -215,11 +214,6 @@ class Draft:
             log.info("Time: %s, read as %s", listed(chosen.time), chosen.time_format)
         for warning in self.warnings:
             log.warning("%s", warning)
-        if len(X) and (marker := likely_marker(X)) is not None:
-            log.warning(
-                f"{marker:.15g} recurs far below the other values, and is clustered as a reading. "
-                f"If it stands for 'no reading', add --missing {marker:.15g}."
-            )
 
 
 def _agrees(fields: Fields, survey: Survey) -> bool:
@@ -239,7 +233,7 @@ def _check_mostly_good(decoded: list[Decoded]) -> None:
     rejects = [reject for batch in decoded for reject in batch.rejects]
     good = sum(len(batch.events) for batch in decoded)
     if len(rejects) > good:
-        kinds = [reject.reason.partition(":")[0] for reject in rejects]
+        kinds = [reject.cause for reject in rejects]
         example = rejects[kinds.index(Counter(kinds).most_common(1)[0][0])]
         raise UsageError(
             f"{len(rejects):,} of the first {len(rejects) + good:,} records cannot be used, "

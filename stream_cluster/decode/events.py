@@ -15,6 +15,11 @@ class Reject(NamedTuple):
     reason: str
     text: str
 
+    @property
+    def cause(self) -> str:
+        """The reason without the value that it quotes."""
+        return self.reason.partition(":")[0]
+
 
 @dataclass(frozen=True)
 class Events:
@@ -33,6 +38,11 @@ class Events:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def readings(self) -> Floats:
+        """The unscaled features of the events that have any."""
+        return self.unscaled if self.deletes is None else self.unscaled[~self.deletes]
 
     def take(self, chosen: Ints | slice) -> Self:
         """The events at these indices."""

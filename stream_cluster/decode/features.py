@@ -17,7 +17,6 @@ from stream_cluster.sources.numerals import is_numeral
 Shapes = dict[str, int | None]
 
 _OFTEN_EMPTY = 0.1
-_MARKER_SHARE = 0.01
 _QUARTILE_SPAN = (25, 75)
 _COUNTER_NAME = re.compile(
     r"(^|[ ._])(id|uid|seq|rowid|row[ _]?(number|num|no|nr))$"
@@ -93,23 +92,6 @@ def scale_statistics(X: Floats, scale: str) -> tuple[Floats, Floats]:
         low, high = np.percentile(X, _QUARTILE_SPAN, axis=0)
         spreads = np.where(high > low, high - low, spreads)
     return offsets, np.where(X.max(axis=0) > X.min(axis=0), spreads, 1.0)
-
-
-def variance_shares(X: Floats) -> Floats:
-    variances = (X / max(np.abs(X).max(), 1e-300)).var(axis=0)
-    return np.asarray(variances / max(variances.sum(), 1e-300))
-
-
-def likely_marker(X: Floats) -> float | None:
-    """A negative whole number that recurs far below all of a feature's readings, as -999 does."""
-    lowest = X.min(axis=0)
-    repeats = np.count_nonzero(lowest == X, axis=0)
-    recurs = repeats >= max(_MARKER_SHARE * len(X), 5)
-    for column in np.flatnonzero(recurs & (lowest < 0) & (lowest == np.round(lowest))):
-        marker, *readings = np.unique(X[:, column]).tolist()
-        if len(readings) >= 10 and readings[0] - marker > readings[-1] - readings[0]:
-            return float(marker)
-    return None
 
 
 def _without(shapes: Shapes, left_out: Collection[str]) -> Shapes:

@@ -11,7 +11,7 @@ from stream_cluster.decode.choices import Survey
 from stream_cluster.decode.decoder import Decoder
 from stream_cluster.decode.draft import Draft, Request
 from stream_cluster.decode.events import Events
-from stream_cluster.decode.features import scale_statistics, variance_shares
+from stream_cluster.decode.features import scale_statistics
 from stream_cluster.decode.sample import Sample, listed
 from stream_cluster.errors import UsageError
 from stream_cluster.options.reading import Fields
@@ -20,8 +20,7 @@ from stream_cluster.sources.base import Records, Source
 SURVEY_RECORDS = 10_000
 LIVE_EVENTS = 1_000  # waited for to scale a live source
 _LIVE_TRIES = 50
-_DOMINANT_SHARE = 0.95
-_FEWEST_EVENTS_TO_ADVISE = 20
+_PATIENT_READS = 20  # about a second
 
 log = logging.getLogger("stream_cluster")
 
@@ -33,13 +32,12 @@ def survey(
     entity: str | None = None,
     delete_when: str | None = None,
     in_order: bool = False,
-    scalable: bool = True,
     inherit: Survey | None = None,
     stopped: Callable[[], bool] = lambda: False,
 ) -> Survey | None:
     """Look at the records to come, without consuming them. None if there are none.
 
-    `in_order` says that a window runs on time, and `scalable` that the metric allows --scale.
+    `in_order` says that a window runs on time.
     `inherit` is the survey of a model that is carried over, whose features and scaling stay.
     """
     backlog = _backlog(source, SURVEY_RECORDS if source.rewindable else 1, stopped)
@@ -57,8 +55,8 @@ def survey(
     if draft is None:
         return None
     chosen = draft.survey
-    X = np.concatenate([_learnt(batch.events) for batch in draft.decoded])
     if request.inherit is None and fields.scale != "none":
+        X = np.concatenate([batch.events.readings for batch in draft.decoded])
         if not len(X) or (len(X) < LIVE_EVENTS and not source.finite):
             X = _first_events(source, Decoder(chosen), stopped)
         if stopped() or not len(X):
@@ -69,9 +67,7 @@ def survey(
         )
     if in_order and chosen.time:
         _check_order([batch.events for batch in draft.decoded], chosen)
-    draft.announce(chosen, X)
-    if scalable and not request.inherit and not chosen.spreads:
-        _advise_on_scale(chosen, X)
+    draft.announce(chosen)
     return chosen
 
 
@@ -86,11 +82,13 @@ def look_ahead(source: Source, decoder: Decoder, limit: int) -> Iterator[Events]
 def _backlog(source: Source, limit: int, stopped: Callable[[], bool]) -> list[Records]:
     """The records that are there, after waiting for the first."""
     batches: list[Records] = []
-    for records in source.peek(limit):
+    for idle_reads, records in enumerate(source.peek(limit)):
         if len(records):
             batches.append(records)
         elif batches or stopped():
             break
+        elif idle_reads == _PATIENT_READS:
+            log.info("Waiting for the first record.")
     return batches
 
 
@@ -122,34 +120,17 @@ def _from_first_usable(
     return Draft(request, Sample(seen))
 
 
-def _learnt(events: Events) -> Floats:
-    return events.unscaled if events.deletes is None else events.unscaled[~events.deletes]
-
-
 def _first_events(source: Source, decoder: Decoder, stopped: Callable[[], bool]) -> Floats:
     if not source.finite:
         log.info("Waiting for %s events, to measure the features for --scale.", f"{LIVE_EVENTS:,}")
     found = np.empty((0, len(decoder.survey.feature_names)))
     for records in source.peek(100 * LIVE_EVENTS):
-        found = np.concatenate([found, _learnt(decoder.decode(records).events)])
+        found = np.concatenate([found, decoder.decode(records).events.readings])
         if len(found) >= LIVE_EVENTS or stopped():
             break
     if not len(found) and not stopped():
         raise UsageError("--scale has nothing to measure: none of the first records is an event")
     return found[:LIVE_EVENTS]
-
-
-def _advise_on_scale(chosen: Survey, X: Floats) -> None:
-    if len(X) < _FEWEST_EVENTS_TO_ADVISE or X.shape[1] < 2:
-        return
-    shares = variance_shares(X)
-    if shares.max() >= _DOMINANT_SHARE:
-        log.warning(
-            "%s holds %.1f%% of the variance, so the other features hardly count. "
-            "--scale standard or --scale robust gives each the same weight.",
-            listed([chosen.feature_names[shares.argmax()]]),
-            100 * shares.max(),
-        )
 
 
 def _check_order(batches: list[Events], chosen: Survey) -> None:

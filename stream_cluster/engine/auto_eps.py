@@ -13,6 +13,7 @@ from stream_cluster.sources import Source
 
 log = logging.getLogger("stream_cluster")
 
+_POINTS_PER_NEIGHBOUR = 5
 _ADVICE = "Give --eps a number; `stream-cluster tune` on a sample of the input suggests one"
 
 
@@ -28,6 +29,8 @@ def choose_eps(model: Model, source: Source, survey: Survey) -> float:
     except ValueError as error:
         raise UsageError(f"--eps auto found no value: {error}. Give --eps a number") from None
     log.info(f"Chose --eps {eps:.6g} from the first {len(X):,} points.")
+    if len(X) < _POINTS_PER_NEIGHBOUR * settings["min_samples"]:
+        log.warning("That is too few to tell clusters from noise. Give a longer --window or input.")
     return eps
 
 

@@ -1,10 +1,12 @@
 """Telling the user when the input, or the result, is not what they will be hoping for."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
+from stream_cluster.anomaly.threshold import WARM_UP
 from stream_cluster.arrays import Ints
 from stream_cluster.decode import Reject
 from stream_cluster.engine.reports import Tally
@@ -16,6 +18,8 @@ log = logging.getLogger("stream_cluster")
 _REJECTS_SHOWN = 5
 _TEXT_SHOWN = 120
 _STRETCH = 1000
+_MOST_CAUSES = 1000
+_NOTABLE_SHARE = 0.01
 _FEWEST_POINTS_TO_ADVISE_ON = 100
 _NEARLY_ALL = 0.9
 _LATE_ADVICE = "Use --sort if the input is out of order, or a longer --window."
@@ -44,18 +48,34 @@ class Health:
         self._rejects_target = rejects_target
         self._shown = 0
         self._last_reason = ""
+        self._records = 0
+        self._causes: Counter[str] = Counter()
         self._bad = _Stretches()
         self._late = _Stretches()
 
     def watch(self, size: int, rejects: Sequence[Reject], late_rows: Ints) -> None:
         for reject in rejects[: max(0, _REJECTS_SHOWN + 1 - self._shown)]:
             self._show(reject)
+        self._records += size
+        self._causes.update(reject.cause for reject in rejects)
+        if len(self._causes) > _MOST_CAUSES:
+            self._causes = Counter(dict(self._causes.most_common(_MOST_CAUSES // 2)))
         if rejects:
             self._last_reason = f" The latest, at {rejects[-1].position}: {rejects[-1].reason}."
         if self._bad.turned_bad(size, np.array([reject.row for reject in rejects], np.int64)):
             log.warning(f"MOST RECORDS ARE BEING REJECTED.{self._last_reason}")
         if self._late.turned_bad(size, late_rows):
             log.warning(f"MOST EVENTS ARE LATE: already outside the window. {_LATE_ADVICE}")
+
+    def explain_rejects(self, features: Sequence[str]) -> None:
+        """The first few that were shown may not be typical."""
+        for cause, count in self._causes.most_common(1):
+            if count > max(_REJECTS_SHOWN, _NOTABLE_SHARE * self._records):
+                lacking = [name for name in features if cause.startswith(f"{name} is missing")]
+                cure = (
+                    f" To do without it, --ignore {lacking[0]}." if lacking and features[1:] else ""
+                )
+                log.warning("%s", f"{count:,} records were rejected for one cause: {cause}.{cure}")
 
     def conclude(self, tally: Tally) -> None:
         """Fail a run that has read its whole input, if most of that was of no use."""
@@ -81,6 +101,14 @@ class Health:
             log.warning(f"More records were rejected. All of them go to {self._rejects_target}.")
         else:
             log.warning("More records were rejected. Pass --rejects FILE to keep them.")
+
+
+def mention_warm_up(events_by_model: Sequence[int]) -> None:
+    """No anomalies among events that were never scored is not good news."""
+    young = [events for events in events_by_model if 0 < events <= WARM_UP]
+    if young:
+        whose = "The model has" if len(events_by_model) == 1 else f"{len(young):,} of the keys have"
+        log.info(f"{whose} scored no event yet: scores begin after a warm-up of {WARM_UP} events.")
 
 
 def advise_on_eps(reports: Sequence[Report], eps: float) -> None:

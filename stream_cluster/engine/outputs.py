@@ -13,7 +13,9 @@ from stream_cluster.decode import Events, Reject, recording_header
 from stream_cluster.engine.folder import StateFolder
 from stream_cluster.engine.judged import Judged, Line
 from stream_cluster.engine.reports import Reports
+from stream_cluster.engine.settings import verdict_settings
 from stream_cluster.kafka import KafkaSink
+from stream_cluster.model import Model
 from stream_cluster.options import Options, is_kafka_address
 from stream_cluster.sinks import (
     FileSink,
@@ -75,7 +77,7 @@ class Outputs:
         self.flush()
         return {name: sink.position() for name, sink in self.sinks.items()}
 
-    def write_verdicts(self, batch: Judged) -> None:
+    def write_verdicts(self, batch: Judged, model: Model) -> None:
         keys = partial(_keys, batch.events)
         if output := self.sinks.get("output"):
             self.flush()
@@ -87,7 +89,8 @@ class Outputs:
             flagged = np.flatnonzero(batch.verdicts.anomalies)
             self._write("anomalies", batch.anomaly_lines, partial(keys, flagged))
         if sink := self.sinks.get("record"):
-            text = Text(recording_header(batch.survey), batch.decoder.recording(batch.events))
+            header = recording_header(batch.survey, verdict_settings(model))
+            text = Text(header, batch.decoder.recording(batch.events))
             sink.write(Keyed(text, keys))
 
     def write_changes(self, batch: Judged) -> None:

@@ -10,11 +10,12 @@ from functools import partial
 
 from stream_cluster.dbscan import IncrementalDBSCAN
 from stream_cluster.decode import Decoded, Decoder, Events, Reject
+from stream_cluster.engine.advice import Adviser
 from stream_cluster.engine.checkpoints import Checkpoints
 from stream_cluster.engine.clocks import Clocks, default_max_gap
 from stream_cluster.engine.feed import Batch, Feed
 from stream_cluster.engine.folder import StateFolder
-from stream_cluster.engine.health import Health, advise_on_eps
+from stream_cluster.engine.health import Health, advise_on_eps, mention_warm_up
 from stream_cluster.engine.judged import Judged
 from stream_cluster.engine.observer import Observer, Status
 from stream_cluster.engine.outputs import Outputs
@@ -22,7 +23,7 @@ from stream_cluster.engine.pacing import Pacer
 from stream_cluster.engine.reports import Reports, Tally
 from stream_cluster.engine.schedule import ReportSchedule
 from stream_cluster.engine.screen import screen
-from stream_cluster.engine.settings import runs_on_time, span_of
+from stream_cluster.engine.settings import is_scalable, runs_on_time, span_of
 from stream_cluster.engine.standing import Standing
 from stream_cluster.options import Options
 from stream_cluster.snapshot import State
@@ -48,6 +49,7 @@ class Run:
         self._lanes = standing.lanes
         self._decoder = Decoder(self._survey)
         self._health = Health(outputs.targets.get("rejects"))
+        self._adviser = self._make_adviser()
         self._forget_after = span_of(options.fields.forget_keys_after, "forget_keys_after")
         self._clocks = self._make_clocks()
         self._schedule = self._make_schedule()
@@ -106,6 +108,10 @@ class Run:
 
     def conclude(self, reports: Reports) -> None:
         model = self._lanes.model
+        if self._adviser:
+            self._adviser.conclude()
+        self._health.explain_rejects(self._survey.features)
+        mention_warm_up([lane.model.events for lane in self._lanes.by_key.values()])
         if isinstance(model, IncrementalDBSCAN) and not self._options.running.freeze:
             advise_on_eps(list(reports.by_key.values()), model.settings()["eps"])
         if self._reached_end:
@@ -155,6 +161,8 @@ class Run:
         self._health.watch(
             size, [] if self._learning_pass else rejects, stale_rows[: size if has_window else 0]
         )
+        if self._adviser:
+            self._adviser.watch(events)
         self._tally.filtered += decoded.filtered
         judged: list[Judged] = []
         done = set_aside = 0
@@ -185,7 +193,7 @@ class Run:
         tally.time = None if events.times is None else float(events.times[-1])
         self._outputs.write_changes(batch)
         if not self._learning_pass:
-            self._outputs.write_verdicts(batch)
+            self._outputs.write_verdicts(batch, self._lanes.model)
             for observer in self._observers:
                 observer.judged(batch)
         return [batch]
@@ -258,6 +266,13 @@ class Run:
             max_gap = self._clocks.max_gap if self._clocks else default_max_gap(None)
             feed.pacer = Pacer(self._source, self._decoder, reading.speed, max_gap)
         return feed
+
+    def _make_adviser(self) -> Adviser | None:
+        """A model that has learnt is past choosing its features."""
+        if any(lane.model.next_id for lane in self._lanes.by_key.values()):
+            return None
+        scalable, named = is_scalable(self._lanes.model), bool(self._options.fields.features)
+        return Adviser(self._survey, finite=self._source.finite, scalable=scalable, named=named)
 
     def _make_clocks(self) -> Clocks | None:
         model, forget_after = self._lanes.model, self._forget_after

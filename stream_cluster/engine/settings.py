@@ -30,6 +30,25 @@ def model_settings(model: Model) -> dict[str, Any]:
     return _as_stored(settings)
 
 
+def verdict_settings(model: Model) -> dict[str, Any]:
+    """Those that a replay must repeat. Starting centres are not worth a recording's space."""
+    settings = model_settings(model) | {"alert_rate": model.alert_rate}
+    return {name: value for name, value in settings.items() if name not in ("init", "random_state")}
+
+
+def replay_warning(recorded: Mapping[str, Any], model: Model) -> str | None:
+    """If `model` is of the recorded kind, but would not give the recorded verdicts."""
+    given = verdict_settings(model)
+    others = [
+        f"{option_of(name)} {_shown(value)}"
+        for name, value in recorded.items()
+        if value != given.get(name)
+    ]
+    if not others or recorded.get("model") != given["model"]:
+        return None
+    return f"The live run had {', '.join(others)}. This one has not, so its verdicts may differ."
+
+
 def fixed_settings(model: Model, options: Options) -> dict[str, Any]:
     fixed = {name: getattr(options.fields, name) for name in (*_FIXED_FIELDS, "scale")}
     fixed |= vars(options.entities)

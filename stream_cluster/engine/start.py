@@ -15,9 +15,9 @@ from stream_cluster.engine.lanes import Lanes
 from stream_cluster.engine.settings import (
     check_survey,
     fixed_settings,
-    is_scalable,
     model_settings,
     refuse_changes,
+    replay_warning,
     runs_on_time,
 )
 from stream_cluster.engine.standing import Bookmark, Standing
@@ -76,6 +76,7 @@ class Start:
             return None
         check_survey(model, self.options, chosen)
         if model.settings().get("eps") == "auto":
+            _fit_features(model, chosen)
             chosen = replace(chosen, eps=chosen.eps or choose_eps(model, self.source, chosen))
             model = model.clone({"eps": chosen.eps})
         _fit_features(model, chosen)
@@ -88,6 +89,9 @@ class Start:
             raise UsageError("--key needs a model for each key, and this one has learnt without it")
         lanes.forget_keys_after(None)  # silences are measured on the new input
         alert_rate = self._take_over(lanes, self.defaults.alert_rate)
+        recording = next(self.source.peek(1)).recording
+        if recording and (warning := replay_warning(recording.model, lanes.model)):
+            log.warning("%s", warning)
         position = self.source.position()
         first = position if self.options.running.two_pass else None
         return Standing(lanes, chosen, bookmark=Bookmark(asked, alert_rate, position, first))
@@ -103,7 +107,6 @@ class Start:
             entity=entities.entity,
             delete_when=entities.delete_when,
             in_order=timed,
-            scalable=is_scalable(model),
             inherit=inherited,
             stopped=self.stopped,
         )

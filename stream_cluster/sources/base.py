@@ -44,12 +44,19 @@ class Columns(NamedTuple):
     broken: dict[int, str]  # row -> why that record cannot be read at all
 
 
+class Recording(NamedTuple):
+    """What the first line of a recording holds."""
+
+    survey: dict[str, Any]
+    model: dict[str, Any]  # the settings that gave the live verdicts
+
+
 class Records(ABC):
     """A batch of records as the source found them. Nothing is parsed until it is asked for."""
 
     positions: pl.Series  # Int64, or String in Kafka
     header: tuple[str, ...] = ()  # field names that the records do not carry themselves
-    recording: dict[str, Any] | None = None  # the stored survey, if a recording is replayed
+    recording: Recording | None = None  # if one is being replayed
 
     def __len__(self) -> int:
         return len(self.positions)

@@ -23,7 +23,7 @@ from stream_cluster.sources.framing import (
 from stream_cluster.sources.json_records import JsonRecords
 from stream_cluster.sources.lines import NOT_TEXT, TOO_LONG, Lines
 from stream_cluster.sources.parquet import PARQUET_MAGIC, is_parquet, read_parquet
-from stream_cluster.sources.recordings import is_recording, stored_positions, stored_survey
+from stream_cluster.sources.recordings import is_recording, stored_header, stored_positions
 from stream_cluster.sources.streams import as_utf8, first_bytes, unpacked
 
 _HEAD_BYTES = 256 * 1024  # looked at to tell the format, if it holds a few lines
@@ -114,7 +114,7 @@ def _json_batches(batches: Iterable[Lines]) -> Batches:
         if len(lines) and not started:
             started = True
             if is_recording(lines.data):
-                recording = stored_survey(lines.pick([0])[0])
+                recording = stored_header(lines.pick([0])[0])
                 lines = lines.slice(1, len(lines))
         records = JsonRecords(lines)
         if recording is not None and len(records):

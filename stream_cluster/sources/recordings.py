@@ -1,12 +1,10 @@
 """What sets a recording apart from other JSON Lines: a survey on top, and stored positions."""
 
-from typing import Any
-
 import orjson
 import polars as pl
 
 from stream_cluster.errors import UsageError
-from stream_cluster.sources.base import Records, Wanted
+from stream_cluster.sources.base import Recording, Records, Wanted
 
 POSITION_FIELD = "@position"
 DAMAGED_HEADER = "the first line of this recording is damaged"
@@ -15,21 +13,21 @@ _MARK = "stream-cluster-recording"
 _VERSION = 1
 
 
-def header_line(survey: dict[str, Any]) -> str:
-    return orjson.dumps({_MARK: _VERSION, "survey": survey}).decode()
+def header_line(recording: Recording) -> str:
+    return orjson.dumps({_MARK: _VERSION, **recording._asdict()}).decode()
 
 
 def is_recording(head: bytes) -> bool:
     return head.startswith(b'{"%s"' % _MARK.encode())
 
 
-def stored_survey(line: bytes) -> dict[str, Any]:
+def stored_header(line: bytes) -> Recording:
     try:
         header = orjson.loads(line)
         if header[_MARK] > _VERSION:
             raise UsageError("this recording was made by a newer release of stream-cluster")
-        return dict(header["survey"])
-    except (orjson.JSONDecodeError, KeyError, TypeError):
+        return Recording(dict(header["survey"]), dict(header.get("model", {})))
+    except (orjson.JSONDecodeError, KeyError, TypeError, ValueError):
         raise UsageError(DAMAGED_HEADER) from None
 
 

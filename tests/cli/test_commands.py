@@ -76,6 +76,25 @@ def test_kills_and_a_full_disk_change_no_byte(seed, X, tmp_path):
     assert written(tmp_path / "cut") == written(tmp_path / "whole")
 
 
+def test_a_disk_that_fills_during_long_batches_loses_no_verdict(tmp_path):
+    """Those are written by another thread."""
+    X = np.random.default_rng(0).normal(size=(60_000, 2))
+    np.savetxt(tmp_path / "long.csv", X, "%.4f", ",", header="x,y", comments="")
+    command = "kmeans ../long.csv -k 3 --output v.jsonl --batch-size 15000"
+    run(command, tmp_path / "whole")
+    whole = (tmp_path / "whole" / "v.jsonl").read_bytes()
+
+    def fill_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (len(whole) - 100,) * 2)
+
+    assert run(command, tmp_path / "stateless", preexec_fn=fill_disk).returncode == 1
+    stateful = f"{command} --state s --snapshot-every 30000"
+    full = run(stateful, tmp_path / "cut", preexec_fn=fill_disk)
+    assert full.stderr.splitlines()[-1].startswith("Error: cannot write")
+    assert "Resuming after 30,000" in run(stateful, tmp_path / "cut").stderr
+    assert (tmp_path / "cut" / "v.jsonl").read_bytes() == whole
+
+
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_pipe_gets_each_verdict_at_once_and_a_signal_saves(stop, tmp_path):
     arguments = ["kmeans", "-", "-k", "1", "--output", "-", "--state", "s"]

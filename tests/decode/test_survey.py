@@ -52,15 +52,6 @@ def test_a_kept_field_is_a_feature_only_if_named_or_alone():
     assert features(log(), keep="size,n", ignore="shard,response_time,retry") == ("size",)
 
 
-def test_a_likely_marker_of_missing_readings_is_pointed_out(caplog):
-    readings = [{"v": -999 if i % 20 == 0 else i % 37 - 5} for i in range(200)]
-    read_all(readings, missing="-999")
-    read_all([*readings[1:20] * 10, {"v": -999}])
-    assert "--missing" not in caplog.text
-    read_all(readings)
-    assert "add --missing -999" in caplog.text
-
-
 def test_an_unknown_field_lists_the_others_and_the_nearest():
     with pytest.raises(UsageError, match=r"no field 'sise' \(did you mean 'size'\?\).*host, shard"):
         read_all(log(), features="sise")
@@ -119,15 +110,6 @@ def test_a_file_is_scaled_by_10000_records_and_a_generator_by_1000():
     assert read_all(X, 10**5, scale="standard").survey.offsets == (4999.5,)
     outcome = read_all(iter(np.split(X, 40)), 10**5, scale="standard")
     assert (outcome.survey.offsets, len(outcome.rows)) == ((499.5,), 12_000)
-
-
-def test_a_dominant_feature_is_pointed_out(caplog):
-    read_all(log(), features="response_time,size", scale="robust")
-    read_all(np.random.default_rng(0).normal(size=(100, 2)))
-    assert not caplog.text
-    read_all(log(), features="response_time,size")
-    assert "size holds" in caplog.text
-    assert "--scale" in caplog.text
 
 
 def test_a_live_source_is_surveyed_by_its_first_usable_record():
@@ -191,7 +173,9 @@ def test_a_recording_replays_the_same_events(tmp_path, repeat_options):
     live = read_all(path, **options)
     decoder = Decoder(chosen := replace(live.survey, eps=0.25))
     events = decoder.decode(opened(path)[0].read(100)).events
-    recording = saved(tmp_path, "\n".join([recording_header(chosen), *decoder.recording(events)]))
+    recording = saved(
+        tmp_path, "\n".join([recording_header(chosen, {}), *decoder.recording(events)])
+    )
     replay = read_all(recording, **(options if repeat_options else {}))
     assert (len(live.rows), replay.survey.eps, replay.survey.key) == (19, 0.25, "site")
     for part in ("positions", "rows", "times", "copied"):
