@@ -3,7 +3,7 @@ from importlib import import_module
 from pathlib import Path
 
 USUAL = ("kmeans", "quality", "dbscan", "anomaly", "commands", "kafka", "serving")
-ON_REQUEST = ("stress", "soak", "spark")
+ON_REQUEST = ("interfaces", "stress", "soak", "spark")
 
 parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
 parser.add_argument(
