@@ -54,7 +54,10 @@ def read_times(text: pl.Series, time_format: str) -> Floats:
     if time_format in _PER_SECOND:
         seconds = read_numbers(text, None, Mark.EITHER)[:, 0] / _PER_SECOND[time_format]
         return np.where(np.isfinite(seconds), seconds, np.nan)
-    seconds = _by_patterns(text, [time_format])
+    quick = _fixed_width(time_format, str(text.first()))
+    seconds = _by_patterns(text, [quick])
+    if quick != time_format and len(others := np.flatnonzero(np.isnan(seconds))):
+        seconds[others] = _by_patterns(text.gather(others), [time_format])
     family = next((family for family in _FAMILIES if time_format in family), (time_format,))
     others = np.flatnonzero(np.isnan(seconds))
     if len(others) > text.null_count():
@@ -122,6 +125,15 @@ def _guess(text: pl.Series, field: str) -> str | None:
     return best
 
 
+def _fixed_width(pattern: str, example: str) -> str:
+    """Narrowed to times spelled like `example`, which polars reads ten times as fast."""
+    if not pattern.startswith("%Y-%m-%d"):  # That quick reader takes junk for a two-digit year.
+        return pattern
+    digits = re.search(r":\d\d\.(\d{3}|\d{6}|\d{9})(?!\d)", example)
+    pattern = pattern.replace("%.f", f".%{len(digits[1])}f" if digits else "")
+    return pattern.replace("%#z", "Z") if example.endswith("Z") else pattern
+
+
 def _shown(pattern: str) -> str:
     return pattern.replace("%.f", "")
 
@@ -164,5 +176,7 @@ def _parsed(pattern: str) -> pl.Expr:
 
 
 def _by_patterns(text: pl.Series, patterns: Sequence[str]) -> Floats:
-    micros = text.to_frame("text").select(pl.coalesce(map(_parsed, patterns))).to_series()
+    # Only a lazy query sees that `_parsed` uses one expression twice.
+    query = text.to_frame("text").lazy().select(pl.coalesce(map(_parsed, patterns)))
+    micros = query.collect(engine="in-memory").to_series()
     return np.asarray(micros.cast(pl.Float64).to_numpy() / 1e6)

@@ -132,9 +132,9 @@ def _structure(data: bytes) -> tuple[Ints, Ints, Ints]:
         data = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
     marked = data.translate(bytes(code in b'"[]{},' for code in range(256)))
     offsets = np.flatnonzero(np.frombuffer(marked, bool))
-    signs = np.frombuffer(data, np.uint8)[offsets].astype(np.int64)
+    signs = np.frombuffer(data, np.uint8)[offsets]
     quotes = signs == ord('"')
-    outside = ~quotes & ~np.logical_xor.accumulate(quotes)
-    steps = np.zeros(256, np.int64)
+    outside = np.flatnonzero(~(quotes | np.logical_xor.accumulate(quotes)))
+    steps = np.zeros(256, np.int8)
     steps[list(b"[{")], steps[list(b"]}")] = 1, -1
     return offsets[outside], signs[outside], steps[signs[outside]]

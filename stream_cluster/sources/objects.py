@@ -114,13 +114,17 @@ def _piece(item: Any) -> Piece:
         return _dumped(item)
     if type(item) is tuple and len(item) == 2 and _holds_values(item[0]):
         item = item[0]  # river's (x, y)
+    if type(item) in (list, tuple):
+        return _dumped(named_row(item))
     if isinstance(item, np.ndarray) and item.dtype.kind in "biuf" and item.ndim <= 2:
         # Copied, since a generator may fill the same array again.
         return np.array(item, np.float64, ndmin=2)
-    return _line(item) if type(item) in (list, tuple) or not is_table(item) else _table(item)
+    return _table(item) if is_table(item) else _line(item)
 
 
 def _holds_values(value: object) -> bool:
+    if type(value) is float:
+        return False
     return isinstance(value, Mapping | list | tuple | np.ndarray) or is_table(value)
 
 

@@ -1,3 +1,5 @@
+from datetime import datetime
+
 import pytest
 from reading import read_all
 
@@ -83,3 +85,14 @@ def test_a_given_format():
 def test_what_is_no_time_names_the_option(given):
     with pytest.raises(UsageError, match="--time-format"):
         times("soon", time_format=given)
+
+
+@pytest.mark.parametrize("first", range(6))
+def test_a_time_does_not_depend_on_the_spelling_of_the_first(first):
+    endings = ["Z", ".250Z", ".250125Z", ".250125999Z", ".25Z", ".250+01:00"]
+    texts = [f"2024-02-29T23:59:58{ending}" for ending in endings[first:] + endings[:first]]
+    expected = [datetime.fromisoformat(text).timestamp() for text in texts]
+    invalid = ["2023-02-29T23:59:58" + endings[first], "2024-02-29T24:59:58" + endings[first]]
+    read = times(*texts, *invalid)
+    assert list(read.times) == expected
+    assert len(read.rejects) == 2
