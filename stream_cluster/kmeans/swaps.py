@@ -24,7 +24,7 @@ _FEWEST_ROUNDS = 3
 _SPLIT_ROUNDS = 3
 _PROMISING = 0.15  # a split that wins back this share of a merge's cost is worth a trial
 _WORTHWHILE = 0.999  # a trial must cut the SSE to this share, or ids would move for nothing
-_DISTINCT = 100.0  # gap between two clusters, in variances of the cluster to be split
+_DISTINCT = 100.0  # gap between two clusters, in variances of the one freed and the one split
 _REAL_EVENTS = 4.0
 
 OPTION = np.dtype(
@@ -189,7 +189,8 @@ def _free_centre(partition: Partition, swaps: Swaps, divided: int, budget: float
             # A real cluster far from the rest keeps its centre, however rare it has become.
             apart = gap(partition.metric, means[cluster], means[options[cluster].partner])
             is_real = masses[cluster] >= _REAL_EVENTS * swaps.event_weight
-            if not (is_real and apart > _DISTINCT * options[divided].variance):
+            variance = max(options[cluster].variance, options[divided].variance)
+            if not (is_real and apart > _DISTINCT * variance):
                 freed, budget = cluster, options[cluster].cost
     if freed != NONE:
         kept = options[freed].partner
