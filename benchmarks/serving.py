@@ -19,9 +19,9 @@ OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking",
 FILE_EVENTS = 1_000_000
 # The model, the number of keys, and how many times over the file is read.
 CASES = {
-    "k-means": (OnlineKMeans(10), 0, 30),
-    "DBSCAN": (IncrementalDBSCAN(0.3, window=100_000), 0, 3),
-    "k-means, 1,000 keys": (OnlineKMeans(3), 1000, 2),
+    "k-means": (OnlineKMeans(10), 0, 120),
+    "DBSCAN": (IncrementalDBSCAN(0.3, window=100_000), 0, 10),
+    "k-means, 1,000 keys": (OnlineKMeans(3), 1000, 15),
 }
 
 

@@ -26,8 +26,6 @@ from numba.extending import (
 from numba.np.arrayobj import populate_array
 from numpy.typing import DTypeLike, NDArray
 
-SHARED_ROWS = 512
-
 _WORD = ir.IntType(64)
 _CACHE_LINE = 64
 _SMALL = 1 << 11
@@ -81,18 +79,17 @@ class Struct:
                 larger[:keep] = old[:keep]
             setattr(self, name, larger)
 
-    def lend(self, *names: str, rows: int) -> None:
-        """As `enlarge`, for arrays that hold nothing between calls. Up to `SHARED_ROWS`, all
-        structs of a class share them, so their kernels must keep the GIL.
+    def lend(self, *names: str, rows: int, shared: bool) -> None:
+        """As `enlarge`, for arrays that hold nothing between calls.
+
+        If `shared`, all structs of a class use the same ones. Their kernels must then keep the
+        GIL, and may find anything in them.
         """
-        if rows > SHARED_ROWS:
-            self.enlarge(*names, rows=rows)
-            return
         for name in names:
             old = getattr(self, name)
-            setattr(
-                self, name, _shared(type(self).__name__, name, (rows, *old.shape[1:]), old.dtype)
-            )
+            shape = (rows, *old.shape[1:])
+            make = functools.partial(_shared, type(self).__name__, name) if shared else zeros
+            setattr(self, name, make(shape, old.dtype))
 
     def export(self, *names: str) -> dict[str, Any]:
         """Copies of the named fields; without names, of them all."""
@@ -115,7 +112,7 @@ def zeros(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> NDArra
     return np.ndarray(shape, dtype, memory, -_address(memory) % _CACHE_LINE)
 
 
-@functools.cache
+@functools.lru_cache(maxsize=1024)
 def _shared(owner: str, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     return zeros(shape, dtype)
 

@@ -19,11 +19,13 @@ from stream_cluster.dbscan.space import SKETCH, Space, point_at, project
 
 PAGE = 48
 FEW_AXES = 4  # up to here the splits alone prune well, and boxes add little
+SMALL_STORE = 512  # slots, up to which all stores share their room to work in
 LEAF = -1  # in place of an axis
 
 _FULLEST_BUILT = PAGE - PAGE // 8
 _EMPTIEST = PAGE // 3
 _LOPSIDED = 0.8
+_LEAVES_AT_ONCE = 12
 _DEEPEST = 128  # beyond what the balancing allows
 
 NODE = np.dtype(
@@ -69,10 +71,6 @@ def new_forest(space: Space) -> Forest:
         items=zeros((0, PAGE), np.int32),
         page_pool=Pool(),
         sketch=zeros(axes),
-        leaves=zeros(12, np.int32),
-        scanned=zeros(PAGE),
-        stack=zeros(_DEEPEST, np.int32),
-        least_gaps=zeros(_DEEPEST),
         loose_sketches=zeros((0, axes)),
     )
 
@@ -83,11 +81,15 @@ def enlarge_forest(forest: Forest, slots: int, slots_used: int, trees: int) -> N
     enlarge_pool(forest.pairs, forest, rows=leaves)
     forest.enlarge("nodes", "boxes", rows=2 * leaves, keep=2 * forest.pairs.touched)
     forest.enlarge("leaf_of", rows=slots, keep=slots_used)
-    lend_loose(forest, slots)
+    lend_room(forest, slots)
 
 
-def lend_loose(forest: Forest, slots: int) -> None:
-    forest.lend("loose_items", "loose_sketches", rows=slots)
+def lend_room(forest: Forest, slots: int) -> None:
+    shared = slots <= SMALL_STORE
+    forest.lend("loose_items", "loose_sketches", rows=slots, shared=shared)
+    forest.lend("stack", "least_gaps", rows=_DEEPEST, shared=shared)
+    forest.lend("scanned", rows=PAGE, shared=shared)
+    forest.lend("leaves", rows=_LEAVES_AT_ONCE, shared=shared)
 
 
 @kernel

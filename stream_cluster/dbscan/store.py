@@ -19,7 +19,7 @@ from stream_cluster.arrival import Arrival
 from stream_cluster.compiled import Struct, zeros
 from stream_cluster.compiled.indices import LIST_LENGTH
 from stream_cluster.dbscan.changes import ChangeLog
-from stream_cluster.dbscan.forest import PAGE, Forest, enlarge_forest, new_forest
+from stream_cluster.dbscan.forest import PAGE, SMALL_STORE, Forest, enlarge_forest, new_forest
 from stream_cluster.dbscan.heap import Heap
 from stream_cluster.dbscan.pool import Pool, enlarge_pool
 from stream_cluster.dbscan.scout import Scout, equip_scout
@@ -142,8 +142,7 @@ def new_store(
         arrival_centres=zeros((0, space.rows.shape[1])),
         cluster_pool=Pool(),
         crowd_pool=Pool(),
-        one_page=np.zeros(PAGE, np.int32),
-        seed_columns=zeros((0 if space.sketched else space.rows.shape[1], FEW_SEEDS)),
+        seed_columns=zeros((0, FEW_SEEDS)),
         first_search=1,
         closest=Heap(),
     )
@@ -165,7 +164,12 @@ def enlarge_store(store: Store, slots: int) -> None:
     enlarge_pool(store.cluster_pool, store, "clusters", "arrival_centres", rows=slots)
     enlarge_pool(store.crowd_pool, store, "crowds", rows=crowds)
     window.enlarge("ids", "slots", rows=slots + slots // 8, keep=window.end)
-    store.lend("around", "nearby", "around_woken", "anchors", "changed", rows=slots + PAGE)
-    store.lend("involved", "newborn", "seeds", "visited", "searches", rows=slots)
+    shared = slots <= SMALL_STORE
+    store.lend(
+        "around", "nearby", "around_woken", "anchors", "changed", rows=slots + PAGE, shared=shared
+    )
+    store.lend("involved", "newborn", "seeds", "visited", "searches", rows=slots, shared=shared)
+    store.lend("seed_columns", rows=len(store.forest.sketch), shared=shared)
+    store.lend("one_page", rows=PAGE, shared=shared)
     store.closest.enlarge("keys", "values", rows=min(store.min_samples, slots) + 1)
     store.log.enlarge("rows", rows=min(CHANGES_PER_VISIT, slots // 8) + slots, keep=store.log.count)

@@ -9,7 +9,6 @@ from stream_cluster.arrays import Floats, Ints, Matrix
 from stream_cluster.arrival import LARGE_BATCH, NOISE, Sheet, write_verdict
 from stream_cluster.compiled import (
     NONE,
-    SHARED_ROWS,
     entry,
     inline,
     kernel,
@@ -19,6 +18,7 @@ from stream_cluster.compiled import (
 from stream_cluster.dbscan.crowds import gather
 from stream_cluster.dbscan.deletion import delete_point
 from stream_cluster.dbscan.foresight import SCOUTED_ROWS, send_scout
+from stream_cluster.dbscan.forest import SMALL_STORE
 from stream_cluster.dbscan.insertion import insert_point
 from stream_cluster.dbscan.judging import border_cluster, label_of, score_arrival
 from stream_cluster.dbscan.pool import left, take
@@ -43,7 +43,7 @@ def feed_rows(store: Store, feed: Feed, sheet: Sheet, row: int, stop: int) -> in
 
     They are judged too, unless the sheet is empty.
     """
-    gil = release_gil(stop - row >= LARGE_BATCH and len(store.ids) > SHARED_ROWS)
+    gil = release_gil(stop - row >= LARGE_BATCH and len(store.ids) > SMALL_STORE)
     while row < stop:
         if row % SCOUTED_ROWS == 0 and len(store.scout.targets):
             send_scout(store, feed.rows[row : row + SCOUTED_ROWS])

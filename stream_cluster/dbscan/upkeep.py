@@ -2,7 +2,7 @@
 
 from stream_cluster.compiled import NONE, entry
 from stream_cluster.dbscan.describe import given_rows, stored_slots
-from stream_cluster.dbscan.forest import lend_loose, plant, sketch_again
+from stream_cluster.dbscan.forest import lend_room, plant, sketch_again
 from stream_cluster.dbscan.lookup import within
 from stream_cluster.dbscan.pool import take
 from stream_cluster.dbscan.space import AXES_SAMPLE, choose_axes
@@ -33,7 +33,7 @@ def turn_index(store: Store, dimensions: int) -> int:
         sample = slots[:: 1 + len(slots) // AXES_SAMPLE]
         choose_axes(store.space, given_rows(store, sample, dimensions))
         _sketch_trees_again(store)
-        lend_loose(store.forest, len(store.ids))  # Fresh arrays take no memory.
+        lend_room(store.forest, len(store.ids))  # Fresh arrays take no memory.
     return max(4 * len(slots), AXES_SAMPLE)
 
 

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from stream_cluster.arrays import Floats, Indices, Matrix
-from stream_cluster.compiled import Struct, inline, kernel, zeros
+from stream_cluster.compiled import Struct, inline, kernel
 from stream_cluster.compiled.lanes import (
     LANES,
     add_square,
@@ -24,6 +24,7 @@ from stream_cluster.compiled.lanes import (
 
 AHEAD = 2 * LANES
 
+_NO_ROWS = np.empty((0, AHEAD))
 _MARGIN = 1 + 1e-9  # covers rounding, and gaps that count as tied
 _UNDERFLOW = 1e-120
 _SHORTEST_HEAD = 16
@@ -45,16 +46,13 @@ class Forecast(Struct):
     most_drift: float  # ...and the most of those; infinite if there is no forecast
 
 
-def new_forecast(clusters: int, dimensions: int) -> Forecast:
-    return Forecast(
-        dimensions=dimensions,
-        head=min(dimensions, _SHORTEST_HEAD),
-        columns=zeros((dimensions, AHEAD)),
-        gaps=zeros((padded(clusters), AHEAD)),
-        favourites=np.zeros(AHEAD),
-        clearances=np.zeros(AHEAD),
-        drifts=np.zeros(clusters),
-    )
+def new_forecast(clusters: int, dimensions: int, *, shared: bool) -> Forecast:
+    head = min(dimensions, _SHORTEST_HEAD)
+    forecast = Forecast(dimensions=dimensions, head=head, columns=_NO_ROWS, gaps=_NO_ROWS)
+    forecast.lend("columns", rows=dimensions, shared=shared)
+    forecast.lend("gaps", "drifts", rows=padded(clusters), shared=shared)
+    forecast.lend("favourites", "clearances", rows=AHEAD, shared=shared)
+    return forecast
 
 
 @kernel

@@ -31,6 +31,8 @@ from stream_cluster.kmeans.geometry import (
 )
 from stream_cluster.metrics import COSINE, EUCLIDEAN, KL
 
+SMALL_SUMMARY = 192  # points, up to which all models share their room to work in
+
 _FEWEST_EXPECTED = 3
 
 
@@ -65,7 +67,8 @@ def new_partition(metric: int, dimensions: int, points: Matrix, clusters: int) -
     size, width = points.shape
     longest = max(size, clusters)
     means = zeros((padded(clusters), width))  # Searches read whole lanes of rows.
-    return Partition(
+    shared = size <= SMALL_SUMMARY
+    partition = Partition(
         metric=metric,
         dimensions=dimensions,
         head=padded(min(width // 9, 32)) if width > 2 * LANES else width,
@@ -75,16 +78,17 @@ def new_partition(metric: int, dimensions: int, points: Matrix, clusters: int) -
         owners=np.zeros(size, np.int32),
         means=means,
         centres=zeros(means.shape) if metric >= COSINE else means,
-        forecast=new_forecast(clusters, dimensions),
+        forecast=new_forecast(clusters, dimensions, shared=shared),
         masses=np.zeros(clusters),
         moved=np.zeros(clusters, np.bool_),
         members=np.zeros(size + LANES, np.int32),
         starts=np.zeros(clusters + 2, np.int32),
         every=np.arange(longest + LANES, dtype=np.int32),
-        gaps=zeros(longest + LANES),
         rivals=np.zeros(clusters + LANES, np.int32),
-        spare_row=zeros(width),
     )
+    partition.lend("gaps", rows=longest + LANES, shared=shared)
+    partition.lend("spare_row", rows=width, shared=shared)
+    return partition
 
 
 @view

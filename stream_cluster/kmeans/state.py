@@ -10,7 +10,7 @@ from stream_cluster.compiled import Struct, zeros
 from stream_cluster.compiled.lanes import LANES, padded
 from stream_cluster.kmeans.forecast import AHEAD
 from stream_cluster.kmeans.normal import HISTORY, Normal, new_normal
-from stream_cluster.kmeans.partition import Partition, new_partition, regroup
+from stream_cluster.kmeans.partition import SMALL_SUMMARY, Partition, new_partition, regroup
 from stream_cluster.kmeans.swaps import Swaps, new_swaps
 from stream_cluster.metrics import embedded_dimensions
 from stream_cluster.snapshot import State
@@ -142,10 +142,13 @@ def make_room(stream: Stream, micros: int, clusters: int) -> None:
     width = stream.width
     old_columns = micro_columns(stream), cluster_columns(stream)
     stream.partition = new_partition(old.metric, old.dimensions, zeros((micros, width)), clusters)
-    stream.normal.enlarge("history", "near_means", "home_means", "hits_taken", rows=micros)
-    stream.normal.ranking.enlarge("order", "steps", "tallies", rows=micros + 1)
-    stream.enlarge("anchors", "reaches", "importance", "merge_costs", rows=micros)
-    stream.swaps = new_swaps(micros, clusters, width)
+    stream.normal.enlarge("history", "near_means", "home_means", rows=micros)
+    stream.enlarge("anchors", "reaches", rows=micros)
+    shared = micros <= SMALL_SUMMARY
+    stream.normal.lend("hits_taken", rows=micros, shared=shared)
+    stream.normal.ranking.lend("order", "steps", "tallies", rows=micros + 1, shared=shared)
+    stream.lend("importance", "merge_costs", rows=micros, shared=shared)
+    stream.swaps = new_swaps(micros, clusters, width, shared=shared)
     stream.ids = np.arange(clusters)
     stream.partition.size, stream.partition.count = old.size, old.count
     _fill(stream, *old_columns)

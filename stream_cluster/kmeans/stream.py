@@ -14,6 +14,7 @@ from stream_cluster.kmeans.forecast import AHEAD
 from stream_cluster.kmeans.geometry import copy_row
 from stream_cluster.kmeans.normal import close_block, doubt, strangeness
 from stream_cluster.kmeans.partition import (
+    SMALL_SUMMARY,
     expect,
     nearest_centre,
     nearest_expected,
@@ -32,7 +33,7 @@ def learn_rows(
     stream: Stream, rows: Matrix, times: Floats, weights: Floats, sheet: Sheet, row: int
 ) -> int:
     """Judge and learn from `row` on, until upkeep is due. Returns the row reached."""
-    gil = release_gil(len(rows) - row >= LARGE_BATCH)
+    gil = release_gil(len(rows) - row >= LARGE_BATCH and len(stream.anchors) > SMALL_SUMMARY)
     while row < len(rows) and not _upkeep_due(stream):
         points = _read_ahead(stream, rows[row:])
         # The commonest widths get copies of the loop, in which they are constants.

@@ -48,15 +48,15 @@ class Swaps(Struct):
     saved_moved: Flags
 
 
-def new_swaps(points: int, clusters: int, width: int) -> Swaps:
-    return Swaps(
+def new_swaps(points: int, clusters: int, width: int, *, shared: bool) -> Swaps:
+    swaps = Swaps(
         options=np.zeros(clusters, OPTION),
-        point_costs=np.zeros(points),
         halves=zeros((2 * clusters, width)),
-        sides=np.zeros(points, np.int32),
-        saved_means=zeros((clusters, width)),
-        saved_moved=np.zeros(clusters, np.bool_),
+        saved_means=zeros((0, width)),
     )
+    swaps.lend("point_costs", "sides", rows=points, shared=shared)
+    swaps.lend("saved_means", "saved_moved", rows=clusters, shared=shared)
+    return swaps
 
 
 @kernel

@@ -1,13 +1,14 @@
 """What happens between events: solve on the summary, compress it, and plan the next stop."""
 
 from stream_cluster.kmeans.auto import natural_count
+from stream_cluster.kmeans.partition import SMALL_SUMMARY
 from stream_cluster.kmeans.rearrange import change_count, improve
 from stream_cluster.kmeans.schedule import LONGEST_INTERVAL, fit_budget, mean_error, plan_next_solve
 from stream_cluster.kmeans.state import Stream, make_room
 from stream_cluster.results import Change
 
 _TRIALS = 4
-_YOUNG_CAPACITIES = (48, 192)  # Thousands of small models must stay small.
+_YOUNG_CAPACITIES = (48, SMALL_SUMMARY)  # Thousands of small models must stay small.
 
 
 def keep_up(stream: Stream, *, automatic: bool, held: bool) -> list[Change]:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_cluster.arrays import Ints
 from stream_cluster.errors import UsageError
@@ -126,7 +127,7 @@ def split_documents(blocks: Iterable[bytes], *, in_array: bool) -> Iterator[Line
         yield Lines.of([rest.strip()])
 
 
-def _structure(data: bytes) -> tuple[Ints, Ints, Ints]:
+def _structure(data: bytes) -> tuple[Ints, NDArray[np.uint8], NDArray[np.int8]]:
     """The brackets and commas outside strings: their offsets, codes and effect on the depth."""
     if b"\\" in data:
         data = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")

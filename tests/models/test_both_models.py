@@ -1,8 +1,10 @@
 """What holds for both models: repeatability, read-only calls, input forms and snapshots."""
 
 import doctest
+import itertools
 import pickle
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -189,3 +191,28 @@ def test_snapshots_in_format_1_open_whole(name):
     ]
     verdict = model.update_one({"x": 90, "y": 90})
     assert (report.events, verdict.id, verdict.anomaly) == (600, 600, True)
+
+
+def test_small_models_in_threads_do_not_disturb_each_other():
+    """They share their room to work in."""
+    random = np.random.default_rng(0)
+    metrics = itertools.product(("euclidean", "cosine"), (2, 3, 7, 12))
+    jobs = [
+        (model, random.normal(3, 1, (4200, dimensions)))
+        for metric, dimensions in metrics
+        for model in (
+            OnlineKMeans(2 + dimensions, metric=metric),
+            IncrementalDBSCAN(0.4 if metric == "euclidean" else 0.01, metric=metric, window=200),
+        )
+    ]
+
+    def scores(job, pieces):
+        model, X = job[0].clone(), job[1]
+        return np.concatenate([model.update(part).scores for part in np.array_split(X, pieces)])
+
+    alone = [scores(job, 1) for job in jobs]
+    with ThreadPoolExecutor(4) as pool:
+        for pieces in (2, 100):
+            np.testing.assert_array_equal(
+                list(pool.map(scores, jobs[::-1], itertools.repeat(pieces))), alone[::-1]
+            )
