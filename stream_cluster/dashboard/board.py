@@ -18,7 +18,7 @@ _SECONDS_BETWEEN_FRAMES = 0.4
 _FRAMES_IN_RATE = 8
 _LINES_OF_A_BATCH = 1000  # anomalies, and again changes
 _SMALL_BATCH = 1000  # shows that the stream has time to spare
-_SHARE_OF_TIME = 0.008  # for each of: lines, reports and frames
+_SHARE_OF_TIME = 0.006  # for each of: lines, reports and frames
 
 
 @dataclass(eq=False)

@@ -126,12 +126,13 @@ class History(Observer):
             newcomers = keys.filter(~keys.is_in(list(self.traces)))
             for key in newcomers.unique(maintain_order=True).head(room):
                 self.follow(key)
-        wanted = keys.is_in(list(self.traces)).to_numpy(writable=True)
+        wanted = np.ones(len(keys), np.bool_)
         if all(trace.is_full for trace in self.traces.values()):
-            wanted[:-_ROWS_SEARCHED] &= batch.verdicts.anomalies[:-_ROWS_SEARCHED]
+            wanted[:-_ROWS_SEARCHED] = batch.verdicts.anomalies[:-_ROWS_SEARCHED]
         rows = np.flatnonzero(wanted)
+        rows = rows[keys[rows].is_in(list(self.traces)).to_numpy()]
         if len(rows):
-            groups = group_rows(keys.gather(rows), len(rows))
+            groups = group_rows(keys[rows], len(rows))
             for key, span in groups.spans():
                 yield self.traces[key], rows[groups.order[span]]
 
@@ -149,7 +150,7 @@ class History(Observer):
             changes, causes = changes[-CHANGES:], causes[-CHANGES:]
             keys = [None] * len(causes)
         else:
-            keys = events.keys.gather(list(causes)).to_list()
+            keys = events.keys[list(causes)].to_list()
         before = self._tally.events - len(events)
         for key, change, cause in zip(keys, changes, causes, strict=True):
             if trace := self.traces.get(key):

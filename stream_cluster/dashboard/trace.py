@@ -121,11 +121,11 @@ def latest_anomalies(batch: Judged, count: int, among: Ints | None = None) -> li
         return []
     reasons = [verdicts.explanations[index] for index in np.searchsorted(flagged, rows).tolist()]
     nothing: list[Any] = [None] * len(rows)
-    kept = [events.texts[name].gather(rows).to_list() for name in batch.survey.keep]
+    kept = [events.texts[name][rows].to_list() for name in batch.survey.keep]
     columns: list[Iterable[Any]] = [
-        events.positions.gather(rows).to_list(),
+        events.positions[rows].to_list(),
         nothing if events.times is None else events.times[rows].tolist(),
-        nothing if events.keys is None else events.keys.gather(rows).to_list(),
+        nothing if events.keys is None else events.keys[rows].to_list(),
         verdicts.scores[rows].tolist(),
         verdicts.thresholds[rows].tolist(),
         [int(why.cluster) for why in reasons],

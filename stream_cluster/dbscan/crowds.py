@@ -8,7 +8,7 @@ Waking a sleeper changes no role and no cluster, so it is done whenever one may 
 
 from stream_cluster.arrays import Indices
 from stream_cluster.compiled import NONE, inline, kernel
-from stream_cluster.dbscan.forest import LEAF, insert, mark, plant, remove, uproot
+from stream_cluster.dbscan.forest import FEW_AXES, LEAF, insert, mark, plant, remove, uproot
 from stream_cluster.dbscan.lookup import within
 from stream_cluster.dbscan.neighbours import link, search_neighbours
 from stream_cluster.dbscan.pool import give_back, in_use, left, take
@@ -17,6 +17,7 @@ from stream_cluster.dbscan.store import Store
 
 _RADIUS = 0.5 - ROUNDING  # in eps
 _FEWEST_FOUNDERS = 20
+_EVENTS_PER_LOOK = 7
 
 
 @kernel
@@ -160,6 +161,8 @@ def _is_crowded(store: Store, slot: int, around: Indices) -> bool:
     wanted = max(3 * store.min_samples, _FEWEST_FOUNDERS)
     if len(around) < 3 * wanted or not left(store.crowd_pool):
         return False
+    if len(store.forest.sketch) > FEW_AXES and store.arrival.id % _EVENTS_PER_LOOK:
+        return False  # In many dimensions the ball is nearly always empty.
     for other in around:
         wanted -= _in_ball(store, slot, other)
     return wanted <= 0

@@ -101,7 +101,7 @@ class Judged:
         events, causes = self.events, list(self.outcome.causes[-count:])
         if not causes:
             return []
-        lines: list[Line] = [{"position": at} for at in events.positions.gather(causes)]
+        lines: list[Line] = [{"position": at} for at in events.positions[causes]]
         for line, cause, change in zip(lines, causes, self.verdicts.changes[-count:], strict=True):
             if events.times is not None:
                 line["time"] = iso_time(events.times[cause])
