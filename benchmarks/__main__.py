@@ -2,7 +2,7 @@ import argparse
 from importlib import import_module
 from pathlib import Path
 
-USUAL = ("kmeans", "quality", "dbscan", "anomaly", "commands", "kafka", "serving")
+USUAL = ("kmeans", "quality", "dbscan", "anomaly", "commands", "kafka", "serving", "keys")
 ON_REQUEST = ("interfaces", "stress", "soak", "spark")
 
 parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)

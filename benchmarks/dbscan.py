@@ -85,7 +85,8 @@ def refit(X, eps, metric):
     return REFIT_SHARE * len(X) / min(times)
 
 
-def bytes_per_point(name, window):
+def bytes_held(name, window):
+    """Beyond the coordinates."""
     make, _, eps, metric = WORKLOADS[name]
     X = make(3 * window)
     IncrementalDBSCAN(eps, MIN_SAMPLES, metric=metric, window=500).update(X[:2000])
@@ -94,18 +95,26 @@ def bytes_per_point(name, window):
         IncrementalDBSCAN(eps, MIN_SAMPLES, metric=metric, window=window),
     )
     in_batches(model.update, X)
-    return (resident_bytes() - before) / window - X[0].nbytes
+    return resident_bytes() - before - window * X[0].nbytes
 
 
 @threadpool_limits.wrap(limits=1)
 def run(options):
-    columns = "workload", "window", "eps", "ours", "refit", "ratio", "p99", "worst", "bytes a point"
-    table("DBSCAN, events/s", *columns)
+    columns = "workload", "window", "eps", "ours", "refit", "ratio", "p99", "worst"
+    table("DBSCAN, events/s", *columns, "bytes a point", "a point more")
     for name, (make, window, eps, metric) in WORKLOADS.items():
         window //= 10 if options.quick else 1
         X = make(2 * window + 60_000)
         rate, *delays = slide(X, window, eps, metric)
         peer = refit(X[-window:], eps, metric)
-        memory = in_fresh_process(bytes_per_point, name, window)
+        held, twice = (in_fresh_process(bytes_held, name, n) for n in (window, 2 * window))
         rates = per_second(rate), per_second(peer), f"{rate / peer:.1f}x"
-        row(name, f"{window:,}", eps, *rates, *latencies(*delays), f"{memory:.0f}")
+        row(
+            name,
+            f"{window:,}",
+            eps,
+            *rates,
+            *latencies(*delays),
+            f"{held / window:.0f}",
+            f"{(twice - held) / window:.0f}",
+        )

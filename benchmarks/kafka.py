@@ -7,7 +7,7 @@ import multiprocessing
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import islice
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -17,11 +17,12 @@ import numpy as np
 import polars as pl
 from kafka import KafkaConsumer, TopicPartition
 
+from benchmarks.common import per_second, row, table
 from stream_cluster import Engine, OnlineKMeans
 from stream_cluster.kafka.client import FETCH_WAIT_MS
 from tests.kafka.brokers import MockCluster
 
-TARGETS = {"kafka-python": 0.7, "confluent": 0.5}  # shares of the bare loop's rate
+CLIENTS = ("kafka-python", "confluent")
 FEATURES = [f"f{index}" for index in range(8)]
 EVENTS_PER_PARTITION = 32_000  # the mock keeps only 5 MiB of each
 WARM_UP_PINGS = 120  # enough to cover connecting
@@ -29,36 +30,40 @@ SECONDS_BETWEEN_PINGS = 0.017
 
 
 def run(options) -> None:
-    events, pings, repeats = (2_000, 10, 1) if options.quick else (1_024_000, 500, 3)
+    table("Kafka, events/s", "client", "events", "ours", "bare loop", "share")
+    sizes = {2000: 1} if options.quick else {1000: 3, 1_024_000: 5, 10_240_000: 1}
+    for events, repeats in sizes.items():
+        with _broker(events) as (_, servers, partitions):
+            for client in CLIENTS:
+                _our_rate(client, servers, min(events, 1000))  # loads the kernels
+                rates = [
+                    (
+                        _our_rate(client, servers, events),
+                        _bare_rate(client, servers, partitions, events),
+                    )
+                    for _ in range(repeats)
+                ]
+                ours, bare = np.median(rates, axis=0)
+                row(client, f"{events:,}", per_second(ours), per_second(bare), f"{ours / bare:.0%}")
+
+    table("Kafka, p99 on an idle topic", "client", "ours", "bare client")
+    pings = 10 if options.quick else 500
+    with _broker(1000) as (broker, servers, _):
+        for client in CLIENTS:
+            p99s = (_p99(times, client, servers, broker, pings) for times in (_judged, _consumed))
+            row(client, *(f"{p99:.1f} ms" for p99 in p99s))
+
+
+@contextmanager
+def _broker(events: int) -> Iterator[tuple[Connection, str, int]]:
+    """Its line for orders, its address, and the partitions of its backlog."""
     partitions = max(2, events // EVENTS_PER_PARTITION)
     context = multiprocessing.get_context("spawn")
     broker, far_end = context.Pipe()
     process = context.Process(target=_serve, args=(far_end, events, partitions), daemon=True)
     process.start()
     try:
-        servers = broker.recv()
-        for client, target in TARGETS.items():
-            _our_rate(client, servers, events)  # compiles the kernels
-            rates = [
-                (
-                    _our_rate(client, servers, events),
-                    _bare_rate(client, servers, partitions, events),
-                )
-                for _ in range(repeats)
-            ]
-            ours, bare = np.median(rates, axis=0)
-            print(
-                f"{client}: {ours:,.0f} events/s, a bare loop {bare:,.0f}: "
-                f"{ours / bare:.0%} (target {target:.0%})"
-            )
-        for client in TARGETS:
-            ours, bare = (
-                _p99(times, client, servers, broker, pings) for times in (_judged, _consumed)
-            )
-            print(
-                f"{client}: p99 on an idle topic {ours:.1f} ms, a bare client {bare:.1f} ms: "
-                f"{ours - bare:+.1f} ms (target +10)"
-            )
+        yield broker, broker.recv(), partitions
     finally:
         process.terminate()
         process.join()
@@ -96,7 +101,8 @@ def _engine(client: str, **options: object) -> Engine:
 def _our_rate(client: str, servers: str, events: int) -> float:
     """Both rates include connecting and closing."""
     with tempfile.TemporaryDirectory() as folder:
-        engine = _engine(client, until_end=True, anomalies=Path(folder, "anomalies.jsonl"))
+        anomalies = Path(folder, "anomalies.jsonl")
+        engine = _engine(client, until_end=True, limit=events, anomalies=anomalies)
         began = time.perf_counter()
         assert engine.run(f"kafka://{servers}/backlog").events == events
         return events / (time.perf_counter() - began)

@@ -21,7 +21,7 @@ SMALL = 1000
 def run(options) -> None:
     from stream_cluster.spark import GlobalKMeans, judge_by_key
 
-    large, many_keys = (20_000, 40) if options.quick else (2_000_000, 400)
+    large, many_keys = (20_000, 40) if options.quick else (10_000_000, 400)
     # The events and keys of each micro-batch. The first warms the JVM and the workers up.
     plan = [(large // 4, FEW_KEYS), *[(SMALL, FEW_KEYS)] * 3, (large, FEW_KEYS), (SMALL, many_keys)]
     with tempfile.TemporaryDirectory() as name:
