@@ -71,7 +71,7 @@ class Outputs:
         """Wait for the verdicts that are still being written, and raise if that failed."""
         if self._writing:
             self._writing.result()
-            self._writing = None
+            self._writing = None  # A failure stays, so that no later snapshot claims its lines.
 
     def positions(self) -> dict[str, SinkPosition]:
         self.flush()
@@ -108,8 +108,9 @@ class Outputs:
         self._write("reports", reports.lines(), lambda: keys)
 
     def close(self) -> None:
-        self._writer.shutdown()
-        self._opened.close()
+        """Raises if a write failed, also in a run that was cut short."""
+        with self._opened, self._writer:
+            self.flush()
 
     def _write(
         self, name: str, lines: Sequence[Line], keys: Callable[[], list[bytes | None]]
