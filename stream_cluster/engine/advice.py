@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_cluster.arrays import Floats
+from stream_cluster.arrays import Flags, Floats
 from stream_cluster.decode import Events, Survey, listed
 from stream_cluster.sources.names import leaves
 from stream_cluster.sources.numerals import is_numeral
@@ -39,7 +39,7 @@ class Adviser:
         self._records: list[dict[str, Any]] = []
 
     def watch(self, events: Events) -> None:
-        if self._wanted:
+        if self._wanted and len(events):
             if self._may_be_mixed and events.deletes is None:
                 rows = events.rows[: _RECORDS_READ - len(self._records)].tolist()
                 self._records += [dict(leaves(one or {})) for one in events.records.parsed(rows)]
@@ -56,14 +56,14 @@ class Adviser:
                 log.warning("%s", message)
 
     def _advice(self, X: Floats) -> Iterator[str]:
-        names = np.array(self._survey.feature_names, object)
-        is_field = np.array([name in self._survey.features for name in names])
+        names, fields = np.array(self._survey.feature_names, object), set(self._survey.features)
+        is_field = np.array([name in fields for name in names])
         if (marker := _likely_marker(X)) is not None:
             yield (
                 f"{marker:.15g} recurs far below the other values, and is clustered as a reading. "
                 f"If it stands for 'no reading', add --missing {marker:.15g}."
             )
-        if field := _series_field(self._records, X[: len(self._records), 0]):
+        if field := _series_field(self._records, X[: len(self._records), 0], self._survey.time):
             yield (
                 f"{listed([names[0]])} differs widely from one {listed([field])} to another. If "
                 "those are separate series, name that field in --key, or pick one with --where."
@@ -89,14 +89,16 @@ class Adviser:
                 )
 
 
-def _series_field(records: list[dict[str, Any]], values: Floats) -> str | None:
-    """A text field with few values that explains most of the order of `values`."""
+def _series_field(
+    records: list[dict[str, Any]], values: Floats, time_fields: tuple[str, ...]
+) -> str | None:
+    """A text field with few values, and no time, that explains most of the order of `values`."""
     if len(records) < _FEWEST_EVENTS_FOR_CODES:
         return None
     ranks = np.searchsorted(np.sort(values), values)
     offsets, explained = ranks - ranks.mean(), {}
     for name, first in records[0].items():
-        if isinstance(first, str) and not is_numeral(first):
+        if isinstance(first, str) and not is_numeral(first) and name not in time_fields:
             texts, groups = np.unique(
                 [str(one.get(name))[:200] for one in records], return_inverse=True
             )
@@ -106,8 +108,9 @@ def _series_field(records: list[dict[str, Any]], values: Floats) -> str | None:
     return best if best and explained[best] > offsets @ offsets / 2 else None
 
 
-def _look_like_codes(X: Floats) -> np.ndarray:
-    steps = np.count_nonzero(np.diff(np.sort(X, axis=0), axis=0), axis=0)
+def _look_like_codes(X: Floats) -> Flags:
+    ordered = np.sort(X, axis=0)
+    steps = np.count_nonzero(ordered[1:] != ordered[:-1], axis=0)
     is_whole = (X.round() == X).all(axis=0)
     return np.asarray(
         is_whole & (steps > 0) & (steps < _MOST_CODES) & (len(X) >= _FEWEST_EVENTS_FOR_CODES)

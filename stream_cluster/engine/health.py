@@ -67,6 +67,10 @@ class Health:
         if self._late.turned_bad(size, late_rows):
             log.warning(f"MOST EVENTS ARE LATE: already outside the window. {_LATE_ADVICE}")
 
+    def begin_second_pass(self) -> None:
+        """The same records come again, and only now are their rejects counted."""
+        self._records = 0
+
     def explain_rejects(self, features: Sequence[str]) -> None:
         """The first few that were shown may not be typical."""
         for cause, count in self._causes.most_common(1):

@@ -230,6 +230,9 @@ class Run:
         bookmark.source, bookmark.first_position = bookmark.first_position, None
         self._lanes.clear_counts()
         vars(tally).update(vars(Tally(late=tally.late)))
+        self._health.begin_second_pass()
+        if self._adviser:
+            self._adviser.conclude()
         if self._clocks:
             self._clocks.latest.clear()
         self._unsaved = True

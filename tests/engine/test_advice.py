@@ -41,6 +41,11 @@ def test_poor_features_are_pointed_out_once(kind, columns, advice, caplog):
         ({"a": [*noise()[:90], -999] * 10}, {"missing": "-999"}),
         ({"a": noise(), "b": noise(100)}, {"scale": "robust"}),
         ({"a": noise(0.5), "label": [0, 1, 1] * 500}, {"features": "a,label"}),
+        ({"a": noise(0.5)[:150], "label": [0, 1, 1] * 50}, {"two_pass": True}),
+        (
+            {"v": sorted(noise()[:400]), "day": sorted(["2024-01-01", "2024-01-02"] * 200)},
+            {"time": "day"},
+        ),
     ],
 )
 def test_sound_features_and_lone_wild_values_draw_no_advice(columns, options, caplog):
@@ -55,6 +60,13 @@ def test_the_commonest_cause_of_rejects_is_named_with_its_cure(caplog):
     rows[1:8] = [{"a": "oops", "b": 1}] * 7
     Engine(OnlineKMeans(2)).run(iter(rows))
     assert "497 records were rejected for one cause: b is missing. To do without it" in caplog.text
+
+
+def test_two_passes_do_not_halve_the_share_of_rejects(caplog):
+    rows = table(a=noise(), b=noise(2))
+    rows[:20] = [{"a": 1.5}] * 20
+    Engine(OnlineKMeans(2), features="a,b", two_pass=True).run(rows)
+    assert "20 records were rejected for one cause" in caplog.text
 
 
 @pytest.mark.parametrize(("events", "mentions"), [(500, 1), (501, 0)])
