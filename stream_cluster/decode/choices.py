@@ -1,11 +1,13 @@
 """What the survey chose. It is stored with snapshots and recordings, and never changes."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from stream_cluster.arrays import Floats
+from stream_cluster.sources.names import folded
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +44,10 @@ class Survey:
             for name in ([field] if length is None else (f"{field}[{i}]" for i in range(length)))
         )
 
+    def has_features(self, names: Sequence[str]) -> bool:
+        """Whether `names` are these features and no others, in any order."""
+        return set(name_parts(names)) == set(name_parts(self.features))
+
     def scaled(self, X: Floats) -> Floats:
         return (X - np.array(self.offsets)) / np.array(self.spreads) if self.spreads else X
 
@@ -55,6 +61,11 @@ class Survey:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         return cls(**{name: _nested(tuple, value) for name, value in stored.items()})
+
+
+def name_parts(names: Sequence[str]) -> list[str]:
+    """Names in a form to compare. An option gives a name that holds commas in pieces."""
+    return [folded(part) for part in ",".join(names).split(",")]
 
 
 def _nested(kind: type, value: Any) -> Any:

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from stream_cluster.arrays import Flags
-from stream_cluster.decode.choices import Survey
+from stream_cluster.decode.choices import Survey, name_parts
 from stream_cluster.decode.decoder import (
     JSON_SCALAR,
     Decoder,
@@ -159,11 +159,14 @@ class Draft:
 
     def _features(self, among: Flags, taken: set[str], keep: tuple[str, ...]) -> Shapes:
         sample, fields, inherit = self.sample, self.request.fields, self.request.inherit
-        if inherit and not _agrees(fields, inherit) and not _is_positional(inherit.features):
-            raise UsageError(
-                f"the model was trained on {listed(inherit.features)} with --scale "
-                f"{inherit.scale}, and --features and --scale cannot change that"
-            )
+        if inherit and not _is_positional(inherit.features):
+            if fields.features and inherit.has_features(fields.features):
+                fields = replace(fields, features=inherit.features)  # in the model's order
+            if not _agrees(fields, inherit):
+                raise UsageError(
+                    f"the model was trained on {listed(inherit.features)} with --scale "
+                    f"{inherit.scale}, and --features and --scale cannot change that"
+                )
         if inherit and not fields.features and all(map(sample.find, inherit.features)):
             names = sample.resolve_all(inherit.features, "the model's features")
             return dict(zip(names, inherit.shapes.values(), strict=True))
@@ -218,11 +221,8 @@ class Draft:
 
 def _agrees(fields: Fields, survey: Survey) -> bool:
     """Whether the options ask for nothing other than what this survey chose."""
-    asked, chosen = (
-        [folded(part) for part in ",".join(names).split(",")]
-        for names in (fields.features, survey.features)
-    )
-    return (not fields.features or asked == chosen) and fields.scale in ("none", survey.scale)
+    same_features = name_parts(fields.features) == name_parts(survey.features)
+    return (not fields.features or same_features) and fields.scale in ("none", survey.scale)
 
 
 def _is_positional(names: tuple[str, ...]) -> bool:

@@ -137,8 +137,7 @@ def _survey_of(model: Model) -> Survey | None:
 
 def _inherited_fields(fields: Fields, inherited: Survey, timed: bool, origin: object) -> Fields:
     """Fill in what the model depends on, and refuse features or a scale other than its own."""
-    names = {name.strip().casefold() for name in fields.features}
-    if names and names != {name.strip().casefold() for name in inherited.features}:
+    if fields.features and not inherited.has_features(fields.features):
         asked, stored = list(fields.features), list(inherited.features)
         refuse_changes({"features": asked}, {"features": stored}, {}, origin)
     refuse_changes({"scale": fields.scale}, {"scale": inherited.scale}, {"scale": "none"}, origin)

@@ -105,6 +105,17 @@ def test_start_from_a_saved_model_carries_on(records, tmp_path):
     assert head + judgements(tail) == whole
 
 
+@pytest.mark.parametrize("kind", [list, iter])
+def test_start_from_matches_features_by_name(kind, tmp_path):
+    rows = [{"x": 1.0, "y, in  m": 100.0}, {"x": 3.0, "y, in  m": 500.0}]
+    Engine(OnlineKMeans(1), state=tmp_path).run(rows)
+    model = OnlineKMeans(1)
+    Engine(model, start_from=tmp_path, features="Y, in m,x").run(kind(rows))
+    assert model.centers_.tolist() == [[2, 300]]
+    with pytest.raises(UsageError, match="was made with --features"):
+        Engine(OnlineKMeans(1), start_from=tmp_path, features="x").run(kind(rows))
+
+
 def test_merged_states_hold_all_events(records, tmp_path):
     for name, part in (("a", records[:1000]), ("b", records[1000:])):
         Engine(OnlineKMeans(1), features="x,y", state=tmp_path / name).run(part)
