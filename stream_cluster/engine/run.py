@@ -1,6 +1,5 @@
 """The loop: read, screen, judge, write, and now and then report and snapshot."""
 
-import math
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Generator, Sequence
@@ -10,20 +9,16 @@ from functools import partial
 
 from stream_cluster.dbscan import IncrementalDBSCAN
 from stream_cluster.decode import Decoded, Decoder, Events, Reject
-from stream_cluster.engine.advice import Adviser
 from stream_cluster.engine.checkpoints import Checkpoints
-from stream_cluster.engine.clocks import Clocks, default_max_gap
-from stream_cluster.engine.feed import Batch, Feed
+from stream_cluster.engine.feed import Batch
 from stream_cluster.engine.folder import StateFolder
 from stream_cluster.engine.health import Health, advise_on_eps, mention_warm_up
 from stream_cluster.engine.judged import Judged
 from stream_cluster.engine.observer import Observer, Status
 from stream_cluster.engine.outputs import Outputs
-from stream_cluster.engine.pacing import Pacer
+from stream_cluster.engine.parts import Parts
 from stream_cluster.engine.reports import Reports, Tally
-from stream_cluster.engine.schedule import ReportSchedule
 from stream_cluster.engine.screen import screen
-from stream_cluster.engine.settings import is_scalable, runs_on_time, span_of
 from stream_cluster.engine.standing import Standing
 from stream_cluster.options import Options
 from stream_cluster.snapshot import State
@@ -49,13 +44,12 @@ class Run:
         self._lanes = standing.lanes
         self._decoder = Decoder(self._survey)
         self._health = Health(outputs.targets.get("rejects"))
-        self._adviser = self._make_adviser()
-        self._forget_after = span_of(options.fields.forget_keys_after, "forget_keys_after")
-        self._clocks = self._make_clocks()
-        self._schedule = self._make_schedule()
-        self._snapshot_every = span_of(options.running.snapshot_every, "snapshot_every")
+        self._parts = Parts(standing.lanes, self._survey, self._bookmark, source, options)
+        self._adviser = self._parts.adviser()
+        self._clocks = self._parts.clocks()
+        self._schedule = self._parts.schedule()
         self._checkpoints = folder and Checkpoints(
-            folder, self._snapshot_every, outputs.sinks.values()
+            folder, self._parts.snapshot_every, outputs.sinks.values()
         )
         self._commit = source.commit
         self._lag = source.progress().lag  # after the last batch that was read
@@ -120,9 +114,9 @@ class Run:
     def _pass(self, stopped: Callable[[], bool]) -> Generator[Judged]:
         running = self._options.running
         self._lanes.frozen = running.freeze or (running.two_pass and not self._learning_pass)
-        self._lanes.forget_keys_after(None if self._lanes.frozen else self._forget_after)
+        self._lanes.forget_keys_after(None if self._lanes.frozen else self._parts.forget_after)
         self._reached_end = False
-        feed = self._make_feed()
+        feed = self._parts.feed(self._decoder, self._tally.records, paced=not self._learning_pass)
         self._commit = feed.commit
         with closing(feed.batches()) as batches:
             for batch in batches:
@@ -257,43 +251,3 @@ class Run:
         self._commit(position)
         for observer in self._observers:
             observer.saved()
-
-    def _make_feed(self) -> Feed:
-        reading, every, count = self._options.reading, self._snapshot_every, self._tally.records
-        feed = Feed(self._source, self._decoder, reading.batch_size, count)
-        # A rewound source is the same input, so its limit counts what earlier runs read of it.
-        feed.limit = (reading.limit or math.inf) + (0 if self._source.rewindable else count)
-        if every and not every.timed:
-            feed.stride = int(every.length)
-        if reading.speed and not self._learning_pass:
-            max_gap = self._clocks.max_gap if self._clocks else default_max_gap(None)
-            feed.pacer = Pacer(self._source, self._decoder, reading.speed, max_gap)
-        return feed
-
-    def _make_adviser(self) -> Adviser | None:
-        """A model that has learnt is past choosing its features."""
-        if any(lane.model.next_id for lane in self._lanes.by_key.values()):
-            return None
-        scalable, named = is_scalable(self._lanes.model), bool(self._options.fields.features)
-        return Adviser(self._survey, finite=self._source.finite, scalable=scalable, named=named)
-
-    def _make_clocks(self) -> Clocks | None:
-        model, forget_after = self._lanes.model, self._forget_after
-        gap = span_of(self._options.fields.max_gap, "max_gap")
-        forgets_on_time = forget_after and forget_after.timed and self._survey.time
-        if not (gap or forgets_on_time or runs_on_time(model, self._options)):
-            return None
-        default = max(default_max_gap(model.horizon), default_max_gap(forget_after))
-        latest = dict(self._bookmark.latest_times)
-        # Keys that can be forgotten share the stream's clock, and so leave nothing behind.
-        return Clocks(gap.length if gap else default, per_key=not forget_after, latest=latest)
-
-    def _make_schedule(self) -> ReportSchedule:
-        every, bookmark = (
-            span_of(self._options.running.report_every, "report_every"),
-            self._bookmark,
-        )
-        stored = every and list(every)
-        mark = bookmark.report_mark if stored == bookmark.report_every else None
-        bookmark.report_every = stored
-        return ReportSchedule(every, has_times=bool(self._survey.time), mark=mark)
