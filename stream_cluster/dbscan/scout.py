@@ -19,7 +19,7 @@ from stream_cluster.metrics import CHEBYSHEV, EUCLIDEAN
 
 TARGETS = 2 * LANES
 
-_FEWEST_SLOTS = 1 << 15
+_SLOTS_TO_PAY = 1 << 15
 _MOST_FOUND = 512
 _MOST_STEPS = 128 * TARGETS
 _SAVING = 2  # A search costs as much as two answers.
@@ -41,7 +41,7 @@ class Scout(Struct):
 def equip_scout(scout: Scout, forest: Forest, slots: int) -> None:
     """It stays without room for targets where it would not pay."""
     axes = len(forest.sketch)
-    if slots >= _FEWEST_SLOTS and axes <= FEW_AXES and not len(scout.targets):
+    if slots >= _SLOTS_TO_PAY and axes <= FEW_AXES and not len(scout.targets):
         scout.targets, scout.columns = zeros((TARGETS, axes)), zeros((axes, TARGETS))
         scout.found = zeros((TARGETS, _MOST_FOUND + LANES), np.int32)
         scout.counts, scout.steps = zeros(TARGETS, np.int32), zeros((_MOST_STEPS + 2, 2), np.int32)
@@ -75,7 +75,9 @@ def search_ahead(scout: Scout, forest: Forest, root: int, targets: int) -> None:
 
 @inline
 def _descend(scout: Scout, forest: Forest, norm: int, root: int, targets: int) -> int:
-    """Breadth first. Leaves the steps that reached a leaf at the front, and counts them."""
+    """Breadth first, with `steps` as the queue. Those that reach a leaf are moved to its used-up
+    front, and their number is returned.
+    """
     steps, limit = scout.steps, forest.space.limit
     for target in range(targets):
         steps[target, 0], steps[target, 1] = target, root
@@ -95,7 +97,8 @@ def _descend(scout: Scout, forest: Forest, norm: int, root: int, targets: int) -
         offset = scout.targets[target, node.axis] - node.split
         steps[planned, 0], steps[planned, 1] = target, node.below + (offset > 0)
         steps[planned + 1, 0], steps[planned + 1, 1] = target, node.below + (offset <= 0)
-        planned += 1 + (accumulate(norm, 0.0, offset) <= limit)
+        is_far_side_in_reach = accumulate(norm, 0.0, offset) <= limit
+        planned += 1 + is_far_side_in_reach
     return leaves
 
 
@@ -120,10 +123,10 @@ def _scan(scout: Scout, forest: Forest, shape: Shape, leaves: int) -> None:
 @inline
 def answered_target(scout: Scout, point: Floats) -> int:
     """A target at `point` whose answer holds, or NONE."""
-    there = scout.answered and scout.answered & columns_within(
-        CHEBYSHEV, scout.columns, TARGETS, point, 0.0
-    )
-    return lowest_bit(there) if there else NONE
+    if not scout.answered:
+        return NONE
+    equal = columns_within(CHEBYSHEV, scout.columns, TARGETS, point, 0.0)
+    return int(lowest_bit(equal & scout.answered)) if equal & scout.answered else NONE
 
 
 @inline

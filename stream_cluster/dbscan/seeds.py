@@ -60,7 +60,8 @@ def _pull_group(store: Store, seeds: Indices, group: Indices) -> int:
         group[done], group[size - 1] = linked, group[done]
         done, left = done + 1, 0
         for place in range(len(seeds) - size):
-            seeds[left] = group[size] = seed = seeds[place]
+            seed = seeds[place]
+            seeds[left] = group[size] = seed  # A branch would be slower than writing to both.
             is_near = between(store.space, linked, seed) <= store.space.limit
             size, left = size + is_near, left + (not is_near)
     return size
@@ -83,10 +84,11 @@ def _are_linked(store: Store, shape: tuple[int, int], seeds: Indices) -> bool:
     for axis in range(axes):
         for place in range(len(seeds)):
             columns[axis, place] = rows[seeds[place], axis]
-    frontier, unlinked = 1, (1 << len(seeds)) - 2
+    frontier, unlinked = 1, (1 << len(seeds)) - 2  # the first seed, and all the others
     while frontier and unlinked:
         place = highest_bit(frontier)
         point = row_start(rows, seeds[place], axes)
         near = columns_within(norm, columns, len(seeds), point, store.space.limit)
-        frontier, unlinked = frontier ^ (1 << place) | (near & unlinked), unlinked & ~near
+        frontier = (frontier & ~(1 << place)) | (near & unlinked)
+        unlinked &= ~near
     return unlinked == 0

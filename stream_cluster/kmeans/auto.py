@@ -137,7 +137,7 @@ def _fit(partition: Partition, clusters: Indices, dimensions: int) -> float:
         weight += partition.weights[cluster]
         scatter += partition.scatters[cluster]
     for cluster in clusters:
-        share = partition.weights[cluster] / weight
+        share = max(partition.weights[cluster] / weight, 1e-300)
         own = partition.scatters[cluster] / partition.weights[cluster]
         variance = (1 - _POOLING) * own + _POOLING * scatter / weight + 1e-300
         likelihood += share * (math.log(share) / dimensions - math.log(variance) / 2)
@@ -154,7 +154,7 @@ def _is_one_gaussian(
     shares = partition.weights[: partition.size] / partition.weights[: partition.size].sum()
     offsets = partition.points[: partition.size] - shares @ partition.points[: partition.size]
     tolerance = (0.003 + 2 / events) / min(partition.count, 2)  # stricter on the way back to one
-    if anderson_darling(offsets @ axis, shares) > tolerance:
+    if anderson_darling(offsets @ (axis / (np.abs(axis).max() or 1.0)), shares) > tolerance:
         return False
     within = partition.scatters[: partition.size].sum() / partition.weights[: partition.size].sum()
     variances = np.full(dimensions, within / dimensions + 1e-300)

@@ -2,7 +2,8 @@
 
 Measuring several points at once, a lane each, is far quicker than one after another. Centres move
 in between, and long rows are measured on their leading dimensions only, so a forecast gives bounds
-and the exact gaps decide. It changes speed, never results.
+and the exact gaps decide: by the triangle inequality, a centre is now no nearer than it was in the
+forecast, less its drift since. It changes speed, never results.
 """
 
 import math
@@ -43,7 +44,7 @@ class Forecast(Struct):
     favourites: Floats
     clearances: Floats  # the distance to the second nearest centre
     drifts: Floats  # how far each centre has moved since...
-    most_drift: float  # ...and the most of those; infinite if there is no forecast
+    most_drift: float  # ...and the most of those. Infinity voids the forecast.
 
 
 def new_forecast(clusters: int, dimensions: int, *, shared: bool) -> Forecast:

@@ -77,7 +77,7 @@ def _eight_gaps(
             _square(load_pairs(rows, e, f, g, h) - here),
         )
     if width > 2 * LANES and at + LANES > end:  # Long rows past the end are not worth fetching.
-        left = end - at
+        left = end - at  # at most seven, so `h` is always past the end
         b, c, d = b if left > 1 else a, c if left > 2 else a, d if left > 3 else a
         e, f, g, h = e if left > 4 else a, f if left > 5 else a, g if left > 6 else a, a
     to_a = to_b = to_c = to_d = to_e = to_f = to_g = to_h = splat(-0.0)

@@ -39,7 +39,6 @@ _FEWEST_EXPECTED = 3
 class Partition(Struct):
     metric: int
     dimensions: int  # of a point, without its padding
-    head: int  # leading dimensions that are compared first, to rule centres out
 
     size: int
     points: Matrix
@@ -71,7 +70,6 @@ def new_partition(metric: int, dimensions: int, points: Matrix, clusters: int) -
     partition = Partition(
         metric=metric,
         dimensions=dimensions,
-        head=padded(min(width // 9, 32)) if width > 2 * LANES else width,
         points=points,
         weights=np.zeros(size),
         scatters=np.zeros(size),

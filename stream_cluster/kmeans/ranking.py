@@ -16,7 +16,7 @@ class Ranking(Struct):
 
 @kernel
 def sort_roughly(ranking: Ranking, gaps: Floats) -> None:
-    """Write the places of `gaps` into `ranking.order`, least first.
+    """Write the places of `gaps` into `ranking.order`, least first. None may be negative.
 
     It is a counting sort on a logarithmic scale with a step for each gap, and one for zero. Gaps
     within a few percent of each other may stay in the order of their places.

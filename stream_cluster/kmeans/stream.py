@@ -36,7 +36,8 @@ def learn_rows(
     gil = release_gil(len(rows) - row >= LARGE_BATCH and len(stream.anchors) > SMALL_SUMMARY)
     while row < len(rows) and not _upkeep_due(stream):
         points = _read_ahead(stream, rows[row:])
-        # The commonest widths get copies of the loop, in which they are constants.
+        # The commonest widths get copies of the loop, in which they are constants. A point of
+        # width 2 is still read and written eight wide, over the zeros that pad it.
         if stream.partition.dimensions <= 2 and stream.partition.metric != KL:
             row = _learn_points(stream, points, 2, times, weights, sheet, row)
         elif points.shape[1] == LANES:

@@ -22,6 +22,7 @@ from stream_cluster.kmeans.partition import (
 _ITERATIONS = 12  # of Lloyd's algorithm; the stream's next solve carries on from there
 _FEWEST_ROUNDS = 3
 _SPLIT_ROUNDS = 3
+_HEAD = 24  # leading dimensions
 _PROMISING = 0.15  # a split that wins back this share of a merge's cost is worth a trial
 _WORTHWHILE = 0.999  # a trial must cut the SSE to this share, or ids would move for nothing
 _DISTINCT = 100.0  # gap between two clusters, in variances of the one freed and the one split
@@ -94,14 +95,14 @@ def solve(
 @kernel
 def _weigh_options(partition: Partition, swaps: Swaps) -> None:
     means, masses, count = partition.means, partition.masses, partition.count
-    every = partition.every, 0, count
+    every, head = (partition.every, 0, count), min(means.shape[1], _HEAD)
     for cluster in range(count):
         option = swaps.options[cluster]
         option.taken = False
         option.gain = _split(partition, swaps, cluster)
         option.variance = cluster_sse(partition, cluster) / masses[cluster]
         option.cost, option.partner = math.inf, NONE
-        measure(partition.metric, means[cluster], means, every, partition.head, partition.gaps)
+        measure(partition.metric, means[cluster], means, every, head, partition.gaps)
         for other in range(count):
             # The gap over the head rules out most partners.
             ward = masses[cluster] * (masses[other] / (masses[other] + masses[cluster]))

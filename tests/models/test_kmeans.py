@@ -237,6 +237,15 @@ def test_automatic_k_finds_elongated_groups(k):
     assert len(learnt("auto", X).centers_) == k
 
 
+@pytest.mark.parametrize("scale", [1e-90, 1e80])
+def test_automatic_k_finds_a_slanted_gaussian_at_any_scale(scale):
+    random = np.random.default_rng(2)
+    X = random.normal(size=(3000, 1)) + 0.15 * random.normal(size=(3000, 2))
+    model = OnlineKMeans("auto")
+    model.update(X * scale)
+    assert len(model.centers_) == 1
+
+
 def test_automatic_k_stays_bounded_on_data_without_blobs():
     X = np.random.default_rng(0).normal(size=(50_000, 4)).cumsum(0)
     assert 2 <= len(learnt("auto", X).centers_) <= 48
