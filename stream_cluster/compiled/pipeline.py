@@ -1,7 +1,8 @@
-"""numba's compiler, with two changes that suit kernels made of many short loops.
+"""numba's compiler, with changes that suit kernels made of many small functions and short loops.
 
 Indices are never negative, so they are not checked for counting from the end. And LLVM leaves
 loops as they are written: unrolled and vectorised, they take longer to enter than to run.
+Helpers become machine code only as part of an entry.
 """
 
 import functools
@@ -30,7 +31,8 @@ class _Lower(Lower):  # type: ignore[misc]
         super().pre_lower()
         if "alwaysinline" not in self.function.attributes:
             self.function.attributes.add("noinline")  # Copies would only add to the compile time.
-        self.library._optimize_final_module = functools.partial(_optimise, self.library)
+        finish = _keep_for_callers if self.flags.no_cpython_wrapper else _optimise
+        self.library._optimize_final_module = functools.partial(finish, self.library)
 
     def lower_getitem(self, result: Any, expr: Any, array: Any, index: Any, signature: Any) -> Any:
         return super().lower_getitem(result, expr, array, index, _with_unsigned_index(signature))
@@ -56,6 +58,15 @@ def _with_unsigned_index(signature: Any) -> Any:
 
 def _unsigned(index: Any) -> Any:
     return types.uint64 if isinstance(index, types.Integer) else index
+
+
+def _keep_for_callers(library: Any) -> None:
+    """Each entry gets its own copy of a helper, so optimising and emitting it here is wasted."""
+    library._finalized = True  # or asking for the copy would start over
+    library._get_module_for_linking()
+    for function in library._final_module.functions:
+        if not function.is_declaration:
+            function.linkage = "available_externally"
 
 
 def _optimise(library: Any) -> None:
