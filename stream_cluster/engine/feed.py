@@ -12,7 +12,7 @@ from stream_cluster.decode import Decoded, Decoder
 from stream_cluster.engine.pacing import Pacer
 from stream_cluster.sources import Position, Progress, Source
 
-_BATCHES_AHEAD = 2  # With one, reader and engine would keep waiting for each other.
+_BATCHES_AHEAD = 4  # so that the reader keeps going while the engine loads its kernels
 
 
 class Batch(NamedTuple):
