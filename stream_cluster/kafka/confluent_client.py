@@ -1,13 +1,21 @@
 """The seam on confluent-kafka."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import filterfalse, groupby
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
+from confluent_kafka import (
+    OFFSET_END,
+    Consumer,
+    KafkaError,
+    KafkaException,
+    Message,
+    Producer,
+    TopicPartition,
+)
 
 from stream_cluster.errors import UsageError
 from stream_cluster.kafka.address import Address
@@ -23,6 +31,7 @@ from stream_cluster.kafka.client import (
 )
 from stream_cluster.kafka.settings import LIBRDKAFKA_NAMES, Settings
 
+_WAKING_SECONDS = 0.02
 _OUT_OF_RANGE = (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE)
 # The library retries these by itself, and a reader has no use for its group.
 _PASSING = (
@@ -178,7 +187,11 @@ class _Reader:
         self._consumer.pause(self._client.named(dict.fromkeys(partitions, 0)))
 
     def resume(self, partitions: Iterable[int]) -> None:
-        self._consumer.resume(self._client.named(dict.fromkeys(partitions, 0)))
+        if named := self._client.named(dict.fromkeys(partitions, OFFSET_END)):
+            self._consumer.resume(named)
+            # An idle connection sleeps for up to a second. Any request wakes it, answered or not.
+            with suppress(KafkaException):
+                self._consumer.offsets_for_times(named, _WAKING_SECONDS)
 
     def close(self) -> None:
         self._consumer.close()
