@@ -8,7 +8,7 @@ from contextlib import closing
 import cyclopts
 import polars as pl
 
-from stream_cluster.demo import demo_stream
+from stream_cluster.cli.demo_stream import demo_stream
 from stream_cluster.kafka import KafkaSink
 from stream_cluster.options import Kafka
 from stream_cluster.sinks import Table

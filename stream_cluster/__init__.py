@@ -4,22 +4,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from stream_cluster.dbscan import IncrementalDBSCAN, suggest_eps
     from stream_cluster.engine import Engine
-    from stream_cluster.kmeans import OnlineKMeans
-    from stream_cluster.models import load
-    from stream_cluster.results import Report
+    from stream_cluster.models.dbscan import IncrementalDBSCAN, suggest_eps
+    from stream_cluster.models.kmeans import OnlineKMeans
+    from stream_cluster.models.loading import load
+    from stream_cluster.models.results import Report
 
 __all__ = ["Engine", "IncrementalDBSCAN", "OnlineKMeans", "Report", "load", "suggest_eps"]
 
 # Imported on first use, so that `stream-cluster --help` does not wait for numba and polars.
 _HOMES = {
     "Engine": "engine",
-    "IncrementalDBSCAN": "dbscan",
-    "OnlineKMeans": "kmeans",
-    "Report": "results",
-    "load": "models",
-    "suggest_eps": "dbscan",
+    "IncrementalDBSCAN": "models.dbscan",
+    "OnlineKMeans": "models.kmeans",
+    "Report": "models.results",
+    "load": "models.loading",
+    "suggest_eps": "models.dbscan",
 }
 
 

@@ -9,11 +9,12 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from stream_cluster import dbscan, extras, kmeans, metrics
-from stream_cluster.arrays import Floats, Ints, Matrix
-from stream_cluster.arrival import NOISE
-from stream_cluster.inputs import as_weights, read_only
-from stream_cluster.spans import SpanLike
+from stream_cluster.common import extras
+from stream_cluster.common.arrays import Floats, Ints, Matrix
+from stream_cluster.common.spans import SpanLike
+from stream_cluster.models import dbscan, kmeans, metrics
+from stream_cluster.models.arrival import NOISE
+from stream_cluster.models.validation import as_weights, read_only
 
 with extras.needed("sklearn"):
     from scipy.sparse import issparse

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from stream_cluster.decode import Decoder, Survey, open_input, survey
-from stream_cluster.options.reading import Fields, Reading
+from stream_cluster.options.fields import Fields
+from stream_cluster.options.reading import Reading
+from stream_cluster.schema import Decoder, Survey, survey
+from stream_cluster.sources.sorting import open_input
 
 
 @dataclass

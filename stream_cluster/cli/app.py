@@ -96,7 +96,7 @@ def kmeans(
     """
     with _loading():
         from stream_cluster.cli.running import run_model
-        from stream_cluster.kmeans import OnlineKMeans
+        from stream_cluster.models.kmeans import OnlineKMeans
 
     options = Options(fields=fields, reading=reading, writing=writing, running=running, kafka=kafka)
     run_model(OnlineKMeans, model, sources, options)
@@ -126,7 +126,7 @@ def dbscan(
     """
     with _loading():
         from stream_cluster.cli.running import run_model
-        from stream_cluster.dbscan import IncrementalDBSCAN
+        from stream_cluster.models.dbscan import IncrementalDBSCAN
 
     options = Options(
         fields=fields,

@@ -3,16 +3,16 @@
 import polars as pl
 from rich.console import Console
 
+from stream_cluster.cli.demo_stream import CLUSTERS, PLANTED_SHARE, demo_stream
 from stream_cluster.cli.progress import ProgressDisplay
 from stream_cluster.cli.summary import print_reports
 from stream_cluster.cli.terminal import make_console, show_notices, stop_on_signals
 from stream_cluster.cli.text import counted, figure, sparkline
-from stream_cluster.dbscan import IncrementalDBSCAN
-from stream_cluster.demo import CLUSTERS, PLANTED_SHARE, demo_stream
 from stream_cluster.engine import Engine, Judged, Observer, Reports
 from stream_cluster.errors import UsageError
-from stream_cluster.kmeans import OnlineKMeans
-from stream_cluster.model import Model
+from stream_cluster.models.base import Model
+from stream_cluster.models.dbscan import IncrementalDBSCAN
+from stream_cluster.models.kmeans import OnlineKMeans
 
 _POINTS_ON_CURVE = 50
 _USUAL_EVENTS = 100_000

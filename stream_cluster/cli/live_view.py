@@ -10,8 +10,8 @@ from stream_cluster.cli.text import counted, figure, listed, printable, sparklin
 from stream_cluster.dashboard.budget import Budget
 from stream_cluster.dashboard.trace import Anomaly, latest_anomalies
 from stream_cluster.dashboard.view import busiest_keys, explained
-from stream_cluster.decode import Survey
 from stream_cluster.engine import Judged, Reports, Standing
+from stream_cluster.schema import Survey
 
 _ROWS = 5
 _ANOMALIES = 3

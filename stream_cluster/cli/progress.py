@@ -11,8 +11,8 @@ from rich.table import Table
 
 from stream_cluster.cli.live_view import LiveView
 from stream_cluster.cli.text import counted
-from stream_cluster.decode import Survey
 from stream_cluster.engine import Judged, Observer, Status, Tally
+from stream_cluster.schema import Survey
 
 _SECONDS_BETWEEN_FRAMES = 0.25
 _SECONDS_BETWEEN_LOG_LINES = 10.0

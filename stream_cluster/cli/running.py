@@ -10,7 +10,7 @@ from stream_cluster.cli.terminal import make_console, show_notices, stop_on_sign
 from stream_cluster.engine import Engine
 from stream_cluster.engine.settings import option_of
 from stream_cluster.errors import UsageError
-from stream_cluster.model import Model
+from stream_cluster.models.base import Model
 from stream_cluster.options import Options
 from stream_cluster.sinks import is_standard_output
 

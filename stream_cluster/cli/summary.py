@@ -9,7 +9,7 @@ from rich.table import Table
 from stream_cluster.cli.text import counted, figure, listed, printable
 from stream_cluster.dashboard.view import busiest_keys
 from stream_cluster.engine import Reports
-from stream_cluster.results import Report
+from stream_cluster.models.results import Report
 
 _MOST_ROWS = 20
 _LONGEST_NAME = 40

@@ -17,19 +17,19 @@ from stream_cluster.cli.running import source_of
 from stream_cluster.cli.summary import make_table
 from stream_cluster.cli.terminal import has_advised, make_console, show_notices, stop_on_signals
 from stream_cluster.cli.text import counted, figure, printable
+from stream_cluster.common.spans import Span
 from stream_cluster.dashboard.page import check_target, render
-from stream_cluster.dbscan import IncrementalDBSCAN
-from stream_cluster.dbscan.space import METRICS as DBSCAN_METRICS
-from stream_cluster.decode import Events, Survey
 from stream_cluster.engine import Engine, Judged, Observer, Tally
 from stream_cluster.engine.first_window import FirstWindow
 from stream_cluster.engine.grouping import group_rows
 from stream_cluster.errors import UsageError
-from stream_cluster.kmeans import OnlineKMeans
-from stream_cluster.kmeans.model import METRICS as KMEANS_METRICS
+from stream_cluster.models.dbscan import IncrementalDBSCAN
+from stream_cluster.models.dbscan.space import METRICS as DBSCAN_METRICS
+from stream_cluster.models.kmeans import OnlineKMeans
+from stream_cluster.models.kmeans.model import METRICS as KMEANS_METRICS
+from stream_cluster.models.tuning import Density, Elbow, density_of, elbow_of
 from stream_cluster.options import Options, is_kafka_address, spelled
-from stream_cluster.spans import Span
-from stream_cluster.tuning import Density, Elbow, density_of, elbow_of
+from stream_cluster.schema import Events, Survey
 
 log = logging.getLogger("stream_cluster")
 

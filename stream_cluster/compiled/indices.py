@@ -5,8 +5,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from stream_cluster.compiled.lanes import LANES
 from stream_cluster.compiled.primitives import INT32, INT64, as_bits, call, primitive, spread
+from stream_cluster.compiled.simd import LANES
 
 LIST_LENGTH = 16  # one cache line
 

@@ -20,7 +20,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _PACKAGE = Path(__file__).parent.parent
-_SHARED_SOURCES = ("compiled/*.py", "anomaly/*.py", "arrival.py", "metrics.py")
+_SHARED_SOURCES = ("compiled/*.py", "common/arrays.py", "models/*.py")
 
 # Without numba's runtime there is no reference counting, which would cost more than most of the
 # kernels do. The price is that they cannot allocate.
@@ -46,7 +46,7 @@ def entry(function: Callable[P, R]) -> Callable[P, R]:
     """Compile a function that Python calls, and keep the result on disk."""
     dispatcher = _Kernel(function, forceinline=False)
     usual_folder = config.CACHE_DIR
-    config.CACHE_DIR = str(_cache_folder(function.__module__.split(".")[1]))
+    config.CACHE_DIR = str(_cache_folder(Path(function.__code__.co_filename).parent))
     # With nowhere to write, every process compiles for itself.
     with contextlib.suppress(RuntimeError):
         dispatcher._cache = _Cache(function)
@@ -82,12 +82,12 @@ def _announce_compiling() -> None:
 
 
 @functools.cache
-def _cache_folder(subpackage: str) -> Path:
+def _cache_folder(folder: Path) -> Path:
     """numba misses edits to a callee in another file, so the folder is named after them all."""
     digest = hashlib.sha256(str(config.BOUNDSCHECK).encode())
-    for pattern in (*_SHARED_SOURCES, f"{subpackage}/*.py"):
-        for source in sorted(_PACKAGE.glob(pattern)):
-            digest.update(source.read_bytes())
+    shared = [source for pattern in _SHARED_SOURCES for source in _PACKAGE.glob(pattern)]
+    for source in sorted({*shared, *folder.glob("*.py")}):
+        digest.update(source.read_bytes())
     caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
     return Path(config.CACHE_DIR or caches, "stream-cluster", digest.hexdigest()[:16])
 

@@ -10,9 +10,9 @@ from stream_cluster.dashboard.budget import Budget
 from stream_cluster.dashboard.history import History
 from stream_cluster.dashboard.prometheus import Metrics
 from stream_cluster.dashboard.view import Views, busiest_keys, key_list
-from stream_cluster.decode import Survey
 from stream_cluster.engine import Judged, Observer, Reports, Standing, Status, Tally
 from stream_cluster.engine.grouping import Key
+from stream_cluster.schema import Survey
 
 _SECONDS_BETWEEN_FRAMES = 0.4
 _FRAMES_IN_RATE = 8

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_cluster.arrays import Ints
+from stream_cluster.common.arrays import Ints
 from stream_cluster.dashboard.trace import (
     ANOMALIES,
     CHANGES,
@@ -18,10 +18,10 @@ from stream_cluster.dashboard.trace import (
     events_held,
     latest_anomalies,
 )
-from stream_cluster.dbscan import IncrementalDBSCAN
-from stream_cluster.decode import Survey
 from stream_cluster.engine import Judged, Observer, Reports, Standing, Tally
 from stream_cluster.engine.grouping import Key, group_rows
+from stream_cluster.models.dbscan import IncrementalDBSCAN
+from stream_cluster.schema import Survey
 from stream_cluster.snapshot import State
 
 MOST_POINTS = 3000

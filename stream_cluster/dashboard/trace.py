@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from stream_cluster.arrays import Floats, Ints
+from stream_cluster.common.arrays import Floats, Ints
 from stream_cluster.engine import Judged, Tally
-from stream_cluster.results import Report
+from stream_cluster.models.results import Report
 from stream_cluster.snapshot import State
 
 CURVE_POINTS = 200  # after thinning; a curve grows to twice this in between

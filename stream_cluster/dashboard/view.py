@@ -6,16 +6,16 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from stream_cluster.arrays import Floats, Ints
+from stream_cluster.common.arrays import Floats, Ints
 from stream_cluster.dashboard.history import MOST_POINTS, History
 from stream_cluster.dashboard.trace import Anomaly, Moment, Trace, events_held
-from stream_cluster.dbscan import IncrementalDBSCAN
-from stream_cluster.decode import Survey
 from stream_cluster.engine import Reports, Standing
 from stream_cluster.engine.grouping import Key
 from stream_cluster.engine.judged import strangest_features
-from stream_cluster.model import Model
-from stream_cluster.results import Report
+from stream_cluster.models.base import Model
+from stream_cluster.models.dbscan import IncrementalDBSCAN
+from stream_cluster.models.results import Report
+from stream_cluster.schema import Survey
 
 View = dict[str, Any]
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from stream_cluster.arrays import Flags, Floats
-from stream_cluster.decode import Events, Survey, listed
-from stream_cluster.sources.names import leaves
-from stream_cluster.sources.numerals import is_numeral
+from stream_cluster.common.arrays import Flags, Floats
+from stream_cluster.formats.names import leaves
+from stream_cluster.formats.numerals import is_numeral
+from stream_cluster.schema import Events, Survey, listed
 
 log = logging.getLogger("stream_cluster.advice")
 

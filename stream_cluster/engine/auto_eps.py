@@ -2,13 +2,13 @@
 
 import logging
 
-from stream_cluster.arrays import Floats
-from stream_cluster.dbscan import suggest_eps
-from stream_cluster.decode import Decoder, Survey, look_ahead
+from stream_cluster.common.arrays import Floats
 from stream_cluster.engine.first_window import FirstWindow
 from stream_cluster.engine.screen import without_bad_rows
 from stream_cluster.errors import UsageError
-from stream_cluster.model import Model
+from stream_cluster.models.base import Model
+from stream_cluster.models.dbscan import suggest_eps
+from stream_cluster.schema import Decoder, Survey, look_ahead
 from stream_cluster.sources import Source
 
 log = logging.getLogger("stream_cluster")

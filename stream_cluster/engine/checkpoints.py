@@ -12,10 +12,10 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from stream_cluster.common.spans import Span
 from stream_cluster.engine.folder import StateFolder
 from stream_cluster.sinks import Sink
 from stream_cluster.snapshot import State
-from stream_cluster.spans import Span
 
 _DEFAULT_SECONDS = 30.0
 _DEFAULT_SHARE_OF_TIME = 0.05  # the most that snapshots may take, unless a schedule is given

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_cluster.arrays import Floats
-from stream_cluster.decode import Events
+from stream_cluster.common.arrays import Floats
+from stream_cluster.common.spans import Span
 from stream_cluster.engine.grouping import Key, group_rows
-from stream_cluster.spans import Span
+from stream_cluster.schema import Events
 
 _THIRTY_DAYS = 30 * 86_400.0
 _FIRST_STRETCH = 64

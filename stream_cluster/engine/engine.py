@@ -18,9 +18,9 @@ from stream_cluster.engine.settings import check_options, check_source
 from stream_cluster.engine.standing import Standing
 from stream_cluster.engine.start import Start
 from stream_cluster.kafka import ValueDecoder
-from stream_cluster.model import Model
+from stream_cluster.models.base import Model
+from stream_cluster.models.results import Report
 from stream_cluster.options import Options
-from stream_cluster.results import Report
 
 log = logging.getLogger("stream_cluster")
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from threading import Lock
 from typing import NamedTuple
 
-from stream_cluster.decode import Decoded, Decoder
 from stream_cluster.engine.pacing import Pacer
+from stream_cluster.schema import Decoded, Decoder
 from stream_cluster.sources import Position, Progress, Source
 
 _BATCHES_AHEAD = 4  # so that the reader keeps going while the engine loads its kernels

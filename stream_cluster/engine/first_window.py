@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from stream_cluster.arrays import Floats
-from stream_cluster.decode import Events
-from stream_cluster.spans import Span
+from stream_cluster.common.arrays import Floats
+from stream_cluster.common.spans import Span
+from stream_cluster.schema import Events
 
 _MOST_RECORDS = 2_000_000
 _MOST_VALUES = 50_000_000

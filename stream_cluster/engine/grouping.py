@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from stream_cluster.arrays import Ints
+from stream_cluster.common.arrays import Ints
 
 Key = str | None  # None is the only key of a stream without `--key`
 

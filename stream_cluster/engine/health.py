@@ -6,12 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stream_cluster.anomaly.threshold import WARM_UP
-from stream_cluster.arrays import Ints
-from stream_cluster.decode import Reject
+from stream_cluster.common.arrays import Ints
 from stream_cluster.engine.reports import Tally
 from stream_cluster.errors import RunError
-from stream_cluster.results import Report
+from stream_cluster.models.threshold import WARM_UP
+from stream_cluster.schema import Reject
 
 log = logging.getLogger("stream_cluster")
 
@@ -113,23 +112,3 @@ def mention_warm_up(events_by_model: Sequence[int]) -> None:
     if young:
         whose = "The model has" if len(events_by_model) == 1 else f"{len(young):,} of the keys have"
         log.info(f"{whose} scored no event yet: scores begin after a warm-up of {WARM_UP} events.")
-
-
-def advise_on_eps(reports: Sequence[Report], eps: float) -> None:
-    """Say so if DBSCAN ended as nearly all noise or as one blob, and which way to move eps."""
-    noise = sum(report.noise for report in reports)
-    sizes = [[cluster.size for cluster in report.clusters] for report in reports]
-    stored = noise + sum(map(sum, sizes))
-    largest = sum(max(of_key, default=0) for of_key in sizes)
-    if stored < _FEWEST_POINTS_TO_ADVISE_ON:
-        return
-    if noise > _NEARLY_ALL * stored:
-        log.warning(
-            f"Nearly all points are noise ({noise / stored:.0%}). "
-            f"Try a larger --eps than {eps:.4g}, or a smaller --min-samples."
-        )
-    elif largest > _NEARLY_ALL * stored:
-        log.warning(
-            f"Nearly all points are in one cluster ({largest / stored:.0%}). "
-            f"If you expected several, try a smaller --eps than {eps:.4g}."
-        )

@@ -11,10 +11,10 @@ import numpy as np
 import orjson
 import polars as pl
 
-from stream_cluster.arrays import Floats, Ints
-from stream_cluster.decode import Decoder, Events, Survey
+from stream_cluster.common.arrays import Floats, Ints
 from stream_cluster.engine.lane import Outcome
-from stream_cluster.results import Verdicts
+from stream_cluster.models.results import Verdicts
+from stream_cluster.schema import Decoder, Events, Survey
 from stream_cluster.sinks import Table
 
 Line = dict[str, Any]

@@ -6,11 +6,11 @@ from typing import Self, cast
 
 import numpy as np
 
-from stream_cluster.arrays import Flags, Floats, Ints
-from stream_cluster.dbscan import IncrementalDBSCAN
-from stream_cluster.model import Model
-from stream_cluster.models import from_state
-from stream_cluster.results import Change, Report, Verdicts
+from stream_cluster.common.arrays import Flags, Floats, Ints
+from stream_cluster.models.base import Model
+from stream_cluster.models.dbscan import IncrementalDBSCAN
+from stream_cluster.models.loading import from_state
+from stream_cluster.models.results import Change, Report, Verdicts
 from stream_cluster.snapshot import State
 
 _FEWEST_ENTITIES_TO_PRUNE = 1024

@@ -9,16 +9,16 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from stream_cluster.arrays import Flags, Floats, Ints
-from stream_cluster.decode import Events
+from stream_cluster.common.arrays import Flags, Floats, Ints
+from stream_cluster.common.spans import Span
 from stream_cluster.engine.grouping import Groups, Key, group_rows
 from stream_cluster.engine.lane import Lane, Outcome
 from stream_cluster.errors import UsageError
-from stream_cluster.model import Model
-from stream_cluster.models import from_state
-from stream_cluster.results import Verdicts
+from stream_cluster.models.base import Model
+from stream_cluster.models.loading import from_state
+from stream_cluster.models.results import Verdicts
+from stream_cluster.schema import Events
 from stream_cluster.snapshot import State
-from stream_cluster.spans import Span
 
 MAX_KEYS = 50_000
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from stream_cluster.decode import Survey
 from stream_cluster.engine.folder import StateFolder, read_state
 from stream_cluster.engine.lane import Lane
 from stream_cluster.engine.settings import model_settings
 from stream_cluster.engine.standing import Standing
 from stream_cluster.errors import UsageError
-from stream_cluster.kmeans import OnlineKMeans
+from stream_cluster.models.kmeans import OnlineKMeans
+from stream_cluster.schema import Survey
 
 
 def merge_states(paths: Sequence[Path], into: Path) -> Standing:

@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from stream_cluster.decode import Survey
 from stream_cluster.engine.judged import Judged
 from stream_cluster.engine.reports import Reports, Tally
 from stream_cluster.engine.standing import Standing
+from stream_cluster.schema import Survey
 from stream_cluster.sources import Progress
 
 

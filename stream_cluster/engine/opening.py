@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from stream_cluster.decode import open_input
 from stream_cluster.errors import UsageError
 from stream_cluster.kafka import KafkaSource, ValueDecoder
 from stream_cluster.options import Options, is_kafka_address, spelled
 from stream_cluster.sources import Source
+from stream_cluster.sources.sorting import open_input
 
 
 def open_given(

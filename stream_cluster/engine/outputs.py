@@ -8,15 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from stream_cluster.arrays import Ints
-from stream_cluster.decode import Events, Reject, recording_header
+from stream_cluster.common.arrays import Ints
 from stream_cluster.engine.folder import StateFolder
 from stream_cluster.engine.judged import Judged, Line
 from stream_cluster.engine.reports import Reports
 from stream_cluster.engine.settings import verdict_settings
 from stream_cluster.kafka import KafkaSink
-from stream_cluster.model import Model
+from stream_cluster.models.base import Model
 from stream_cluster.options import Options, is_kafka_address
+from stream_cluster.schema import Events, Reject, recording_header
 from stream_cluster.sinks import (
     FileSink,
     Keyed,

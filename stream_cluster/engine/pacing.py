@@ -5,9 +5,9 @@ import time
 
 import numpy as np
 
-from stream_cluster.arrays import Floats
-from stream_cluster.decode import Decoder
+from stream_cluster.common.arrays import Floats
 from stream_cluster.engine.clocks import spoken
+from stream_cluster.schema import Decoder
 from stream_cluster.sources.base import IDLE_WAIT, Source
 
 log = logging.getLogger("stream_cluster")

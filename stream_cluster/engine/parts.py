@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from stream_cluster.decode import Decoder, Survey
+from stream_cluster.common.spans import Span
 from stream_cluster.engine.advice import Adviser
 from stream_cluster.engine.clocks import Clocks, default_max_gap
 from stream_cluster.engine.feed import Feed
@@ -13,8 +13,8 @@ from stream_cluster.engine.schedule import ReportSchedule
 from stream_cluster.engine.settings import is_scalable, runs_on_time, span_of
 from stream_cluster.engine.standing import Bookmark
 from stream_cluster.options import Options
+from stream_cluster.schema import Decoder, Survey
 from stream_cluster.sources import Source
-from stream_cluster.spans import Span
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import orjson
 
-from stream_cluster.decode import Survey
 from stream_cluster.engine.grouping import Key
 from stream_cluster.engine.judged import Line, iso_time
 from stream_cluster.engine.lanes import Lanes
-from stream_cluster.results import Report
+from stream_cluster.models.results import Report
+from stream_cluster.schema import Survey
 
 
 @dataclass

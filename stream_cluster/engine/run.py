@@ -1,5 +1,6 @@
 """The loop: read, screen, judge, write, and now and then report and snapshot."""
 
+import logging
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Generator, Sequence
@@ -7,12 +8,10 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
-from stream_cluster.dbscan import IncrementalDBSCAN
-from stream_cluster.decode import Decoded, Decoder, Events, Reject
 from stream_cluster.engine.checkpoints import Checkpoints
 from stream_cluster.engine.feed import Batch
 from stream_cluster.engine.folder import StateFolder
-from stream_cluster.engine.health import Health, advise_on_eps, mention_warm_up
+from stream_cluster.engine.health import Health, mention_warm_up
 from stream_cluster.engine.judged import Judged
 from stream_cluster.engine.observer import Observer, Status
 from stream_cluster.engine.outputs import Outputs
@@ -20,7 +19,9 @@ from stream_cluster.engine.parts import Parts
 from stream_cluster.engine.reports import Reports, Tally
 from stream_cluster.engine.screen import screen
 from stream_cluster.engine.standing import Standing
+from stream_cluster.models.dbscan import IncrementalDBSCAN
 from stream_cluster.options import Options
+from stream_cluster.schema import Decoded, Decoder, Events, Reject
 from stream_cluster.snapshot import State
 from stream_cluster.sources import Position, Source
 
@@ -106,8 +107,10 @@ class Run:
             self._adviser.conclude()
         self._health.explain_rejects(self._survey.features)
         mention_warm_up([lane.model.events for lane in self._lanes.by_key.values()])
-        if isinstance(model, IncrementalDBSCAN) and not self._options.running.freeze:
-            advise_on_eps(list(reports.by_key.values()), model.settings()["eps"])
+        if not self._options.running.freeze and (
+            advice := model.advice(list(reports.by_key.values()))
+        ):
+            logging.getLogger("stream_cluster").warning(advice)
         if self._reached_end:
             self._health.conclude(self._tally)
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_cluster.decode import Events
+from stream_cluster.common.spans import Span
 from stream_cluster.engine.clocks import default_max_gap
-from stream_cluster.spans import Span
+from stream_cluster.schema import Events
 
 _SHORTEST_STEP = 20
 _LONGEST_STEP = 1_000_000

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_cluster.arrays import Ints
-from stream_cluster.decode import Decoded, Events, Reject
+from stream_cluster.common.arrays import Ints
 from stream_cluster.engine.clocks import Clocks
-from stream_cluster.model import Model
+from stream_cluster.models.base import Model
+from stream_cluster.schema import Decoded, Events, Reject
 
 
 class Screened(NamedTuple):

@@ -5,13 +5,13 @@ from typing import Any
 
 import orjson
 
-from stream_cluster.dbscan import IncrementalDBSCAN
-from stream_cluster.decode import Survey
+from stream_cluster.common.spans import Span, parse_span
 from stream_cluster.errors import UsageError
-from stream_cluster.model import Model
+from stream_cluster.models.base import Model
+from stream_cluster.models.dbscan import IncrementalDBSCAN
 from stream_cluster.options import Options, spelled
+from stream_cluster.schema import Survey
 from stream_cluster.sources import Source
-from stream_cluster.spans import Span, parse_span
 
 # Changing one of these would change what the stored events mean, or the shape of the lines.
 _FIXED_FIELDS = ("features", "ignore", "time", "time_format", "key", "keep", "where", "missing")

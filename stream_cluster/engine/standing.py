@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
-from stream_cluster.decode import Survey
 from stream_cluster.engine.grouping import Key
 from stream_cluster.engine.lanes import Lanes
 from stream_cluster.engine.reports import Reports, Tally, make_reports
 from stream_cluster.errors import UsageError
+from stream_cluster.schema import Survey
 from stream_cluster.sinks import SinkPosition
 from stream_cluster.snapshot import State
 from stream_cluster.sources import Position

@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from stream_cluster.dbscan import IncrementalDBSCAN
-from stream_cluster.decode import Survey, survey
 from stream_cluster.engine.auto_eps import choose_eps
 from stream_cluster.engine.lanes import Lanes
 from stream_cluster.engine.settings import (
@@ -22,8 +20,10 @@ from stream_cluster.engine.settings import (
 )
 from stream_cluster.engine.standing import Bookmark, Standing
 from stream_cluster.errors import UsageError
-from stream_cluster.model import Model
+from stream_cluster.models.base import Model
+from stream_cluster.models.dbscan import IncrementalDBSCAN
 from stream_cluster.options import Fields, Options
+from stream_cluster.schema import Survey, survey
 from stream_cluster.sources import Source
 
 log = logging.getLogger("stream_cluster")

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import NamedTuple, Protocol
 
-from stream_cluster.arrays import Ints
+from stream_cluster.common.arrays import Ints
+from stream_cluster.common.extras import needed
 from stream_cluster.errors import UsageError
-from stream_cluster.extras import needed
 from stream_cluster.kafka.address import Address
 from stream_cluster.kafka.settings import Settings
 from stream_cluster.options.kafka import Kafka

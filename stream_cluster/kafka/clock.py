@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import orjson
 
-from stream_cluster.arrays import Floats
-from stream_cluster.decode.draft import time_fields
-from stream_cluster.decode.sample import Sample
-from stream_cluster.decode.times import joined, read_times
+from stream_cluster.common.arrays import Floats
 from stream_cluster.errors import UsageError
+from stream_cluster.formats.names import leaves
+from stream_cluster.formats.records import Records, Wanted
 from stream_cluster.kafka.messages import Messages
 from stream_cluster.kafka.values import Tombstone
 from stream_cluster.options import Fields
-from stream_cluster.sources.base import Records, Wanted
-from stream_cluster.sources.names import leaves
+from stream_cluster.schema.draft import time_fields
+from stream_cluster.schema.sample import Sample
+from stream_cluster.schema.times import joined, read_times
 
 WrittenTime = dict[str, Any]  # the time fields as a record had them
 

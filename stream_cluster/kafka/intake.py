@@ -7,11 +7,11 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from stream_cluster.decode.surveying import SURVEY_RECORDS
 from stream_cluster.kafka.client import Fetched, Offsets, Reader
 from stream_cluster.kafka.clock import EventClock
 from stream_cluster.kafka.merge import Partition, is_held_up, release
 from stream_cluster.kafka.messages import Messages
+from stream_cluster.schema.surveying import SURVEY_RECORDS
 from stream_cluster.sources.base import IDLE_WAIT
 
 MOST_WAITING_BYTES = 128 * 2**20  # shared by the partitions that are ahead of the others

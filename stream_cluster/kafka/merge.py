@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from stream_cluster.arrays import Floats
+from stream_cluster.common.arrays import Floats
 from stream_cluster.kafka.messages import Messages
 
 _WILD_SECONDS = 86_400

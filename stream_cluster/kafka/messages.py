@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_cluster.arrays import Floats, Ints
+from stream_cluster.common.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)

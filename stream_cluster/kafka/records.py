@@ -7,16 +7,16 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from stream_cluster.arrays import Ints
+from stream_cluster.common.arrays import Ints
+from stream_cluster.formats.json_records import JsonRecords
+from stream_cluster.formats.names import match_names
+from stream_cluster.formats.numerals import read_numbers
+from stream_cluster.formats.records import Columns, Records, Wanted
 from stream_cluster.kafka.messages import Messages
 from stream_cluster.kafka.values import Tombstone, Unreadable
 from stream_cluster.options import Options
-from stream_cluster.options.reading import split_condition
+from stream_cluster.options.fields import split_condition
 from stream_cluster.options.running import TOMBSTONE_FIELD
-from stream_cluster.sources.base import Columns, Records, Wanted
-from stream_cluster.sources.json_records import JsonRecords
-from stream_cluster.sources.names import match_names
-from stream_cluster.sources.numerals import read_numbers
 
 _MESSAGE_FIELDS = ("@key", "@timestamp", "@partition", TOMBSTONE_FIELD)
 

@@ -8,9 +8,11 @@ from typing import Any, Self
 
 from stream_cluster.errors import UsageError
 from stream_cluster.options.config import read_config
+from stream_cluster.options.fields import Fields
 from stream_cluster.options.kafka import Kafka, client_options
-from stream_cluster.options.reading import Fields, Reading
-from stream_cluster.options.running import Entities, Running, Writing
+from stream_cluster.options.reading import Reading
+from stream_cluster.options.running import Entities, Running
+from stream_cluster.options.writing import Writing
 
 
 @dataclass(frozen=True, kw_only=True)

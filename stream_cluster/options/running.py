@@ -1,49 +1,16 @@
-"""The options that say what a run writes, and how it learns and keeps its state."""
+"""The options that say how a run learns and keeps its state."""
 
 import os
 from dataclasses import dataclass, field
-from pathlib import Path
 
+from stream_cluster.common.spans import SpanLike, parse_span
 from stream_cluster.errors import UsageError
-from stream_cluster.options.reading import split_condition
-from stream_cluster.spans import SpanLike, parse_span
-
-Target = str | Path
+from stream_cluster.options.fields import split_condition
+from stream_cluster.options.writing import Target
 
 TOMBSTONE_FIELD = "@tombstone"  # true for a Kafka message without a value
 
 TOKEN_VARIABLE = "STREAM_CLUSTER_TOKEN"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Writing:
-    """Where lines go: a file (JSON Lines, or CSV if its name ends in .csv), `-` or a topic."""
-
-    output: Target | None = None
-    """Write a verdict for every event to a file (JSON Lines, or CSV if .csv), - or kafka://."""
-
-    anomalies: Target | None = None
-    """Write each flagged event here, with its whole record and the reason."""
-
-    reports: Target | None = None
-    """Write the periodic reports here: clusters, SSE and counts."""
-
-    changes: Target | None = None
-    """Write the births, merges, splits, moves and deaths of clusters here."""
-
-    rejects: Target | None = None
-    """Write bad records here, with the reason. Default: rejects.jsonl in the state folder."""
-
-    record: Target | None = None
-    """Write the events here in the order processed, to replay the run later."""
-
-    overwrite: bool = False
-    """Replace an output file that holds something this state did not write."""
-
-    def targets(self) -> dict[str, str]:
-        """The outputs that were asked for, by option name."""
-        given = {name: value for name, value in vars(self).items() if name != "overwrite"}
-        return {name: str(value) for name, value in given.items() if value is not None}
 
 
 @dataclass(frozen=True, kw_only=True)

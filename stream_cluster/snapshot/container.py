@@ -16,8 +16,9 @@ from typing import IO, Any
 import numpy as np
 
 from stream_cluster.errors import UsageError
+from stream_cluster.snapshot import version1
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 State = dict[str, Any]
 
@@ -96,7 +97,7 @@ def _unpack(file: IO[bytes], name: str) -> State:
             if version <= FORMAT_VERSION:
                 arrays = archive.read("arrays.bin")
                 state: State = json.loads(tree, object_hook=load_array)["state"]
-                return state
+                return version1.upgrade(state) if version == 1 else state
     except (
         zipfile.BadZipFile,
         zlib.error,

@@ -1,107 +1,15 @@
-"""What every source offers, and the batches of records that it gives."""
+"""What every source offers."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from copy import copy
-from itertools import accumulate, pairwise, starmap
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-import polars as pl
-
-from stream_cluster.arrays import Floats, Ints
+from stream_cluster.formats.records import Records
 
 # Where a source stands, in JSON values only. User text is never a key.
 Position = dict[str, Any]
 
 IDLE_WAIT = 0.05  # seconds that a read may wait before it gives an empty batch
-MAX_RECORD_BYTES = 4 * 2**20
-MAX_FIELDS = 20_000
-
-
-class Wanted(NamedTuple):
-    """The fields that a decoder needs. One field may be wanted both ways."""
-
-    numbers: Mapping[str, int | None]  # field -> length if it is an array, else None
-    texts: Sequence[str]
-
-    def spans(self) -> dict[str, slice]:
-        """The columns of `Columns.numbers` that each field takes."""
-        edges = [0, *accumulate(length or 1 for length in self.numbers.values())]
-        return dict(zip(self.numbers, starmap(slice, pairwise(edges)), strict=True))
-
-    @property
-    def width(self) -> int:
-        return sum(length or 1 for length in self.numbers.values())
-
-
-class Columns(NamedTuple):
-    """The wanted fields of a batch, a row for each record."""
-
-    numbers: Floats  # arrays take a column an element; NaN is absent or unreadable
-    texts: dict[str, pl.Series]  # String; null is absent
-    broken: dict[int, str]  # row -> why that record cannot be read at all
-
-
-class Recording(NamedTuple):
-    """What the first line of a recording holds."""
-
-    survey: dict[str, Any]
-    model: dict[str, Any]  # the settings that gave the live verdicts
-
-
-class Records(ABC):
-    """A batch of records as the source found them. Nothing is parsed until it is asked for."""
-
-    positions: pl.Series  # Int64, or String in Kafka
-    header: tuple[str, ...] = ()  # field names that the records do not carry themselves
-    recording: Recording | None = None  # if one is being replayed
-
-    def __len__(self) -> int:
-        return len(self.positions)
-
-    def slice(self, start: int, stop: int) -> Self:
-        """The records from `start` up to `stop`."""
-        stop = min(stop, len(self))
-        if stop - start == len(self):
-            return self
-        part = copy(self)
-        part.positions = self.positions.slice(start, stop - start)
-        part._narrow(start, stop)
-        return part
-
-    def message_keys(self, rows: Ints) -> list[bytes | None]:
-        """The keys that these rows had in a topic."""
-        return [None] * len(rows)
-
-    @abstractmethod
-    def _narrow(self, start: int, stop: int) -> None:
-        """Drop the content outside these rows."""
-
-    @abstractmethod
-    def columns(self, wanted: Wanted) -> Columns:
-        """Each record's values depend on that record alone, never on its neighbours."""
-
-    @abstractmethod
-    def texts(self, rows: Sequence[int]) -> list[str]:
-        """The original text of these rows."""
-
-    @abstractmethod
-    def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
-        """These rows as whole records of JSON values; None for one that cannot be read."""
-
-    @abstractmethod
-    def digest(self, before: int) -> int:
-        """Extend a checksum by these records. It comes out the same however they are batched."""
-
-
-def row_numbers(count: int, first: int = 0) -> pl.Series:
-    return pl.Series("position", np.arange(first, first + count, dtype=np.int64))
-
-
-def absent_texts(count: int) -> pl.Series:
-    return pl.Series(dtype=pl.String).extend_constant(None, count)
 
 
 class Progress(NamedTuple):

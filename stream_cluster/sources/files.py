@@ -10,27 +10,28 @@ from pathlib import Path
 from crc32c import crc32c
 
 from stream_cluster.errors import UsageError
+from stream_cluster.formats.detection import read_stream
+from stream_cluster.formats.parquet import is_parquet, read_parquet
+from stream_cluster.formats.records import Records
+from stream_cluster.formats.streams import BLOCK_BYTES, DECOMPRESSORS
 from stream_cluster.options.reading import Reading
 from stream_cluster.sources.background import Background
-from stream_cluster.sources.base import Position, Records
-from stream_cluster.sources.formats import read_stream
-from stream_cluster.sources.parquet import is_parquet, read_parquet
-from stream_cluster.sources.stepped import (
+from stream_cluster.sources.base import Position
+from stream_cluster.sources.resumable import (
     ChangedError,
-    SteppedSource,
+    ResumableSource,
     Steps,
     counted,
     part_start,
     resumed,
     rewound,
 )
-from stream_cluster.sources.streams import BLOCK_BYTES, DECOMPRESSORS
 
 STDIN = Path("-")
 _SAMPLED_BYTES = 65_536
 
 
-class FileSource(SteppedSource):
+class FileSource(ResumableSource):
     def __init__(self, paths: Sequence[Path], reading: Reading) -> None:
         super().__init__()
         self.paths = paths
@@ -64,7 +65,7 @@ class FileSource(SteppedSource):
             yield from resumed(counted(batches, start), position)
 
 
-class PipeSource(SteppedSource):
+class PipeSource(ResumableSource):
     """Standard input or named pipes, and any files listed with them. It cannot be rewound."""
 
     rewindable = False

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 from stream_cluster.errors import UsageError
+from stream_cluster.formats.detection import read_stream
+from stream_cluster.formats.parquet import is_parquet
+from stream_cluster.formats.streams import BLOCK_BYTES
 from stream_cluster.sources.base import IDLE_WAIT, Position
 from stream_cluster.sources.files import FileSource, blaming, for_file, next_part, read_file
-from stream_cluster.sources.formats import read_stream
-from stream_cluster.sources.parquet import is_parquet
-from stream_cluster.sources.stepped import Step, Steps, counted, part_start, resumed, rewound
-from stream_cluster.sources.streams import BLOCK_BYTES
+from stream_cluster.sources.resumable import Step, Steps, counted, part_start, resumed, rewound
 
 _POLL = 0.004
 _REMEMBERED_BYTES = 256

@@ -9,12 +9,13 @@ import numpy as np
 import orjson
 import polars as pl
 
+from stream_cluster.formats.json_records import JsonRecords
+from stream_cluster.formats.names import named_row
+from stream_cluster.formats.records import Records
+from stream_cluster.formats.tables import ArrayRecords, FrameRecords, from_pandas, to_json
 from stream_cluster.sources.background import Background
-from stream_cluster.sources.base import Position, Records
-from stream_cluster.sources.json_records import JsonRecords
-from stream_cluster.sources.names import named_row
-from stream_cluster.sources.stepped import SteppedSource, Steps, counted, resumed, rewound
-from stream_cluster.sources.tables import ArrayRecords, FrameRecords, from_pandas, to_json
+from stream_cluster.sources.base import Position
+from stream_cluster.sources.resumable import ResumableSource, Steps, counted, resumed, rewound
 
 _ITEMS_IN_BATCH = 16_384
 _CELLS_IN_BATCH = 2**20
@@ -23,7 +24,7 @@ _CELLS_IN_BATCH = 2**20
 Piece = bytes | np.ndarray | Records
 
 
-class CollectionSource(SteppedSource):
+class CollectionSource(ResumableSource):
     """A list, array or frame: all there, and the same each time it is read."""
 
     def __init__(self, items: Any) -> None:
@@ -51,7 +52,7 @@ class CollectionSource(SteppedSource):
                 pieces, weight = [], 0
 
 
-class IteratorSource(SteppedSource):
+class IteratorSource(ResumableSource):
     """A generator or other one-way iterable, which may take its time between items."""
 
     rewindable = False
@@ -80,7 +81,7 @@ class IteratorSource(SteppedSource):
             background.close()
 
 
-def open_objects(items: Any) -> SteppedSource:
+def open_objects(items: Any) -> ResumableSource:
     if isinstance(items, pl.LazyFrame):
         items = items.collect()
     if is_table(items) or isinstance(items, Collection):

@@ -1,6 +1,6 @@
 """The models on Spark Structured Streaming: one for each key, or one k-means over everything."""
 
-from stream_cluster import extras
+from stream_cluster.common import extras
 
 with extras.needed("spark"):
     from stream_cluster.spark.keyed import judge_by_key

@@ -8,9 +8,9 @@ import numpy as np
 from pyspark.sql import Column, DataFrame, functions, types
 
 from stream_cluster import snapshot
-from stream_cluster.arrays import Flags, Floats, Matrix
+from stream_cluster.common.arrays import Flags, Floats, Matrix
 from stream_cluster.errors import UsageError
-from stream_cluster.model import Model
+from stream_cluster.models.base import Model
 
 Names = str | Sequence[str]
 

@@ -11,8 +11,8 @@ from pyspark.sql.streaming.state import GroupState, GroupStateTimeout
 
 from stream_cluster import snapshot
 from stream_cluster.errors import UsageError
-from stream_cluster.model import Model
-from stream_cluster.models import from_state
+from stream_cluster.models.base import Model
+from stream_cluster.models.loading import from_state
 from stream_cluster.spark.inputs import (
     Inputs,
     Names,

@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame
 
 from stream_cluster import snapshot
 from stream_cluster.errors import UsageError
-from stream_cluster.kmeans import OnlineKMeans
+from stream_cluster.models.kmeans import OnlineKMeans
 from stream_cluster.spark.inputs import Inputs, Names, check_unchanged
 
 log = logging.getLogger("stream_cluster")

@@ -14,7 +14,7 @@ from sklearn.cluster import DBSCAN, KMeans
 from sklearn.neighbors import NearestNeighbors
 
 from stream_cluster import OnlineKMeans
-from stream_cluster.tuning import density_of, elbow_of
+from stream_cluster.models.tuning import density_of, elbow_of
 
 COMMAND = [sys.executable, "-m", "stream_cluster"]
 

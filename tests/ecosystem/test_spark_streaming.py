@@ -23,7 +23,7 @@ from spark_queries import FEATURES
 
 from stream_cluster import IncrementalDBSCAN, OnlineKMeans, load, snapshot
 from stream_cluster.errors import UsageError
-from stream_cluster.models import from_state
+from stream_cluster.models.loading import from_state
 from stream_cluster.spark import GlobalKMeans, judge_by_key
 
 pytestmark = pytest.mark.slow

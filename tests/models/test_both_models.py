@@ -176,8 +176,8 @@ def test_any_damage_to_a_snapshot_is_noticed_or_harmless(tmp_path):
 
 def test_a_newer_format_is_refused(tmp_path):
     with zipfile.ZipFile(tmp_path / "model", "w") as archive:
-        archive.writestr("state.json", '{"version": 2}')
-    with pytest.raises(ValueError, match=r"version 2.*upgrade"):
+        archive.writestr("state.json", '{"version": 99}')
+    with pytest.raises(ValueError, match=r"version 99.*upgrade"):
         load(tmp_path / "model")
 
 

@@ -12,7 +12,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import NearestNeighbors
 
 from stream_cluster import IncrementalDBSCAN, load, snapshot, suggest_eps
-from stream_cluster.dbscan.eps import k_distances
+from stream_cluster.models.dbscan.eps import k_distances
 
 
 def line(*values):

@@ -107,7 +107,7 @@ class History:
         assert self.model.predict(probe) == self.twin.predict(probe)
 
     def check_invariants(self):
-        """The four invariants that `stream_cluster.dbscan.store` states."""
+        """The four invariants that `stream_cluster.models.dbscan.store` states."""
         store, points = self.model._store, self.model.points()
         slots = self.model._look_up(points.ids)
         awake = ~store.asleep[slots]

@@ -7,7 +7,7 @@ import shutil
 import pytest
 from reading import Outcome, opened, saved
 
-from stream_cluster.decode import Decoder, Survey, survey
+from stream_cluster.schema import Decoder, Survey, survey
 
 
 def lines(*values):

@@ -6,8 +6,8 @@ import random
 import pytest
 from reading import drain, read_all, saved
 
-from stream_cluster.decode import Survey
 from stream_cluster.options.reading import Reading
+from stream_cluster.schema import Survey
 from stream_cluster.sources import files, open_source
 
 SURVEY = Survey(

@@ -14,8 +14,8 @@ import polars as pl
 import pytest
 from reading import opened, read_all
 
-from stream_cluster.decode import survey
 from stream_cluster.errors import UsageError
+from stream_cluster.schema import survey
 
 ROWS = [[0.1, 1.0], [0.7, 2.0], [1 / 3, 3.0], [-4.0, 4.0], [5.0, 5.0], [1e-300, 0.0]]
 ARRAY = np.array(ROWS)

@@ -9,8 +9,8 @@ import pytest
 import zstandard
 from reading import drain, opened, read_all, saved
 
-from stream_cluster.decode import survey
 from stream_cluster.errors import UsageError
+from stream_cluster.schema import survey
 
 RECORDS = [{"t": i - 3 * (i == 5), "v": i * 1.5} for i in range(12)]
 

@@ -1,0 +1,1 @@
+"""From bytes to batches of records: one file for each format."""

@@ -1,0 +1,240 @@
+"""Work out from a file's first lines how its table is laid out."""
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from stream_cluster.errors import UsageError
+from stream_cluster.formats.lines import NOT_TEXT
+from stream_cluster.formats.names import positional_names
+from stream_cluster.formats.numerals import Mark, decimal_mark, is_numeral
+from stream_cluster.formats.records import MAX_FIELDS, MAX_RECORD_BYTES
+
+HEAD_LINES = 200
+_SEPARATORS = "\t;,| "  # in order of preference
+_ONE_COLUMN = "\x1f"  # a separator that no text holds
+_COMMENT = re.compile(r"\s*(#+|//|%+)\s*")
+_DATE_LIKE = re.compile(r"\d{1,4}[-/.:]\w{1,3}[-/.:]\d|\d\d?:\d\d")
+_NO_VALUE = {"", "na", "n/a", "nan", "null", "none", "-", "?", "#n/a", "inf", "-inf"}
+_USUAL_NAME = re.compile(r"time(stamp)?|date(time)?|value|id|[xyz]|lat(itude)?|lon(gitude)?", re.I)
+_RAGGED_SHARE = 0.25
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    names: tuple[str, ...]  # one for each cell of a full row
+    required: int  # cells past this many are unnamed and empty, so a row may lack them
+    marks: tuple[Mark, ...]
+    ragged: bool  # whether the writer leaves out empty cells at the end of a row
+
+
+class _Row(NamedTuple):
+    cells: list[str]
+    start: int  # line numbers
+    stop: int
+    comment: bool
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+
+def split_cells(line: str, separator: str) -> list[str]:
+    """Raises csv.Error on broken quotes."""
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True), [])
+
+
+def find_layout(
+    lines: list[str], separator: str | None, earlier: tuple[str, ...], *, patient: bool
+) -> tuple[Layout, int] | None:
+    """The layout and the number of lines above the records.
+
+    A file without a header takes the `earlier` file's names, if they fit. While no row of
+    values has come, the answer is None for a `patient` caller.
+    """
+    declared = re.fullmatch(r'"?sep=(.)"?', lines[0].strip("\n ")) if lines else None
+    if declared:
+        separator, lines = separator or declared[1], ["\n", *lines[1:]]
+    text = "".join(lines)
+    separators = separator or [*(s for s in _SEPARATORS if s in text), _ONE_COLUMN]
+    tables = [_Table(lines, candidate) for candidate in separators]
+    table = max(tables, key=_Table.merit)
+    if not table.rows or (patient and not table.numerals):
+        return None
+    if table.width > MAX_FIELDS:
+        raise UsageError(f"rows of {table.width:,} cells are past the limit of {MAX_FIELDS:,}")
+    return table.layout(earlier), table.lines_above()
+
+
+class _Table:
+    """The first lines, as one separator would cut them."""
+
+    def __init__(self, lines: list[str], separator: str) -> None:
+        self.separator = separator
+        self.rows = _cut(lines, separator)
+        plain = [row for row in self.rows if not row.comment] or self.rows
+        valued = [row for row in plain if any(map(_is_value, row.cells))] or plain
+        widths = Counter(len(row.cells) for row in valued)
+        self.width = max(widths, key=lambda width: (widths[width], width), default=0)
+        body = [row.cells for row in valued if len(row.cells) == self.width]
+        self.numerals = sum(len(cell) for cells in body for cell in cells if is_numeral(cell))
+        self.typed = [
+            index
+            for index, column in enumerate(zip(*body, strict=True))
+            if 2 * sum(map(_is_value, column)) > sum(map(_is_word, column))
+        ]
+        self.header = self._find_header()
+
+    def merit(self) -> tuple[int, ...]:
+        cuts = self.width > 1 or self.separator == _ONE_COLUMN
+        names = self.header.cells if self.header and not self.header.comment else []
+        headed = bool(names) and len(names) >= self.width - 1 and len(names) > 1
+        if self.separator == _ONE_COLUMN:
+            # "x" above "1,5" is one column with decimal commas; "x,y" above it is not.
+            headed = bool(names) and not re.search("[\t;,| ]", names[0])
+        elif self.separator == " ":
+            headed = (
+                headed and len(names) == self.width and not re.search("[\t;,|]", "".join(names))
+            )
+        return cuts and self.numerals > 0, cuts, headed, self.width > 1, self.numerals
+
+    def lines_above(self) -> int:
+        if self.header:
+            return self.header.stop
+        valued = (row for row in self.rows if not row.comment and any(map(_is_value, row.cells)))
+        return next(valued, self.rows[0]).start
+
+    def layout(self, earlier: tuple[str, ...]) -> Layout:
+        above = self.lines_above()
+        body = [row.cells for row in self.rows if row.start >= above and not row.comment]
+        given = list(self.header.cells) if self.header else []
+        if len(given) == self.width - 1 and body and _is_row_label(body):
+            given.insert(0, "")
+        if not given and len(earlier) == self.width:
+            given = list(earlier)
+        if any("\udc80" <= letter <= "\udcff" for letter in "".join(given)):
+            raise UsageError(f"the header is {NOT_TEXT}")
+        named = max((index + 1 for index, name in enumerate(given) if name), default=self.width)
+        width = max(self.width, named)
+        columns = [[cells[at] for cells in body if at < len(cells)] for at in range(width)]
+        marks = [decimal_mark(column) for column in columns]
+        shown = Counter(mark for mark in marks if mark).most_common(1)
+        usual = {";": Mark.EITHER, ",": Mark.POINT}.get(self.separator, Mark.UNKNOWN)
+        return Layout(
+            separator=self.separator,
+            names=_distinct(given, width),
+            required=named,
+            marks=tuple(mark or (shown[0][0] if shown else usual) for mark in marks),
+            ragged=_is_ragged(body, named),
+        )
+
+    def _find_header(self) -> _Row | None:
+        if not self.typed:
+            return min(self.rows, key=lambda row: (row.comment, row.filled < 2), default=None)
+        candidates: list[tuple[tuple[int, ...], _Row]] = []
+        for row, following in zip(self.rows, [*self.rows[1:], None], strict=True):
+            cells = [row.cells[at] for at in self.typed if at < len(row.cells)]
+            if not candidates and following and _is_numeric_header(row, following):
+                return row
+            if not row.comment and 2 * sum(map(_is_value, cells)) > len(self.typed):
+                break
+            wide_enough = len(row.cells) == self.width or not row.comment
+            if (
+                wide_enough
+                and 2 * sum(map(_is_word, cells)) >= len(self.typed)
+                and (2 * row.filled >= self.width and row.filled >= min(2, len(self.typed)))
+            ):
+                apart = following is not None and following.start > row.stop
+                candidates.append((self._header_merit(row, apart), row))
+        # The first of equals, so that a row of units or a bad first record is seen as a reject.
+        return max(candidates, key=lambda pair: pair[0], default=(None, None))[1]
+
+    def _header_merit(self, row: _Row, apart: bool) -> tuple[int, ...]:
+        prose = sum(
+            cell.endswith(":") or cell.count(" ") > 2 or _is_value(cell) for cell in row.cells
+        )
+        covers = min(row.filled + (not row.cells[0]), self.width)
+        spaces = sum(cell.count(" ") for cell in row.cells)
+        usual = any(map(_USUAL_NAME.fullmatch, row.cells))
+        return covers, not row.comment, -prose, usual, not apart, not spaces
+
+
+def _cut(lines: list[str], separator: str) -> list[_Row]:
+    rows, start = [], 0
+    while start < len(lines):
+        comment = _COMMENT.match(lines[start])
+        if comment and lines[start][comment.end() :].startswith(separator):
+            comment = None  # a column named "#"
+        rest = [lines[start][comment.end() :]] if comment else lines[start:]
+        reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
+        try:
+            cells, taken = next(reader, []), max(reader.line_num, 1)
+        except csv.Error:
+            cells, taken = rest[0].split(separator), 1
+        cells = [cell.strip() for cell in cells]
+        if any(cells):
+            rows.append(_Row(cells, start, start + taken, comment is not None))
+        start += taken
+    return rows
+
+
+def _is_value(cell: str) -> bool:
+    return is_numeral(cell) or _DATE_LIKE.match(cell) is not None
+
+
+def _is_word(cell: str) -> bool:
+    return cell.lower() not in _NO_VALUE and not _is_value(cell)
+
+
+def _is_numeric_header(row: _Row, following: _Row) -> bool:
+    return _numbers_its_columns(row, following) or _is_an_axis(row, following)
+
+
+def _is_an_axis(row: _Row, following: _Row) -> bool:
+    """Whether these are years or wavelengths: rising whole numbers, far from the values below."""
+    pairs = [pair for pair in zip(row.cells, following.cells, strict=False) if _is_value(pair[0])]
+    if len(pairs) < 2 or not all(re.fullmatch(r"[1-9]\d{2,3}", label) for label, _ in pairs):
+        return False
+    labels = [int(label) for label, _ in pairs]
+    below = [re.fullmatch(r"-?(\d+)[.,]\d+", value) for _, value in pairs]
+    smaller = all(match and len(match[1]) < len(str(labels[0])) - 1 for match in below)
+    return smaller and labels == sorted(set(labels))
+
+
+def _numbers_its_columns(row: _Row, following: _Row) -> bool:
+    """Whether this is the header `0,1,2` or `,0,1,2` that pandas writes for unnamed columns."""
+    labels = row.cells if row.cells[0] == "0" else row.cells[1:]
+    counts = len(labels) > 1 and labels == [str(index) for index in range(len(labels))]
+    decimals = all(not cell.lstrip("-").isdecimal() for cell in following.cells[-len(labels) :])
+    return counts and not _is_value(row.cells[0].strip("0")) and (decimals or not row.cells[0])
+
+
+def _is_ragged(body: list[list[str]], width: int) -> bool:
+    """A writer that drops empty last cells does so often and always, unlike one that is cut off."""
+    short = sum(len(cells) < width for cells in body)
+    return short > max(2, _RAGGED_SHARE * len(body)) and all(cells[-1] for cells in body)
+
+
+def _is_row_label(body: list[list[str]]) -> bool:
+    """R leaves the row numbers in the first column out of the header."""
+    counted = all(cells[0] == str(number) for number, cells in enumerate(body, 1))
+    return counted and all(cells[-1] for cells in body)
+
+
+def _distinct(given: list[str], width: int) -> tuple[str, ...]:
+    names: dict[str, None] = {}
+    for index, fallback in enumerate(positional_names(width)):
+        name = stem = " ".join(given[index].split()) if index < len(given) else ""
+        if not name:
+            name = stem = f"column {index + 1}" if any(given) else fallback
+        copies = 1
+        while name in names:
+            copies += 1
+            name = f"{stem}_{copies}"
+        names[name] = None
+    return tuple(names)

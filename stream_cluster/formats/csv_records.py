@@ -1,0 +1,150 @@
+"""Records that are rows of delimited text."""
+
+import csv
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stream_cluster.common.arrays import Ints
+from stream_cluster.formats.csv_layout import Layout, split_cells
+from stream_cluster.formats.lines import (
+    NEWLINE,
+    LineRecords,
+    Lines,
+    UnreadableError,
+    rows_with_gaps,
+)
+from stream_cluster.formats.names import match_names
+from stream_cluster.formats.numerals import Mark, read_numbers
+from stream_cluster.formats.records import Columns, Wanted, absent_texts
+from stream_cluster.formats.tables import as_matrix
+
+QUOTE = ord('"')
+_BOM_LEAD = 0xEF
+
+
+class CsvRecords(LineRecords):
+    def __init__(self, lines: Lines, layout: Layout) -> None:
+        super().__init__(lines)
+        self.layout = layout
+        self.header = layout.names
+
+    def is_whole(self, line: bytes) -> bool:
+        try:
+            cells = self._cells(line.decode(errors="replace"))
+        except UnreadableError:
+            return False
+        return len(cells) >= self.layout.required and bool(cells[self.layout.required - 1])
+
+    def _misshapen(self) -> Ints:
+        """Rows with another number of cells, or with a quote anywhere but around a cell."""
+        codes, edges, separator = self.lines.codes, self.lines.edges, ord(self.layout.separator)
+        separators = np.flatnonzero(codes == separator)
+        # Polars would drop a byte-order mark from the first line of a batch only.
+        odd = codes[edges[:-1]] == _BOM_LEAD
+        if b"\r" in self.lines.data:
+            odd[self.lines.rows_at(np.flatnonzero(codes == ord("\r")))] = True
+        if b'"' in self.lines.data:
+            quotes = np.flatnonzero(codes == QUOTE)
+            before_row = np.searchsorted(quotes, edges)
+            per_row = np.diff(before_row)
+            owners = np.repeat(np.arange(len(self)), per_row)
+            closing = (np.arange(len(quotes)) - before_row[owners]) & 1
+            outside = codes[quotes + 2 * closing - 1]
+            odd[owners[(outside != separator) & (outside != NEWLINE) & (outside != QUOTE)]] = True
+            odd |= per_row % 2 == 1
+            paired = quotes[~odd[owners]]
+            separators = separators[np.searchsorted(paired, separators) & 1 == 0]
+        cells = np.diff(np.searchsorted(separators, edges)) + 1
+        return np.flatnonzero(odd | (cells != len(self.header)))
+
+    def _filler(self) -> bytes:
+        return b'""' + self.layout.separator.encode() * (len(self.header) - 1)
+
+    def _cells(self, line: str) -> list[str]:
+        try:
+            cells = split_cells(line.replace("\r", " "), self.layout.separator)
+        except csv.Error:
+            raise UnreadableError("a quote is not closed, or text follows it") from None
+        if any(cell.strip() for cell in cells[len(self.header) :]):
+            raise self._wrong_width(cells)
+        return cells[: len(self.header)]
+
+    def _wrong_width(self, cells: list[str]) -> UnreadableError:
+        count = "1 cell" if len(cells) == 1 else f"{len(cells)} cells"
+        return UnreadableError(f"{count} where {self.layout.required} were expected")
+
+    def _record(self, line: str) -> dict[str, Any]:
+        cells = enumerate(zip(self.header, self._cells(line), strict=False))
+        return {
+            name: cell.strip() or None
+            for index, (name, cell) in cells
+            if index < self.layout.required or cell
+        }
+
+    def _regular(self, line: str, wanted: Wanted) -> str:
+        cells = self._cells(line)
+        if len(cells) < self.layout.required and not self.layout.ragged:
+            # A line that was cut off may end in half a number.
+            needed = match_names([*wanted.numbers, *wanted.texts], self.header).values()
+            if len(cells) - 1 <= max(needed, default=len(cells)):
+                raise self._wrong_width(cells)
+        cells += [""] * (len(self.header) - len(cells))
+        return self.layout.separator.join('"' + cell.replace('"', '""') + '"' for cell in cells)
+
+    def _read(self, lines: Lines, wanted: Wanted, broken: dict[int, str]) -> Columns:
+        index = match_names([*wanted.numbers, *wanted.texts], self.header)
+        marks = {name: self.layout.marks[at] for name, at in index.items()}
+        as_text = {index.get(name) for name in wanted.texts}
+        direct = {
+            name: None
+            for name, length in wanted.numbers.items()
+            if name in index
+            and length is None
+            and marks[name] is not Mark.COMMA
+            and index[name] not in as_text
+        }
+        found = self._read_cells(lines, index, floats={index[name] for name in direct})
+        numbers = as_matrix(found, Wanted(direct, ()), len(lines))
+        rows = rows_with_gaps(numbers, broken)
+        if len(rows):
+            gaps = np.isnan(numbers[rows])
+            doubtful = {name: at for at, name in enumerate(direct) if gaps[:, at].any()}
+            again = Lines.of(lines.pick(rows))
+            cells = self._read_cells(again, {name: index[name] for name in doubtful}, floats=set())
+            for name, at in doubtful.items():
+                spelled = read_numbers(cells[name], None, marks[name])[:, 0]
+                numbers[rows, at] = np.where(gaps[:, at], spelled, numbers[rows, at])
+        if len(direct) < len(wanted.numbers):
+            spans, plain = wanted.spans(), numbers
+            numbers = np.full((len(lines), wanted.width), np.nan)
+            numbers[:, [spans[name].start for name in direct]] = plain
+            for name in (spans.keys() & index.keys()) - direct.keys():
+                numbers[:, spans[name]] = read_numbers(
+                    found[name], wanted.numbers[name], marks[name]
+                )
+        absent = absent_texts(len(lines))
+        texts = {
+            name: found[name].str.strip_chars().replace("", None) if name in found else absent
+            for name in wanted.texts
+        }
+        return Columns(numbers, texts, broken)
+
+    def _read_cells(
+        self, lines: Lines, index: dict[str, int], floats: set[int]
+    ) -> dict[str, pl.Series]:
+        if not index:
+            return {}
+        # The filler in front keeps polars from taking odd first bytes for a compression mark.
+        frame = pl.read_csv(
+            self._filler() + b"\n" + lines.data if lines.data[:1] in b"x(\x1f" else lines.data,
+            has_header=False,
+            separator=self.layout.separator,
+            schema={
+                str(at): pl.Float64 if at in floats else pl.String for at in range(len(self.header))
+            },
+            columns=sorted(set(index.values())),
+            ignore_errors=True,
+        ).tail(len(lines))
+        return {name: frame.get_column(str(at)) for name, at in index.items()}

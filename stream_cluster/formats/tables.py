@@ -1,0 +1,192 @@
+"""Records that are already columns: frames, Parquet files and arrays."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import orjson
+import polars as pl
+from crc32c import crc32c
+
+from stream_cluster.common.arrays import Floats
+from stream_cluster.errors import UsageError
+from stream_cluster.formats.names import match_names, named_row, positional_names
+from stream_cluster.formats.numerals import read_arrays, read_numbers
+from stream_cluster.formats.records import Columns, Records, Wanted, absent_texts, row_numbers
+
+_JSON_OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
+
+
+class FrameRecords(Records):
+    def __init__(self, frame: pl.DataFrame) -> None:
+        self.frame = frame
+        self.header = tuple(frame.columns)
+        self.positions = row_numbers(frame.height)
+
+    def _narrow(self, start: int, stop: int) -> None:
+        self.frame = self.frame.slice(start, stop - start)
+
+    def columns(self, wanted: Wanted) -> Columns:
+        present = dict(_dotted(self.frame))
+        names = [*wanted.numbers, *wanted.texts]
+        series = list(present.values())
+        found = dict.fromkeys(names, absent_texts(len(self)))
+        found |= {name: series[at] for name, at in match_names(names, list(present)).items()}
+        texts = {name: _as_text(found[name]) for name in wanted.texts}
+        return Columns(as_matrix(found, wanted, len(self)), texts, {})
+
+    def texts(self, rows: Sequence[int]) -> list[str]:
+        return [to_json(record).decode() for record in self.frame[list(rows)].iter_rows(named=True)]
+
+    def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
+        return [orjson.loads(text) for text in self.texts(rows)]
+
+    def digest(self, before: int) -> int:
+        # Polars' own hashes change between releases, so each value is boiled down to a float.
+        gist = [_gist(column) for _, column in _dotted(self.frame)]
+        return _digest(np.column_stack(gist), before) if gist else before
+
+
+class ArrayRecords(Records):
+    """The rows of a matrix, with fields named x0, x1..."""
+
+    def __init__(self, matrix: Floats) -> None:
+        self.matrix = matrix
+        self.positions = row_numbers(len(matrix))
+
+    def _narrow(self, start: int, stop: int) -> None:
+        self.matrix = self.matrix[start:stop]
+
+    def columns(self, wanted: Wanted) -> Columns:
+        names = positional_names(self.matrix.shape[1])
+        if tuple(wanted.numbers) == names and wanted.width == len(names) and not wanted.texts:
+            return Columns(np.array(self.matrix, np.float64, order="C"), {}, {})
+        index = match_names([*wanted.numbers, *wanted.texts], names)
+        frame = pl.DataFrame(
+            {name: self.matrix[:, at] for name, at in index.items()} or {"": self.positions}
+        )
+        return FrameRecords(frame).columns(wanted)
+
+    def texts(self, rows: Sequence[int]) -> list[str]:
+        return [to_json(record).decode() for record in self.parsed(rows)]
+
+    def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
+        chosen = self.matrix[list(rows)]
+        values = np.where(np.isfinite(chosen), chosen, np.array(None))
+        return [named_row(row) for row in values.tolist()]
+
+    def digest(self, before: int) -> int:
+        return _digest(self.matrix, before)
+
+
+def as_matrix(found: Mapping[str, pl.Series], wanted: Wanted, height: int) -> Floats:
+    """The wanted numbers of these columns, whatever their types, side by side."""
+    if wanted.numbers and all(
+        length is None and found[name].dtype == pl.Float64
+        for name, length in wanted.numbers.items()
+    ):
+        frame = pl.DataFrame([found[name].alias(str(i)) for i, name in enumerate(wanted.numbers)])
+        return frame.to_numpy(order="c", writable=True)
+    matrix = np.empty((height, wanted.width))
+    for name, span in wanted.spans().items():
+        matrix[:, span] = _as_numbers(found[name], wanted.numbers[name])
+    return matrix
+
+
+def to_json(value: object) -> bytes:
+    return orjson.dumps(value, default=_plain, option=_JSON_OPTIONS)
+
+
+def from_pandas(frame: Any) -> pl.DataFrame:
+    """Column by column, which needs no pyarrow and copes with mixed objects."""
+    if frame.index.names != [None] or frame.index.dtype.kind == "M":
+        frame = frame.reset_index(allow_duplicates=True)
+    if not frame.columns.is_unique:
+        raise UsageError("this frame has two columns of the same name")
+    columns = {}
+    for name, column in frame.items():
+        if column.dtype.kind == "M":
+            zoned = column.dt.tz is not None
+            times = pl.Series(
+                (column.dt.tz_convert(None) if zoned else column).dt.as_unit("us").to_numpy()
+            )
+            columns[str(name)] = times.dt.replace_time_zone("UTC") if zoned else times
+        elif isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+            columns[str(name)] = pl.Series(column.to_numpy(copy=True), nan_to_null=True)
+        else:
+            columns[str(name)] = _from_objects(column.astype(object).where(column.notna(), None))
+    return pl.DataFrame(columns)
+
+
+def _from_objects(column: Any) -> pl.Series:
+    values = [value.tolist() if isinstance(value, np.ndarray) else value for value in column]
+    with suppress(TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
+        series = pl.Series(values)
+        if series.dtype != pl.Object and not any(isinstance(value, list) for value in values):
+            return series
+    return _json_texts(values)
+
+
+def _json_texts(values: list[Any]) -> pl.Series:
+    texts = [v if v is None or isinstance(v, str) else to_json(v).decode() for v in values]
+    return pl.Series(texts, dtype=pl.String)
+
+
+def _plain(value: Any) -> object:
+    """What orjson has no spelling for."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, float):
+        return float(value)
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)
+
+
+def _dotted(frame: pl.DataFrame, prefix: str = "") -> Iterator[tuple[str, pl.Series]]:
+    for column in frame:
+        yield prefix + column.name, column.alias("value")
+        if column.dtype == pl.Struct:
+            yield from _dotted(column.struct.unnest(), f"{prefix}{column.name}.")
+
+
+def _as_numbers(column: pl.Series, length: int | None) -> Floats:
+    if length is None and (column.dtype.is_numeric() or column.dtype == pl.Boolean):
+        return column.cast(pl.Float64).to_numpy().reshape(-1, 1)
+    if length is not None and _holds_arrays(column):
+        return read_arrays(column.cast(pl.List(pl.Float64)), length)
+    return read_numbers(_as_text(column), length)
+
+
+def _holds_arrays(column: pl.Series) -> bool:
+    return isinstance(column.dtype, pl.List | pl.Array) and column.dtype.inner.is_numeric()
+
+
+def _as_text(column: pl.Series) -> pl.Series:
+    if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary):
+        return _json_texts(column.to_list())
+    if column.dtype == pl.Duration:
+        column = column.dt.total_microseconds() / 1e6
+    if column.dtype.is_temporal():
+        return column.dt.to_string("iso:strict")
+    if column.dtype.is_float():
+        # As JSON numbers are read, so that 7 is one key whether its column holds ints or floats.
+        return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    return column.cast(pl.String)
+
+
+def _gist(column: pl.Series) -> Floats:
+    if _holds_arrays(column):
+        column = column.cast(pl.List(pl.Float64)).list.first()
+    elif column.dtype in (pl.String, pl.Categorical, pl.Enum):
+        column = column.cast(pl.String).str.len_bytes()
+    elif column.dtype.is_temporal():
+        column = column.to_physical()
+    elif not column.dtype.is_numeric() and column.dtype != pl.Boolean:
+        column = column.is_null()
+    return column.cast(pl.Float64).to_numpy()
+
+
+def _digest(matrix: Floats, before: int) -> int:
+    return crc32c(np.ascontiguousarray(matrix, np.float64).ravel().view(np.uint8).data, before)

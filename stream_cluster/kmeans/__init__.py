@@ -1,5 +1,0 @@
-"""Online k-means over a bounded summary of micro-clusters."""
-
-from stream_cluster.kmeans.model import OnlineKMeans
-
-__all__ = ["OnlineKMeans"]

@@ -1,0 +1,27 @@
+"""The records of clusters, and the ids that users see."""
+
+from stream_cluster.common.arrays import Indices
+from stream_cluster.compiled import NONE, kernel
+from stream_cluster.models.dbscan.pool import take
+from stream_cluster.models.dbscan.store import Store
+
+
+@kernel
+def new_cluster(store: Store, cores: int, oldest: int) -> int:
+    """A record with no label yet."""
+    index = take(store.cluster_pool)
+    cluster = store.clusters[index]
+    cluster.label, cluster.cores, cluster.oldest, cluster.arrivals = NONE, cores, oldest, 0
+    cluster.step = NONE
+    return index
+
+
+@kernel
+def label_by_age(store: Store, newborn: Indices) -> None:
+    """Clusters that appear together are numbered in the order of their oldest core points."""
+    for index in newborn:
+        elders = 0
+        for other in newborn:
+            elders += store.clusters[other].oldest < store.clusters[index].oldest
+        store.clusters[index].label = store.next_label + elders
+    store.next_label += len(newborn)

@@ -1,0 +1,82 @@
+"""Choosing eps from the k-distance curve."""
+
+from decimal import ROUND_CEILING, Context
+from typing import Any
+
+import numpy as np
+
+from stream_cluster.common.arrays import Floats, Matrix
+from stream_cluster.compiled import entry
+from stream_cluster.models import metrics
+from stream_cluster.models.dbscan.forest import Forest, enlarge_forest, insert, new_forest, plant
+from stream_cluster.models.dbscan.heap import Heap
+from stream_cluster.models.dbscan.lookup import keep_closest
+from stream_cluster.models.dbscan.space import (
+    AXES_SAMPLE,
+    METRICS,
+    ROUNDING,
+    choose_axes,
+    length_of,
+    metric_distances,
+    new_space,
+    put,
+)
+from stream_cluster.models.validation import as_rows
+
+_QUERIES = 4000
+
+
+def k_distances(X: Any, min_samples: int = 5, metric: str = "euclidean") -> Floats:
+    """The k-distance curve: in rising order, the eps at which each row would be a core point.
+
+    A long `X` is sampled evenly, but neighbours are sought among all its rows.
+    """
+    code, rows = metrics.metric_code(metric, METRICS), as_rows(X, None, None)[0]
+    metrics.check_rows(code, rows)
+    if min_samples < 1:
+        raise ValueError(f"min_samples must be a positive whole number, not {min_samples!r}")
+    if len(rows) < 2:
+        raise ValueError("choosing eps needs at least two rows")
+    wanted = min(max(min_samples - 1, 1), len(rows) - 1)
+    space = new_space(code, rows.shape[1], 1.0)
+    space.enlarge("rows", "scalings", rows=len(rows))
+    if space.sketched:
+        choose_axes(space, rows[:: 1 + len(rows) // AXES_SAMPLE])
+    forest, closest = new_forest(space), Heap()
+    enlarge_forest(forest, len(rows), 0, trees=1)
+    closest.enlarge("keys", "values", rows=wanted + 1)
+    lengths = np.empty(min(len(rows), _QUERIES))
+    _measure(forest, rows, closest, wanted, lengths)
+    return np.sort(metric_distances(code, lengths))
+
+
+def suggest_eps(X: Any, min_samples: int = 5, metric: str = "euclidean") -> float:
+    """The eps at the knee of the k-distance curve, where clusters end and noise begins.
+
+    It depends on density, so `X` should be as many rows as the model's window will hold.
+    """
+    curve = k_distances(X, min_samples, metric)
+    # The knee is where the curve sags farthest under its chord. Outliers would tilt the chord, so
+    # the top half percent is left out. So are rows that are core at any eps.
+    body = curve[: len(curve) - len(curve) // 200]
+    if body[-1] == 0:
+        return _rounded_up(curve[curve > 0][0] / 2) if curve.any() else 1.0
+    body = body[body > 0]
+    return _rounded_up(body[(np.linspace(body[0], body[-1], len(body)) - body).argmax()])
+
+
+def _rounded_up(eps: float) -> float:
+    """To four digits, and clear of the ties that rounded data has at the distance itself."""
+    return float(Context(prec=4, rounding=ROUND_CEILING).create_decimal(eps * (1 + ROUNDING)))
+
+
+@entry
+def _measure(forest: Forest, rows: Matrix, closest: Heap, wanted: int, lengths: Floats) -> None:
+    root, count = plant(forest), len(rows)
+    for slot in range(count):
+        put(forest.space, slot, rows[slot])
+        insert(forest, root, slot)
+    for query in range(len(lengths)):
+        closest.size = 0
+        keep_closest(forest, root, query * count // len(lengths), closest, wanted)
+        lengths[query] = length_of(forest.space, -closest.keys[0])

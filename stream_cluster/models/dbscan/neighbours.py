@@ -1,0 +1,104 @@
+"""The awake points' neighbours and counts.
+
+Points with few neighbours, the only ones that can change role, remember them in a list. Most
+promotions, demotions and steps of a search therefore never touch the index.
+"""
+
+from stream_cluster.common.arrays import Indices
+from stream_cluster.compiled import NONE, inline, kernel
+from stream_cluster.compiled.bits import lowest_bit
+from stream_cluster.compiled.indices import copy_list, replace_in_list
+from stream_cluster.compiled.simd import prefetch
+from stream_cluster.models.dbscan.forest import FEW_AXES, insert, mark, remove
+from stream_cluster.models.dbscan.lookup import within
+from stream_cluster.models.dbscan.scout import answered_target, copy_answer, disturb
+from stream_cluster.models.dbscan.store import LISTED, Store
+
+# In the first place of a list that has overflowed since it was last filled. Edits leave it there.
+_UNLISTED = -1
+
+
+@kernel
+def awake_within(store: Store, slot: int, reach: float, found: Indices) -> int:
+    count = within(store.forest, store.awake_root, slot, reach, found, 0)
+    if store.forest.nodes[store.lonely_root].count:
+        count = within(store.forest, store.lonely_root, slot, reach, found, count)
+    return count
+
+
+@kernel
+def search_neighbours(store: Store, slot: int, found: Indices) -> int:
+    """Write the other awake points within eps of any point, and return their number."""
+    scout = store.scout
+    target = answered_target(scout, store.space.rows[slot])
+    if target == NONE:
+        return awake_within(store, slot, store.space.limit, found)
+    later = scout.answered >> (target + 1)
+    if later:
+        _fetch_answer(store, target + 1 + lowest_bit(later))
+    return copy_answer(scout, target, slot, found)
+
+
+@inline
+def _fetch_answer(store: Store, target: int) -> None:
+    answer = store.scout.found[target, : store.scout.counts[target]]
+    for other in answer:
+        prefetch(store.points, other)
+    if store.scout.leaving >> target & 1:  # A deletion measures between the neighbours.
+        for other in answer:
+            prefetch(store.space.rows, other, 0)
+
+
+@inline
+def is_listed(store: Store, slot: int) -> bool:
+    return bool(store.points[slot].count - 1 <= LISTED and store.lists[slot, 0] != _UNLISTED)
+
+
+@inline
+def neighbours(store: Store, slot: int, found: Indices) -> int:
+    """Write the awake neighbours of an awake point, and return their number."""
+    degree = store.points[slot].count - 1
+    if is_listed(store, slot):
+        copy_list(store.lists[slot], found)
+    else:
+        search_neighbours(store, slot, found)
+        _remember(store, slot, found[:degree])
+    return int(degree)
+
+
+@kernel
+def link(store: Store, slot: int, around: Indices) -> None:
+    """Add a point, whose awake neighbours are `around`, to the awake points."""
+    store.points[slot].count = len(around) + 1
+    _remember(store, slot, around)
+    for other in around:
+        degree = store.points[other].count - 1
+        store.points[other].count += 1
+        if degree == LISTED:
+            store.lists[other, 0] = _UNLISTED
+        elif degree < LISTED:
+            store.lists[other, degree] = slot
+    disturb(store.scout, store.forest, slot)
+    is_lonely = len(around) == 0 and len(store.forest.sketch) > FEW_AXES
+    insert(store.forest, store.lonely_root if is_lonely else store.awake_root, slot)
+    if len(around) + 1 >= store.min_samples:
+        mark(store.forest, slot)
+
+
+@kernel
+def unlink(store: Store, slot: int, around: Indices) -> None:
+    disturb(store.scout, store.forest, slot)
+    remove(store.forest, slot)
+    for other in around:
+        store.points[other].count -= 1
+        last = store.points[other].count - 1
+        if last < LISTED:
+            replace_in_list(store.lists[other], slot, store.lists[other, last])
+
+
+@inline
+def _remember(store: Store, slot: int, around: Indices) -> None:
+    store.lists[slot, 0] = 0 if len(around) <= LISTED else _UNLISTED
+    if len(around) <= LISTED:
+        for place, other in enumerate(around):
+            store.lists[slot, place] = other

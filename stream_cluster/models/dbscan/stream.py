@@ -1,0 +1,168 @@
+"""One event's path through DBSCAN: expire old points, judge the new one, insert it."""
+
+import math
+from typing import NamedTuple
+
+from stream_cluster.common.arrays import Floats, Ints, Matrix
+from stream_cluster.compiled import (
+    NONE,
+    entry,
+    inline,
+    kernel,
+    release_gil,
+    retake_gil,
+)
+from stream_cluster.models.arrival import LARGE_BATCH, NOISE, ResultBuffer, write_verdict
+from stream_cluster.models.dbscan.crowds import gather
+from stream_cluster.models.dbscan.deletion import delete_point
+from stream_cluster.models.dbscan.foresight import SCOUTED_ROWS, send_scout
+from stream_cluster.models.dbscan.forest import SMALL_STORE
+from stream_cluster.models.dbscan.insertion import insert_point
+from stream_cluster.models.dbscan.judging import border_cluster, label_of, score_arrival
+from stream_cluster.models.dbscan.pool import left, take
+from stream_cluster.models.dbscan.space import distance, length_of, point_at, put
+from stream_cluster.models.dbscan.store import PROBE, Store
+from stream_cluster.models.dbscan.window import enter, is_late, next_expired, place_of
+from stream_cluster.models.drift import note_error
+from stream_cluster.models.metrics import SOUND, fault
+from stream_cluster.models.threshold import observe
+
+
+class Feed(NamedTuple):
+    """Rows to insert. The columns after the first may be empty."""
+
+    rows: Matrix
+    times: Floats
+    replaces: Ints  # the id of a point to delete first
+    ids: Ints  # in place of the next ids, to restore a snapshot
+
+
+@entry
+def feed_rows(store: Store, feed: Feed, buffer: ResultBuffer, row: int, stop: int) -> int:
+    """Insert rows up to `stop`, until more room is needed. Returns the row reached.
+
+    They are judged too, unless the buffer is empty.
+    """
+    gil = release_gil(stop - row >= LARGE_BATCH and len(store.ids) > SMALL_STORE)
+    while row < stop:
+        if row % SCOUTED_ROWS == 0 and len(store.scout.targets):
+            send_scout(store, feed.rows[row : row + SCOUTED_ROWS])
+        if len(feed.ids):
+            store.arrival.id = feed.ids[row]
+        time = feed.times[row] if len(feed.times) else 0.0
+        if not _make_way(store, time, feed.replaces[row] if len(feed.replaces) else NONE):
+            break
+        _arrive(store, feed.rows[row], time, len(buffer.labels) > 0)
+        if len(buffer.labels):
+            write_verdict(store.arrival, buffer, row)
+        row += 1
+    retake_gil(gil)
+    return row
+
+
+@entry
+def feed_event(
+    store: Store, row: Floats, time: float, stop_id: int
+) -> tuple[int, int, float, bool]:
+    arrival = store.arrival
+    is_sound = fault(store.space.metric, row) == SOUND and math.isfinite(time)
+    is_ready = is_sound and arrival.id < stop_id and _make_way(store, time, NONE)
+    if is_ready:
+        _arrive(store, row, time, True)
+    store.log.count = 0
+    if not is_ready:
+        return NONE, NOISE, math.nan, False
+    return arrival.id - 1, arrival.label, arrival.score, arrival.score > arrival.limit
+
+
+@entry
+def delete_ids(store: Store, ids: Ints, done: int) -> int:
+    """Delete stored points, until the change log is full. Returns how many are done."""
+    while done < len(ids) and _log_has_room(store):
+        store.log.event = ids[done]
+        delete_point(store, place_of(store.window, ids[done]))
+        done += 1
+    return done
+
+
+@entry
+def judge_rows(store: Store, rows: Matrix, labels: Ints, buffer: ResultBuffer) -> None:
+    """Label rows without storing them, and score them too unless the buffer is empty."""
+    for row in range(len(rows)):
+        put(store.space, PROBE, rows[row])
+        around = store.around[: gather(store, PROBE)[0]]
+        labels[row] = store.arrival.label = label_of(store, border_cluster(store, PROBE, around))
+        if len(buffer.labels):
+            score_arrival(store, PROBE, around)
+            write_verdict(store.arrival, buffer, row)
+
+
+@kernel
+def _make_way(store: Store, time: float, replaced: int) -> bool:
+    """Delete what must go before the next event. Safe to repeat if it stops for lack of room."""
+    window = store.window
+    window.clock, store.log.event = max(window.clock, time), store.arrival.id
+    while _log_has_room(store):
+        place = next_expired(window, store.arrival.id)
+        if place == NONE and replaced != NONE:
+            place = place_of(window, replaced)
+        if place == NONE:
+            heap_has_room = not window.timed or window.by_time.size < len(window.by_time.keys)
+            return heap_has_room and left(store.slots) >= 2  # the point, and perhaps an anchor
+        delete_point(store, place)
+    return False
+
+
+@inline
+def _log_has_room(store: Store) -> bool:
+    """One step changes at most as many clusters as there are points."""
+    return len(store.log.rows) - store.log.count > len(store.ids)
+
+
+@kernel
+def _arrive(store: Store, row: Floats, time: float, judged: bool) -> None:
+    arrival, late = store.arrival, is_late(store.window, time)
+    slot = PROBE if late else take(store.slots)
+    put(store.space, slot, row)
+    count, crowd = gather(store, slot)
+    around, cluster = store.around[:count], NONE
+    alarm = score_arrival(store, slot, around) if judged else 0.0
+    if late:
+        store.window.late += 1
+    else:
+        _keep(store, slot, row, time)
+        cluster = insert_point(store, slot, around, crowd)
+    if judged:
+        if cluster == NONE:
+            cluster = border_cluster(store, slot, around)
+        arrival.label = label_of(store, cluster)
+        observe(arrival.threshold, alarm, arrival.score > arrival.limit)
+        if cluster != NONE:
+            _note_arrival(store, cluster, slot)
+    arrival.id += 1
+
+
+@inline
+def _keep(store: Store, slot: int, row: Floats, time: float) -> None:
+    store.ids[slot] = store.arrival.id
+    for j in range(store.originals.shape[1]):
+        store.originals[slot, j] = row[j]
+    if store.window.timed:
+        store.times[slot] = time
+    enter(store.window, store.arrival.id, slot, time)
+
+
+@inline
+def _note_arrival(store: Store, index: int, slot: int) -> None:
+    """Measure an event against the running mean of those that its cluster took in before it."""
+    cluster, centre = store.clusters[index], store.arrival_centres[index]
+    if cluster.arrivals:
+        error = length_of(store.space, distance(store.space, centre, slot))
+        note_error(store.arrival.errors, error * error)
+    cluster.arrivals += 1
+    point = point_at(store.space, slot)
+    share = 1 / min(cluster.arrivals, cluster.cores + store.min_samples)
+    for j in range(len(point)):
+        centre[j] = (
+            point[j] if cluster.arrivals == 1 else centre[j] + share * (point[j] - centre[j])
+        )

@@ -1,0 +1,56 @@
+"""What the kernels leave to Python: finding room, and turning the index towards the data."""
+
+from stream_cluster.compiled import NONE, entry
+from stream_cluster.models.dbscan.describe import given_rows, stored_slots
+from stream_cluster.models.dbscan.forest import lend_room, plant, sketch_again
+from stream_cluster.models.dbscan.lookup import within
+from stream_cluster.models.dbscan.pool import take
+from stream_cluster.models.dbscan.space import AXES_SAMPLE, choose_axes
+from stream_cluster.models.dbscan.store import PROBE, Store, enlarge_store
+
+_FIRST_SLOTS = 32
+
+
+def open_store(store: Store) -> None:
+    enlarge_store(store, _FIRST_SLOTS)
+    _plant_trees(store)
+
+
+def make_room(store: Store, expected: int = 0) -> None:
+    """Enlarge whatever is full, or too small for `expected` points."""
+    used, slots = store.slots.touched - store.slots.returned, len(store.ids)
+    if max(used + 2, expected) > slots:
+        enlarge_store(store, max(2 * slots, expected + expected // 8))
+    heap = store.window.by_time
+    if store.window.timed and heap.size == len(heap.keys):
+        heap.enlarge("keys", "values", rows=max(2 * heap.size, _FIRST_SLOTS), keep=heap.size)
+
+
+def turn_index(store: Store, dimensions: int) -> int:
+    """Fit the sketches' axes to the stored points. Returns the events until the next turn."""
+    slots = stored_slots(store)
+    if len(slots) > 1:
+        sample = slots[:: 1 + len(slots) // AXES_SAMPLE]
+        choose_axes(store.space, given_rows(store, sample, dimensions))
+        _sketch_trees_again(store)
+        lend_room(store.forest, len(store.ids))  # Fresh arrays take no memory.
+    return max(4 * len(slots), AXES_SAMPLE)
+
+
+@entry
+def _plant_trees(store: Store) -> None:
+    take(store.slots)  # the probe's
+    store.awake_root = plant(store.forest)
+    store.lonely_root = plant(store.forest)
+    store.anchors_root = plant(store.forest)
+
+
+@entry
+def _sketch_trees_again(store: Store) -> None:
+    for root in (store.awake_root, store.lonely_root, store.anchors_root):
+        sketch_again(store.forest, root)
+    anchors = within(store.forest, store.anchors_root, PROBE, float("inf"), store.anchors, 0)
+    for anchor in store.anchors[:anchors]:
+        root = store.crowds[store.crowd_of[anchor]].sleepers_root
+        if root != NONE:
+            sketch_again(store.forest, root)

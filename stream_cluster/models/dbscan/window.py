@@ -1,0 +1,77 @@
+"""The stored points in order of arrival, and which of them expires next."""
+
+from stream_cluster.common.arrays import Indices, Ints
+from stream_cluster.compiled import NONE, Struct, inline, kernel
+from stream_cluster.models.dbscan.heap import Heap, pop, push
+
+
+class Window(Struct):
+    length: float  # in events or seconds; infinite for no window
+    timed: bool
+    clock: float  # the latest time seen
+    late: int
+    ids: Ints  # rising
+    slots: Indices  # NONE where the point has gone
+    first: int
+    end: int
+    tidy_at: int  # the end at which the gaps are closed, so that spare room stays untouched
+    by_time: Heap  # (time, id), including points already deleted
+
+
+@inline
+def is_late(window: Window, time: float) -> bool:
+    return window.timed and time <= window.clock - window.length
+
+
+@kernel
+def enter(window: Window, id_: int, slot: int, time: float) -> None:
+    if window.end >= window.tidy_at:
+        _close_ranks(window)
+    window.ids[window.end], window.slots[window.end] = id_, slot
+    window.end += 1
+    if window.timed:
+        push(window.by_time, time, id_)
+
+
+@kernel
+def leave(window: Window, place: int) -> None:
+    window.slots[place] = NONE
+    while window.first < window.end and window.slots[window.first] == NONE:
+        window.first += 1
+
+
+@kernel
+def place_of(window: Window, id_: int) -> int:
+    """Where a stored point stands in the window, or NONE."""
+    low, high = window.first, window.end
+    if low < high and window.ids[low] == id_:
+        return low
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if window.ids[middle] < id_ else (low, middle)
+    is_stored = low < window.end and window.ids[low] == id_ and window.slots[low] != NONE
+    return low if is_stored else NONE
+
+
+@kernel
+def next_expired(window: Window, next_id: int) -> int:
+    """The place of the oldest point that must go before event `next_id` comes in, or NONE."""
+    if not window.timed:
+        is_due = window.first < window.end and next_id - window.ids[window.first] >= window.length
+        return window.first if is_due else NONE
+    while window.by_time.size and is_late(window, window.by_time.keys[0]):
+        place = place_of(window, window.by_time.values[0])
+        pop(window.by_time)
+        if place != NONE:
+            return place
+    return NONE
+
+
+@kernel
+def _close_ranks(window: Window) -> None:
+    kept = 0
+    for place in range(window.first, window.end):
+        window.ids[kept], window.slots[kept] = window.ids[place], window.slots[place]
+        kept += window.slots[place] != NONE
+    window.first, window.end = 0, kept
+    window.tidy_at = min(kept + kept // 8 + 1, len(window.ids))

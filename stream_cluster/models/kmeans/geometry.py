@@ -1,0 +1,232 @@
+"""Distances between padded rows, and weighted means of them.
+
+A "gap" is a squared Euclidean distance or, under kl, the divergence that stands in for it.
+"""
+
+import math
+
+from stream_cluster.common.arrays import Floats, Indices, Matrix
+from stream_cluster.compiled import inline, kernel
+from stream_cluster.compiled.simd import (
+    LANES,
+    Lanes,
+    least,
+    load,
+    load_pairs,
+    log,
+    repeat_pair,
+    splat,
+    store,
+    tag_of,
+    tagged,
+    total,
+    total_of_two,
+    totals,
+)
+from stream_cluster.models.metrics import KL
+
+Run = tuple[Indices, int, int]  # row numbers from a start to a stop; eight more can be read
+
+_TINY = 1e-250  # keeps zeros out of logarithms, and from being flushed with their tags
+
+
+@inline
+def _square(lanes: Lanes) -> Lanes:
+    return lanes * lanes
+
+
+@inline
+def _kl_terms(x: Lanes, centre: Lanes) -> Lanes:
+    return max(x * log(max(x, _TINY) / max(centre, _TINY)) - x + centre, 0.0)
+
+
+@inline
+def gap(metric: int, point: Floats, centre: Floats) -> float:
+    if metric == KL:
+        return _divergence(point, centre, len(point))
+    return _squared_distance(point, centre, len(point))
+
+
+@inline
+def _squared_distance(point: Floats, centre: Floats, width: int) -> float:
+    sums = splat(-0.0)
+    for j in range(0, width, LANES):
+        sums += _square(load(centre, j) - load(point, j))
+    return total_of_two(sums) if width == 2 else total(sums)  # type: ignore[no-any-return]
+
+
+@kernel
+def _divergence(point: Floats, centre: Floats, width: int) -> float:
+    sums = splat(0.0)
+    for j in range(0, width, LANES):
+        sums += _kl_terms(load(point, j), load(centre, j))
+    return total(sums)  # type: ignore[no-any-return]
+
+
+@inline
+def _eight_gaps(
+    point: Floats, rows: Matrix, picks: Indices, at: int, end: int, width: int
+) -> Lanes:
+    """The gaps to rows `picks[at : at + 8]` in the first `width` dimensions."""
+    a, b, c, d = picks[at], picks[at + 1], picks[at + 2], picks[at + 3]
+    e, f, g, h = picks[at + 4], picks[at + 5], picks[at + 6], picks[at + 7]
+    if width == 2:
+        here = repeat_pair(point)
+        return totals(
+            _square(load_pairs(rows, a, b, c, d) - here),
+            _square(load_pairs(rows, e, f, g, h) - here),
+        )
+    if width > 2 * LANES and at + LANES > end:  # Long rows past the end are not worth fetching.
+        left = end - at  # at most seven, so `h` is always past the end
+        b, c, d = b if left > 1 else a, c if left > 2 else a, d if left > 3 else a
+        e, f, g, h = e if left > 4 else a, f if left > 5 else a, g if left > 6 else a, a
+    to_a = to_b = to_c = to_d = to_e = to_f = to_g = to_h = splat(-0.0)
+    for j in range(0, width, LANES):
+        here = load(point, j)
+        to_a += _square(load(rows, a, j) - here)
+        to_b += _square(load(rows, b, j) - here)
+        to_c += _square(load(rows, c, j) - here)
+        to_d += _square(load(rows, d, j) - here)
+        to_e += _square(load(rows, e, j) - here)
+        to_f += _square(load(rows, f, j) - here)
+        to_g += _square(load(rows, g, j) - here)
+        to_h += _square(load(rows, h, j) - here)
+    return totals(to_a, to_b, to_c, to_d, to_e, to_f, to_g, to_h)
+
+
+@kernel
+def measure(metric: int, point: Floats, rows: Matrix, picks: Run, width: int, gaps: Floats) -> None:
+    """Write the gap to each picked row, over the first `width` dimensions."""
+    order, start, stop = picks
+    if metric == KL:
+        for at in range(start, stop):
+            gaps[at - start] = _divergence(point, rows[order[at]], width)
+    else:
+        for at in range(start, stop, LANES):
+            store(_eight_gaps(point, rows, order, at, stop, width), gaps, at - start)
+
+
+@inline
+def nearest(
+    metric: int, point: Floats, rows: Matrix, picks: Run, gaps: Floats
+) -> tuple[int, float]:
+    """The nearest of the picked rows, the first on a tie, and its gap. `gaps` is scratch."""
+    order, start, stop = picks
+    if metric == KL or len(point) > 2 * LANES:
+        if metric == KL:
+            _measure_likely_divergences(point, rows, picks, gaps)
+        else:
+            measure(metric, point, rows, picks, len(point), gaps)
+        place = smallest(gaps, stop - start)
+        return int(order[start + place]), gaps[place]
+    lows, width = splat(math.inf), len(point)
+    for at in range(start, stop, LANES):
+        lows = min(lows, tagged(_eight_gaps(point, rows, order, at, stop, width) + _TINY, at, stop))
+    row = int(order[tag_of(least(lows))])
+    return row, _squared_distance(point, rows[row], width)
+
+
+@kernel
+def _measure_likely_divergences(point: Floats, rows: Matrix, picks: Run, gaps: Floats) -> None:
+    """As `measure`, but rows that cannot be the nearest get a lower bound, free of logarithms."""
+    order, start, stop = picks
+    for at in range(start, stop):
+        sums = splat(-0.0)
+        for j in range(0, len(point), LANES):
+            x, y = load(point, j), load(rows, order[at], j)
+            sums += _square(x - y) / max(max(x, y), _TINY)
+        gaps[at - start] = total(sums) / 2
+    favourite = smallest(gaps, stop - start)
+    to_beat = gaps[favourite] = _divergence(point, rows[order[start + favourite]], len(point))
+    for place in range(stop - start):
+        if gaps[place] <= to_beat and place != favourite:
+            gaps[place] = _divergence(point, rows[order[start + place]], len(point))
+
+
+@inline
+def smallest(values: Floats, count: int) -> int:
+    """The first place of the smallest of `count` values, which are padded to whole lanes."""
+    lows = splat(math.inf)
+    for at in range(0, count, LANES):
+        lows = min(lows, tagged(load(values, at) + _TINY, at, count))
+    return tag_of(least(lows))  # type: ignore[no-any-return]
+
+
+@inline
+def move_toward(mean: Floats, point: Floats, share: float) -> None:
+    for j in range(0, len(point), LANES):
+        old = load(mean, j)
+        store(old + (load(point, j) - old) * share, mean, j)
+
+
+@inline
+def copy_row(source: Floats, target: Floats) -> None:
+    for j in range(0, len(source), LANES):
+        store(load(source, j), target, j)
+
+
+@kernel
+def copy_onto_sphere(source: Floats, target: Floats) -> float:
+    """Returns how far the target moved. Directions that cancel have no mean, and leave it still."""
+    squares = moved = splat(0.0)
+    for j in range(0, len(source), LANES):
+        squares += _square(load(source, j))
+    if total(squares) > 0:
+        scale = 1 / math.sqrt(total(squares))
+        for j in range(0, len(source), LANES):
+            moved += _square(load(source, j) * scale - load(target, j))
+            store(load(source, j) * scale, target, j)
+    return math.sqrt(total(moved))
+
+
+@kernel
+def average(rows: Matrix, picks: Indices, weights: Floats, mean: Floats) -> float:
+    """Write the weighted mean of the picked rows, if they have weight, and return that."""
+    mass, heaviest, most = 0.0, 0, 0.0
+    for row in picks:
+        mass += weights[row]
+        heaviest, most = row if weights[row] > most else heaviest, max(most, weights[row])
+    for j in range(0, len(mean) if mass else 0, LANES):
+        origin, sums = load(rows, heaviest, j), splat(0.0)  # so that large offsets cost no digits
+        for row in picks:
+            sums += (load(rows, row, j) - origin) * weights[row]
+        store(origin + sums / mass, mean, j)
+    return mass
+
+
+@kernel
+def scatter_about(
+    metric: int, rows: Matrix, picks: Indices, weights: Floats, centre: Floats
+) -> float:
+    """The weighted sum of the picked rows' gaps to `centre`."""
+    scatter = 0.0
+    for row in picks:
+        scatter += weights[row] * gap(metric, rows[row], centre)
+    return scatter
+
+
+@kernel
+def absorb(metric: int, mean: Floats, weight: float, point: Floats, added: float) -> float:
+    """Add a weighted point to a weighted mean, and return the scatter that this adds."""
+    if weight == 0:
+        copy_row(point, mean)
+        return 0.0
+    scatter = merge_cost(metric, mean, weight, point, added)
+    move_toward(mean, point, added / (weight + added))
+    return scatter
+
+
+@kernel
+def merge_cost(metric: int, a: Floats, weight_a: float, b: Floats, weight_b: float) -> float:
+    """Ward's cost: how much the SSE rises if two clusters share one centre."""
+    if weight_a == 0 or weight_b == 0:
+        return 0.0
+    share = weight_b / (weight_a + weight_b)
+    if metric != KL:
+        return weight_a * share * gap(metric, a, b)
+    sums = splat(0.0)
+    for j in range(0, len(a), LANES):
+        x, y = load(a, j), load(b, j)
+        mean = x + (y - x) * share
+        sums += _kl_terms(x, mean) * weight_a + _kl_terms(y, mean) * weight_b
+    return total(sums)  # type: ignore[no-any-return]

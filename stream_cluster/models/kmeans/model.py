@@ -1,0 +1,295 @@
+"""The public face of online k-means."""
+
+import copy
+from functools import partial
+from numbers import Integral
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from stream_cluster.common.arrays import Floats, Ints, Matrix
+from stream_cluster.common.spans import SpanLike, parse_span, spell_span
+from stream_cluster.models import metrics
+from stream_cluster.models.arrival import ResultBuffer
+from stream_cluster.models.base import Model
+from stream_cluster.models.kmeans import batch, stream, upkeep
+from stream_cluster.models.kmeans.describe import describe
+from stream_cluster.models.kmeans.recluster import MicroClusters, Reclustering, label_summary
+from stream_cluster.models.kmeans.seeding import SEEDINGS
+from stream_cluster.models.kmeans.state import export_stream, import_stream, new_stream
+from stream_cluster.models.results import Change, ClusterReport, Verdicts
+from stream_cluster.models.threshold import WARM_UP
+from stream_cluster.models.validation import NO_COLUMN, as_weights
+from stream_cluster.snapshot import State
+
+METRICS = ("euclidean", "cosine", "correlation", "haversine", "kl")
+MOST_CLUSTERS = 10_000
+
+
+class OnlineKMeans(Model):
+    """k-means in one pass, as good as the batch algorithm whatever order the events come in.
+
+    Each event moves its nearest centre, and joins a bounded summary of micro-clusters. Now and
+    then k-means is solved again on that summary, which undoes a bad start or a sorted stream.
+
+    Parameters
+    ----------
+    n_clusters
+        How many clusters, or "auto" to let the number follow the stream.
+    metric
+        "euclidean", "cosine", "correlation", "haversine" or "kl".
+    init
+        How `fit` starts: "k-means++", "random", "random-space", "dense", "uniform", or an array
+        of centres. An array also starts a stream.
+    half_life
+        After how many events, or how long, an event counts half. None never forgets.
+    alert_rate
+        The share of a clean, steady stream to flag as anomalies.
+    random_state
+        Seeds `fit`. The stream itself draws no random numbers.
+
+    Examples
+    --------
+    >>> from stream_cluster import OnlineKMeans
+    >>> model = OnlineKMeans(n_clusters=2)
+    >>> model.update([[0.0], [10.0], [1.0], [12.0]]).labels
+    array([0, 1, 0, 1])
+    >>> model.centers_.tolist(), model.report().sse
+    ([[0.5], [11.0]], 2.5)
+
+    References
+    ----------
+    J. MacQueen, Some methods for classification and analysis of multivariate observations, 1967.
+    T. Zhang, R. Ramakrishnan and M. Livny, BIRCH, 1996.
+    """
+
+    kind = "kmeans"
+    can_merge = True
+    n_iter_ = 0  # the rounds of the best run in `fit`; snapshots do not keep it
+
+    def __init__(
+        self,
+        n_clusters: int | Literal["auto"] = 8,
+        *,
+        metric: str = "euclidean",
+        init: Any = "k-means++",
+        half_life: SpanLike | None = None,
+        alert_rate: float = 0.001,
+        random_state: int | None = 0,
+    ) -> None:
+        is_count = isinstance(n_clusters, Integral) and 1 <= int(n_clusters) <= MOST_CLUSTERS
+        if not is_count and n_clusters != "auto":
+            raise ValueError(
+                f'n_clusters must be "auto" or 1 to {MOST_CLUSTERS}, not {n_clusters!r}'
+            )
+        horizon = None if half_life is None else parse_span(half_life, "half_life")
+        super().__init__(metrics.metric_code(metric, METRICS), horizon, alert_rate)
+        self.n_clusters = n_clusters
+        self.metric = metric
+        self.init = init
+        self.half_life = half_life
+        self.random_state = random_state
+        self._automatic = not is_count
+        if not isinstance(init, str):
+            self._start_from(init)
+        elif init not in SEEDINGS:
+            raise ValueError(f"init must be an array or one of {', '.join(SEEDINGS)}, not {init!r}")
+
+    def update(self, X: Any, *, times: Any = None, sample_weight: Any = None) -> Verdicts:
+        """Judge and learn each row of `X` in order. A row of weight zero is only judged."""
+        with self._lock:
+            rows, names = self._checked(X)
+            times = self._checked_times(times, len(rows))
+            weights = NO_COLUMN if sample_weight is None else as_weights(sample_weight, len(rows))
+            learn = partial(self._learn, rows, times, weights)
+            return self._in_readings(self._feed(rows, names, learn))
+
+    def learn_vectors(self, rows: Matrix, times: Floats | None) -> Verdicts:
+        with self._lock:
+            clock = times if self._timed and times is not None else NO_COLUMN
+            learn = partial(self._learn, rows, clock, NO_COLUMN)
+            return self._feed(rows, self.feature_names, learn)
+
+    def redate(self, time: float) -> None:
+        """Only the clock is put back. An event's weight stays as it was learnt."""
+        with self._lock:
+            if self._timed and self._dimensions and time < (fading := self._stream.fading).clock:
+                fading.epoch -= fading.clock - time
+                fading.clock = time
+
+    def fit(
+        self,
+        X: Any,
+        *,
+        n_init: int = 10,
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        sample_weight: Any = None,
+    ) -> Self:
+        """Start afresh from batch k-means on `X`: the best of `n_init` runs of Lloyd's algorithm.
+
+        A run stops when no row changes cluster, when the centres move by less than `tol` times
+        the features' mean variance, or after `max_iter` rounds.
+        """
+        if n_init < 1 or max_iter < 1 or tol < 0:
+            raise ValueError("n_init and max_iter must be at least 1, and tol not negative")
+        fresh = self.clone()
+        rows, names = fresh._checked(X)
+        weights = as_weights(
+            np.ones(len(rows)) if sample_weight is None else sample_weight, len(rows)
+        )
+        if not weights.any():
+            raise ValueError("fit needs at least one row whose weight is not zero")
+        fresh._begin(rows.shape[1], names)
+        k = self.n_clusters if self.n_clusters != "auto" else self._natural_count(rows, weights)
+        points = metrics.embedded(self._metric, rows, fresh._stream.width)
+        seeding = (
+            SEEDINGS[self.init] if isinstance(self.init, str) else fresh._stream.partition.means
+        )
+        best = batch.best_partition(
+            batch.Problem(self._metric, points[weights > 0], weights[weights > 0], rows.shape[1]),
+            k,
+            seeding,
+            batch.Effort(n_init, max_iter, tol),
+            np.random.default_rng(self.random_state),
+        )
+        batch.set_centres(fresh._stream, best.means)
+        fresh.n_iter_ = best.rounds
+        fresh._stream.pinned = True
+        fresh._feed(rows, names, lambda buffer: fresh._learn(rows, NO_COLUMN, weights, buffer))
+        fresh._stream.pinned = False
+        fresh._arrival.threshold.flagged = 0
+        self._become(fresh)
+        return self
+
+    def merge(self, other: "OnlineKMeans") -> Self:
+        """Absorb a model that saw other events. This model's settings and cluster ids stay."""
+        if not isinstance(other, OnlineKMeans) or other.metric != self.metric:
+            raise ValueError(
+                f"only another OnlineKMeans with the {self.metric} metric can be merged"
+            )
+        other = copy.copy(other)
+        with self._lock:
+            if not other.events:
+                return self
+            order = self._order_of_features(other)
+            self._begin(len(order), self.feature_names or other.feature_names)
+            batch.absorb_stream(self._stream, other._stream, order)
+            upkeep.resolve(self._stream, automatic=self._automatic)
+            upkeep.bound_summary(self._stream, automatic=self._automatic)
+            return self
+
+    @property
+    def centers_(self) -> Matrix:
+        if not self._dimensions:
+            return np.empty((0, 0))
+        partition = self._stream.partition
+        return self._readings(self._restored(partition.centres[: partition.count]))
+
+    @property
+    def cluster_ids_(self) -> Ints:
+        if not self._dimensions:
+            return np.empty(0, np.int64)
+        return self._stream.ids[: self._stream.partition.count].copy()
+
+    def micro_clusters(self) -> MicroClusters:
+        """The bounded summary that stands for all the events held."""
+        with self._lock:
+            if not self._dimensions:
+                return MicroClusters(np.empty((0, 0)), np.empty(0))
+            partition, size = self._stream.partition, self._stream.partition.size
+            weights = partition.weights[:size] / self._stream.fading.unit
+            return MicroClusters(self._readings(self._restored(partition.points[:size])), weights)
+
+    def recluster(self, estimator: Any) -> Reclustering:
+        """Fit a scikit-learn clusterer on `micro_clusters()`."""
+        centres, weights = self.micro_clusters()
+        if not len(centres):
+            raise ValueError("there is nothing to recluster: the model has seen no events")
+        nearest_micro = OnlineKMeans("auto", metric=self.metric, init=centres)
+        nearest_micro.feature_names = self.feature_names
+        return Reclustering(estimator, label_summary(estimator, centres, weights), nearest_micro)
+
+    def settings(self) -> dict[str, Any]:
+        init = self.init if isinstance(self.init, str) else np.asarray(self.init, float).tolist()
+        return super().settings() | {"init": init, "half_life": spell_span(self.horizon)}
+
+    def _start_from(self, centres: Any) -> None:
+        rows, names = self._checked(centres)
+        if not len(rows) or self.n_clusters not in ("auto", len(rows)):
+            raise ValueError(f"init has {len(rows)} centres, but n_clusters is {self.n_clusters}")
+        self._begin(rows.shape[1], names)
+        batch.set_centres(self._stream, metrics.embedded(self._metric, rows, self._stream.width))
+
+    def _natural_count(self, rows: Matrix, weights: Floats) -> int:
+        if not isinstance(self.init, str):
+            return len(self.init)
+        scout = OnlineKMeans("auto", metric=self.metric)
+        scout.update(rows, sample_weight=weights)
+        upkeep.resolve(scout._stream, automatic=True)
+        return len(scout.cluster_ids_)
+
+    def _order_of_features(self, other: "OnlineKMeans") -> list[int]:
+        """Where each of this model's features stands in `other`."""
+        mine, theirs = self.feature_names, other.feature_names
+        if self._dimensions in (None, other._dimensions):
+            if not mine or not theirs or mine == theirs:
+                return list(range(other._dimensions or 0))
+            if set(mine) == set(theirs) and self._metric != metrics.HAVERSINE:
+                return [theirs.index(name) for name in mine]
+        raise ValueError(
+            "cannot merge models with different features: "
+            f"{mine or self._dimensions} and {theirs or other._dimensions}"
+        )
+
+    def _become(self, other: "OnlineKMeans") -> None:
+        with self._lock:
+            self.__dict__.update(other.__dict__ | {"_lock": self._lock, "init": self.init})
+
+    def _learn(
+        self, rows: Matrix, times: Floats, weights: Floats, buffer: ResultBuffer
+    ) -> list[Change]:
+        state, changes, row = self._stream, [], 0
+        while True:
+            start, count = row, state.partition.count
+            row = stream.learn_rows(state, rows, times, weights, buffer, row)
+            for new in range(count, state.partition.count):
+                cluster = int(state.ids[new])
+                first = start + int((buffer.labels[start:row] == cluster).argmax())
+                changes.append(Change("born", cluster, (), self.next_id - row + first))
+            if row == len(rows):
+                return changes
+            # Centres that the user gave get the warm-up to find their events before any is moved.
+            held = state.pinned or (not isinstance(self.init, str) and self.next_id < WARM_UP)
+            changes += upkeep.keep_up(state, automatic=self._automatic, held=held)
+
+    def _allocate(self, dimensions: int) -> int:
+        self._stream = new_stream(self._arrival, self._metric, dimensions, self.horizon)
+        self._stream.wanted_clusters = 1 if self.n_clusters == "auto" else self.n_clusters
+        self._stream.next_cluster_id = self._stream.wanted_clusters
+        return self._stream.width
+
+    def _learn_event(self, time: float) -> tuple[int, int, float, bool]:
+        return stream.learn_event(self._stream, self._event, time)
+
+    def _is_blank(self) -> bool:
+        return not self._dimensions or not self._stream.partition.count
+
+    def _judge(self, rows: Matrix, buffer: ResultBuffer) -> None:
+        stream.judge_rows(self._stream, rows, buffer)
+
+    def _predict(self, rows: Matrix, labels: Ints) -> None:
+        stream.predict_rows(self._stream, rows, labels)
+
+    def _describe(self) -> tuple[list[ClusterReport], int, float | None]:
+        clusters, davies_bouldin = describe(self._stream, self._dimensions or 0)
+        return clusters, self._stream.noise, davies_bouldin
+
+    def _centres(self) -> list[tuple[int, list[float]]]:
+        return list(zip(self.cluster_ids_.tolist(), self.centers_.tolist(), strict=True))
+
+    def _export(self) -> State:
+        return export_stream(self._stream)
+
+    def _import(self, learnt: State) -> None:
+        import_stream(self._stream, learnt)

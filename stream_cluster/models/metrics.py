@@ -1,0 +1,162 @@
+"""The metrics, each reduced to a plain norm on transformed points.
+
+Cosine, correlation and haversine become Euclidean distance on the unit sphere.
+"""
+
+import math
+
+import numpy as np
+
+from stream_cluster.common.arrays import Floats, Ints, Matrix
+from stream_cluster.compiled import entry, inline, kernel
+from stream_cluster.compiled.simd import LANES, at_most, load_first, prefetch
+from stream_cluster.models.validation import read_only
+
+METRICS = ("euclidean", "manhattan", "chebyshev", "kl", "cosine", "correlation", "haversine")
+EUCLIDEAN, MANHATTAN, CHEBYSHEV, KL, COSINE, CORRELATION, HAVERSINE = range(len(METRICS))
+
+EARTH_RADIUS_KM = 6371.0088
+LARGEST_VALUE = 1e100  # so that sums of weighted squares stay finite
+SMALLEST_COUNT = 1e-9  # stands in for zero under kl, where a zero centre is infinitely far
+_READ_AHEAD = 512  # values
+
+FAULTS = (
+    "",
+    "a value is NaN, infinite or beyond ±1e100",
+    "a negative value has no kl divergence",
+    "a zero vector has no cosine distance",
+    "a constant vector has no correlation distance",
+    "latitude must be within ±90 and longitude within ±360",
+)
+SOUND, NOT_FINITE, NEGATIVE, ZERO_VECTOR, CONSTANT_VECTOR, OFF_THE_GLOBE = range(len(FAULTS))
+
+
+def metric_code(name: str, allowed: tuple[str, ...]) -> int:
+    if name not in allowed:
+        raise ValueError(f"metric must be one of {', '.join(allowed)}, not {name!r}")
+    return METRICS.index(name)
+
+
+def embedded_dimensions(metric: int, dimensions: int) -> int:
+    return 3 if metric == HAVERSINE else dimensions
+
+
+def length_unit(metric: int) -> float:
+    """What a length of 1 between transformed points is worth in reports."""
+    return EARTH_RADIUS_KM if metric == HAVERSINE else 1.0
+
+
+def embedded(metric: int, rows: Matrix, width: int) -> Matrix:
+    """`rows` transformed, and padded with zeros to `width`."""
+    points = np.zeros((len(rows), width))
+    _embed_rows(metric, read_only(np.ascontiguousarray(rows)), points)
+    return points
+
+
+def restored(metric: int, points: Matrix, dimensions: int) -> Matrix:
+    """Transformed points as users know them: degrees for haversine, else without the padding."""
+    if metric != HAVERSINE:
+        return points[:, :dimensions].copy()
+    places = [
+        (math.atan2(z, math.hypot(x, y)), math.atan2(y, x)) for x, y, z in points[:, :3].tolist()
+    ]
+    return np.degrees(places).reshape(-1, 2)
+
+
+def check_rows(metric: int, rows: Matrix) -> None:
+    for row, reason in find_faults(metric, rows).items():
+        raise ValueError(f"row {row}: {reason}")
+
+
+def find_faults(metric: int, rows: Matrix) -> dict[int, str]:
+    """The rows that the metric cannot take, and why."""
+    if metric == HAVERSINE and len(rows) and rows.shape[1] != 2:
+        raise ValueError(
+            f"haversine needs two features, latitude and longitude, not {rows.shape[1]}"
+        )
+    if metric < KL and _is_in_range(rows.ravel()):
+        return {}
+    faults = np.empty(len(rows), np.int64)
+    _write_faults(metric, rows, faults)
+    return {row: FAULTS[faults[row]] for row in faults.nonzero()[0].tolist()}
+
+
+@entry
+def _is_in_range(values: Floats) -> bool:
+    return _in_range(values)
+
+
+@entry
+def _write_faults(metric: int, rows: Matrix, faults: Ints) -> None:
+    for row in range(len(rows)):
+        faults[row] = fault(metric, rows[row])
+
+
+@inline
+def fault(metric: int, row: Floats) -> int:
+    if not _in_range(row):
+        return NOT_FINITE
+    return SOUND if metric < KL else _metric_fault(metric, row)
+
+
+@inline
+def _in_range(values: Floats) -> bool:
+    all_lanes = in_range = (1 << LANES) - 1
+    for j in range(0, len(values), LANES):
+        prefetch(values, min(j + _READ_AHEAD, len(values) - 1))
+        in_range &= at_most(abs(load_first(len(values) - j, values, j)), LARGEST_VALUE)
+    return in_range == all_lanes
+
+
+@kernel
+def _metric_fault(metric: int, row: Floats) -> int:
+    if metric == HAVERSINE:
+        return SOUND if abs(row[0]) <= 90 and abs(row[1]) <= 360 else OFF_THE_GLOBE
+    for value in row:
+        if metric == KL:
+            if value < 0:
+                return NEGATIVE
+        elif value != (0.0 if metric == COSINE else row[0]):
+            return SOUND
+    return SOUND if metric == KL else ZERO_VECTOR if metric == COSINE else CONSTANT_VECTOR
+
+
+@entry
+def _embed_rows(metric: int, rows: Matrix, points: Matrix) -> None:
+    for row in range(len(rows)):
+        embed(metric, rows[row], points[row])
+
+
+@kernel
+def embed(metric: int, row: Floats, point: Floats) -> None:
+    if metric == HAVERSINE:
+        latitude, longitude = math.radians(row[0]), math.radians(row[1])
+        point[0] = math.cos(latitude) * math.cos(longitude)
+        point[1] = math.cos(latitude) * math.sin(longitude)
+        point[2] = math.sin(latitude)
+    elif metric >= COSINE:
+        mean, largest, length = unit_scaling(metric, row)
+        for j in range(len(row)):
+            point[j] = (row[j] - mean) / largest / length
+    else:
+        floor = SMALLEST_COUNT if metric == KL else -math.inf
+        for j in range(len(row)):
+            point[j] = max(row[j], floor)
+
+
+@kernel
+def unit_scaling(metric: int, row: Floats) -> tuple[float, float, float]:
+    """What to subtract from a row, and then divide it by twice, for it to have length one."""
+    mean = 0.0
+    if metric == CORRELATION:
+        for value in row:
+            mean += value
+        mean /= len(row)
+    # Dividing by the largest value first keeps the squares of tiny vectors from vanishing.
+    largest = squares = 0.0
+    for value in row:
+        largest = max(largest, abs(value - mean))
+    for value in row:
+        share = (value - mean) / largest
+        squares += share * share
+    return mean, largest, math.sqrt(squares)

@@ -1,0 +1,97 @@
+"""What the models hand back: verdicts, changes and reports."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, NamedTuple
+
+from stream_cluster.common.arrays import Flags, Floats, Ints, Matrix
+
+ChangeKind = Literal["born", "merged", "split", "died", "moved"]
+
+
+class Change(NamedTuple):
+    """The net effect of one insertion or deletion on one cluster.
+
+    `others` are the clusters that a merge absorbed or a split created. `event` is the id of the
+    event that caused it; for `delete`, the id of the deleted point.
+    """
+
+    kind: ChangeKind
+    cluster: int
+    others: tuple[int, ...]
+    event: int
+
+
+class Explanation(NamedTuple):
+    """What a flagged event was compared with, as the model stood when it arrived."""
+
+    cluster: int  # the nearest normal cluster, -1 if there is none
+    expected: Floats  # the normal values nearest to the event, in the units it came in
+
+
+class Verdict(NamedTuple):
+    """The judgement of one event."""
+
+    id: int
+    label: int
+    score: float
+    anomaly: bool
+
+
+@dataclass(slots=True)
+class Verdicts:
+    """The judgements of a batch of events, row by row."""
+
+    ids: Ints
+    labels: Ints
+    scores: Floats  # NaN in warm-up
+    anomalies: Flags
+    thresholds: Floats  # the score that each event had to exceed to be flagged
+    changes: Sequence[Change]
+    explanations: Sequence[Explanation]  # one for each flagged row, in order
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+class Points(NamedTuple):
+    """The events that a model stores."""
+
+    ids: Ints
+    X: Matrix
+    labels: Ints
+    is_core: Flags
+
+
+@dataclass(frozen=True, slots=True)
+class ClusterReport:
+    """One cluster. Distances are in the model's metric."""
+
+    id: int
+    size: float  # events held: a whole number unless they are weighted or faded
+    center: list[float]
+    sse: float
+    radius: float  # root mean squared distance to the centre
+    enclosing_radius: float | None = None
+    separation: float | None = None  # distance to the nearest other centre
+    description: str | None = None  # what sets it apart; an `Engine` fills it in
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """A model's state in figures. Those that are undefined are None."""
+
+    events: int
+    anomalies: int
+    rejected: int
+    late: int
+    noise: int
+    sse: float
+    recent_mse: float | None
+    clusters: list[ClusterReport]
+    davies_bouldin: float | None = None
+    drift: bool = False
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as plain data, ready for JSON."""
+        return asdict(self)

@@ -1,0 +1,73 @@
+"""Help in choosing k and eps: the curves that `tune` shows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_cluster.common.arrays import Floats
+from stream_cluster.models.dbscan import IncrementalDBSCAN, k_distances, suggest_eps
+from stream_cluster.models.kmeans import OnlineKMeans
+
+_EVERY_K_UP_TO = 10
+_LARGER_KS = 12
+_RESTARTS = 5
+_CURVE_POINTS = 201
+_EPS_FACTORS = (0.5, 0.7, 1, 1.4, 2)
+
+
+class Elbow(NamedTuple):
+    ks: list[int]
+    sses: list[float]
+    chosen: int
+
+
+class Trial(NamedTuple):
+    eps: float
+    clusters: int
+    noise: float  # as a share of the points, like `largest`
+    largest: float
+
+
+class Density(NamedTuple):
+    points: int
+    curve: list[float]  # evenly spaced quantiles of the k-distances, from least to greatest
+    eps: float
+    trials: list[Trial]
+
+
+def elbow_of(model: OnlineKMeans) -> Elbow:
+    """The SSE that the model's events would have under other values of k, from its summary."""
+    centres, weights = model.micro_clusters()
+    chosen = len(model.centers_)
+
+    def sse_of_summary(k: int, init: Floats | str = "k-means++") -> float:
+        trial = OnlineKMeans(k, metric=model.metric, init=init)
+        return trial.fit(centres, sample_weight=weights, n_init=_RESTARTS).report().sse
+
+    # The scatter inside the micro-clusters is the same whatever k is.
+    own = model.report().sse
+    inside = max(own - sse_of_summary(chosen, model.centers_), 0.0)
+    larger = np.linspace(_EVERY_K_UP_TO, max(2 * chosen, _EVERY_K_UP_TO), _LARGER_KS)
+    tried = {*range(1, _EVERY_K_UP_TO), *larger.round().astype(int).tolist()}
+    ks = sorted({k for k in tried if k <= len(centres)} | {chosen})
+    return Elbow(ks, [own if k == chosen else inside + sse_of_summary(k) for k in ks], chosen)
+
+
+def density_of(X: Floats, min_samples: int, metric: str) -> Density:
+    """The k-distance curve of one window's points, and exact DBSCAN at and around its knee."""
+    curve = np.quantile(k_distances(X, min_samples, metric), np.linspace(0, 1, _CURVE_POINTS))
+    eps = suggest_eps(X, min_samples, metric)
+    trials = []
+    for tried in (_rounded(eps * factor) for factor in _EPS_FACTORS):
+        model = IncrementalDBSCAN(tried, min_samples, metric=metric)
+        model.insert(X)
+        report = model.report()
+        largest = max((cluster.size for cluster in report.clusters), default=0)
+        shares = report.noise / len(X), largest / len(X)
+        trials.append(Trial(tried, len(report.clusters), *shares))
+    return Density(len(X), curve.tolist(), eps, trials)
+
+
+def _rounded(eps: float) -> float:
+    """As it will be typed."""
+    return float(f"{eps:.4g}")

@@ -1,0 +1,121 @@
+"""What users pass to a model, checked and turned into float64 arrays."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+import numpy as np
+
+from stream_cluster.common.arrays import Floats, Ints, Matrix
+
+Names = tuple[Hashable, ...]
+ArrayT = TypeVar("ArrayT", bound=np.ndarray)
+
+MOST_FEATURES = 65_536
+NO_COLUMN: Floats = np.frombuffer(b"")  # read-only, like the columns that it stands in for
+
+_HEAVIEST = 1e30
+
+
+def as_rows(X: Any, names: Names | None, dimensions: int | None) -> tuple[Matrix, Names | None]:
+    """`X` as a read-only matrix whose columns follow `names`, and the names that then apply."""
+    if hasattr(X, "columns"):
+        names = _match_names(X.columns, names, "the frame")
+        X = (X if tuple(X.columns) == names else X[list(names)]).to_numpy()
+    elif not hasattr(X, "__array__"):
+        X = list(X)
+        if X and isinstance(X[0], Mapping):
+            names = names or tuple(X[0])
+            X = [_named_values(x, names, f"row {row}") for row, x in enumerate(X)]
+    try:
+        rows = np.ascontiguousarray(X, np.float64)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(_first_unreadable_row(X, dimensions) or str(error)) from None
+    if rows.ndim == 1 and not len(rows):
+        rows = rows.reshape(0, dimensions or 1)
+    if rows.ndim != 2:
+        raise ValueError(f"X must be 2-D, one row for each event, but its shape is {rows.shape}")
+    if dimensions not in (None, rows.shape[1]):
+        raise ValueError(_wrong_width(0, rows.shape[1], dimensions))
+    if not 0 < rows.shape[1] <= MOST_FEATURES:
+        raise ValueError(f"row 0 has {rows.shape[1]} features; 1 to {MOST_FEATURES} are allowed")
+    return read_only(rows), names
+
+
+def as_seconds(times: Any, rows: int) -> Floats:
+    """Seconds since 1970. A datetime without a zone is taken as UTC."""
+    values = np.asarray(times)
+    if values.dtype.kind == "M":
+        values = (values - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    elif values.dtype.kind == "O":
+        values = np.array([seconds(time) for time in values.ravel()])
+    return as_column(values, rows, "time")
+
+
+def seconds(time: Any) -> float:
+    if isinstance(time, np.datetime64):
+        return float(as_seconds([time], 1)[0])
+    if isinstance(time, datetime):
+        return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+    return np.nan if time is None else float(time)
+
+
+def as_column(values: Any, rows: int, what: str) -> Floats:
+    """One finite number for each row."""
+    column = np.ascontiguousarray(values, np.float64)
+    if column.shape != (rows,):
+        raise ValueError(f"expected one {what} for each of {rows} rows, got shape {column.shape}")
+    if not np.isfinite(column).all():
+        raise ValueError(f"row {np.isfinite(column).argmin()}: its {what} is missing or infinite")
+    return read_only(column)
+
+
+def as_weights(values: Any, rows: int) -> Floats:
+    weights = as_column(values, rows, "weight")
+    wrong = (weights < 0) | (weights > _HEAVIEST)
+    if wrong.any():
+        raise ValueError(f"row {wrong.argmax()}: its weight is negative or above {_HEAVIEST:g}")
+    return weights
+
+
+def as_ids(values: Any) -> Ints:
+    ids = np.ravel(values if hasattr(values, "__array__") or np.isscalar(values) else list(values))
+    if ids.size and ids.dtype.kind not in "iu":
+        raise KeyError(f"ids are whole numbers, not {ids.dtype}")
+    return read_only(ids.astype(np.int64))
+
+
+def read_only(array: ArrayT) -> ArrayT:
+    """Kernels would compile twice if some inputs were writable and others not."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _match_names(given: Any, names: Names | None, owner: str) -> Names:
+    if names is None:
+        return tuple(given)
+    present = set(given)
+    if missing := [name for name in names if name not in present]:
+        raise ValueError(f"{owner} lacks the feature {missing[0]!r}; it has {list(given)}")
+    return names
+
+
+def _named_values(x: Any, names: Names, owner: str) -> list[Any]:
+    return [x[name] for name in _match_names(x, names, owner)]
+
+
+def _first_unreadable_row(X: Sequence[Any], dimensions: int | None) -> str | None:
+    for row, x in enumerate(X):
+        try:
+            width = np.asarray(x, np.float64).size
+        except (TypeError, ValueError, OverflowError) as error:
+            return f"row {row}: a value is not a number ({error})"
+        dimensions = dimensions or width
+        if width != dimensions:
+            return _wrong_width(row, width, dimensions)
+    return None
+
+
+def _wrong_width(row: int, width: int, dimensions: int | None) -> str:
+    return f"row {row} has the wrong width: {width} features, not {dimensions}"

@@ -1,0 +1,182 @@
+"""Times as people and programs write them, to seconds since 1970. No offset means UTC."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from stream_cluster.common.arrays import Floats
+from stream_cluster.errors import UsageError
+from stream_cluster.formats.numerals import Mark, read_numbers
+
+_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_SPREADSHEET_DAYS = (30_000, 60_000)  # from 1982 to 2064
+_SPREADSHEET_1970 = 25_569
+_LATEST_SECONDS = 1e11  # the year 5138; a larger count is in a finer unit
+_EARLIEST_SECONDS = -3e10  # about the year 1000; %Y would take "24" for the year 24
+
+_CLOCKS = (" %H:%M:%S%.f", " %H:%M:%S%.f%#z", " %H:%M", " %H:%M%#z", "")
+_LOCAL_CLOCKS = (*_CLOCKS, " %I:%M:%S%.f %p", " %I:%M %p", " %H.%M.%S", " %H.%M")
+
+
+def _patterns(dates: Sequence[str], clocks: Sequence[str] = _LOCAL_CLOCKS) -> tuple[str, ...]:
+    return tuple(date + clock for date in dates for clock in clocks)
+
+
+# No text matches two patterns of a family differently, so one input may mix them.
+_ISO = (
+    *_patterns(["%Y-%m-%d"], [clock.replace(" ", "T") for clock in _CLOCKS[:-1]]),
+    *_patterns(["%Y-%m-%d"]),
+)
+_COMPACT = ("%Y%m%dT%H%M%S%.f", "%Y%m%dT%H%M%S%.f%#z", "%Y%m%d%H%M%S", "%Y%m%d")
+_WRITTEN = (
+    *_patterns(["%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y", "%d %B %Y", "%B %d %Y"]),
+    *_patterns(["%d-%b-%Y", "%d-%b-%y", "%A %d %B %Y", "%A %B %d %Y"]),
+    "%d/%b/%Y:%H:%M:%S%#z",
+    "%a %b %d %H:%M:%S %Y",
+    "%a %b %d %H:%M:%S%#z %Y",
+)
+_DAY_FIRST = _patterns(["%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y", "%d-%m-%y"])
+_MONTH_FIRST = _patterns(["%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y", "%m-%d-%y"])
+_FAMILIES = (_ISO, _COMPACT, _DAY_FIRST, _MONTH_FIRST, _WRITTEN)
+
+
+def joined(parts: Sequence[pl.Series]) -> pl.Series:
+    """One text from a time field, or from a date field and a time-of-day field."""
+    return parts[0] if len(parts) == 1 else parts[0] + " " + parts[1]
+
+
+def read_times(text: pl.Series, time_format: str) -> Floats:
+    """NaN where a text is no time."""
+    if time_format == "excel":
+        return np.round((read_times(text, "s") - _SPREADSHEET_1970) * 86400, 3)
+    if time_format in _PER_SECOND:
+        seconds = read_numbers(text, None, Mark.EITHER)[:, 0] / _PER_SECOND[time_format]
+        return np.where(np.isfinite(seconds), seconds, np.nan)
+    quick = _fixed_width(time_format, str(text.first()))
+    seconds = _by_patterns(text, [quick])
+    if quick != time_format and len(others := np.flatnonzero(np.isnan(seconds))):
+        seconds[others] = _by_patterns(text.gather(others), [time_format])
+    family = next((family for family in _FAMILIES if time_format in family), (time_format,))
+    others = np.flatnonzero(np.isnan(seconds))
+    if len(others) > text.null_count():
+        date = time_format.split(" %H")[0].split(" %I")[0]
+        alike = [pattern for pattern in family if pattern.startswith(date)]
+        patterns = dict.fromkeys([*(alike or family), *_ISO])
+        seconds[others] = _by_patterns(_tidied(text.gather(others)), list(patterns))
+    return seconds
+
+
+def find_time_format(text: pl.Series, field: str, given: str | None) -> str:
+    """The format of most of these times. `given` is --time-format."""
+    text = text.drop_nulls()
+    if not len(text):
+        raise UsageError(f"the time field {field!r} is empty in the first records")
+    if given is None or given.lower() == "iso":
+        time_format = _guess(text, field) if given is None else _commonest(text, _ISO)
+    else:
+        time_format = given.replace(".%f", "%.f").replace("%z", "%#z")
+        if "%" not in given and given not in (*_PER_SECOND, "excel"):
+            raise UsageError(
+                "--time-format must be iso, s, ms, us, ns, excel or a pattern such as "
+                f"'%d/%m/%Y %H:%M', not {given!r}"
+            )
+    try:
+        if time_format and _count(text, time_format):
+            return time_format
+    except pl.exceptions.PolarsError as error:
+        raise UsageError(f"--time-format {given!r}: {str(error).splitlines()[0]}") from None
+    raise UsageError(
+        f"cannot read {text[0][:60]!r} in the field {field!r} as a time"
+        + (f" with --time-format {given!r}" if given else "; give its pattern with --time-format")
+    )
+
+
+def _guess(text: pl.Series, field: str) -> str | None:
+    numbers = read_numbers(text, None, Mark.EITHER)[:, 0]
+    numbers = np.abs(numbers[np.isfinite(numbers)])
+    if 2 * len(numbers) > len(text):
+        dated = text.str.contains(r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{6})?$").sum()
+        if dated > 0.9 * len(numbers):
+            return _commonest(text, _COMPACT)
+        if _SPREADSHEET_DAYS[0] < numbers.min() and numbers.max() < _SPREADSHEET_DAYS[1]:
+            raise UsageError(
+                f"{text[0][:60]} in the field {field!r} may count seconds or a spreadsheet's "
+                "days; say which with --time-format s or --time-format excel"
+            )
+        size = np.median(numbers)
+        return next(
+            (unit for unit, per in _PER_SECOND.items() if size / per < _LATEST_SECONDS), "ns"
+        )
+    iso = _commonest(text, _ISO)
+    if iso and 2 * _count(text, iso) > len(text):
+        return iso
+    found = [_commonest(text, family) for family in _FAMILIES[1:]]
+    counts = {pattern: _count(text, pattern) for pattern in [*found, iso] if pattern}
+    best = max(counts, key=counts.__getitem__, default=None)
+    day_first = next((pattern for pattern in counts if pattern in _DAY_FIRST), None)
+    month_first = next((pattern for pattern in counts if pattern in _MONTH_FIRST), None)
+    if day_first and month_first and counts[day_first] == counts[month_first] == counts[best or ""]:
+        raise UsageError(
+            f"{text[0][:60]!r} in the field {field!r} may have the day or the month first; "
+            f"say which with --time-format '{_shown(day_first)}' or '{_shown(month_first)}'"
+        )
+    return best
+
+
+def _fixed_width(pattern: str, example: str) -> str:
+    """Narrowed to times spelled like `example`, which polars reads ten times as fast."""
+    if not pattern.startswith("%Y-%m-%d"):  # That quick reader takes junk for a two-digit year.
+        return pattern
+    digits = re.search(r":\d\d\.(\d{3}|\d{6}|\d{9})(?!\d)", example)
+    pattern = pattern.replace("%.f", f".%{len(digits[1])}f" if digits else "")
+    return pattern.replace("%#z", "Z") if example.endswith("Z") else pattern
+
+
+def _shown(pattern: str) -> str:
+    return pattern.replace("%.f", "")
+
+
+def _commonest(text: pl.Series, patterns: Sequence[str]) -> str | None:
+    few = _tidied(text.gather_every(max(len(text) // 50, 1))).to_frame("text")
+    counts = few.select(
+        _parsed(pattern).count().alias(str(index)) for index, pattern in enumerate(patterns)
+    ).row(0)
+    return patterns[int(np.argmax(counts))] if any(counts) else None
+
+
+def _count(text: pl.Series, time_format: str) -> int:
+    return int(np.count_nonzero(~np.isnan(read_times(text, time_format))))
+
+
+def _tidied(text: pl.Series) -> pl.Series:
+    """Without the small liberties that would each need patterns of their own."""
+    return (
+        text.str.strip_chars(" \t[]")
+        .str.replace(r"(:\d\d),(\d)", "${1}.${2}")
+        .str.replace(r"(\d)(?:st|nd|rd|th)\b", "${1}")
+        .str.replace_all(r",?\s+(?:at )?", " ")
+        .str.replace(r" ?(?:UTC|GMT)$", "")
+        .str.replace(r"(\d) (?:UTC|GMT)?([+-]\d\d)", "${1}${2}")
+    )
+
+
+def _parsed(pattern: str) -> pl.Expr:
+    text = pl.col("text")
+    if not re.search("%[YyGsFDcxv+]", pattern):
+        # Only differences matter to the models, so any year will do that has a 29 February.
+        dated = re.search("%[dej]", pattern)
+        text = pl.lit("1972 " if dated else "1970-01-01 ") + text
+        pattern = ("%Y " if dated else "%Y-%m-%d ") + pattern
+    micros = text.str.to_datetime(
+        pattern, time_unit="us", time_zone="UTC", strict=False, cache=False
+    ).to_physical()
+    return pl.when(micros > _EARLIEST_SECONDS * 1e6).then(micros)
+
+
+def _by_patterns(text: pl.Series, patterns: Sequence[str]) -> Floats:
+    # Only a lazy query sees that `_parsed` uses one expression twice.
+    query = text.to_frame("text").lazy().select(pl.coalesce(map(_parsed, patterns)))
+    micros = query.collect(engine="in-memory").to_series()
+    return np.asarray(micros.cast(pl.Float64).to_numpy() / 1e6)

@@ -1,0 +1,151 @@
+"""--sort: a source's records in order of time. Their text waits on disk, not in memory."""
+
+import mmap
+from collections.abc import Iterator, Sequence
+from tempfile import TemporaryFile
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from stream_cluster.common.arrays import Floats, Ints
+from stream_cluster.errors import UsageError
+from stream_cluster.formats.json_records import JsonRecords
+from stream_cluster.formats.lines import LineRecords, Lines
+from stream_cluster.formats.records import Columns, Records, Wanted
+from stream_cluster.options.fields import Fields
+from stream_cluster.options.reading import Reading
+from stream_cluster.schema.draft import time_fields
+from stream_cluster.schema.sample import Sample, concatenated
+from stream_cluster.schema.surveying import SURVEY_RECORDS
+from stream_cluster.schema.times import joined, read_times
+from stream_cluster.sources import open_source
+from stream_cluster.sources.base import Position, Source
+from stream_cluster.sources.resumable import ResumableSource, Steps, counted, resumed, rewound
+
+_BATCH_RECORDS = 32_768
+
+
+def open_input(source: object, fields: Fields, reading: Reading) -> Source:
+    """`open_source`, sorted if that was asked for."""
+    if reading.sort and not fields.time:
+        raise UsageError("--sort needs --time, the field to sort by")
+    opened = open_source(source, reading)
+    if reading.sort and opened.rewindable and not opened.finite:
+        raise UsageError("--sort needs an input that ends")
+    return SortedSource(opened, fields) if reading.sort else opened
+
+
+class SortedSource(ResumableSource):
+    """Records keep their positions. Equal times keep their order."""
+
+    def __init__(self, source: Source, fields: Fields) -> None:
+        super().__init__()
+        self.paths = source.paths
+        self._source, self._fields = source, fields
+        self._spool: _Spool | None = None
+
+    def _open(self, position: Position) -> Steps:
+        self._spool = self._spool or _Spool(self._source, self._fields)
+        return resumed(counted(self._spool.batches(), rewound(position), number=False), position)
+
+    def close(self) -> None:
+        super().close()
+        self._source.close()
+        self._spool = None
+
+
+class _Spool:
+    """Every record as a line in a temporary file, and the order in which to read them back."""
+
+    def __init__(self, source: Source, fields: Fields) -> None:
+        self._formats: list[LineRecords] = []
+        self._order = np.empty(0, np.int64)
+        sample = Sample(source.peek(SURVEY_RECORDS))
+        if not len(sample):
+            return
+        names, time_format = time_fields(sample, fields)
+        times, sizes, formats, positions = [], [], [], []
+        with TemporaryFile() as file:
+            while (records := source.read(_BATCH_RECORDS)) is not None:
+                if not len(records):
+                    continue
+                texts = records.columns(Wanted({}, names)).texts
+                times.append(read_times(joined([texts[name] for name in names]), time_format or ""))
+                positions.append(records.positions)
+                lines = _as_lines(records)
+                file.write(lines.lines.data)
+                sizes.append(np.diff(lines.lines.edges))
+                formats.append(np.full(len(lines), self._format_of(lines), np.int32))
+            file.flush()
+            self._text = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._edges = np.append(0, np.cumsum(np.concatenate(sizes)))
+        self._format_ids, self._positions = np.concatenate(formats), pl.concat(positions).rechunk()
+        self._order = np.argsort(_filled_forward(np.concatenate(times)), kind="stable")
+
+    def batches(self) -> Iterator[tuple[Records, float]]:
+        for start in range(0, len(self._order), _BATCH_RECORDS):
+            rows = self._order[start : start + _BATCH_RECORDS]
+            spans = zip(self._edges[rows].tolist(), self._edges[rows + 1].tolist(), strict=True)
+            lines = Lines.of([self._text[first : last - 1] for first, last in spans])
+            records: Records = self._formats[0].with_lines(lines)
+            if len(self._formats) > 1:
+                records = _MixedRecords(lines, self._formats, self._format_ids[rows])
+            records.positions = self._positions.gather(rows)
+            yield records, (start + len(rows)) / len(self._order)
+
+    def _format_of(self, records: LineRecords) -> int:
+        layouts = [getattr(known, "layout", None) for known in self._formats]
+        layout = getattr(records, "layout", None)
+        if layout not in layouts:
+            self._formats.append(records.with_lines(Lines(b"")))
+        return [*layouts, layout].index(layout)
+
+
+class _MixedRecords(Records):
+    """Lines from files of different formats, interleaved."""
+
+    def __init__(
+        self, lines: Lines, formats: list[LineRecords], format_ids: NDArray[np.int32]
+    ) -> None:
+        self._lines, self._formats, self._format_ids = lines, formats, format_ids
+        self.header = formats[0].header
+
+    def _narrow(self, start: int, stop: int) -> None:
+        self._lines, self._format_ids = self._lines.slice(start, stop), self._format_ids[start:stop]
+
+    def columns(self, wanted: Wanted) -> Columns:
+        groups = [np.flatnonzero(self._format_ids == id_) for id_ in np.unique(self._format_ids)]
+        parts = concatenated([self._alike(rows).columns(wanted) for rows in groups])
+        grouped = np.concatenate(groups)
+        back = np.argsort(grouped)
+        return Columns(
+            parts.numbers[back],
+            {name: text.gather(back) for name, text in parts.texts.items()},
+            {int(grouped[row]): reason for row, reason in parts.broken.items()},
+        )
+
+    def texts(self, rows: Sequence[int]) -> list[str]:
+        return [self._alike([row]).texts([0])[0] for row in rows]
+
+    def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
+        return [self._alike([row]).parsed([0])[0] for row in rows]
+
+    def digest(self, before: int) -> int:
+        return JsonRecords(self._lines).digest(before)
+
+    def _alike(self, rows: Sequence[int] | Ints) -> LineRecords:
+        alike = self._formats[int(self._format_ids[rows[0]])]
+        return alike.with_lines(Lines.of(self._lines.pick(rows)))
+
+
+def _as_lines(records: Records) -> LineRecords:
+    if isinstance(records, LineRecords):
+        return records
+    return JsonRecords.of([text.encode() for text in records.texts(range(len(records)))])
+
+
+def _filled_forward(times: Floats) -> Floats:
+    """A record without a time stays beside the one before it, to be rejected there."""
+    return pl.Series(times, nan_to_null=True).forward_fill().fill_null(-np.inf).to_numpy()
