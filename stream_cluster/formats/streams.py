@@ -20,6 +20,10 @@ DECOMPRESSORS: dict[bytes, Callable[[], Any]] = {
 }
 
 
+class StoppedError(Exception):
+    """The blocks end here because the run was told to stop, perhaps in the middle of a record."""
+
+
 def first_bytes(blocks: Iterator[bytes], marks: Iterable[bytes]) -> Generator[bytes, None, bytes]:
     """Gather blocks until it is clear whether they start with one of these marks."""
     head = b""

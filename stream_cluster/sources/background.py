@@ -9,6 +9,8 @@ from stream_cluster.sources.base import IDLE_WAIT
 
 Item = TypeVar("Item")
 
+_LAST_WAIT = 0.25  # seconds, after a stop, for the item that is on its way
+
 
 class _End:
     def __init__(self, error: BaseException | None) -> None:
@@ -18,28 +20,37 @@ class _End:
 class Background(Generic[Item]):
     """A thread pulls the items, but never more than have been asked for."""
 
-    def __init__(self, items: Iterator[Item], weigh: Callable[[Item], int]) -> None:
-        self._weigh = weigh
+    def __init__(
+        self, items: Iterator[Item], weigh: Callable[[Item], int], stopped: Callable[[], bool]
+    ) -> None:
+        self._weigh, self._stopped = weigh, stopped
         self._queue: SimpleQueue[Item | _End] = SimpleQueue()
         self._asked = Event()
         self._allowed = self._taken = 0
         self._closed = False
         self._end: _End | None = None
-        Thread(target=self._pull, args=(items,), name="stream-cluster source", daemon=True).start()
+        self._thread = Thread(
+            target=self._pull, args=(items,), name="stream-cluster source", daemon=True
+        )
+        self._thread.start()
 
     def take(self, limit: int) -> list[Item] | None:
         """What has come, after a short wait if nothing has; None at the end."""
         items: list[Item] = []
         if self._end is None:
-            self._allowed = self._taken + limit
-            self._asked.set()
+            if self._stopped():
+                self.close()
+                self._thread.join(_LAST_WAIT)
+                self._queue.put(_End(None))
+            else:
+                self._allowed = self._taken + limit
+                self._asked.set()
             try:
                 arrived = [self._queue.get(timeout=IDLE_WAIT)]
             except Empty:
                 return []
             arrived += [self._queue.get() for _ in range(self._queue.qsize())]
-            if isinstance(last := arrived[-1], _End):
-                self._end = last
+            self._end = next((item for item in arrived if isinstance(item, _End)), None)
             items = [item for item in arrived if not isinstance(item, _End)]
             self._taken += sum(map(self._weigh, items))
         if not items and self._end and self._end.error:
@@ -54,7 +65,7 @@ class Background(Generic[Item]):
     def _pull(self, items: Iterator[Item]) -> None:
         pulled = 0
         try:
-            while not self._closed:
+            while not self._closed and not self._stopped():
                 if pulled < self._allowed:
                     item = next(items)
                     pulled += self._weigh(item)

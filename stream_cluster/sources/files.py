@@ -2,8 +2,8 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from stream_cluster.errors import UsageError
 from stream_cluster.formats.detection import read_stream
 from stream_cluster.formats.parquet import is_parquet, read_parquet
 from stream_cluster.formats.records import Records
-from stream_cluster.formats.streams import BLOCK_BYTES, DECOMPRESSORS
+from stream_cluster.formats.streams import BLOCK_BYTES, DECOMPRESSORS, StoppedError
 from stream_cluster.options.reading import Reading
 from stream_cluster.sources.background import Background
 from stream_cluster.sources.base import Position
@@ -80,8 +80,9 @@ class PipeSource(ResumableSource):
     def _open(self, position: Position) -> Steps:
         yield None
         for path in self._inputs:
-            with blaming("standard input" if path == STDIN else path):
-                batches = read_stream(_arrivals(path), self.reading, tuple(position["header"]))
+            with blaming("standard input" if path == STDIN else path), suppress(StoppedError):
+                blocks = _arrivals(path, lambda: self._stopped)
+                batches = read_stream(blocks, self.reading, tuple(position["header"]))
                 for step in counted(((records, None) for records in batches), position):
                     position = step.after if step else position
                     yield step
@@ -134,7 +135,7 @@ def _fingerprint(path: Path) -> list[int]:
         return [size, crc32c(file.read(), digest)]
 
 
-def _arrivals(path: Path) -> Iterator[bytes]:
+def _arrivals(path: Path, stopped: Callable[[], bool]) -> Iterator[bytes]:
     """All that has come down the pipe since the last block; an empty block if nothing has."""
 
     def pieces() -> Iterator[bytes]:
@@ -143,9 +144,11 @@ def _arrivals(path: Path) -> Iterator[bytes]:
         with open(name, "rb", buffering=0, closefd=path != STDIN) as pipe:
             yield from iter(lambda: pipe.read(2**18), b"")
 
-    background = Background(pieces(), len)
+    background = Background(pieces(), len, stopped)
     try:
         while (arrived := background.take(BLOCK_BYTES)) is not None:
             yield b"".join(arrived)
+        if stopped():
+            raise StoppedError
     finally:
         background.close()

@@ -70,10 +70,10 @@ class IteratorSource(ResumableSource):
         pieces = map(_piece, self._items)
         if hasattr(self._items, "fetchmany"):
             # A database cursor may refuse other threads, and does not keep its reader waiting.
-            while taken := list(islice(pieces, self._demand)):
+            while not self._stopped and (taken := list(islice(pieces, self._demand))):
                 yield from _gathered(taken)
             return
-        background = Background(pieces, _weight)
+        background = Background(pieces, _weight, lambda: self._stopped)
         try:
             while (arrived := background.take(self._demand)) is not None:
                 yield from _gathered(arrived) if arrived else [None]

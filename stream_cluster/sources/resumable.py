@@ -149,6 +149,7 @@ class ResumableSource(ABC):
         self._steps: Steps | None = None
         self._ahead: deque[Step] = deque()
         self._demand = 1  # records that the caller still wants, for sources that pull by the item
+        self._stopped = False
 
     @abstractmethod
     def _open(self, position: Position) -> Steps:
@@ -193,6 +194,9 @@ class ResumableSource(ABC):
 
     def commit(self, position: Position) -> None:  # noqa: B027 - only Kafka has anyone to tell
         pass
+
+    def stop(self) -> None:
+        self._stopped = True
 
     def progress(self) -> Progress:
         return Progress(fraction=self._position.get("fraction") if self.finite else None)
