@@ -2,7 +2,7 @@
 
 from stream_cluster.sinks.base import Sink, SinkPosition
 from stream_cluster.sinks.file import FileSink
-from stream_cluster.sinks.lines import Keyed, Lines, Objects, Table, Text
+from stream_cluster.sinks.lines import Keyed, Lines, Objects, Table, Text, to_json
 from stream_cluster.sinks.targets import check_targets, is_standard_output, make_sink
 
 __all__ = [
@@ -17,4 +17,5 @@ __all__ = [
     "check_targets",
     "is_standard_output",
     "make_sink",
+    "to_json",
 ]

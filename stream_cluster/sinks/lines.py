@@ -1,7 +1,8 @@
 """Batches of output lines, which can spell themselves as JSON Lines or as CSV."""
 
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import orjson
@@ -9,6 +10,7 @@ import polars as pl
 
 _FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_LEVELS_KEPT = 100  # of a record too deep for orjson; few readers of JSON take many more
 
 
 class Lines(Protocol):
@@ -16,24 +18,33 @@ class Lines(Protocol):
         """Whole lines. If `first`, nothing precedes them, so a header is due."""
 
 
-class Table(NamedTuple):
-    """Lines held in columns. Each cell of `json_texts` is JSON already, and is spliced in."""
+@dataclass(frozen=True)
+class Table:
+    """Lines held in columns. Each cell of `json_texts` is JSON already, and is spliced in.
+
+    `sparse` holds lists of text. It comes last, and a JSON line leaves it out where it is null.
+    """
 
     columns: pl.DataFrame
     json_texts: pl.DataFrame
+    sparse: pl.Series | None = None
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        return iter((self.columns, self.json_texts))
 
     def encode(self, *, csv: bool, first: bool) -> bytes:
+        sparse = [] if self.sparse is None else [_json_lists(self.sparse)]
         if csv:
-            cells = [*self.columns, *map(_plain_text, self.json_texts)]
+            cells = [*self.columns, *map(_plain_text, self.json_texts), *sparse]
             return _csv(cells, header=first)
-        if not self.json_texts.width:
+        spliced = [column for column in (*self.json_texts, *sparse) if column.count()]
+        if not spliced:
             buffer = io.BytesIO()
             self.columns.write_ndjson(buffer)
             return buffer.getvalue()
         parts = [pl.struct(pl.all()).struct.json_encode().str.strip_suffix("}")]
-        for column in self.json_texts:
-            parts += [pl.lit(f",{orjson.dumps(column.name).decode()}:"), pl.lit(column)]
-        return _joined(self.columns.select(pl.concat_str([*parts, pl.lit("}")])))
+        parts += [f",{to_json(column.name).decode()}:" + pl.lit(column) for column in spliced]
+        return _joined(self.columns.select(pl.concat_str([*parts, pl.lit("}")], ignore_nulls=True)))
 
 
 class Objects(NamedTuple):
@@ -43,9 +54,9 @@ class Objects(NamedTuple):
 
     def encode(self, *, csv: bool, first: bool) -> bytes:
         if not csv:
-            return b"".join(_json(row) + b"\n" for row in self.rows)
+            return b"".join(to_json(row) + b"\n" for row in self.rows)
         columns = (
-            pl.Series(name, [_json(row[name]).decode() for row in self.rows])
+            pl.Series(name, [to_json(row[name]).decode() for row in self.rows])
             for name in self.rows[0]
         )
         return _csv([_plain_text(column) for column in columns], header=first)
@@ -72,8 +83,34 @@ class Keyed(NamedTuple):
         return self.lines.encode(csv=csv, first=first)
 
 
-def _json(value: object) -> bytes:
-    return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY)
+def to_json(value: object) -> bytes:
+    """Never fails on a user's record: what JSON libraries cannot take is made tame first."""
+    try:
+        return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY)
+    except orjson.JSONEncodeError:
+        return orjson.dumps(_tamed(value, _LEVELS_KEPT), str, orjson.OPT_SERIALIZE_NUMPY)
+
+
+def _tamed(value: object, levels: int) -> object:
+    if isinstance(value, dict | list | tuple) and not levels:
+        return "(nested too deeply)"
+    if isinstance(value, dict):
+        return {_tamed(str(name), 0): _tamed(item, levels - 1) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_tamed(item, levels - 1) for item in value]
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    return orjson.Fragment(str(value)) if type(value) is int else value
+
+
+def _json_lists(lists: pl.Series) -> pl.Series:
+    """Each list as JSON. A null stays null."""
+    if not lists.count():
+        return pl.repeat(None, len(lists), dtype=pl.String, eager=True).alias(lists.name)
+    wrapped = pl.struct(_=pl.first()).struct.json_encode()
+    text = wrapped.str.strip_prefix('{"_":').str.strip_suffix("}")
+    cells = lists.to_frame().select(pl.when(pl.first().is_not_null()).then(text))
+    return cells.to_series().alias(lists.name)
 
 
 def _joined(lines: pl.DataFrame) -> bytes:

@@ -1,5 +1,7 @@
 """Outputs that cannot be taken back: standard output, named pipes and devices."""
 
+import json
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +12,8 @@ from stream_cluster.errors import OutputClosedError, RunError, UsageError
 from stream_cluster.sinks.base import SinkPosition
 from stream_cluster.sinks.lines import Lines
 
+_BEYOND_PLAIN_ASCII = re.compile(r"[^\t\n -~]")
+
 
 class StreamSink:
     """Appends to `path`, or to standard output if that is None."""
@@ -19,7 +23,7 @@ class StreamSink:
     def __init__(self, path: Path | None) -> None:
         self._target = path
         self._csv = path is not None and path.suffix.lower() == ".csv"
-        self._written = 0
+        self._is_empty = True
 
     def resume(self, saved: SinkPosition | None) -> None:
         pass
@@ -31,13 +35,9 @@ class StreamSink:
             raise UsageError(f"cannot write {self._target}: {error.strerror}") from None
 
     def write(self, lines: Lines) -> None:
-        pending = memoryview(lines.encode(csv=self._csv, first=not self._written))
-        with self._failures_explained():
-            while pending:  # a signal, or a disk that is filling up, cuts a write short
-                count = self._file.write(pending)
-                self._written += count
-                pending = pending[count:]
-            self._file.flush()
+        data = lines.encode(csv=self._csv, first=self._is_empty)
+        self._is_empty &= not data
+        self._put(_fit_for_a_terminal(data) if self._file.isatty() else data)
 
     def position(self) -> SinkPosition:
         return {}
@@ -49,6 +49,13 @@ class StreamSink:
         if self._target:
             self._file.close()
 
+    def _put(self, data: bytes) -> None:
+        pending = memoryview(data)
+        with self._failures_explained():
+            while pending:  # a signal, or a disk that is filling up, cuts a write short
+                pending = pending[self._file.write(pending) :]
+            self._file.flush()
+
     @contextmanager
     def _failures_explained(self) -> Iterator[None]:
         try:
@@ -58,3 +65,12 @@ class StreamSink:
             reader_left = self._target is None and isinstance(error, BrokenPipeError)
             failure = OutputClosedError if reader_left else RunError
             raise failure(f"cannot write {name}: {error.strerror}") from error
+
+
+def _fit_for_a_terminal(data: bytes) -> bytes:
+    """The same JSON, with escapes for the characters that drive a terminal or reorder its text."""
+
+    def spelled(match: re.Match[str]) -> str:
+        return match[0] if match[0].isprintable() else json.dumps(match[0])[1:-1]
+
+    return _BEYOND_PLAIN_ASCII.sub(spelled, data.decode()).encode()

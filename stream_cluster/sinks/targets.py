@@ -5,7 +5,7 @@ from pathlib import Path
 
 from stream_cluster.errors import UsageError
 from stream_cluster.sinks.base import Sink
-from stream_cluster.sinks.file import FileSink
+from stream_cluster.sinks.file import FileSink, OwnFileSink
 from stream_cluster.sinks.stream import StreamSink
 
 _MISLEADING_SUFFIXES = (".gz", ".zst", ".zip", ".parquet", ".xlsx")
@@ -15,14 +15,13 @@ def is_standard_output(target: str) -> bool:
     return target in ("-", "/dev/stdout")
 
 
-def make_sink(target: str, *, overwrite: bool) -> Sink:
+def make_sink(target: str, *, overwrite: bool, own: bool = False) -> Sink:
+    """`own` marks a file that belongs to the state, which the user did not name."""
     if is_standard_output(target):
         return StreamSink(None)
-    return (
-        FileSink(Path(target), overwrite=overwrite)
-        if _is_file(target)
-        else StreamSink(Path(target))
-    )
+    if not _is_file(target):
+        return StreamSink(Path(target))
+    return OwnFileSink(Path(target)) if own else FileSink(Path(target), overwrite=overwrite)
 
 
 def check_targets(targets: Mapping[str, str], reserved: Mapping[str, Sequence[Path]]) -> None:
