@@ -1,0 +1,48 @@
+"""The Spark queries whose checkpoints a release left behind."""
+
+import os
+
+import polars as pl
+import spark_queries
+
+from stream_cluster import IncrementalDBSCAN, OnlineKMeans
+from stream_cluster.spark import GlobalKMeans, judge_by_key
+
+FEATURES = ["x", "y"]
+MODELS = {"kmeans": OnlineKMeans(3), "dbscan": IncrementalDBSCAN(1.0, window="10m")}
+BATCH = 500
+
+
+def events(folder):
+    return pl.read_ndjson(folder / "events.jsonl").select("t", "host", *FEATURES).drop_nulls()
+
+
+def run_queries(folder, batches):
+    """Give the queries these batches of the events, and no others.
+
+    A checkpoint knows the files that it has read by their full paths, so once it has been moved
+    it would read them again.
+    """
+    work = folder / "spark"
+    (work / "in").mkdir(parents=True, exist_ok=True)
+    for number in batches:
+        path = work / "in" / f"{number}.parquet"
+        events(folder).slice(number * BATCH, BATCH).write_parquet(path)
+        os.utime(path, (1_700_000_000 + number,) * 2)
+
+    def writer_to(name):
+        return lambda batch, number: batch.write.parquet(f"{work / name}/{number}", "overwrite")
+
+    spark = spark_queries.start_session(folder)
+    try:
+        stream = spark_queries.read(spark, work / "in")
+        for name, model in MODELS.items():
+            verdicts = judge_by_key(
+                stream, model, key="host", order_by="t", time="t", features=FEATURES
+            )
+            query = spark_queries.start(verdicts, writer_to(name), work / "checkpoints" / name)
+            query.awaitTermination()
+        learner = GlobalKMeans(OnlineKMeans(3), work / "global.zip", features=FEATURES)
+        spark_queries.start(stream, learner, work / "checkpoints/global").awaitTermination()
+    finally:
+        spark.stop()
