@@ -10,17 +10,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, NoReturn
 
-from cyclopts import App, ArgumentCollection, CycloptsError, Group, Parameter, Token
-from cyclopts.config import Dict
+from cyclopts import UNSET, App, ArgumentCollection, CycloptsError, Group, Parameter, Token
 
 from stream_cluster.cli.models import DBSCANOptions, KMeansOptions, TuneOptions
 from stream_cluster.cli.terminal import abandon_standard_output
 from stream_cluster.cli.text import printable
 from stream_cluster.errors import OutputClosedError, RunError, UsageError
 from stream_cluster.options import Entities, Fields, Kafka, Options, Reading, Running, Writing
+from stream_cluster.options.checking import checked, from_command_line
 from stream_cluster.options.config import read_config
-from stream_cluster.options.groups import unknown_option
 from stream_cluster.options.kafka import client_options
+from stream_cluster.options.notifying import Notifying
 
 _MODEL, _FIELDS, _READING, _WRITING, _RUNNING = (
     Group.create_ordered(title) for title in ("Model", "Fields", "Reading", "Writing", "Running")
@@ -32,32 +32,29 @@ Sources = Annotated[str, Parameter(name="SOURCE")]
 FieldsGroup = Annotated[Fields, Parameter(name="*", group=_FIELDS)]
 ReadingGroup = Annotated[Reading, Parameter(name="*", group=_READING)]
 WritingGroup = Annotated[Writing, Parameter(name="*", group=_WRITING)]
+NotifyingGroup = Annotated[Notifying, Parameter(name="*", group=_WRITING)]
 RunningGroup = Annotated[Running, Parameter(name="*", group=_RUNNING)]
 KafkaGroup = Annotated[Kafka, Parameter(name="*", group=_KAFKA)]
 Config = Annotated[Path | None, Parameter(group=_RUNNING)]
 
 
-def _apply_config(app: App, commands: tuple[str, ...], arguments: ArgumentCollection) -> None:
-    """Fill in from the `--config` file whatever the command line left out."""
-    paths = [
-        token.value for given in arguments if given.name == "--config" for token in given.tokens
-    ]
-    if not paths:
-        return
-    names = (name for argument in arguments for name in argument.names)
-    known = [name.removeprefix("--") for name in names if name.startswith("--")]
-    options = {}
-    for keyword, value in read_config(paths[-1], commands[0]).items():
-        name = keyword.replace("_", "-")
-        if name not in known:
-            raise UsageError(f"{paths[-1]}: {unknown_option(name, known)}")
-        options[name] = Fields(where=value).where if name == "where" else value
-    # Client settings add up, so that a secret can stay in the file while others are typed.
-    stored = [Token(value=text) for text in client_options(options.pop("kafka-option", ()))]
-    for argument in arguments:
-        if argument.name == "--kafka-option":
-            argument.tokens[:0] = stored
-    Dict(options, use_commands_as_keys=False, source=paths[-1])(app, commands, arguments)
+def _gather_options(app: App, commands: tuple[str, ...], arguments: ArgumentCollection) -> None:
+    """Give each option its checked value, from the command line or else the `--config` file."""
+    options = [argument for argument in arguments if argument.keys]
+    known = {name: option.name for option in options for name in option.names if name[1] == "-"}
+    files = [token for given in arguments if given.name == "--config" for token in given.tokens]
+    found = read_config(files[-1].value, known, commands[0]) if files else {}
+    stored = {known[name]: value for name, value in found.items()}
+    for option in options:
+        typed, value = option.tokens, stored.get(option.name, UNSET)
+        if option.name == "--kafka-option":  # These add up, so that a secret can stay in the file.
+            typed[:0] = [Token(value=text) for text in client_options(stored.get(option.name))]
+            continue
+        if typed:
+            is_single = option.token_count() == (1, False)  # not a flag, nor a list
+            value = from_command_line(option.hint, typed[0].value) if is_single else UNSET
+        if value is not UNSET:
+            option.tokens = [Token(implicit_value=checked(option.keys[-1], option.hint, value))]
 
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
@@ -68,7 +65,7 @@ app = App(
     help="Cluster a stream of events as they arrive, and flag the strange ones.",
     help_format="plaintext",
     default_parameter=Parameter(negative=(), show_default=False),
-    config=_apply_config,
+    config=_gather_options,
     result_action="return_value",
 )
 
@@ -80,6 +77,7 @@ def kmeans(
     fields: FieldsGroup = Options.fields,
     reading: ReadingGroup = Options.reading,
     writing: WritingGroup = Options.writing,
+    notifying: NotifyingGroup = Options.notifying,
     running: RunningGroup = Options.running,
     kafka: KafkaGroup = Options.kafka,
     config: Config = None,
@@ -98,7 +96,14 @@ def kmeans(
         from stream_cluster.cli.running import run_model
         from stream_cluster.models.kmeans import OnlineKMeans
 
-    options = Options(fields=fields, reading=reading, writing=writing, running=running, kafka=kafka)
+    options = Options(
+        fields=fields,
+        reading=reading,
+        writing=writing,
+        notifying=notifying,
+        running=running,
+        kafka=kafka,
+    )
     run_model(OnlineKMeans, model, sources, options)
 
 
@@ -110,6 +115,7 @@ def dbscan(
     fields: FieldsGroup = Options.fields,
     reading: ReadingGroup = Options.reading,
     writing: WritingGroup = Options.writing,
+    notifying: NotifyingGroup = Options.notifying,
     running: RunningGroup = Options.running,
     kafka: KafkaGroup = Options.kafka,
     config: Config = None,
@@ -132,6 +138,7 @@ def dbscan(
         fields=fields,
         reading=reading,
         writing=writing,
+        notifying=notifying,
         running=running,
         kafka=kafka,
         entities=entities,

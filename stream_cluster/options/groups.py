@@ -3,16 +3,18 @@
 # ruff: noqa: RUF009 (the groups are frozen, so their defaults can be shared)
 
 from dataclasses import dataclass, fields, replace
-from difflib import get_close_matches
 from typing import Any, Self
 
 from stream_cluster.errors import UsageError
+from stream_cluster.options.checking import checked
 from stream_cluster.options.config import read_config
+from stream_cluster.options.config import unknown_option as unknown_option
 from stream_cluster.options.fields import Fields
 from stream_cluster.options.kafka import Kafka, client_options
+from stream_cluster.options.notifying import Notifying
 from stream_cluster.options.reading import Reading
 from stream_cluster.options.running import Entities, Running
-from stream_cluster.options.writing import Writing
+from stream_cluster.options.writing import Target, Writing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,35 +24,40 @@ class Options:
     writing: Writing = Writing()
     running: Running = Running()
     entities: Entities = Entities()
+    notifying: Notifying = Notifying()
     kafka: Kafka = Kafka()
 
     @classmethod
     def from_keywords(cls, keywords: dict[str, Any]) -> Self:
         """Take single options (`state=...`), whole groups (`running=Running(...)`) and `config`."""
-        keywords = dict(keywords)
+        keywords = {"from_" if name == "from" else name: value for name, value in keywords.items()}
+        groups = {slot.name: keywords.pop(slot.name, slot.default) for slot in fields(cls)}
+        for name, group in groups.items():
+            if not isinstance(group, kind := type(getattr(cls, name))):
+                raise UsageError(f"{name} is a group of options: give a {kind.__name__}")
+        known = [name for group in groups.values() for name in vars(group)]
+
         if (config := keywords.pop("config", None)) is not None:
-            stored = read_config(config)
+            stored = read_config(checked("config", Target, config), known)
             settings = [client_options(given.get("kafka_option")) for given in (stored, keywords)]
             keywords = stored | keywords
             if all(settings):  # a secret in the file goes with the settings given beside it
                 keywords["kafka_option"] = settings[0] + settings[1]
-        if "from" in keywords:
-            keywords.setdefault("from_", keywords.pop("from"))
-
-        groups = {}
-        known = ["config"]
-        for slot in fields(cls):
-            group = keywords.pop(slot.name, getattr(cls, slot.name))
-            names = [option.name for option in fields(group)]
-            given = {name: keywords.pop(name) for name in names if name in keywords}
-            groups[slot.name] = replace(group, **given)
-            known += names
         for name in keywords:
-            raise unknown_option(name, known)
-        return cls(**groups)
+            if name not in known:
+                raise unknown_option(name, ["config", *known])
+        return cls(**{name: _updated(group, keywords) for name, group in groups.items()})
 
 
-def unknown_option(name: str, known: list[str]) -> UsageError:
-    nearest = get_close_matches(name, known, n=1)
-    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"There are: {', '.join(known)}."
-    return UsageError(f"unknown option {name!r}. {hint}")
+def _updated(group: Any, keywords: dict[str, Any]) -> Any:
+    given = {name: value for name, value in keywords.items() if name in vars(group)}
+    return replace(group, **_typed(group, given)) if given else group
+
+
+def _typed(group: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """For a group that is not an `OptionGroup`."""
+    return given | {
+        option.name: checked(option.name, option.type, given[option.name])
+        for option in fields(group)
+        if option.name in given and not isinstance(option.default, tuple)
+    }

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from stream_cluster.options.checking import OptionGroup
+
 Target = str | Path
 
 
 @dataclass(frozen=True, kw_only=True)
-class Writing:
+class Writing(OptionGroup):
     """Where lines go: a file (JSON Lines, or CSV if its name ends in .csv), `-` or a topic."""
 
     output: Target | None = None
