@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_cluster.common.arrays import Flags, Floats, Ints, Matrix
 from stream_cluster.compiled import Struct, inline, zeros
-from stream_cluster.models.drift import ErrorTrail, new_trail
+from stream_cluster.models.drift import RecentErrors, new_recent_errors
 from stream_cluster.models.threshold import WARM_UP, Threshold, new_threshold
 
 NOISE = -1
@@ -24,11 +24,13 @@ class Arrival(Struct):
     nearest: int  # if it is flagged, the nearest normal cluster...
     expected: Floats  # ...and the normal values there
     threshold: Threshold
-    errors: ErrorTrail
+    errors: RecentErrors
 
 
 def new_arrival(alert_rate: float) -> Arrival:
-    return Arrival(expected=zeros(0), threshold=new_threshold(alert_rate), errors=new_trail())
+    return Arrival(
+        expected=zeros(0), threshold=new_threshold(alert_rate), errors=new_recent_errors()
+    )
 
 
 class ResultBuffer(NamedTuple):

@@ -29,15 +29,15 @@ class Threshold(Struct):
     flagged: int
     block: Floats  # the scores of the unfinished block
     block_flagged: int
-    stormy_blocks: int
+    burst_blocks: int
     blocks: int
     block_means: Floats  # a ring
     level: float  # the mean score that the history goes with
-    fresh_starts: int
+    restarts: int
     peaks: Floats  # the highest scores of the history, falling
-    peak_ticks: Ints  # the value of `ticks` when each was seen
-    ticks: int  # scores put to the history so far
-    first_tick: int
+    peak_numbers: Ints  # the value of `sampled` when each was seen
+    sampled: int  # scores put to the history so far
+    history_start: int
 
 
 def new_threshold(alert_rate: float) -> Threshold:
@@ -47,7 +47,7 @@ def new_threshold(alert_rate: float) -> Threshold:
         block=np.zeros(BLOCK),
         block_means=np.zeros(_LASTING),
         peaks=np.zeros(_PEAKS),
-        peak_ticks=np.zeros(_PEAKS, np.int64),
+        peak_numbers=np.zeros(_PEAKS, np.int64),
     )
 
 
@@ -65,30 +65,31 @@ def observe(threshold: Threshold, score: float, flagged: bool) -> None:
 @kernel
 def _close_block(threshold: Threshold) -> None:
     due = threshold.alert_rate * BLOCK
-    is_stormy = threshold.block_flagged > due + 4 * math.sqrt(due) + 2
-    threshold.stormy_blocks = threshold.stormy_blocks + 1 if is_stormy else 0
+    is_burst = threshold.block_flagged > due + 4 * math.sqrt(due) + 2
+    threshold.burst_blocks = threshold.burst_blocks + 1 if is_burst else 0
     threshold.block_flagged = 0
     if threshold.alert_rate == 0:
         threshold.value = math.inf
         return
     # At high rates a sample is enough, and keeps the history several blocks long.
     stride = 1 + int(due / 3)
-    if threshold.stormy_blocks > _LASTING or threshold.value == math.inf:
-        threshold.value, threshold.stormy_blocks, threshold.blocks = math.inf, 0, 0
-        _start_afresh(threshold, _note_block_mean(threshold), threshold.ticks)
+    if threshold.burst_blocks > _LASTING or threshold.value == math.inf:
+        threshold.value, threshold.burst_blocks, threshold.blocks = math.inf, 0, 0
+        _restart_history(threshold, _note_block_mean(threshold), threshold.sampled)
     else:
         mean = _note_block_mean(threshold)
-        if not threshold.stormy_blocks and _level_has_moved(threshold):
-            _start_afresh(threshold, mean, threshold.ticks - _LASTING // 2 * BLOCK // stride)
+        if not threshold.burst_blocks and _level_has_moved(threshold):
+            _restart_history(threshold, mean, threshold.sampled - _LASTING // 2 * BLOCK // stride)
 
     # The oldest quarter goes too, since a model that has just met a stream scores it badly.
     span = min(
-        0.75 * (threshold.ticks - threshold.first_tick), _ALERTS_IN_HISTORY / threshold.alert_rate
+        0.75 * (threshold.sampled - threshold.history_start),
+        _ALERTS_IN_HISTORY / threshold.alert_rate,
     )
-    _forget_peaks(threshold, threshold.ticks - span)
+    _forget_peaks(threshold, threshold.sampled - span)
     # Learning from a burst would hide its rest and the next one, so only near misses count there.
     ceiling = threshold.value + 0.1 * abs(threshold.value - threshold.level)
-    added = _collect_peaks(threshold, stride, ceiling if threshold.stormy_blocks else math.inf)
+    added = _collect_peaks(threshold, stride, ceiling if threshold.burst_blocks else math.inf)
     threshold.value = _score_at_rank(threshold.peaks, threshold.alert_rate * (span + added + 1))
 
 
@@ -117,35 +118,35 @@ def _level_has_moved(threshold: Threshold) -> bool:
 
 
 @kernel
-def _start_afresh(threshold: Threshold, level: float, first_tick: int) -> None:
-    threshold.level, threshold.first_tick = level, first_tick
-    threshold.fresh_starts += 1
+def _restart_history(threshold: Threshold, level: float, history_start: int) -> None:
+    threshold.level, threshold.history_start = level, history_start
+    threshold.restarts += 1
 
 
 @kernel
-def _forget_peaks(threshold: Threshold, up_to_tick: float) -> None:
-    peaks, peak_ticks, kept = threshold.peaks, threshold.peak_ticks, 0
+def _forget_peaks(threshold: Threshold, up_to_number: float) -> None:
+    peaks, peak_numbers, kept = threshold.peaks, threshold.peak_numbers, 0
     for rank in range(_PEAKS):
         peak, peaks[rank] = peaks[rank], 0.0
-        if peak_ticks[rank] > up_to_tick:
-            peaks[kept], peak_ticks[kept] = peak, peak_ticks[rank]
+        if peak_numbers[rank] > up_to_number:
+            peaks[kept], peak_numbers[kept] = peak, peak_numbers[rank]
             kept += 1
 
 
 @kernel
 def _collect_peaks(threshold: Threshold, stride: int, ceiling: float) -> int:
-    peaks, peak_ticks, ticks = threshold.peaks, threshold.peak_ticks, threshold.ticks
+    peaks, peak_numbers, sampled = threshold.peaks, threshold.peak_numbers, threshold.sampled
     for row in range(0, BLOCK, stride):
         score, rank = threshold.block[row], _PEAKS - 1
         if score > ceiling:
             continue
-        ticks += 1
+        sampled += 1
         if score >= peaks[rank]:
             while rank > 0 and score > peaks[rank - 1]:
-                peaks[rank], peak_ticks[rank] = peaks[rank - 1], peak_ticks[rank - 1]
+                peaks[rank], peak_numbers[rank] = peaks[rank - 1], peak_numbers[rank - 1]
                 rank -= 1
-            peaks[rank], peak_ticks[rank] = score, ticks
-    added, threshold.ticks = ticks - threshold.ticks, ticks
+            peaks[rank], peak_numbers[rank] = score, sampled
+    added, threshold.sampled = sampled - threshold.sampled, sampled
     return added
 
 

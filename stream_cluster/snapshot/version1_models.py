@@ -2,7 +2,24 @@
 
 from typing import Any
 
+_THRESHOLD_NAMES = {
+    "stormy_blocks": "burst_blocks",
+    "fresh_starts": "restarts",
+    "ticks": "sampled",
+    "peak_ticks": "peak_numbers",
+    "first_tick": "history_start",
+}
+
 
 def upgrade_model(model: dict[str, Any]) -> dict[str, Any]:
     """From what release 0.2.0's `to_state` gave to what today's `from_state` takes."""
+    model = model | {"threshold": _renamed(model["threshold"], _THRESHOLD_NAMES)}
+    if model["kind"] == "kmeans" and model["learnt"]:
+        learnt = _renamed(model["learnt"], {"normal": "baseline"})
+        micros = _renamed(learnt["micro_clusters"], {"ripening_hits": "pending_hits"})
+        model["learnt"] = learnt | {"micro_clusters": micros}
     return model
+
+
+def _renamed(fields: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
+    return {names.get(name, name): value for name, value in fields.items()}

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from river.drift import PageHinkley
 from sklearn.metrics import roc_auc_score
 
 from stream_cluster import IncrementalDBSCAN, OnlineKMeans
+from stream_cluster.models.drift import page_hinkley
 
 
 @pytest.fixture
@@ -148,3 +150,13 @@ def test_a_flag_comes_with_what_was_expected(random, make):
     (why,) = model.update([[100, 130]]).explanations
     assert why.cluster == model.predict([[100, 100]])[0]
     assert why.expected == pytest.approx([100, 100], abs=4)
+
+
+def test_the_drift_test_is_rivers_page_hinkley(random):
+    values = (random.normal(size=100).repeat(30) + random.normal(0, 0.2, 3000)).tolist()
+    theirs, fired = PageHinkley(min_instances=1, delta=0.2, threshold=0.4, alpha=1, mode="up"), []
+    for value in values:
+        theirs.update(value)
+        fired.append(theirs.drift_detected)
+    assert sum(fired) > 20
+    assert page_hinkley(values, tolerance=0.2, alarm=0.4) == fired

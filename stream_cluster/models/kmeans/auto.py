@@ -12,9 +12,9 @@ from stream_cluster.common.arrays import Floats, Indices, Matrix
 from stream_cluster.compiled import NONE, entry, kernel
 from stream_cluster.compiled.simd import HUGE, LANES
 from stream_cluster.models import metrics
+from stream_cluster.models.kmeans.clustering import Clustering
 from stream_cluster.models.kmeans.geometry import smallest
-from stream_cluster.models.kmeans.partition import Partition
-from stream_cluster.models.kmeans.state import Stream
+from stream_cluster.models.kmeans.state import KMeansState
 from stream_cluster.models.kmeans.summary import confirmed_partner, forget_costs, merge_points
 
 MOST_CLUSTERS = 120
@@ -32,25 +32,27 @@ _SHARP = 0.5
 _ROUGHNESS = 0.004
 
 
-def natural_count(stream: Stream) -> int:
+def natural_count(state: KMeansState) -> int:
     """The number of clusters that the summary supports. Near-ties go to the present one."""
-    partition, present = stream.partition, stream.partition.count
-    points, weights = partition.points[: partition.size], partition.weights[: partition.size]
-    events = float(stream.arrival.id)
-    if stream.fading.half_life:
-        events = min(events, weights.sum() / stream.fading.unit)
+    clustering, present = state.clustering, state.clustering.count
+    points, weights = clustering.points[: clustering.size], clustering.weights[: clustering.size]
+    events = float(state.arrival.id)
+    if state.fading.half_life:
+        events = min(events, weights.sum() / state.fading.unit)
     # Near the summary's own resolution any data looks flat, unless its points are exact.
-    resolved = partition.size // 2 if partition.scatters[: partition.size].any() else partition.size
+    resolved = (
+        clustering.size // 2 if clustering.scatters[: clustering.size].any() else clustering.size
+    )
     most = int(min(resolved, events // _EVENTS_PER_CLUSTER, MOST_CLUSTERS * _LOOKAHEAD))
     if most < 2:
         return present
-    dimensions = _free_dimensions(partition.metric, points)
-    fits, axis = _fit_curve(stream, most, dimensions)
+    dimensions = _free_dimensions(clustering.metric, points)
+    fits, axis = _fit_curve(state, most, dimensions)
     price = max(_PRICE, (1 + 2 / dimensions) * math.log(events) / (2 * events))
     best = _best_count(fits, price)
     # Real clusters show as a peak. Data that is not made of round blobs fits better and better
     # with every split, and there only a high price keeps k useful.
-    ahead = min(math.ceil(best * _LOOKAHEAD), partition.size)
+    ahead = min(math.ceil(best * _LOOKAHEAD), clustering.size)
     tolerance = _FLAT * (2 if 3 * present > 2 * best else 1)
     is_rough = ahead > most or fits[ahead] - fits[best] > tolerance
     if is_rough:
@@ -58,7 +60,7 @@ def natural_count(stream: Stream) -> int:
             return elbow
         price = max(price, _STEEP_PRICE)
         best = _best_count(fits[: _MOST_ROUGH_CLUSTERS + 1], price)
-    if best > 1 and _is_one_gaussian(partition, axis, events, fits[best] - fits[1], dimensions):
+    if best > 1 and _is_one_gaussian(clustering, axis, events, fits[best] - fits[1], dimensions):
         return 1
     gain = fits[best] - fits[min(present, most)] - price * (best - present)
     inertia = max(price, (0.1 if is_rough else 0.01) * (fits[best] - fits[1]))
@@ -88,79 +90,86 @@ def _free_dimensions(metric: int, points: Matrix) -> int:
     return max(int((spans > 1e-6 * spans.max()).sum()) - constraints, 1)
 
 
-def _fit_curve(stream: Stream, most: int, dimensions: int) -> tuple[Floats, Floats]:
+def _fit_curve(state: KMeansState, most: int, dimensions: int) -> tuple[Floats, Floats]:
     """The fit for each k up to `most`, and the line between the last two clusters."""
-    partition = stream.partition
-    summary = partition.export("points", "weights", "scatters")
-    if partition.size > _FEW_VALUES and stream.normal.resolution < math.inf:
+    clustering = state.clustering
+    summary = clustering.export("points", "weights", "scatters")
+    if clustering.size > _FEW_VALUES and state.baseline.resolution < math.inf:
         # Whole numbers stand for the steps around them, or each would be a perfect cluster.
-        partition.scatters += partition.weights * stream.normal.resolution / 8
-    fits, axis = np.full(most + 1, -math.inf), np.zeros(partition.points.shape[1])
-    left = np.arange(partition.size + LANES, dtype=np.int32) % partition.size
-    _agglomerate(partition, left, stream.merge_costs, dimensions, fits, axis)
+        clustering.scatters += clustering.weights * state.baseline.resolution / 8
+    fits, axis = np.full(most + 1, -math.inf), np.zeros(clustering.points.shape[1])
+    left = np.arange(clustering.size + LANES, dtype=np.int32) % clustering.size
+    _agglomerate(clustering, left, state.merge_costs, dimensions, fits, axis)
     for name, saved in summary.items():
-        getattr(partition, name)[:] = saved
+        getattr(clustering, name)[:] = saved
     return fits, axis
 
 
 @entry
 def _agglomerate(
-    partition: Partition, left: Indices, costs: Floats, dimensions: int, fits: Floats, axis: Floats
+    clustering: Clustering,
+    left: Indices,
+    costs: Floats,
+    dimensions: int,
+    fits: Floats,
+    axis: Floats,
 ) -> None:
     """Merge the summary down to one point, which uses it up."""
     forget_costs(costs)
-    for count in range(partition.size, 0, -1):
+    for count in range(clustering.size, 0, -1):
         if count < len(fits):
-            fits[count] = _fit(partition, left[:count], dimensions)
+            fits[count] = _fit(clustering, left[:count], dimensions)
         if count == 1:
             return
         while True:
-            point = smallest(costs, partition.size)
+            point = smallest(costs, clustering.size)
             partner = confirmed_partner(
-                partition, partition.weights, costs, point, (left, 0, count)
+                clustering, clustering.weights, costs, point, (left, 0, count)
             )
             if partner != NONE:
                 break
         for j in range(len(axis)):
-            axis[j] = partition.points[point, j] - partition.points[partner, j]
-        merge_points(partition, point, partner)
+            axis[j] = clustering.points[point, j] - clustering.points[partner, j]
+        merge_points(clustering, point, partner)
         costs[partner] = HUGE
         for place in range(count):
             left[place] = left[count - 1] if left[place] == partner else left[place]
 
 
 @kernel
-def _fit(partition: Partition, clusters: Indices, dimensions: int) -> float:
+def _fit(clustering: Clustering, clusters: Indices, dimensions: int) -> float:
     """The log-likelihood for each event and dimension, up to a constant."""
     weight = scatter = likelihood = 0.0
     for cluster in clusters:
-        weight += partition.weights[cluster]
-        scatter += partition.scatters[cluster]
+        weight += clustering.weights[cluster]
+        scatter += clustering.scatters[cluster]
     for cluster in clusters:
-        share = max(partition.weights[cluster] / weight, 1e-300)
-        own = partition.scatters[cluster] / partition.weights[cluster]
+        share = max(clustering.weights[cluster] / weight, 1e-300)
+        own = clustering.scatters[cluster] / clustering.weights[cluster]
         variance = (1 - _POOLING) * own + _POOLING * scatter / weight + 1e-300
         likelihood += share * (math.log(share) / dimensions - math.log(variance) / 2)
     return likelihood
 
 
 def _is_one_gaussian(
-    partition: Partition, axis: Floats, events: float, rival_gain: float, dimensions: int
+    clustering: Clustering, axis: Floats, events: float, rival_gain: float, dimensions: int
 ) -> bool:
     """Whether one slanted Gaussian explains what round ones need several clusters for.
 
     It must pass G-means' Anderson-Darling test along the split axis, and fit at least as well.
     """
-    shares = partition.weights[: partition.size] / partition.weights[: partition.size].sum()
-    offsets = partition.points[: partition.size] - shares @ partition.points[: partition.size]
-    tolerance = (0.003 + 2 / events) / min(partition.count, 2)  # stricter on the way back to one
+    shares = clustering.weights[: clustering.size] / clustering.weights[: clustering.size].sum()
+    offsets = clustering.points[: clustering.size] - shares @ clustering.points[: clustering.size]
+    tolerance = (0.003 + 2 / events) / min(clustering.count, 2)  # stricter on the way back to one
     if anderson_darling(offsets @ (axis / (np.abs(axis).max() or 1.0)), shares) > tolerance:
         return False
-    within = partition.scatters[: partition.size].sum() / partition.weights[: partition.size].sum()
+    within = (
+        clustering.scatters[: clustering.size].sum() / clustering.weights[: clustering.size].sum()
+    )
     variances = np.full(dimensions, within / dimensions + 1e-300)
     between = np.linalg.svd(offsets * np.sqrt(shares)[:, None], compute_uv=False)[:dimensions] ** 2
     variances[: len(between)] += between
-    luck = dimensions / min(events, partition.size)  # what a fitted covariance gains by chance
+    luck = dimensions / min(events, clustering.size)  # what a fitted covariance gains by chance
     return bool((np.log(variances.mean()) - np.log(variances).mean()) / 2 - luck / 4 > rival_gain)
 
 

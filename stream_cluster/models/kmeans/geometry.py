@@ -136,10 +136,10 @@ def _measure_likely_divergences(point: Floats, rows: Matrix, picks: Run, gaps: F
             x, y = load(point, j), load(rows, order[at], j)
             sums += _square(x - y) / max(max(x, y), _TINY)
         gaps[at - start] = total(sums) / 2
-    favourite = smallest(gaps, stop - start)
-    to_beat = gaps[favourite] = _divergence(point, rows[order[start + favourite]], len(point))
+    best = smallest(gaps, stop - start)
+    to_beat = gaps[best] = _divergence(point, rows[order[start + best]], len(point))
     for place in range(stop - start):
-        if gaps[place] <= to_beat and place != favourite:
+        if gaps[place] <= to_beat and place != best:
             gaps[place] = _divergence(point, rows[order[start + place]], len(point))
 
 

@@ -12,11 +12,11 @@ from stream_cluster.common.spans import SpanLike, parse_span, spell_span
 from stream_cluster.models import metrics
 from stream_cluster.models.arrival import ResultBuffer
 from stream_cluster.models.base import Model
-from stream_cluster.models.kmeans import batch, stream, upkeep
+from stream_cluster.models.kmeans import batch, learning, upkeep
 from stream_cluster.models.kmeans.describe import describe
 from stream_cluster.models.kmeans.recluster import MicroClusters, Reclustering, label_summary
 from stream_cluster.models.kmeans.seeding import SEEDINGS
-from stream_cluster.models.kmeans.state import export_stream, import_stream, new_stream
+from stream_cluster.models.kmeans.state import export_state, import_state, new_state
 from stream_cluster.models.results import Change, ClusterReport, Verdicts
 from stream_cluster.models.threshold import WARM_UP
 from stream_cluster.models.validation import NO_COLUMN, as_weights
@@ -113,7 +113,7 @@ class OnlineKMeans(Model):
     def redate(self, time: float) -> None:
         """Only the clock is put back. An event's weight stays as it was learnt."""
         with self._lock:
-            if self._timed and self._dimensions and time < (fading := self._stream.fading).clock:
+            if self._timed and self._dimensions and time < (fading := self._state.fading).clock:
                 fading.epoch -= fading.clock - time
                 fading.clock = time
 
@@ -142,24 +142,24 @@ class OnlineKMeans(Model):
             raise ValueError("fit needs at least one row whose weight is not zero")
         fresh._begin(rows.shape[1], names)
         k = self.n_clusters if self.n_clusters != "auto" else self._natural_count(rows, weights)
-        points = metrics.embedded(self._metric, rows, fresh._stream.width)
+        points = metrics.embedded(self._metric, rows, fresh._state.width)
         seeding = (
-            SEEDINGS[self.init] if isinstance(self.init, str) else fresh._stream.partition.means
+            SEEDINGS[self.init] if isinstance(self.init, str) else fresh._state.clustering.means
         )
-        best = batch.best_partition(
+        best = batch.best_clustering(
             batch.Problem(self._metric, points[weights > 0], weights[weights > 0], rows.shape[1]),
             k,
             seeding,
-            batch.Effort(n_init, max_iter, tol),
+            batch.Limits(n_init, max_iter, tol),
             np.random.default_rng(self.random_state),
         )
-        batch.set_centres(fresh._stream, best.means)
+        batch.set_centres(fresh._state, best.means)
         fresh.n_iter_ = best.rounds
-        fresh._stream.pinned = True
+        fresh._state.pinned = True
         fresh._feed(rows, names, lambda buffer: fresh._learn(rows, NO_COLUMN, weights, buffer))
-        fresh._stream.pinned = False
+        fresh._state.pinned = False
         fresh._arrival.threshold.flagged = 0
-        self._become(fresh)
+        self._replace_with(fresh)
         return self
 
     def merge(self, other: "OnlineKMeans") -> Self:
@@ -174,32 +174,32 @@ class OnlineKMeans(Model):
                 return self
             order = self._order_of_features(other)
             self._begin(len(order), self.feature_names or other.feature_names)
-            batch.absorb_stream(self._stream, other._stream, order)
-            upkeep.resolve(self._stream, automatic=self._automatic)
-            upkeep.bound_summary(self._stream, automatic=self._automatic)
+            batch.absorb_state(self._state, other._state, order)
+            upkeep.resolve(self._state, automatic=self._automatic)
+            upkeep.bound_summary(self._state, automatic=self._automatic)
             return self
 
     @property
     def centers_(self) -> Matrix:
         if not self._dimensions:
             return np.empty((0, 0))
-        partition = self._stream.partition
-        return self._readings(self._restored(partition.centres[: partition.count]))
+        clustering = self._state.clustering
+        return self._readings(self._restored(clustering.centres[: clustering.count]))
 
     @property
     def cluster_ids_(self) -> Ints:
         if not self._dimensions:
             return np.empty(0, np.int64)
-        return self._stream.ids[: self._stream.partition.count].copy()
+        return self._state.ids[: self._state.clustering.count].copy()
 
     def micro_clusters(self) -> MicroClusters:
         """The bounded summary that stands for all the events held."""
         with self._lock:
             if not self._dimensions:
                 return MicroClusters(np.empty((0, 0)), np.empty(0))
-            partition, size = self._stream.partition, self._stream.partition.size
-            weights = partition.weights[:size] / self._stream.fading.unit
-            return MicroClusters(self._readings(self._restored(partition.points[:size])), weights)
+            clustering, size = self._state.clustering, self._state.clustering.size
+            weights = clustering.weights[:size] / self._state.fading.unit
+            return MicroClusters(self._readings(self._restored(clustering.points[:size])), weights)
 
     def recluster(self, estimator: Any) -> Reclustering:
         """Fit a scikit-learn clusterer on `micro_clusters()`."""
@@ -219,15 +219,15 @@ class OnlineKMeans(Model):
         if not len(rows) or self.n_clusters not in ("auto", len(rows)):
             raise ValueError(f"init has {len(rows)} centres, but n_clusters is {self.n_clusters}")
         self._begin(rows.shape[1], names)
-        batch.set_centres(self._stream, metrics.embedded(self._metric, rows, self._stream.width))
+        batch.set_centres(self._state, metrics.embedded(self._metric, rows, self._state.width))
 
     def _natural_count(self, rows: Matrix, weights: Floats) -> int:
         if not isinstance(self.init, str):
             return len(self.init)
-        scout = OnlineKMeans("auto", metric=self.metric)
-        scout.update(rows, sample_weight=weights)
-        upkeep.resolve(scout._stream, automatic=True)
-        return len(scout.cluster_ids_)
+        trial = OnlineKMeans("auto", metric=self.metric)
+        trial.update(rows, sample_weight=weights)
+        upkeep.resolve(trial._state, automatic=True)
+        return len(trial.cluster_ids_)
 
     def _order_of_features(self, other: "OnlineKMeans") -> list[int]:
         """Where each of this model's features stands in `other`."""
@@ -242,18 +242,18 @@ class OnlineKMeans(Model):
             f"{mine or self._dimensions} and {theirs or other._dimensions}"
         )
 
-    def _become(self, other: "OnlineKMeans") -> None:
+    def _replace_with(self, other: "OnlineKMeans") -> None:
         with self._lock:
             self.__dict__.update(other.__dict__ | {"_lock": self._lock, "init": self.init})
 
     def _learn(
         self, rows: Matrix, times: Floats, weights: Floats, buffer: ResultBuffer
     ) -> list[Change]:
-        state, changes, row = self._stream, [], 0
+        state, changes, row = self._state, [], 0
         while True:
-            start, count = row, state.partition.count
-            row = stream.learn_rows(state, rows, times, weights, buffer, row)
-            for new in range(count, state.partition.count):
+            start, count = row, state.clustering.count
+            row = learning.learn_rows(state, rows, times, weights, buffer, row)
+            for new in range(count, state.clustering.count):
                 cluster = int(state.ids[new])
                 first = start + int((buffer.labels[start:row] == cluster).argmax())
                 changes.append(Change("born", cluster, (), self.next_id - row + first))
@@ -261,35 +261,35 @@ class OnlineKMeans(Model):
                 return changes
             # Centres that the user gave get the warm-up to find their events before any is moved.
             held = state.pinned or (not isinstance(self.init, str) and self.next_id < WARM_UP)
-            changes += upkeep.keep_up(state, automatic=self._automatic, held=held)
+            changes += upkeep.do_upkeep(state, automatic=self._automatic, held=held)
 
     def _allocate(self, dimensions: int) -> int:
-        self._stream = new_stream(self._arrival, self._metric, dimensions, self.horizon)
-        self._stream.wanted_clusters = 1 if self.n_clusters == "auto" else self.n_clusters
-        self._stream.next_cluster_id = self._stream.wanted_clusters
-        return self._stream.width
+        self._state = new_state(self._arrival, self._metric, dimensions, self.horizon)
+        self._state.wanted_clusters = 1 if self.n_clusters == "auto" else self.n_clusters
+        self._state.next_cluster_id = self._state.wanted_clusters
+        return self._state.width
 
     def _learn_event(self, time: float) -> tuple[int, int, float, bool]:
-        return stream.learn_event(self._stream, self._event, time)
+        return learning.learn_event(self._state, self._event, time)
 
     def _is_blank(self) -> bool:
-        return not self._dimensions or not self._stream.partition.count
+        return not self._dimensions or not self._state.clustering.count
 
     def _judge(self, rows: Matrix, buffer: ResultBuffer) -> None:
-        stream.judge_rows(self._stream, rows, buffer)
+        learning.judge_rows(self._state, rows, buffer)
 
     def _predict(self, rows: Matrix, labels: Ints) -> None:
-        stream.predict_rows(self._stream, rows, labels)
+        learning.predict_rows(self._state, rows, labels)
 
     def _describe(self) -> tuple[list[ClusterReport], int, float | None]:
-        clusters, davies_bouldin = describe(self._stream, self._dimensions or 0)
-        return clusters, self._stream.noise, davies_bouldin
+        clusters, davies_bouldin = describe(self._state, self._dimensions or 0)
+        return clusters, self._state.noise, davies_bouldin
 
     def _centres(self) -> list[tuple[int, list[float]]]:
         return list(zip(self.cluster_ids_.tolist(), self.centers_.tolist(), strict=True))
 
     def _export(self) -> State:
-        return export_stream(self._stream)
+        return export_state(self._state)
 
     def _import(self, learnt: State) -> None:
-        import_stream(self._stream, learnt)
+        import_state(self._state, learnt)

@@ -3,76 +3,76 @@
 import numpy as np
 
 from stream_cluster.compiled import entry
+from stream_cluster.models.kmeans.clustering import Clustering, place_centre
 from stream_cluster.models.kmeans.geometry import absorb
-from stream_cluster.models.kmeans.partition import Partition, place_centre
 from stream_cluster.models.kmeans.schedule import pass_work
-from stream_cluster.models.kmeans.state import Stream, cluster_columns, make_room
+from stream_cluster.models.kmeans.state import KMeansState, cluster_columns, make_room
 from stream_cluster.models.kmeans.swaps import solve
 from stream_cluster.models.results import Change
 
 _SMALL_WORK = 3e7
 
 
-def improve(stream: Stream, trials: int) -> list[Change]:
+def improve(state: KMeansState, trials: int) -> list[Change]:
     """Solve on the summary, and report the centres that were relocated."""
-    _solve_within_means(stream, trials)
-    moved = stream.partition.moved.nonzero()[0]
+    _solve_within_budget(state, trials)
+    moved = state.clustering.moved.nonzero()[0]
     if not len(moved):
         return []
-    stream.partition.moved[moved] = False
-    return [Change("moved", id_, (), stream.arrival.id) for id_ in stream.ids[moved].tolist()]
+    state.clustering.moved[moved] = False
+    return [Change("moved", id_, (), state.arrival.id) for id_ in state.ids[moved].tolist()]
 
 
 @entry
-def _solve_within_means(stream: Stream, trials: int) -> None:
+def _solve_within_budget(state: KMeansState, trials: int) -> None:
     """A small model is solved thoroughly. A large one gets a share of what its events cost."""
-    events = stream.arrival.id - stream.schedule.solved_at
-    passes = int(_SMALL_WORK / pass_work(stream) + 0.1 * events / stream.partition.size)
-    solve(stream.partition, stream.swaps, stream.fading.unit, trials, passes)
+    events = state.arrival.id - state.schedule.solved_at
+    passes = int(_SMALL_WORK / pass_work(state) + 0.1 * events / state.clustering.size)
+    solve(state.clustering, state.swaps, state.fading.unit, trials, passes)
 
 
-def change_count(stream: Stream, wanted: int) -> list[Change]:
+def change_count(state: KMeansState, wanted: int) -> list[Change]:
     """Split or merge clusters of a stream that has just been solved, one at a time."""
     changes = []
-    while stream.partition.count != wanted:
-        change = _split(stream) if stream.partition.count < wanted else _merge(stream)
+    while state.clustering.count != wanted:
+        change = _split(state) if state.clustering.count < wanted else _merge(state)
         if change is None:
             break
-        changes += [change, *improve(stream, trials=0)]
+        changes += [change, *improve(state, trials=0)]
     return changes
 
 
-def _split(stream: Stream) -> Change | None:
-    count = stream.partition.count
-    divided = int(stream.swaps.options["gain"][:count].argmax())
-    if stream.swaps.options["gain"][divided] <= 0:
+def _split(state: KMeansState) -> Change | None:
+    count = state.clustering.count
+    divided = int(state.swaps.options["gain"][:count].argmax())
+    if state.swaps.options["gain"][divided] <= 0:
         return None
-    heavier, lighter = stream.swaps.halves[2 * divided : 2 * divided + 2]
-    make_room(stream, 0, 1 << count.bit_length())
-    stream.partition.count += 1
-    place_centre(stream.partition, divided, heavier)
-    place_centre(stream.partition, count, lighter)
-    stream.ids[count] = stream.next_cluster_id
-    stream.next_cluster_id += 1
-    return Change("split", int(stream.ids[divided]), (int(stream.ids[count]),), stream.arrival.id)
+    heavier, lighter = state.swaps.halves[2 * divided : 2 * divided + 2]
+    make_room(state, 0, 1 << count.bit_length())
+    state.clustering.count += 1
+    place_centre(state.clustering, divided, heavier)
+    place_centre(state.clustering, count, lighter)
+    state.ids[count] = state.next_cluster_id
+    state.next_cluster_id += 1
+    return Change("split", int(state.ids[divided]), (int(state.ids[count]),), state.arrival.id)
 
 
-def _merge(stream: Stream) -> Change:
-    partition, options = stream.partition, stream.swaps.options[: stream.partition.count]
+def _merge(state: KMeansState) -> Change:
+    clustering, options = state.clustering, state.swaps.options[: state.clustering.count]
     pair = int(options["cost"].argmin()), int(options["partner"][options["cost"].argmin()])
-    gone, kept = sorted(pair, key=lambda cluster: (partition.masses[cluster], -cluster))
-    change = Change("merged", int(stream.ids[kept]), (int(stream.ids[gone]),), stream.arrival.id)
-    _share_centre(partition, kept, gone)
-    columns = cluster_columns(stream).values()
-    remaining = [np.delete(column[: partition.count], gone, axis=0) for column in columns]
-    partition.count -= 1
+    gone, kept = sorted(pair, key=lambda cluster: (clustering.masses[cluster], -cluster))
+    change = Change("merged", int(state.ids[kept]), (int(state.ids[gone]),), state.arrival.id)
+    _share_centre(clustering, kept, gone)
+    columns = cluster_columns(state).values()
+    remaining = [np.delete(column[: clustering.count], gone, axis=0) for column in columns]
+    clustering.count -= 1
     for column, rows in zip(columns, remaining, strict=True):
-        column[: partition.count] = rows
+        column[: clustering.count] = rows
     return change
 
 
 @entry
-def _share_centre(partition: Partition, kept: int, gone: int) -> None:
-    means, masses = partition.means, partition.masses
-    absorb(partition.metric, means[kept], masses[kept], means[gone], masses[gone])
-    place_centre(partition, kept, means[kept])
+def _share_centre(clustering: Clustering, kept: int, gone: int) -> None:
+    means, masses = clustering.means, clustering.masses
+    absorb(clustering.metric, means[kept], masses[kept], means[gone], masses[gone])
+    place_centre(clustering, kept, means[kept])

@@ -3,9 +3,9 @@
 import math
 
 from stream_cluster.compiled import entry, inline, kernel
-from stream_cluster.models.kmeans.partition import total_sse
+from stream_cluster.models.kmeans.clustering import total_sse
 from stream_cluster.models.kmeans.ranking import sort_roughly
-from stream_cluster.models.kmeans.state import Stream
+from stream_cluster.models.kmeans.state import KMeansState
 from stream_cluster.models.kmeans.summary import compress
 from stream_cluster.models.kmeans.wild import update_variance
 
@@ -22,51 +22,51 @@ _EVENTS_PER_MICRO = 8
 
 
 @entry
-def plan_next_solve(stream: Stream) -> None:
-    schedule, now = stream.schedule, stream.arrival.id
-    update_variance(stream)
-    mse = mean_error(stream)
+def plan_next_solve(state: KMeansState) -> None:
+    schedule, now = state.schedule, state.arrival.id
+    update_variance(state)
+    mse = mean_error(state)
     schedule.solved_at = now
-    schedule.earliest = now + max(pass_work(stream) // 20_000, min(now // 128, 1024), 8)
+    schedule.earliest = now + max(pass_work(state) // 20_000, min(now // 128, 1024), 8)
     schedule.latest = now + max(_interval(now), 4 * (schedule.earliest - now))
-    schedule.stale_unit = stream.fading.unit * math.sqrt(2)
+    schedule.stale_unit = state.fading.unit * math.sqrt(2)
     schedule.usual_gap = _USUAL_EXCESS * mse
     schedule.surprise = 0.0
-    schedule.most_surprise = mse * max(_SURPRISE_SHARE * _mass(stream), 30 * stream.fading.unit)
+    schedule.most_surprise = mse * max(_SURPRISE_SHARE * _mass(state), 30 * state.fading.unit)
 
 
 @entry
-def fit_budget(stream: Stream, automatic: bool) -> int:
+def fit_budget(state: KMeansState, automatic: bool) -> int:
     """Compress the summary to its budget, and set the room for new micro-clusters.
 
     Returns the most room that it will ever need with this many clusters.
     """
-    partition, schedule, now = stream.partition, stream.schedule, stream.arrival.id
-    per_cluster = _MICROS_PER_CLUSTER if stream.width <= 32 else _MICROS_PER_LONG_CLUSTER
-    full = max(_AUTOMATIC_MICROS if automatic else _MICROS, per_cluster * partition.count)
-    budget = min(full, max(now // _EVENTS_PER_MICRO, 3 * partition.count, 24))
-    was_full = partition.size >= schedule.room
-    if partition.size > budget:
-        compress(stream, budget)
+    clustering, schedule, now = state.clustering, state.schedule, state.arrival.id
+    per_cluster = _MICROS_PER_CLUSTER if state.width <= 32 else _MICROS_PER_LONG_CLUSTER
+    full = max(_AUTOMATIC_MICROS if automatic else _MICROS, per_cluster * clustering.count)
+    budget = min(full, max(now // _EVENTS_PER_MICRO, 3 * clustering.count, 24))
+    was_full = clustering.size >= schedule.room
+    if clustering.size > budget:
+        compress(state, budget)
     # Open micro-clusters at the pace that fills the spare room about once between solves.
-    if was_full and now - schedule.opened_since < _interval(now) / 2 and partition.size:
-        stream.opening_gap = max(stream.opening_gap * 1.5, _typical_variance(stream))
+    if was_full and now - schedule.opened_since < _interval(now) / 2 and clustering.size:
+        state.opening_gap = max(state.opening_gap * 1.5, _typical_variance(state))
     elif not was_full and now - schedule.opened_since >= _interval(now) / 2:
-        stream.opening_gap *= 0.6
+        state.opening_gap *= 0.6
     schedule.opened_since = now
     schedule.room = budget + max(budget // 4, min(budget, 64))
     return full * 5 // 4
 
 
 @entry
-def mean_error(stream: Stream) -> float:
-    return total_sse(stream.partition) / (_mass(stream) or 1.0)
+def mean_error(state: KMeansState) -> float:
+    return total_sse(state.clustering) / (_mass(state) or 1.0)
 
 
 @inline
-def pass_work(stream: Stream) -> int:
+def pass_work(state: KMeansState) -> int:
     """The multiplications in one pass of Lloyd's algorithm over the summary."""
-    return stream.partition.size * stream.partition.count * stream.width
+    return state.clustering.size * state.clustering.count * state.width
 
 
 @inline
@@ -75,19 +75,19 @@ def _interval(now: int) -> int:
 
 
 @kernel
-def _mass(stream: Stream) -> float:
+def _mass(state: KMeansState) -> float:
     mass = 0.0
-    for cluster in range(stream.partition.count):
-        mass += stream.partition.masses[cluster]
+    for cluster in range(state.clustering.count):
+        mass += state.clustering.masses[cluster]
     return mass
 
 
 @kernel
-def _typical_variance(stream: Stream) -> float:
+def _typical_variance(state: KMeansState) -> float:
     """About the median of the micro-clusters'."""
-    partition = stream.partition
-    variances = partition.gaps[: partition.size]
-    for micro in range(partition.size):
-        variances[micro] = partition.scatters[micro] / partition.weights[micro]
-    sort_roughly(stream.normal.ranking, variances)
-    return float(variances[stream.normal.ranking.order[partition.size // 2]])
+    clustering = state.clustering
+    variances = clustering.gaps[: clustering.size]
+    for micro in range(clustering.size):
+        variances[micro] = clustering.scatters[micro] / clustering.weights[micro]
+    sort_roughly(state.baseline.ranking, variances)
+    return float(variances[state.baseline.ranking.order[clustering.size // 2]])

@@ -7,52 +7,52 @@ import numpy as np
 from numpy.random import Generator
 
 from stream_cluster.common.arrays import Floats, Matrix
-from stream_cluster.models.kmeans.partition import Partition, gaps_to
+from stream_cluster.models.kmeans.clustering import Clustering, gaps_to
 
 _DENSITY_SAMPLE = 2000
 
 
-def _kmeans_plus_plus(partition: Partition, k: int, random: Generator) -> Matrix:
+def _kmeans_plus_plus(clustering: Clustering, k: int, random: Generator) -> Matrix:
     """Arthur and Vassilvitskii's greedy variant: the best of a few draws at each step."""
-    points, weights = partition.points, partition.weights
+    points, weights = clustering.points, clustering.weights
     chosen = [random.choice(len(points), p=weights / weights.sum())]
-    gaps = _gaps(partition, points[chosen[0]], points)
+    gaps = _gaps(clustering, points[chosen[0]], points)
     while len(chosen) < k and (costs := np.cumsum(gaps * weights))[-1] > 0:
         draws = np.searchsorted(costs, random.random(2 + int(math.log(k))) * costs[-1], "right")
-        outcomes = [np.minimum(gaps, _gaps(partition, points[draw], points)) for draw in draws]
+        outcomes = [np.minimum(gaps, _gaps(clustering, points[draw], points)) for draw in draws]
         best = int(np.argmin([(outcome * weights).sum() for outcome in outcomes]))
         chosen.append(draws[best])
         gaps = outcomes[best]
     return points[chosen]
 
 
-def _random_points(partition: Partition, k: int, random: Generator) -> Matrix:
-    return partition.points[random.choice(partition.size, min(k, partition.size), replace=False)]
+def _random_points(clustering: Clustering, k: int, random: Generator) -> Matrix:
+    return clustering.points[random.choice(clustering.size, min(k, clustering.size), replace=False)]
 
 
-def _random_space(partition: Partition, k: int, random: Generator) -> Matrix:
-    return _in_box(partition.points, random.random((k, partition.points.shape[1])))
+def _random_space(clustering: Clustering, k: int, random: Generator) -> Matrix:
+    return _in_box(clustering.points, random.random((k, clustering.points.shape[1])))
 
 
-def _uniform(partition: Partition, k: int, random: Generator) -> Matrix:
+def _uniform(clustering: Clustering, k: int, random: Generator) -> Matrix:
     """Equal steps along every axis, paired so that they fill the box and not its diagonal."""
-    turns = np.sqrt(np.arange(partition.points.shape[1]) * (2 + 1e-3) + 3) % 1
+    turns = np.sqrt(np.arange(clustering.points.shape[1]) * (2 + 1e-3) + 3) % 1
     turns[:2] = 0.0, (math.sqrt(5) - 1) / 2
     ranks = np.argsort(np.argsort(np.outer(np.arange(k), turns) % 1, 0, kind="stable"), 0)
-    return _in_box(partition.points, (ranks + 0.5) / k)
+    return _in_box(clustering.points, (ranks + 0.5) / k)
 
 
-def _dense(partition: Partition, k: int, random: Generator) -> Matrix:
+def _dense(clustering: Clustering, k: int, random: Generator) -> Matrix:
     """Each next centre is the point farthest from the others for how crowded it is."""
-    sample = _random_points(partition, max(_DENSITY_SAMPLE, 2 * k), random)
+    sample = _random_points(clustering, max(_DENSITY_SAMPLE, 2 * k), random)
     rank = min(max(len(sample) // (8 * k), 2), len(sample) - 1)
-    sparseness = np.array([np.partition(_gaps(partition, x, sample), rank)[rank] for x in sample])
+    sparseness = np.array([np.partition(_gaps(clustering, x, sample), rank)[rank] for x in sample])
     sparseness += sparseness.mean() * 1e-9 + 1e-100
     chosen = [sparseness.argmin()]
-    gaps = _gaps(partition, sample[chosen[0]], sample)
+    gaps = _gaps(clustering, sample[chosen[0]], sample)
     while len(chosen) < k and gaps.any():
         chosen.append((gaps / sparseness).argmax())
-        gaps = np.minimum(gaps, _gaps(partition, sample[chosen[-1]], sample))
+        gaps = np.minimum(gaps, _gaps(clustering, sample[chosen[-1]], sample))
     return sample[chosen]
 
 
@@ -61,13 +61,13 @@ def _in_box(points: Matrix, shares: Matrix) -> Matrix:
     return low + shares * (high - low)  # type: ignore[no-any-return]
 
 
-def _gaps(partition: Partition, centre: Floats, rows: Matrix) -> Floats:
+def _gaps(clustering: Clustering, centre: Floats, rows: Matrix) -> Floats:
     gaps = np.empty(len(rows))
-    gaps_to(partition, centre, rows, gaps)
+    gaps_to(clustering, centre, rows, gaps)
     return gaps
 
 
-SEEDINGS: dict[str, Callable[[Partition, int, Generator], Matrix]] = {
+SEEDINGS: dict[str, Callable[[Clustering, int, Generator], Matrix]] = {
     "k-means++": _kmeans_plus_plus,
     "random": _random_points,
     "random-space": _random_space,

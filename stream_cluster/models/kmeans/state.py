@@ -1,4 +1,4 @@
-"""All that a k-means stream holds, and its stored form."""
+"""All that a k-means model holds, and its stored form."""
 
 import math
 
@@ -9,9 +9,14 @@ from stream_cluster.common.spans import Span
 from stream_cluster.compiled import Struct, zeros
 from stream_cluster.compiled.simd import LANES, padded
 from stream_cluster.models.arrival import Arrival
-from stream_cluster.models.kmeans.forecast import AHEAD
-from stream_cluster.models.kmeans.normal import HISTORY, Normal, new_normal
-from stream_cluster.models.kmeans.partition import SMALL_SUMMARY, Partition, new_partition, regroup
+from stream_cluster.models.kmeans.baseline import HISTORY, Baseline, new_baseline
+from stream_cluster.models.kmeans.bounds import GROUP_SIZE
+from stream_cluster.models.kmeans.clustering import (
+    SMALL_SUMMARY,
+    Clustering,
+    new_clustering,
+    regroup,
+)
 from stream_cluster.models.kmeans.swaps import Swaps, new_swaps
 from stream_cluster.models.metrics import embedded_dimensions
 from stream_cluster.snapshot import State
@@ -51,10 +56,10 @@ class Schedule(Struct):
     most_surprise: float
 
 
-class Stream(Struct):
+class KMeansState(Struct):
     arrival: Arrival
-    partition: Partition
-    normal: Normal
+    clustering: Clustering
+    baseline: Baseline
     anchors: Matrix  # each micro-cluster's first event...
     reaches: Floats  # ...and a gap from it that none of its events exceeds
     importance: Floats  # room for `compress` to work in...
@@ -63,7 +68,7 @@ class Stream(Struct):
     fading: Fading
     schedule: Schedule
     width: int  # of a point, with its padding
-    coming: Matrix  # the next events, as points
+    group: Matrix  # the next events, as points
     ids: Ints
     next_cluster_id: int
     wanted_clusters: int  # until there are this many, each new value starts one
@@ -75,16 +80,18 @@ class Stream(Struct):
     previous_wild: int
 
 
-def new_stream(arrival: Arrival, metric: int, dimensions: int, half_life: Span | None) -> Stream:
-    """An empty stream with no room yet."""
+def new_state(
+    arrival: Arrival, metric: int, dimensions: int, half_life: Span | None
+) -> KMeansState:
+    """An empty state with no room yet."""
     dimensions = embedded_dimensions(metric, dimensions)
     width = padded(dimensions)
     width += LANES * (width % 64 == 0)  # Rows a power of two apart would share cache sets.
     long_ago = -(2**62)
-    return Stream(
+    return KMeansState(
         arrival=arrival,
-        partition=new_partition(metric, dimensions, zeros((0, width)), 0),
-        normal=new_normal(width, dimensions),
+        clustering=new_clustering(metric, dimensions, zeros((0, width)), 0),
+        baseline=new_baseline(width, dimensions),
         anchors=zeros((0, width)),
         reaches=np.zeros(0),
         fading=Fading(
@@ -95,91 +102,91 @@ def new_stream(arrival: Arrival, metric: int, dimensions: int, half_life: Span |
         ),
         schedule=Schedule(),
         width=width,
-        coming=zeros((AHEAD, width)),
+        group=zeros((GROUP_SIZE, width)),
         ids=np.zeros(0, np.int64),
         last_wild=long_ago,
         previous_wild=long_ago,
     )
 
 
-def micro_columns(stream: Stream) -> dict[str, np.ndarray]:
+def micro_columns(state: KMeansState) -> dict[str, np.ndarray]:
     """Every array with a row for each micro-cluster, by its name in a snapshot."""
-    partition, normal, unpadded = (
-        stream.partition,
-        stream.normal,
-        np.s_[:, : stream.partition.dimensions],
+    clustering, baseline, unpadded = (
+        state.clustering,
+        state.baseline,
+        np.s_[:, : state.clustering.dimensions],
     )
     return {
-        "mean": partition.points[unpadded],
-        "weight": partition.weights,
-        "scatter": partition.scatters,
-        "cluster": partition.owners,
-        "anchor": stream.anchors[unpadded],
-        "reach": stream.reaches,
-        "near_mean": normal.near_means[unpadded],
-        "home_mean": normal.home_means[unpadded],
-        **{name: normal.history[name] for name in HISTORY.names or ()},
+        "mean": clustering.points[unpadded],
+        "weight": clustering.weights,
+        "scatter": clustering.scatters,
+        "cluster": clustering.owners,
+        "anchor": state.anchors[unpadded],
+        "reach": state.reaches,
+        "near_mean": baseline.near_means[unpadded],
+        "home_mean": baseline.home_means[unpadded],
+        **{name: baseline.history[name] for name in HISTORY.names or ()},
     }
 
 
-def cluster_columns(stream: Stream) -> dict[str, np.ndarray]:
-    partition, unpadded = stream.partition, np.s_[:, : stream.partition.dimensions]
+def cluster_columns(state: KMeansState) -> dict[str, np.ndarray]:
+    clustering, unpadded = state.clustering, np.s_[:, : state.clustering.dimensions]
     return {
-        "id": stream.ids,
-        "mean": partition.means[unpadded],
-        "centre": partition.centres[unpadded],
-        "mass": partition.masses,
+        "id": state.ids,
+        "mean": clustering.means[unpadded],
+        "centre": clustering.centres[unpadded],
+        "mass": clustering.masses,
     }
 
 
-def make_room(stream: Stream, micros: int, clusters: int) -> None:
+def make_room(state: KMeansState, micros: int, clusters: int) -> None:
     """Move to larger arrays if these are too small."""
-    old = stream.partition
+    old = state.clustering
     if micros <= len(old.points) and clusters <= len(old.masses):
         return
     micros, clusters = max(padded(micros), len(old.points)), max(clusters, len(old.masses))
-    clusters = max(clusters, min(stream.wanted_clusters, micros))  # Each new value may start one.
-    width = stream.width
-    old_columns = micro_columns(stream), cluster_columns(stream)
-    stream.partition = new_partition(old.metric, old.dimensions, zeros((micros, width)), clusters)
-    stream.normal.enlarge("history", "near_means", "home_means", rows=micros)
-    stream.enlarge("anchors", "reaches", rows=micros)
+    clusters = max(clusters, min(state.wanted_clusters, micros))  # Each new value may start one.
+    width = state.width
+    old_columns = micro_columns(state), cluster_columns(state)
+    state.clustering = new_clustering(old.metric, old.dimensions, zeros((micros, width)), clusters)
+    state.baseline.enlarge("history", "near_means", "home_means", rows=micros)
+    state.enlarge("anchors", "reaches", rows=micros)
     shared = micros <= SMALL_SUMMARY
-    stream.normal.lend("hits_taken", rows=micros, shared=shared)
-    stream.normal.ranking.lend("order", "steps", "tallies", rows=micros + 1, shared=shared)
-    stream.lend("importance", "merge_costs", rows=micros, shared=shared)
-    stream.swaps = new_swaps(micros, clusters, width, shared=shared)
-    stream.ids = np.arange(clusters)
-    stream.partition.size, stream.partition.count = old.size, old.count
-    _fill(stream, *old_columns)
+    state.baseline.lend("hits_taken", rows=micros, shared=shared)
+    state.baseline.ranking.lend("order", "steps", "tallies", rows=micros + 1, shared=shared)
+    state.lend("importance", "merge_costs", rows=micros, shared=shared)
+    state.swaps = new_swaps(micros, clusters, width, shared=shared)
+    state.ids = np.arange(clusters)
+    state.clustering.size, state.clustering.count = old.size, old.count
+    _fill(state, *old_columns)
 
 
-def export_stream(stream: Stream) -> State:
-    size, count = stream.partition.size, stream.partition.count
+def export_state(state: KMeansState) -> State:
+    size, count = state.clustering.size, state.clustering.count
     return {
-        "micro_clusters": {k: column[:size].copy() for k, column in micro_columns(stream).items()},
-        "clusters": {k: column[:count].copy() for k, column in cluster_columns(stream).items()},
-        "normal": stream.normal.export("recent_total", "resolution"),
-        "fading": stream.fading.export("clock", "epoch", "unit"),
-        "schedule": stream.schedule.export(),
-        **stream.export(*_NUMBERS),
+        "micro_clusters": {k: column[:size].copy() for k, column in micro_columns(state).items()},
+        "clusters": {k: column[:count].copy() for k, column in cluster_columns(state).items()},
+        "baseline": state.baseline.export("recent_total", "resolution"),
+        "fading": state.fading.export("clock", "epoch", "unit"),
+        "schedule": state.schedule.export(),
+        **state.export(*_NUMBERS),
     }
 
 
-def import_stream(stream: Stream, state: State) -> None:
-    size, count = len(state["micro_clusters"]["weight"]), len(state["clusters"]["id"])
-    stream.schedule.assign(state["schedule"])
-    stream.fading.assign(state["fading"])
-    stream.assign({name: state[name] for name in _NUMBERS})
-    make_room(stream, max(size, stream.schedule.room), count)
-    stream.partition.size, stream.partition.count = size, count
-    stream.normal.assign(state["normal"])
-    _fill(stream, state["micro_clusters"], state["clusters"])
+def import_state(state: KMeansState, stored: State) -> None:
+    size, count = len(stored["micro_clusters"]["weight"]), len(stored["clusters"]["id"])
+    state.schedule.assign(stored["schedule"])
+    state.fading.assign(stored["fading"])
+    state.assign({name: stored[name] for name in _NUMBERS})
+    make_room(state, max(size, state.schedule.room), count)
+    state.clustering.size, state.clustering.count = size, count
+    state.baseline.assign(stored["baseline"])
+    _fill(state, stored["micro_clusters"], stored["clusters"])
 
 
-def _fill(stream: Stream, micros: State, clusters: State) -> None:
-    for name, column in micro_columns(stream).items():
+def _fill(state: KMeansState, micros: State, clusters: State) -> None:
+    for name, column in micro_columns(state).items():
         column[: len(micros[name])] = micros[name]
-    for name, column in cluster_columns(stream).items():
+    for name, column in cluster_columns(state).items():
         column[: len(clusters[name])] = clusters[name]
-    regroup(stream.partition)
+    regroup(state.clustering)

@@ -7,16 +7,8 @@ import numpy as np
 
 from stream_cluster.common.arrays import Flags, Floats, Indices, Matrix
 from stream_cluster.compiled import NONE, Struct, kernel, zeros
-from stream_cluster.models.kmeans.geometry import (
-    absorb,
-    average,
-    copy_row,
-    gap,
-    measure,
-    merge_cost,
-)
-from stream_cluster.models.kmeans.partition import (
-    Partition,
+from stream_cluster.models.kmeans.clustering import (
+    Clustering,
     cluster_sse,
     costliest_member,
     lloyd,
@@ -24,6 +16,14 @@ from stream_cluster.models.kmeans.partition import (
     members_of,
     nearest_centre,
     place_centre,
+)
+from stream_cluster.models.kmeans.geometry import (
+    absorb,
+    average,
+    copy_row,
+    gap,
+    measure,
+    merge_cost,
 )
 
 _ITERATIONS = 12  # of Lloyd's algorithm; the stream's next solve carries on from there
@@ -69,7 +69,7 @@ def new_swaps(points: int, clusters: int, width: int, *, shared: bool) -> Swaps:
 
 @kernel
 def solve(
-    partition: Partition, swaps: Swaps, event_weight: float, trials: int, passes: int
+    clustering: Clustering, swaps: Swaps, event_weight: float, trials: int, passes: int
 ) -> None:
     """Improve the centres where they stand, in about `passes` passes over the points.
 
@@ -77,58 +77,58 @@ def solve(
     """
     swaps.event_weight = event_weight
     iterations = min(1 + passes // _FEWEST_ROUNDS, _ITERATIONS)
-    sse = lloyd(partition, iterations, 0.0)
-    _weigh_options(partition, swaps)
+    sse = lloyd(clustering, iterations, 0.0)
+    _weigh_options(clustering, swaps)
     for _ in range(max(passes // iterations, _FEWEST_ROUNDS)):
-        _save(partition, swaps)
+        _save(clustering, swaps)
         sure = 0
-        while _swap(partition, swaps, 1 / _WORTHWHILE):
+        while _swap(clustering, swaps, 1 / _WORTHWHILE):
             sure += 1
         if sure:
-            _serve_costliest(partition, swaps)
+            _move_to_costliest_points(clustering, swaps)
         may_try = trials > 0 and iterations > 2
-        if not sure and not (may_try and _swap(partition, swaps, _PROMISING)):
+        if not sure and not (may_try and _swap(clustering, swaps, _PROMISING)):
             return
-        new_sse = lloyd(partition, iterations, 0.0)
+        new_sse = lloyd(clustering, iterations, 0.0)
         if new_sse < sse * (1.0 if sure else _WORTHWHILE):
             sse = new_sse
-            _weigh_options(partition, swaps)
+            _weigh_options(clustering, swaps)
         else:
-            _restore(partition, swaps)
-            sse = lloyd(partition, 1, 0.0)
+            _restore(clustering, swaps)
+            sse = lloyd(clustering, 1, 0.0)
             trials -= 1
 
 
 @kernel
-def _weigh_options(partition: Partition, swaps: Swaps) -> None:
-    means, masses, count = partition.means, partition.masses, partition.count
-    every, head = (partition.every, 0, count), min(means.shape[1], _HEAD)
+def _weigh_options(clustering: Clustering, swaps: Swaps) -> None:
+    means, masses, count = clustering.means, clustering.masses, clustering.count
+    every, head = (clustering.every, 0, count), min(means.shape[1], _HEAD)
     for cluster in range(count):
         option = swaps.options[cluster]
         option.taken = False
-        option.gain = _split(partition, swaps, cluster)
-        option.variance = cluster_sse(partition, cluster) / masses[cluster]
+        option.gain = _split(clustering, swaps, cluster)
+        option.variance = cluster_sse(clustering, cluster) / masses[cluster]
         option.cost, option.partner = math.inf, NONE
-        measure(partition.metric, means[cluster], means, every, head, partition.gaps)
+        measure(clustering.metric, means[cluster], means, every, head, clustering.gaps)
         for other in range(count):
             # The gap over the head rules out most partners.
             ward = masses[cluster] * (masses[other] / (masses[other] + masses[cluster]))
-            if other != cluster and ward * partition.gaps[other] < option.cost:
-                cost = ward * gap(partition.metric, means[cluster], means[other])
+            if other != cluster and ward * clustering.gaps[other] < option.cost:
+                cost = ward * gap(clustering.metric, means[cluster], means[other])
                 if cost < option.cost:
                     option.cost, option.partner = cost, other
 
 
 @kernel
-def _split(partition: Partition, swaps: Swaps, cluster: int) -> float:
+def _split(clustering: Clustering, swaps: Swaps, cluster: int) -> float:
     """Run 2-means from the cluster's mean and its costliest member; return the SSE saved."""
-    members, metric = members_of(partition, cluster), partition.metric
+    members, metric = members_of(clustering, cluster), clustering.metric
     if len(members) < 2:
         return 0.0
     first, second = swaps.halves[2 * cluster], swaps.halves[2 * cluster + 1]
-    copy_row(partition.means[cluster], first)
-    copy_row(partition.points[costliest_member(partition, cluster)[0]], second)
-    points, weights, sides = partition.points, partition.weights, swaps.sides[: len(members)]
+    copy_row(clustering.means[cluster], first)
+    copy_row(clustering.points[costliest_member(clustering, cluster)[0]], second)
+    points, weights, sides = clustering.points, clustering.weights, swaps.sides[: len(members)]
     for _ in range(_SPLIT_ROUNDS):
         near, far = 0, len(members)  # `sides` fills from both ends
         for member in members:
@@ -147,88 +147,88 @@ def _split(partition: Partition, swaps: Swaps, cluster: int) -> float:
 
 
 @kernel
-def _swap(partition: Partition, swaps: Swaps, payback: float) -> bool:
+def _swap(clustering: Clustering, swaps: Swaps, payback: float) -> bool:
     """Make the best swap left, if its gain is more than `payback` times its cost."""
     options, divided, gain = swaps.options, NONE, 0.0
-    for cluster in range(partition.count):
+    for cluster in range(clustering.count):
         if not options[cluster].taken and options[cluster].gain > gain:
             divided, gain = cluster, options[cluster].gain
     if divided == NONE:
         return False
-    freed = _free_centre(partition, swaps, divided, gain / payback)
+    freed = _free_centre(clustering, swaps, divided, gain / payback)
     if freed == NONE:
         return False
-    place_centre(partition, divided, swaps.halves[2 * divided])
-    place_centre(partition, freed, swaps.halves[2 * divided + 1])
+    place_centre(clustering, divided, swaps.halves[2 * divided])
+    place_centre(clustering, freed, swaps.halves[2 * divided + 1])
     options[divided].taken = True
     options[divided].gain = 0.0  # If this swap fails, the next trial splits another cluster.
     return True
 
 
 @kernel
-def _serve_costliest(partition: Partition, swaps: Swaps) -> None:
+def _move_to_costliest_points(clustering: Clustering, swaps: Swaps) -> None:
     """Move centres straight to the costliest points, for as long as that is sure to pay.
 
     A cluster that holds many groups would otherwise shed only one in each round.
     """
-    points, costs = partition.points, swaps.point_costs
-    for point in range(partition.size):
-        costs[point] = partition.weights[point] * nearest_centre(partition, points[point])[1]
+    points, costs = clustering.points, swaps.point_costs
+    for point in range(clustering.size):
+        costs[point] = clustering.weights[point] * nearest_centre(clustering, points[point])[1]
     while True:
         costliest = 0
-        for point in range(partition.size):
+        for point in range(clustering.size):
             costliest = point if costs[point] > costs[costliest] else costliest
-        freed = _free_centre(partition, swaps, partition.owners[costliest], costs[costliest])
+        freed = _free_centre(clustering, swaps, clustering.owners[costliest], costs[costliest])
         if freed == NONE:
             return
-        place_centre(partition, freed, points[costliest])
-        measure_all(partition, points[costliest], points, partition.size)
-        for point in range(partition.size):
-            costs[point] = min(costs[point], partition.weights[point] * partition.gaps[point])
+        place_centre(clustering, freed, points[costliest])
+        measure_all(clustering, points[costliest], points, clustering.size)
+        for point in range(clustering.size):
+            costs[point] = min(costs[point], clustering.weights[point] * clustering.gaps[point])
 
 
 @kernel
-def _free_centre(partition: Partition, swaps: Swaps, divided: int, budget: float) -> int:
+def _free_centre(clustering: Clustering, swaps: Swaps, divided: int, budget: float) -> int:
     """Merge the cheapest pair that costs under `budget`; return the centre it frees, or NONE."""
-    options, means, masses = swaps.options, partition.means, partition.masses
+    options, means, masses = swaps.options, clustering.means, clustering.masses
     freed = NONE
-    for cluster in range(partition.count):
-        if options[cluster].cost < budget and _can_free(partition, swaps, cluster, divided):
+    for cluster in range(clustering.count):
+        if options[cluster].cost < budget and _can_free(clustering, swaps, cluster, divided):
             # A real cluster far from the rest keeps its centre, however rare it has become.
-            apart = gap(partition.metric, means[cluster], means[options[cluster].partner])
+            apart = gap(clustering.metric, means[cluster], means[options[cluster].partner])
             is_real = masses[cluster] >= _REAL_EVENTS * swaps.event_weight
             variance = max(options[cluster].variance, options[divided].variance)
             if not (is_real and apart > _DISTINCT * variance):
                 freed, budget = cluster, options[cluster].cost
     if freed != NONE:
         kept = options[freed].partner
-        absorb(partition.metric, means[kept], masses[kept], means[freed], masses[freed])
-        place_centre(partition, kept, means[kept])
-        partition.moved[freed] = options[freed].taken = options[kept].taken = True
+        absorb(clustering.metric, means[kept], masses[kept], means[freed], masses[freed])
+        place_centre(clustering, kept, means[kept])
+        clustering.moved[freed] = options[freed].taken = options[kept].taken = True
     return freed
 
 
 @kernel
-def _can_free(partition: Partition, swaps: Swaps, cluster: int, divided: int) -> bool:
+def _can_free(clustering: Clustering, swaps: Swaps, cluster: int, divided: int) -> bool:
     """The lighter of a pair gives up its centre, so that most events keep their label."""
     partner = swaps.options[cluster].partner
     if divided == cluster or divided == partner:  # noqa: SIM109
         return False
     if swaps.options[cluster].taken or swaps.options[partner].taken:
         return False
-    return bool(partition.masses[cluster] <= partition.masses[partner])
+    return bool(clustering.masses[cluster] <= clustering.masses[partner])
 
 
 @kernel
-def _save(partition: Partition, swaps: Swaps) -> None:
-    for cluster in range(partition.count):
-        copy_row(partition.means[cluster], swaps.saved_means[cluster])
-        swaps.saved_moved[cluster] = partition.moved[cluster]
+def _save(clustering: Clustering, swaps: Swaps) -> None:
+    for cluster in range(clustering.count):
+        copy_row(clustering.means[cluster], swaps.saved_means[cluster])
+        swaps.saved_moved[cluster] = clustering.moved[cluster]
 
 
 @kernel
-def _restore(partition: Partition, swaps: Swaps) -> None:
-    for cluster in range(partition.count):
-        place_centre(partition, cluster, swaps.saved_means[cluster])
-        partition.moved[cluster] = swaps.saved_moved[cluster]
+def _restore(clustering: Clustering, swaps: Swaps) -> None:
+    for cluster in range(clustering.count):
+        place_centre(clustering, cluster, swaps.saved_means[cluster])
+        clustering.moved[cluster] = swaps.saved_moved[cluster]
         swaps.options[cluster].taken = False

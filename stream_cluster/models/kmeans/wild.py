@@ -2,7 +2,7 @@
 
 from stream_cluster.compiled import inline, kernel
 from stream_cluster.models.kmeans.geometry import average, scatter_about
-from stream_cluster.models.kmeans.state import Stream
+from stream_cluster.models.kmeans.state import KMeansState
 from stream_cluster.models.threshold import WARM_UP
 
 _WILD = 1000.0**2  # gap from every centre, in overall variances
@@ -10,31 +10,31 @@ _WILD_RUN = 1000  # wild events are learnt from the third within this many event
 
 
 @inline
-def is_wild(stream: Stream, to_centre: float) -> bool:
-    return to_centre > _WILD * stream.variance and _is_lone_and_wild(stream, to_centre)
+def is_wild(state: KMeansState, to_centre: float) -> bool:
+    return to_centre > _WILD * state.variance and _is_lone_and_wild(state, to_centre)
 
 
 @kernel
-def _is_lone_and_wild(stream: Stream, to_centre: float) -> bool:
-    now = stream.arrival.id
-    if now < WARM_UP or stream.pinned or stream.partition.size == 0:
+def _is_lone_and_wild(state: KMeansState, to_centre: float) -> bool:
+    now = state.arrival.id
+    if now < WARM_UP or state.pinned or state.clustering.size == 0:
         return False
-    update_variance(stream)
-    if to_centre <= _WILD * stream.variance:
+    update_variance(state)
+    if to_centre <= _WILD * state.variance:
         return False
-    is_lone = now - stream.previous_wild > _WILD_RUN
-    stream.previous_wild, stream.last_wild = stream.last_wild, now
+    is_lone = now - state.previous_wild > _WILD_RUN
+    state.previous_wild, state.last_wild = state.last_wild, now
     return is_lone
 
 
 @kernel
-def update_variance(stream: Stream) -> None:
-    partition = stream.partition
-    mean, every = partition.spare_row, partition.every[: partition.size]
-    mass = average(partition.points, every, partition.weights, mean)
-    scatter = scatter_about(partition.metric, partition.points, every, partition.weights, mean)
+def update_variance(state: KMeansState) -> None:
+    clustering = state.clustering
+    mean, every = clustering.spare_row, clustering.every[: clustering.size]
+    mass = average(clustering.points, every, clustering.weights, mean)
+    scatter = scatter_about(clustering.metric, clustering.points, every, clustering.weights, mean)
     for micro in every:
-        scatter += partition.scatters[micro]
+        scatter += clustering.scatters[micro]
     # Fading can leave next to nothing, and everything would then look wild.
-    floor = stream.variance if stream.fading.half_life else 0.0
-    stream.variance = max(floor, scatter / mass if mass else 0.0)
+    floor = state.variance if state.fading.half_life else 0.0
+    state.variance = max(floor, scatter / mass if mass else 0.0)

@@ -1,0 +1,204 @@
+"""What is normal around each micro-cluster, which is what an event is scored against.
+
+The score is the root mean squared distance to the nearest third of recent events. Those events are
+summed up, for each micro-cluster, as a mean and a variance, so a score costs one distance.
+
+Flags go by the distance to that mean alone. Far, small clusters score high, but one that keeps
+being visited is an "island", and its events are flagged only if they are far from its own mean.
+"""
+
+import math
+from typing import Annotated, Any
+
+import numpy as np
+
+from stream_cluster.common.arrays import Floats, Indices, Matrix
+from stream_cluster.compiled import Struct, inline, kernel, zeros
+from stream_cluster.compiled.bits import count_bits
+from stream_cluster.models.kmeans.clustering import Clustering, measure_all
+from stream_cluster.models.kmeans.geometry import average, copy_row, gap, scatter_about
+from stream_cluster.models.kmeans.ranking import Ranking, sort_roughly
+from stream_cluster.models.threshold import BLOCK, WARM_UP
+
+_NEAREST_SHARE = 1 / 3
+_FADE_PER_BLOCK = 0.5 ** (BLOCK / 4000)  # "recent" has a half-life of 4,000 events
+_VISIT_PERIOD = 4 * BLOCK
+_REGULAR_VISITS = 5  # of the last 64 periods
+_ISLAND_EVENTS = 3.0
+_EVENTS_PER_REFRESH = 400  # at most one micro-cluster is refreshed this often, once all are old
+
+HISTORY = np.dtype(
+    [
+        # Hits count as recent only a block after they came, so that a burst does not make itself
+        # look normal.
+        ("new_hits", np.float64),
+        ("pending_hits", np.float64),
+        ("recent_hits", np.float64),
+        ("visits", np.int64),  # a bit for each period with a hit
+        ("opened_at", np.int64),
+        ("refreshed_at", np.int64),
+        ("stale_at", np.int64),
+        ("near_variance", np.float64),
+        ("on_island", np.int64),
+    ]
+)
+
+
+class Baseline(Struct):
+    history: Annotated[Any, HISTORY]
+    near_means: Matrix
+    home_means: Matrix  # the island's mean or, off an island, the near mean again
+    recent_total: float
+    island_gap: float  # from an island to anything else, in its own variances
+    resolution: float  # the least gap seen between micro-clusters: the step of whole-number data
+    # Room to work in:
+    ranking: Ranking
+    hits_taken: Floats
+
+
+def new_baseline(width: int, dimensions: int) -> Baseline:
+    return Baseline(
+        near_means=zeros((0, width)),
+        home_means=zeros((0, width)),
+        island_gap=4 + 40 / dimensions,  # In few dimensions, chance leaves wider gaps.
+        resolution=math.inf,
+        ranking=Ranking(),
+    )
+
+
+@inline
+def score_point(baseline: Baseline, metric: int, point: Floats, micro: int) -> tuple[float, float]:
+    """The score, and the part of it that counts towards a flag."""
+    history = baseline.history[micro]
+    to_near = gap(metric, point, baseline.near_means[micro])
+    to_home = min(to_near, gap(metric, point, baseline.home_means[micro]))
+    return math.sqrt(to_near + history.near_variance), math.sqrt(to_home)
+
+
+@inline
+def refresh_if_stale(baseline: Baseline, clustering: Clustering, micro: int, now: int) -> None:
+    if now >= baseline.history[micro].stale_at:
+        refresh(baseline, clustering, micro, now)
+
+
+@inline
+def refresh_soon(baseline: Baseline, micro: int) -> None:
+    """Have a micro-cluster's baseline worked out again at its next hit, at most once a block."""
+    history = baseline.history[micro]
+    history.stale_at = min(history.stale_at, history.refreshed_at + BLOCK)
+
+
+@kernel
+def inherit(baseline: Baseline, micro: int, neighbour: int, now: int) -> None:
+    """Start a new micro-cluster with its neighbour's baseline."""
+    _copy_baseline(baseline, neighbour, micro)
+    history = baseline.history[micro]
+    history.new_hits, history.pending_hits, history.recent_hits = 1.0, 0.0, 0.0
+    history.visits, history.opened_at = 0, now
+    history.stale_at = max(now, BLOCK)
+
+
+@kernel
+def move_history(baseline: Baseline, source: int, target: int) -> None:
+    baseline.history[target] = baseline.history[source]
+    _copy_baseline(baseline, source, target)
+
+
+@kernel
+def _copy_baseline(baseline: Baseline, source: int, target: int) -> None:
+    copy_row(baseline.near_means[source], baseline.near_means[target])
+    copy_row(baseline.home_means[source], baseline.home_means[target])
+    given, taken = baseline.history[source], baseline.history[target]
+    taken.near_variance, taken.on_island = given.near_variance, given.on_island
+    taken.refreshed_at, taken.stale_at = given.refreshed_at, given.stale_at
+
+
+@kernel
+def merge_history(baseline: Baseline, kept: int, absorbed: int) -> None:
+    history, other = baseline.history[kept], baseline.history[absorbed]
+    history.new_hits += other.new_hits
+    history.pending_hits += other.pending_hits
+    history.recent_hits += other.recent_hits
+    history.visits |= other.visits
+
+
+@kernel
+def close_block(baseline: Baseline, clustering: Clustering, now: int) -> None:
+    recent_total, is_new_period = 0.0, now % _VISIT_PERIOD == 2 * BLOCK
+    for history in baseline.history[: clustering.size]:
+        settled, history.pending_hits = history.pending_hits, history.new_hits
+        if now <= WARM_UP:
+            settled, history.pending_hits = history.new_hits, 0.0
+        history.new_hits = 0.0
+        history.recent_hits = history.recent_hits * _FADE_PER_BLOCK + settled
+        history.visits = history.visits << is_new_period | (settled > 0)
+        recent_total += history.recent_hits
+    baseline.recent_total = recent_total
+    if now == BLOCK:
+        for micro in range(clustering.size):
+            refresh_if_stale(baseline, clustering, micro, now)
+
+
+@kernel
+def refresh(baseline: Baseline, clustering: Clustering, micro: int, now: int) -> None:
+    """Gather recent events from the micro-clusters nearest to `micro`, one by one."""
+    history, mean, home = (
+        baseline.history[micro],
+        baseline.near_means[micro],
+        baseline.home_means[micro],
+    )
+    strictness = 0.6 if history.on_island else 1.0  # so that a borderline island does not flicker
+    wanted, order = _NEAREST_SHARE * baseline.recent_total, baseline.ranking.order
+    measure_all(clustering, clustering.points[micro], clustering.points, clustering.size)
+    sort_roughly(baseline.ranking, clustering.gaps[: clustering.size])
+    gathered = reached = 0.0
+    visits = islanders = place = 0
+    while gathered < wanted and place < clustering.size:
+        other, distance = order[place], clustering.gaps[order[place]]
+        hits = baseline.hits_taken[other] = min(
+            baseline.history[other].recent_hits, wanted - gathered
+        )
+        if hits > 0:
+            if 0 < distance < baseline.resolution:
+                baseline.resolution = distance
+            is_jump = distance > 2 * strictness * reached
+            if is_jump and not islanders and _is_regular(gathered, visits, now):
+                spread = max(
+                    _mean_and_variance(baseline, clustering, order[:place], home),
+                    baseline.resolution,
+                )
+                islanders = place if distance > strictness * baseline.island_gap * spread else 0
+            gathered, reached = gathered + hits, distance
+            visits |= baseline.history[other].visits
+        place += 1
+    if gathered:
+        history.near_variance = _mean_and_variance(baseline, clustering, order[:place], mean)
+    if not islanders:
+        copy_row(mean, home)
+    history.on_island, history.refreshed_at = islanders > 0, now
+    wait = min(max(3 * (now - history.opened_at), BLOCK), _EVENTS_PER_REFRESH * clustering.size)
+    history.stale_at = now + wait
+    # The whole island shares the result, since its rarer parts are seldom refreshed.
+    for other in order[:islanders]:
+        _copy_baseline(baseline, micro, other)
+
+
+@kernel
+def _mean_and_variance(
+    baseline: Baseline, clustering: Clustering, micros: Indices, mean: Floats
+) -> float:
+    """Write the mean of the hits taken from these micro-clusters, and return their variance."""
+    hits = baseline.hits_taken
+    gathered = average(clustering.points, micros, hits, mean)
+    scatter = scatter_about(clustering.metric, clustering.points, micros, hits, mean)
+    for micro in micros:
+        scatter += hits[micro] * clustering.scatters[micro] / clustering.weights[micro]
+    return scatter / gathered
+
+
+@inline
+def _is_regular(hits: float, visits: int, now: int) -> bool:
+    """Whether a place keeps being visited or, in a young stream, has been all along."""
+    periods = count_bits(visits)
+    all_along = periods > (now - WARM_UP) // _VISIT_PERIOD and hits >= _ISLAND_EVENTS
+    return bool(periods >= _REGULAR_VISITS or all_along)

@@ -1,0 +1,303 @@
+"""Weighted points divided among centres, and Lloyd's algorithm on them.
+
+The points are a stream's micro-clusters, or the rows given to `fit`.
+"""
+
+import math
+
+import numpy as np
+
+from stream_cluster.common.arrays import Flags, Floats, Indices, Matrix
+from stream_cluster.compiled import NONE, Struct, entry, inline, kernel, view, zeros
+from stream_cluster.compiled.simd import LANES, padded
+from stream_cluster.models.kmeans.bounds import (
+    GROUP_SIZE,
+    Bounds,
+    compute_bounds,
+    is_surely_nearest,
+    list_candidates,
+    new_bounds,
+    note_move,
+)
+from stream_cluster.models.kmeans.geometry import (
+    average,
+    copy_onto_sphere,
+    copy_row,
+    gap,
+    measure,
+    move_toward,
+    nearest,
+    scatter_about,
+)
+from stream_cluster.models.metrics import COSINE, EUCLIDEAN, KL
+
+SMALL_SUMMARY = 192  # points, up to which all models share their room to work in
+
+_FEWEST_PREPARED = 3
+
+
+class Clustering(Struct):
+    metric: int
+    dimensions: int  # of a point, without its padding
+
+    size: int
+    points: Matrix
+    weights: Floats
+    scatters: Floats  # each point's own SSE
+    owners: Indices
+
+    count: int
+    means: Matrix
+    centres: Matrix  # the means themselves or, for directions, the means scaled to length one
+    bounds: Bounds
+    masses: Floats
+    moved: Flags  # relocated since this was last cleared
+    members: Indices  # the points, cluster by cluster
+    starts: Indices  # where each cluster's members begin
+
+    every: Indices  # 0, 1, 2...
+    gaps: Floats
+    candidates: Indices
+    spare_row: Floats
+
+
+def new_clustering(metric: int, dimensions: int, points: Matrix, clusters: int) -> Clustering:
+    """Room for `clusters` centres over `points`, none of which is in use yet."""
+    size, width = points.shape
+    longest = max(size, clusters)
+    means = zeros((padded(clusters), width))  # Searches read whole lanes of rows.
+    shared = size <= SMALL_SUMMARY
+    clustering = Clustering(
+        metric=metric,
+        dimensions=dimensions,
+        points=points,
+        weights=np.zeros(size),
+        scatters=np.zeros(size),
+        owners=np.zeros(size, np.int32),
+        means=means,
+        centres=zeros(means.shape) if metric >= COSINE else means,
+        bounds=new_bounds(clusters, dimensions, shared=shared),
+        masses=np.zeros(clusters),
+        moved=np.zeros(clusters, np.bool_),
+        members=np.zeros(size + LANES, np.int32),
+        starts=np.zeros(clusters + 2, np.int32),
+        every=np.arange(longest + LANES, dtype=np.int32),
+        candidates=np.zeros(clusters + LANES, np.int32),
+    )
+    clustering.lend("gaps", rows=longest + LANES, shared=shared)
+    clustering.lend("spare_row", rows=width, shared=shared)
+    return clustering
+
+
+@view
+def members_of(clustering: Clustering, cluster: int) -> Indices:
+    return clustering.members[clustering.starts[cluster] : clustering.starts[cluster + 1]]
+
+
+@inline
+def nearest_member(clustering: Clustering, point: Floats, cluster: int) -> tuple[int, float]:
+    """The nearest point of a cluster or, if that is empty, of them all."""
+    start, stop = int(clustering.starts[cluster]), int(clustering.starts[cluster + 1])
+    picks = (
+        (clustering.members, start, stop)
+        if start < stop
+        else (clustering.members, 0, clustering.size)
+    )
+    return nearest(clustering.metric, point, clustering.points, picks, clustering.gaps)
+
+
+@kernel
+def nearest_centre(clustering: Clustering, point: Floats) -> tuple[int, float]:
+    picks = clustering.every, 0, clustering.count
+    return nearest(clustering.metric, point, clustering.centres, picks, clustering.gaps)
+
+
+@inline
+def prepare_search(clustering: Clustering, points: Matrix) -> None:
+    """Prepare `nearest_prepared` for up to `GROUP_SIZE` points."""
+    if clustering.metric == KL or len(points) < _FEWEST_PREPARED:
+        clustering.bounds.most_drift = math.inf
+    else:
+        compute_bounds(clustering.bounds, points, clustering.centres, clustering.count)
+
+
+@inline
+def nearest_prepared(clustering: Clustering, point: Floats, place: int) -> tuple[int, float]:
+    """`nearest_centre` for the point at that place in the prepared group."""
+    if clustering.bounds.most_drift == math.inf:
+        return nearest_centre(clustering, point)
+    best = int(clustering.bounds.best_centres[place])
+    to_best = gap(EUCLIDEAN, point, clustering.centres[best])
+    if is_surely_nearest(clustering.bounds, place, to_best):
+        return best, to_best
+    return _nearest_candidate(clustering, point, place, to_best)
+
+
+@kernel
+def _nearest_candidate(
+    clustering: Clustering, point: Floats, place: int, to_beat: float
+) -> tuple[int, float]:
+    candidates = list_candidates(
+        clustering.bounds, place, to_beat, clustering.count, clustering.candidates
+    )
+    picks = clustering.candidates, 0, candidates
+    return nearest(EUCLIDEAN, point, clustering.centres, picks, clustering.gaps)
+
+
+@kernel
+def measure_all(clustering: Clustering, point: Floats, rows: Matrix, count: int) -> None:
+    """Write the gaps to the first `count` rows into `partition.gaps`."""
+    measure(
+        clustering.metric, point, rows, (clustering.every, 0, count), len(point), clustering.gaps
+    )
+
+
+@inline
+def pull_centre(
+    clustering: Clustering, cluster: int, point: Floats, to_centre: float, share: float
+) -> None:
+    move_toward(clustering.means[cluster], point, share)
+    step = share * math.sqrt(to_centre)
+    if clustering.metric >= COSINE:
+        step = copy_onto_sphere(clustering.means[cluster], clustering.centres[cluster])
+    # At a large offset, rounding can move a centre by as much again.
+    note_move(clustering.bounds, cluster, 2 * step)
+
+
+@entry
+def place_centre(clustering: Clustering, cluster: int, mean: Floats) -> None:
+    copy_row(mean, clustering.means[cluster])
+    if clustering.metric >= COSINE:
+        copy_onto_sphere(clustering.means[cluster], clustering.centres[cluster])
+    clustering.bounds.most_drift = math.inf
+
+
+@entry
+def lloyd(clustering: Clustering, max_iter: int, tolerance: float) -> float:
+    """Assign and recentre until nothing changes hands, or the centres move by `tolerance` or
+    less. Returns the SSE.
+    """
+    for iteration in range(max_iter):
+        changed = _assign(clustering)
+        if iteration > 0 and not changed:
+            break
+        regroup(clustering)
+        _fill_empty_clusters(clustering)
+        if _recentre(clustering) <= tolerance:
+            break
+    return total_sse(clustering)
+
+
+@kernel
+def _assign(clustering: Clustering) -> bool:
+    changed = False
+    for first in range(0, clustering.size, GROUP_SIZE):
+        points = clustering.points[first : min(first + GROUP_SIZE, clustering.size)]
+        prepare_search(clustering, points)
+        for place in range(len(points)):
+            owner, _ = nearest_prepared(clustering, points[place], place)
+            changed |= owner != clustering.owners[first + place]
+            clustering.owners[first + place] = owner
+    return changed
+
+
+@entry
+def regroup(clustering: Clustering) -> None:
+    """Rebuild the member lists from the owners: a counting sort."""
+    starts = clustering.starts
+    for cluster in range(clustering.count + 2):
+        starts[cluster] = 0
+    for point in range(clustering.size):
+        starts[clustering.owners[point] + 2] += 1
+    for cluster in range(clustering.count):
+        starts[cluster + 2] += starts[cluster + 1]
+    for point in range(clustering.size):
+        owner = clustering.owners[point]
+        clustering.members[starts[owner + 1]] = point
+        starts[owner + 1] += 1
+
+
+@kernel
+def _fill_empty_clusters(clustering: Clustering) -> None:
+    """Give each empty cluster the costliest point that another can spare."""
+    for empty in range(clustering.count):
+        if len(members_of(clustering, empty)):
+            continue
+        costliest, highest = NONE, 0.0
+        for cluster in range(clustering.count):
+            if len(members_of(clustering, cluster)) > 1:
+                point, cost = costliest_member(clustering, cluster)
+                if cost > highest:
+                    costliest, highest = point, cost
+        if costliest == NONE:
+            return
+        clustering.owners[costliest] = empty
+        clustering.moved[empty] = True
+        regroup(clustering)
+
+
+@kernel
+def costliest_member(clustering: Clustering, cluster: int) -> tuple[int, float]:
+    costliest, highest, centre = NONE, -math.inf, clustering.centres[cluster]
+    for point in members_of(clustering, cluster):
+        cost = clustering.weights[point] * gap(clustering.metric, clustering.points[point], centre)
+        if cost > highest:
+            costliest, highest = point, cost
+    return costliest, highest
+
+
+@kernel
+def _recentre(clustering: Clustering) -> float:
+    """Move each centre to its members' mean, and return the sum of the gaps moved."""
+    shift, mean = 0.0, clustering.spare_row
+    for cluster in range(clustering.count):
+        mass = average(clustering.points, members_of(clustering, cluster), clustering.weights, mean)
+        clustering.masses[cluster] = mass
+        if mass > 0:
+            shift += gap(clustering.metric, mean, clustering.means[cluster])
+            place_centre(clustering, cluster, mean)
+    return shift
+
+
+@kernel
+def cluster_sse(clustering: Clustering, cluster: int) -> float:
+    members, centre = members_of(clustering, cluster), clustering.centres[cluster]
+    sse = scatter_about(clustering.metric, clustering.points, members, clustering.weights, centre)
+    for point in members:
+        sse += clustering.scatters[point]
+    return sse
+
+
+@kernel
+def total_sse(clustering: Clustering) -> float:
+    sse = 0.0
+    for cluster in range(clustering.count):
+        sse += cluster_sse(clustering, cluster)
+    return sse
+
+
+@entry
+def measure_clusters(clustering: Clustering, sses: Floats) -> None:
+    for cluster in range(clustering.count):
+        sses[cluster] = cluster_sse(clustering, cluster)
+
+
+@entry
+def gaps_to(clustering: Clustering, centre: Floats, rows: Matrix, gaps: Floats) -> None:
+    for row in range(len(rows)):
+        gaps[row] = gap(clustering.metric, rows[row], centre)
+
+
+@entry
+def compare_clusters(
+    clustering: Clustering, radii: Floats, separations: Floats, overlaps: Floats
+) -> None:
+    """Write each centre's distance to the nearest other, and its Davies-Bouldin term."""
+    for cluster in range(clustering.count):
+        measure_all(clustering, clustering.centres[cluster], clustering.centres, clustering.count)
+        separations[cluster] = math.inf
+        for other in range(clustering.count):
+            if other != cluster:
+                apart = math.sqrt(clustering.gaps[other])
+                separations[cluster] = min(separations[cluster], apart)
+                overlaps[cluster] = max(overlaps[cluster], (radii[cluster] + radii[other]) / apart)

@@ -1,0 +1,234 @@
+"""One event's path through k-means: find its cluster, judge it, learn it."""
+
+import math
+
+from stream_cluster.common.arrays import Floats, Ints, Matrix
+from stream_cluster.compiled import NONE, entry, inline, kernel, release_gil, retake_gil, view
+from stream_cluster.compiled.primitives import row_start
+from stream_cluster.compiled.simd import LANES, load_first, store
+from stream_cluster.models.arrival import LARGE_BATCH, NOISE, ResultBuffer, set_score, write_verdict
+from stream_cluster.models.drift import note_error
+from stream_cluster.models.kmeans.baseline import close_block, refresh_soon, score_point
+from stream_cluster.models.kmeans.bounds import GROUP_SIZE
+from stream_cluster.models.kmeans.clustering import (
+    SMALL_SUMMARY,
+    nearest_centre,
+    nearest_member,
+    nearest_prepared,
+    place_centre,
+    prepare_search,
+    pull_centre,
+)
+from stream_cluster.models.kmeans.fading import fade
+from stream_cluster.models.kmeans.geometry import copy_row
+from stream_cluster.models.kmeans.state import KMeansState
+from stream_cluster.models.kmeans.summary import add_to_micro, open_micro
+from stream_cluster.models.kmeans.wild import is_wild
+from stream_cluster.models.metrics import EUCLIDEAN, KL, SOUND, embed, fault
+from stream_cluster.models.threshold import BLOCK, observe
+
+
+@entry
+def learn_rows(
+    state: KMeansState, rows: Matrix, times: Floats, weights: Floats, buffer: ResultBuffer, row: int
+) -> int:
+    """Judge and learn from `row` on, until upkeep is due. Returns the row reached."""
+    gil = release_gil(len(rows) - row >= LARGE_BATCH and len(state.anchors) > SMALL_SUMMARY)
+    while row < len(rows) and not _upkeep_due(state):
+        points = _read_group(state, rows[row:])
+        # The commonest widths get copies of the loop, in which they are constants. A point of
+        # width 2 is still read and written eight wide, over the zeros that pad it.
+        if state.clustering.dimensions <= 2 and state.clustering.metric != KL:
+            row = _learn_points(state, points, 2, times, weights, buffer, row)
+        elif points.shape[1] == LANES:
+            row = _learn_points(state, points, LANES, times, weights, buffer, row)
+        elif points.shape[1] == 2 * LANES:
+            row = _learn_points(state, points, 2 * LANES, times, weights, buffer, row)
+        else:
+            row = _learn_points(state, points, points.shape[1], times, weights, buffer, row)
+    retake_gil(gil)
+    return row
+
+
+@inline
+def _learn_points(
+    state: KMeansState,
+    points: Matrix,
+    width: int,
+    times: Floats,
+    weights: Floats,
+    buffer: ResultBuffer,
+    row: int,
+) -> int:
+    for place in range(len(points)):
+        time = times[row] if len(times) else 0.0
+        _learn(
+            state,
+            row_start(points, place, width),
+            place,
+            time,
+            weights[row] if len(weights) else 1.0,
+        )
+        write_verdict(state.arrival, buffer, row)
+        row += 1
+        if _upkeep_due(state):
+            break
+    return row
+
+
+@entry
+def learn_event(state: KMeansState, row: Floats, time: float) -> tuple[int, int, float, bool]:
+    arrival = state.arrival
+    is_sound = fault(state.clustering.metric, row) == SOUND and math.isfinite(time)
+    if not is_sound or _upkeep_due(state):
+        return NONE, NOISE, math.nan, False
+    _read(state, row, state.group[0])
+    prepare_search(state.clustering, state.group[:1])
+    _learn(state, state.group[0], 0, time, 1.0)
+    return arrival.id - 1, arrival.label, arrival.score, arrival.score > arrival.limit
+
+
+@entry
+def judge_rows(state: KMeansState, rows: Matrix, buffer: ResultBuffer) -> None:
+    for first in range(0, len(rows), GROUP_SIZE):
+        points = _read_group(state, rows[first:])
+        for place in range(len(points)):
+            cluster, micro = nearest_prepared(state.clustering, points[place], place)[0], 0
+            if state.clustering.size:
+                micro, _ = nearest_member(state.clustering, points[place], cluster)
+            state.arrival.label = state.ids[cluster]
+            _score(state, points[place], micro)
+            write_verdict(state.arrival, buffer, first + place)
+
+
+@entry
+def predict_rows(state: KMeansState, rows: Matrix, labels: Ints) -> None:
+    for first in range(0, len(rows), GROUP_SIZE):
+        points = _read_group(state, rows[first:])
+        for place in range(len(points)):
+            labels[first + place] = state.ids[
+                nearest_prepared(state.clustering, points[place], place)[0]
+            ]
+
+
+@inline
+def _upkeep_due(state: KMeansState) -> bool:
+    schedule, now = state.schedule, state.arrival.id
+    unsettled = (
+        schedule.surprise > schedule.most_surprise or state.fading.unit > schedule.stale_unit
+    )
+    overdue = now >= (schedule.earliest if unsettled else schedule.latest)
+    return overdue or state.clustering.size >= schedule.room
+
+
+@inline
+def _learn(state: KMeansState, point: Floats, place: int, time: float, weight: float) -> None:
+    arrival, clustering = state.arrival, state.clustering
+    if state.fading.half_life and not state.pinned:
+        weight *= fade(state, time if state.fading.timed else float(arrival.id))
+    cluster, to_centre, micro, to_micro = NONE, math.inf, 0, math.inf
+    if clustering.count:
+        cluster, to_centre = nearest_prepared(clustering, point, place)
+    if clustering.size:
+        micro, to_micro = nearest_member(clustering, point, cluster)
+    alarm = _score(state, point, micro)
+    if arrival.score > arrival.limit:
+        refresh_soon(state.baseline, micro)
+
+    is_new_value = min(to_centre, to_micro) > 0  # A centre scaled onto the sphere has been rounded.
+    if is_new_value and is_wild(state, to_centre):
+        _set_aside(state, micro)
+    else:
+        if clustering.count:
+            note_error(arrival.errors, to_centre)
+        if weight > 0:
+            if clustering.count < state.wanted_clusters and is_new_value:
+                cluster, to_centre = _start_cluster(state, point), 0.0
+            if to_micro > state.opening_gap or clustering.owners[micro] != cluster:
+                open_micro(state, point, cluster, micro, weight)
+            else:
+                add_to_micro(state, point, micro, to_micro, weight)
+            _add_to_cluster(state, point, cluster, to_centre, weight)
+        arrival.label = state.ids[cluster] if clustering.count else NOISE
+    _count_event(state, alarm)
+
+
+@inline
+def _count_event(state: KMeansState, alarm: float) -> None:
+    arrival = state.arrival
+    restarts = arrival.threshold.restarts
+    observe(arrival.threshold, alarm, arrival.score > arrival.limit)
+    arrival.id += 1
+    if arrival.id % BLOCK == 0:
+        close_block(state.baseline, state.clustering, arrival.id)
+        if arrival.threshold.restarts > restarts:  # The stream has changed.
+            for micro in range(state.clustering.size):
+                refresh_soon(state.baseline, micro)
+
+
+@view
+def _read_group(state: KMeansState, rows: Matrix) -> Matrix:
+    """The first few rows as points, with the search for their centres prepared."""
+    points = state.group[: len(rows)]
+    for place in range(len(points)):
+        _read(state, rows[place], points[place])
+    prepare_search(state.clustering, points)
+    return points
+
+
+@inline
+def _read(state: KMeansState, row: Floats, point: Floats) -> None:
+    if state.clustering.metric == EUCLIDEAN:
+        for j in range(0, len(row), LANES):
+            store(load_first(len(row) - j, row, j), point, j)
+    else:
+        embed(state.clustering.metric, row, point)
+
+
+@inline
+def _score(state: KMeansState, point: Floats, micro: int) -> float:
+    """Set the arrival's score, and return the part of it that counts towards a flag."""
+    score, alarm = score_point(state.baseline, state.clustering.metric, point, micro)
+    if set_score(state.arrival, score, score + (state.arrival.threshold.value - alarm)):
+        _explain(state, micro)
+    return alarm
+
+
+@kernel
+def _explain(state: KMeansState, micro: int) -> None:
+    arrival = state.arrival
+    copy_row(state.baseline.home_means[micro], arrival.expected)
+    arrival.nearest = NOISE
+    if state.clustering.count:
+        arrival.nearest = state.ids[nearest_centre(state.clustering, arrival.expected)[0]]
+
+
+@kernel
+def _set_aside(state: KMeansState, micro: int) -> None:
+    arrival = state.arrival
+    arrival.label = NOISE
+    arrival.limit = min(arrival.limit, arrival.score / 2)
+    _explain(state, micro)
+    state.noise += 1
+
+
+@kernel
+def _start_cluster(state: KMeansState, point: Floats) -> int:
+    clustering = state.clustering
+    cluster = clustering.count
+    clustering.count += 1
+    clustering.starts[cluster + 1] = clustering.size
+    clustering.masses[cluster] = 0.0
+    place_centre(clustering, cluster, point)
+    return cluster
+
+
+@inline
+def _add_to_cluster(
+    state: KMeansState, point: Floats, cluster: int, to_centre: float, weight: float
+) -> None:
+    clustering, schedule = state.clustering, state.schedule
+    clustering.masses[cluster] += weight
+    if not state.pinned:
+        pull_centre(clustering, cluster, point, to_centre, weight / clustering.masses[cluster])
+        schedule.surprise = max(schedule.surprise + weight * (to_centre - schedule.usual_gap), 0.0)
