@@ -39,7 +39,7 @@ class Fetched(NamedTuple):
     values: list[bytes | None]
 
 
-class Scout(Protocol):
+class Admin(Protocol):
     """Asks about the topic, on a connection where no fetch is in the way."""
 
     def leaders(self) -> dict[int, int]:
@@ -90,7 +90,7 @@ class Client(Protocol):
     address: Address
     settings: Settings
 
-    def scout(self) -> Scout: ...
+    def admin(self) -> Admin: ...
 
     def reader(self) -> Reader: ...
 
@@ -120,11 +120,11 @@ def connecting(address: Address) -> Iterator[None]:
         ) from None
 
 
-def find_topic(scout: Scout, address: Address) -> Mapping[int, int]:
+def find_topic(admin: Admin, address: Address) -> Mapping[int, int]:
     """The leaders of a topic that must exist."""
-    if leaders := scout.leaders():
+    if leaders := admin.leaders():
         return leaders
-    near = get_close_matches(address.topic, list(scout.topics()), n=1, cutoff=0.75)
+    near = get_close_matches(address.topic, list(admin.topics()), n=1, cutoff=0.75)
     raise UsageError(
         f"Kafka at {address.servers} has no topic {address.topic!r} that this user may see"
         + (f"; did you mean {near[0]!r}?" if near else ". Create it first")

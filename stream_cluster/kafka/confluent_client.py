@@ -55,8 +55,8 @@ class ConfluentClient:
             LIBRDKAFKA_NAMES.get(name, name).replace("_", "."): text for name, text in given.items()
         }
 
-    def scout(self) -> "_Scout":
-        return _Scout(self)
+    def admin(self) -> "_Admin":
+        return _Admin(self)
 
     def reader(self) -> "_Reader":
         return _Reader(self, self.consumer())
@@ -104,7 +104,7 @@ class ConfluentClient:
             raise UsageError(f"--kafka-option: {self.failure(error.args[0])}") from None
 
 
-class _Scout:
+class _Admin:
     def __init__(self, client: ConfluentClient) -> None:
         self._client = client
         self._cause: Any = None

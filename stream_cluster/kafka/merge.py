@@ -19,7 +19,7 @@ _OVERHEAD_BYTES = 100  # of a message in memory, beside its value
 
 
 @dataclass
-class Partition:
+class PartitionBuffer:
     """What has been fetched of one partition, and waits for its turn."""
 
     fetched: int  # the offset after those fetched
@@ -55,12 +55,12 @@ class Partition:
         return ranks[:-1] if self.is_behind else ranks
 
 
-def is_held_up(partitions: Mapping[int, Partition], needed: int = 2) -> bool:
+def is_held_up(partitions: Mapping[int, PartitionBuffer], needed: int = 2) -> bool:
     """Whether a partition has a backlog, too little of which has come to give it a place."""
     return any(one.is_behind and one.count < needed for one in partitions.values())
 
 
-def release(partitions: Mapping[int, Partition]) -> Messages | None:
+def release(partitions: Mapping[int, PartitionBuffer]) -> Messages | None:
     """In order, the messages that no backlog still to be fetched could come before."""
     if is_held_up(partitions):
         return None

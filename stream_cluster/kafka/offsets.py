@@ -4,28 +4,28 @@ import logging
 
 from stream_cluster.errors import RunError, UsageError
 from stream_cluster.kafka.client import EARLIEST, LATEST, Offsets
-from stream_cluster.kafka.watch import Watch
+from stream_cluster.kafka.monitor import TopicMonitor
 from stream_cluster.options.kafka import Kafka
 
 log = logging.getLogger("stream_cluster")
 
 
-def first_offsets(watch: Watch, ends: Offsets, options: Kafka) -> Offsets:
+def first_offsets(monitor: TopicMonitor, ends: Offsets, options: Kafka) -> Offsets:
     when = options.start_time()
     if when is None:
-        return dict(ends) if options.from_ == "latest" else watch.offsets(ends, EARLIEST)
-    found = watch.offsets(ends, when)
+        return dict(ends) if options.from_ == "latest" else monitor.offsets(ends, EARLIEST)
+    found = monitor.offsets(ends, when)
     if not found:
         log.info("No message is as late as --from, so reading starts at the end of the topic.")
     return ends | found
 
 
-def checked_offsets(watch: Watch, topic: str, saved: Offsets, options: Kafka) -> Offsets:
+def checked_offsets(monitor: TopicMonitor, topic: str, saved: Offsets, options: Kafka) -> Offsets:
     """Offsets to go on from. A partition that `saved` lacks is new, and is read from its start."""
-    partitions = list(watch.ends)
-    firsts, ends = watch.offsets(partitions, EARLIEST), watch.offsets(partitions, LATEST)
+    partitions = list(monitor.ends)
+    firsts, ends = monitor.offsets(partitions, EARLIEST), monitor.offsets(partitions, LATEST)
     for partition, offset in saved.items():
-        if partition not in watch.leaders or offset > ends.get(partition, offset):
+        if partition not in monitor.leaders or offset > ends.get(partition, offset):
             raise UsageError(
                 f"{topic}/{partition} was read up to offset {offset:,}, but the broker has less "
                 "than that: the topic was made anew or cut short. To keep the model, pass its "

@@ -55,11 +55,11 @@ class PythonClient:
             for name in ("kafka.net.connection", "kafka.protocol.parser"):
                 logging.getLogger(name).addFilter(_above_debug)
 
-    def scout(self) -> "_Scout":
+    def admin(self) -> "_Admin":
         consumer = self._consumer(
             group_id=self._group, metadata_max_age_ms=2000, request_timeout_ms=2 * _REQUEST_MS
         )
-        return _Scout(self, consumer)
+        return _Admin(self, consumer)
 
     def reader(self) -> "_Reader":
         # A poll sleeps this long if a fetch happens to complete just as the poll begins.
@@ -122,7 +122,7 @@ class PythonClient:
         return common | own | given
 
 
-class _Scout:
+class _Admin:
     def __init__(self, client: PythonClient, consumer: Any) -> None:
         self._client, self._consumer = client, consumer
 

@@ -21,7 +21,7 @@ from stream_cluster.options.running import TOMBSTONE_FIELD
 _MESSAGE_FIELDS = ("@key", "@timestamp", "@partition", TOMBSTONE_FIELD)
 
 
-class Layout(NamedTuple):
+class MessageFields(NamedTuple):
     topic: str
     fields: Sequence[str]  # the message's own that are added to each record
     tombstone: dict[str, str]  # what a tombstone's fields read as, so that it deletes its point
@@ -39,7 +39,7 @@ class Layout(NamedTuple):
 class KafkaRecords(Records):
     """Values are read as JSON Lines are."""
 
-    def __init__(self, layout: Layout, messages: Messages) -> None:
+    def __init__(self, layout: MessageFields, messages: Messages) -> None:
         self._layout, self._messages, self._fields = layout, messages, layout.fields
 
     @cached_property

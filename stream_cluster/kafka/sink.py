@@ -45,8 +45,8 @@ class KafkaSink:
         self._failure: str | None = None
 
     def resume(self, saved: SinkPosition | None) -> None:
-        with connecting(self._address), closing(self._client.scout()) as scout:
-            find_topic(scout, self._address)
+        with connecting(self._address), closing(self._client.admin()) as admin:
+            find_topic(admin, self._address)
         self._begun = saved == {"topic": self._address.topic, "begun": True}
 
     def open(self, *, replaying: bool) -> None:

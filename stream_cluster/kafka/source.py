@@ -20,13 +20,13 @@ from stream_cluster.kafka.client import (
     connecting,
     make_client,
 )
-from stream_cluster.kafka.clock import EventClock, WrittenTime
-from stream_cluster.kafka.intake import Intake
+from stream_cluster.kafka.merging_reader import MergingReader
 from stream_cluster.kafka.messages import Messages
+from stream_cluster.kafka.monitor import TopicMonitor
 from stream_cluster.kafka.offsets import checked_offsets, first_offsets
-from stream_cluster.kafka.records import KafkaRecords, Layout
+from stream_cluster.kafka.records import KafkaRecords, MessageFields
+from stream_cluster.kafka.time_field import TimeField, WrittenTime
 from stream_cluster.kafka.values import ValueDecoder, as_json
-from stream_cluster.kafka.watch import Watch
 from stream_cluster.options import Options
 from stream_cluster.options.kafka import is_kafka_address
 from stream_cluster.sources import Position, Progress, Records
@@ -61,10 +61,13 @@ class KafkaSource:
                 "--group gets offsets after each snapshot, so without --state it gets none."
             )
 
-        layout, deletes = Layout.of(self._address.topic, options), options.entities.is_message_key
+        layout, deletes = (
+            MessageFields.of(self._address.topic, options),
+            options.entities.is_message_key,
+        )
         self._as_records = partial(KafkaRecords, layout)
         by_field = options.fields.time and options.fields.time.casefold() != "@timestamp"
-        self._clock = EventClock(options.fields, self._as_records) if by_field else None
+        self._clock = TimeField(options.fields, self._as_records) if by_field else None
         self._dating = self._clock if deletes else None
         self._ready: deque[Messages] = deque()  # in their final order, not yet read
         self._time_read: WrittenTime = {}
@@ -73,19 +76,19 @@ class KafkaSource:
         client = make_client(self._address, options.kafka)
         with ExitStack() as stack, connecting(self._address):
             chosen = [int(number) for number in options.kafka.partitions]
-            self._watch = Watch(client, chosen, options.kafka.group)
-            stack.callback(self._watch.close)
+            self._monitor = TopicMonitor(client, chosen, options.kafka.group)
+            stack.callback(self._monitor.close)
             reader = client.reader()
             stack.callback(reader.close)
-            self._intake = Intake(
+            self._reader = MergingReader(
                 reader,
                 self._clock,
                 partial(as_json, decoder=decoder, deletes=deletes),
                 with_keys=bool(outputs) or "@key" in layout.fields,
                 until_end=self.finite,
             )
-            self._ends = self._watch.ends
-            self._offsets = first_offsets(self._watch, self._ends, options.kafka)
+            self._ends = self._monitor.ends
+            self._offsets = first_offsets(self._monitor, self._ends, options.kafka)
             self._start()
             self._opened = stack.pop_all()
 
@@ -114,7 +117,7 @@ class KafkaSource:
                 return
             else:
                 # The backlog ends here, even if a busy topic would never let a poll come up empty.
-                if self._intake.is_drained or self._stopped():
+                if self._reader.is_drained or self._stopped():
                     yield self._as_records(_NOTHING)
                 self._pull(limit)
 
@@ -143,31 +146,34 @@ class KafkaSource:
         self._start()
 
     def commit(self, position: Position) -> None:
-        own = self._intake.partitions
-        self._watch.commit({number: at for number, at in position["offsets"] if number in own})
+        own = self._reader.partitions
+        self._monitor.commit({number: at for number, at in position["offsets"] if number in own})
 
     def progress(self) -> Progress:
-        partitions = self._intake.partitions.items()
+        partitions = self._reader.partitions.items()
         lag = sum(max(one.end, one.fetched) - self._offsets[number] for number, one in partitions)
         return Progress(1 - lag / max(self._backlog, 1) if self.finite else None, lag)
+
+    def stop(self) -> None:
+        """Nothing is owed: what was fetched but not read is still in the topic."""
 
     def close(self) -> None:
         self._opened.close()
 
     @property
     def _has_ended(self) -> bool:
-        return self.finite and self._intake.is_drained
+        return self.finite and self._reader.is_drained
 
     def _start(self) -> None:
         self._ready.clear()
-        self._intake.clear()
-        self._intake.read_from({n: self._offsets[n] for n in self._ends}, self._ends)
+        self._reader.clear()
+        self._reader.read_from({n: self._offsets[n] for n in self._ends}, self._ends)
         self._backlog = sum(
-            max(0, one.end - one.fetched) for one in self._intake.partitions.values()
+            max(0, one.end - one.fetched) for one in self._reader.partitions.values()
         )
 
     def _checked(self, offsets: Offsets) -> Offsets:
-        checked = checked_offsets(self._watch, self._address.topic, offsets, self._options)
+        checked = checked_offsets(self._monitor, self._address.topic, offsets, self._options)
         return {number: checked[number] for number in self._ends}
 
     def _pull(self, wanted: int) -> None:
@@ -175,12 +181,12 @@ class KafkaSource:
         with self._failures_explained():
             self._follow_topic()
             try:
-                messages = self._intake.pull(wanted)
+                messages = self._reader.pull(wanted)
             except OutOfRangeError:
                 # What was fetched may be gone from the broker too, so it is learnt first.
-                messages = self._intake.flush()
-                fetched = {number: one.fetched for number, one in self._intake.partitions.items()}
-                self._intake.read_from(fetched if messages else self._checked(fetched), self._ends)
+                messages = self._reader.flush()
+                fetched = {number: one.fetched for number, one in self._reader.partitions.items()}
+                self._reader.read_from(fetched if messages else self._checked(fetched), self._ends)
         if messages:
             if self._dating:
                 self._time_ready = self._dating.date_tombstones(messages, self._time_ready)
@@ -188,15 +194,15 @@ class KafkaSource:
 
     def _follow_topic(self) -> None:
         if self.finite:
-            since, cause = self._watch.trouble or (time.monotonic(), "")
+            since, cause = self._monitor.trouble or (time.monotonic(), "")
             if time.monotonic() - since > OUTAGE_SECONDS:
                 raise ClientError(f"no answer for {OUTAGE_SECONDS:.0f} s ({cause})")
-        elif self._ends is not (ends := self._watch.ends):
-            self._ends, partitions = ends, self._intake.partitions
+        elif self._ends is not (ends := self._monitor.ends):
+            self._ends, partitions = ends, self._reader.partitions
             if added := sorted(ends.keys() - partitions.keys()):
                 log.info(f"Reading new partitions of {self._address.topic} too: {added}.")
                 self._offsets |= dict.fromkeys(added, 0)
-                self._intake.read_from(dict.fromkeys(added, 0), ends)
+                self._reader.read_from(dict.fromkeys(added, 0), ends)
             for number, end in ends.items():
                 partitions[number].end = end
 
@@ -205,7 +211,7 @@ class KafkaSource:
         np.maximum.at(nexts, read.partitions, read.offsets + 1)
         self._offsets |= {number: at for number, at in enumerate(nexts.tolist()) if at}
         if not self._ready:  # so that the position passes offsets that hold no message
-            partitions = self._intake.partitions.items()
+            partitions = self._reader.partitions.items()
             self._offsets |= {number: one.fetched for number, one in partitions if not one.count}
         if self._dating:
             self._time_read = self._dating.last_written(read, self._time_read)

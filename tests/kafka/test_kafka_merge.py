@@ -5,7 +5,7 @@ import heapq
 import numpy as np
 import pytest
 
-from stream_cluster.kafka.merge import Partition, release
+from stream_cluster.kafka.merge import PartitionBuffer, release
 from stream_cluster.kafka.messages import Messages
 
 
@@ -17,7 +17,7 @@ def test_the_order_does_not_depend_on_the_fetches(seed):
         times = np.cumsum(random.integers(-1, 3, count)).astype(float)  # with ties and steps back
         offsets, blank = np.arange(count), np.full(count, b"{}", object)
         logs[number] = Messages(np.full(count, number), offsets, offsets, blank, blank, times)
-    partitions = {number: Partition(0, len(log)) for number, log in logs.items()}
+    partitions = {number: PartitionBuffer(0, len(log)) for number, log in logs.items()}
 
     merged = []
     while behind := [number for number, one in partitions.items() if one.is_behind]:

@@ -8,7 +8,7 @@ from brokers import eventually, lines, points, positions
 
 from stream_cluster import Engine, IncrementalDBSCAN, OnlineKMeans
 from stream_cluster.errors import UsageError
-from stream_cluster.kafka import KafkaSource, intake
+from stream_cluster.kafka import KafkaSource, merging_reader
 from stream_cluster.options import Options
 
 SMALL_FETCHES = ["max_partition_fetch_bytes=2000"]
@@ -41,8 +41,8 @@ def test_a_topic_gives_the_verdicts_of_a_file_with_the_same_events(
 def test_partitions_that_are_far_ahead_are_paused_and_lose_nothing(
     cluster, topic, engine, kafka, monkeypatch
 ):
-    monkeypatch.setattr(intake, "MOST_WAITING_BYTES", 0)
-    monkeypatch.setattr(intake, "LEAST_SHARE_BYTES", 60_000)
+    monkeypatch.setattr(merging_reader, "MOST_WAITING_BYTES", 0)
+    monkeypatch.setattr(merging_reader, "LEAST_SHARE_BYTES", 60_000)
     cluster.produce(topic, [m | {"partition": 2 - n // 1000} for n, m in enumerate(points(3000))])
     small = engine(kafka_option=kafka["kafka_option"] + SMALL_FETCHES, batch_size=77)
     expected = [f"{topic}/{2 - n // 1000}/{n % 1000}" for n in range(3000)]

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 import numpy as np
 
 from stream_cluster.kafka.client import Fetched, Offsets, Reader
-from stream_cluster.kafka.clock import EventClock
-from stream_cluster.kafka.merge import Partition, is_held_up, release
+from stream_cluster.kafka.merge import PartitionBuffer, is_held_up, release
 from stream_cluster.kafka.messages import Messages
+from stream_cluster.kafka.time_field import TimeField
 from stream_cluster.schema.surveying import SURVEY_RECORDS
 from stream_cluster.sources.base import IDLE_WAIT
 
@@ -18,11 +18,11 @@ MOST_WAITING_BYTES = 128 * 2**20  # shared by the partitions that are ahead of t
 LEAST_SHARE_BYTES = 3 * 2**20  # more than one fetch, since to pause and resume is slow
 
 
-class Intake:
+class MergingReader:
     def __init__(
         self,
         reader: Reader,
-        clock: EventClock | None,
+        clock: TimeField | None,
         to_json: Callable[[list[bytes | None]], list[bytes]],
         *,
         with_keys: bool,
@@ -30,7 +30,7 @@ class Intake:
     ) -> None:
         self._reader, self._clock, self._to_json = reader, clock, to_json
         self._with_keys, self._until_end = with_keys, until_end
-        self.partitions: dict[int, Partition] = {}
+        self.partitions: dict[int, PartitionBuffer] = {}
         self._untimed: list[Messages] = []
         self._paused: set[int] = set()
         self._assigned = False
@@ -49,7 +49,9 @@ class Intake:
     def read_from(self, offsets: Offsets, ends: Offsets) -> None:
         """Add partitions, or move them on. What they have waiting stays."""
         for number, offset in offsets.items():
-            self.partitions.setdefault(number, Partition(offset, ends[number])).fetched = offset
+            self.partitions.setdefault(
+                number, PartitionBuffer(offset, ends[number])
+            ).fetched = offset
         self._assigned = False
 
     def pull(self, wanted: int) -> Messages | None:

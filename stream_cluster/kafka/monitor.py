@@ -26,16 +26,16 @@ _SECONDS_BETWEEN_LOOKS = 1.0
 _SECONDS_BETWEEN_WARNINGS = 30.0
 
 
-class Watch:
+class TopicMonitor:
     """`ends` has the end offset of each partition that is to be read, new ones included."""
 
     def __init__(self, client: Client, chosen: Collection[int], group: str | None) -> None:
         self._address, self._chosen, self._group = client.address, set(chosen), group
-        self._scout = client.scout()
-        self._scout_in_use = Lock()
+        self._admin = client.admin()
+        self._admin_lock = Lock()
         with ExitStack() as on_failure:
-            on_failure.callback(self._scout.close)
-            self.leaders = find_topic(self._scout, self._address)
+            on_failure.callback(self._admin.close)
+            self.leaders = find_topic(self._admin, self._address)
             for missing in sorted(self._chosen - self.leaders.keys()):
                 raise UsageError(
                     f"--partitions: {self._address.topic} has no partition {missing}. "
@@ -53,8 +53,8 @@ class Watch:
         self._thread.start()
 
     def offsets(self, partitions: Collection[int], when: int) -> Offsets:
-        with self._scout_in_use:
-            return self._scout.offsets(partitions, when)
+        with self._admin_lock:
+            return self._admin.offsets(partitions, when)
 
     def commit(self, offsets: Offsets) -> None:
         if self._group:
@@ -73,24 +73,24 @@ class Watch:
         while not self._closing:
             self._woken.wait(next_look - time.monotonic())
             self._woken.clear()
-            with self._scout_in_use:
+            with self._admin_lock:
                 self._commit()
                 if time.monotonic() >= next_look and not self._closing:
                     self._look()
                     next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
         self._commit()
-        self._scout.close()
+        self._admin.close()
 
     def _look(self) -> None:
         try:
-            leaders = self._scout.leaders()
+            leaders = self._admin.leaders()
             if not leaders:
                 raise ClientError("the topic is gone")
             for partition, leader in leaders.items():
                 if self.leaders.get(partition, leader) != leader and leader not in (None, -1):
                     log.info(f"Broker {leader} now leads {self._address.topic}/{partition}.")
             self.leaders = leaders
-            self.ends = self._scout.offsets(self._chosen or leaders, LATEST)
+            self.ends = self._admin.offsets(self._chosen or leaders, LATEST)
         except ClientError as error:
             now = time.monotonic()
             self.trouble = (self.trouble[0] if self.trouble else now), str(error)
@@ -108,7 +108,7 @@ class Watch:
         if offsets == self._committed or self.trouble:
             return
         try:
-            self._scout.commit(offsets)
+            self._admin.commit(offsets)
         except ClientError as error:
             if not self._commit_failed:
                 log.warning(f"Cannot commit offsets to the group {self._group}: {error}.")

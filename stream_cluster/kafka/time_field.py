@@ -20,7 +20,7 @@ from stream_cluster.schema.times import joined, read_times
 WrittenTime = dict[str, Any]  # the time fields as a record had them
 
 
-class EventClock:
+class TimeField:
     """The merge comes before the survey, so the time's format is found here too."""
 
     def __init__(self, fields: Fields, as_records: Callable[[Messages], Records]) -> None:
