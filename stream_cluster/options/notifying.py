@@ -14,8 +14,7 @@ class Notifying(OptionGroup):
     """Where incidents are sent. An address is a secret."""
 
     notify: Sequence[str] = field(default=(), repr=False)
-    """Send incidents to this webhook (http or https) or Apprise address. May be repeated.
-    Default: the addresses in the variable STREAM_CLUSTER_NOTIFY."""
+    """A webhook or Apprise address to page. May be repeated. Default: $STREAM_CLUSTER_NOTIFY."""
 
     def addresses(self) -> list[str]:
         return list(dict.fromkeys(self.notify or os.environ.get(NOTIFY_VARIABLE, "").split()))
