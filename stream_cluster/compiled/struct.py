@@ -64,10 +64,15 @@ class Struct:
         self._ints = array.array("q", bytes(8 * self._words))
         self._address = self._ints.buffer_info()[0]
         self.__dict__.update(self._empty_arrays)
-        self.assign(fields)
+        for name, value in fields.items():
+            self._layout[name].__set__(self, value)
 
     def assign(self, fields: dict[str, Any]) -> None:
+        """Set fields, as from a snapshot. Kernels trust an array's size, so that cannot change."""
         for name, value in fields.items():
+            old = self.__dict__.get(name)
+            if isinstance(old, np.ndarray) and old.size and old.shape != value.shape:
+                raise ValueError(f"{name} must have the shape {old.shape}, not {value.shape}")
             self._layout[name].__set__(self, value)
 
     def enlarge(self, *names: str, rows: int, keep: int = 0) -> None:
