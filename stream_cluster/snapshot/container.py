@@ -4,12 +4,16 @@
 end, so that ten thousand small models cost no more to write than one large one.
 """
 
+import fcntl
 import io
 import json
 import math
 import os
+import struct
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,6 +26,10 @@ FORMAT_VERSION = 2
 
 State = dict[str, Any]
 
+# What reading a tree of the wrong form can raise.
+MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, struct.error)
+
+_OWNER_ONLY = 0o600
 _ARRAY_TAG = "$array"
 _BUFFER_BYTES = 1 << 18
 
@@ -31,17 +39,22 @@ class DamagedSnapshotError(UsageError):
 
 
 def write(path: str | os.PathLike[str], state: State) -> None:
-    """Replace `path` atomically and durably: a crash leaves the old file or the new one."""
+    """Replace `path` atomically and durably: a crash leaves the old file or the new one.
+
+    Only the owner can read it, since it may hold users' records.
+    """
     path = Path(path)
     temporary = path.with_name(f".{path.name}.tmp")
-    try:
-        with temporary.open("wb") as file:
+    with _opened_alone(temporary) as file:
+        try:
             _pack(file, state)
             file.flush()
             os.fsync(file.fileno())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+            temporary.replace(path)
+        except BaseException:
+            if _is_at(file, temporary):
+                temporary.unlink()
+            raise
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         os.fsync(folder)
@@ -62,6 +75,34 @@ def dumps(state: State) -> bytes:
 
 def loads(data: bytes) -> State:
     return _unpack(io.BytesIO(data), "the snapshot")
+
+
+@contextmanager
+def _opened_alone(path: Path) -> Iterator[IO[bytes]]:
+    """An empty file, for which other threads and processes wait their turn.
+
+    With a name for each writer they would not have to, but every crash would leave a file behind.
+    """
+    while True:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW
+        with os.fdopen(os.open(path, flags, _OWNER_ONLY), "wb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            try:
+                if _is_at(file, path):  # If not, the writer before this one has renamed it.
+                    file.truncate()
+                    with suppress(OSError):  # Not every file system has modes.
+                        os.fchmod(file.fileno(), _OWNER_ONLY)  # A crash may have left it.
+                    yield file
+                    return
+            finally:
+                fcntl.flock(file, fcntl.LOCK_UN)  # Closing would leave it to a forked child.
+
+
+def _is_at(file: IO[bytes], path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(file.fileno()), path.stat())
+    except FileNotFoundError:
+        return False
 
 
 def _pack(file: IO[bytes], state: State) -> None:
@@ -88,6 +129,8 @@ def _unpack(file: IO[bytes], name: str) -> State:
         if not isinstance(node.get(_ARRAY_TAG), list):
             return node
         dtype, shape, offset = node[_ARRAY_TAG]
+        if min(shape, default=0) < 0:
+            raise ValueError(f"an array has the shape {shape}")
         return np.frombuffer(arrays, dtype, math.prod(shape), offset).reshape(shape).copy()
 
     try:
@@ -98,16 +141,7 @@ def _unpack(file: IO[bytes], name: str) -> State:
                 arrays = archive.read("arrays.bin")
                 state: State = json.loads(tree, object_hook=load_array)["state"]
                 return version1.upgrade(state) if version == 1 else state
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        KeyError,
-        OSError,
-        RuntimeError,
-        TypeError,
-        ValueError,
-    ) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, *MALFORMED) as error:
         raise DamagedSnapshotError(f"{name} is damaged or is not a snapshot ({error})") from None
     raise UsageError(
         f"{name} has format version {version}, and this release reads up to "
