@@ -1,10 +1,9 @@
-"""What both models share: the calls, the checks on their input, and saving."""
+"""What all models share: the calls, the checks on their input, and saving."""
 
 import copy
 import math
 import os
 import struct
-import threading
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -12,15 +11,18 @@ from operator import itemgetter
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from river import base
 
 from stream_cluster import snapshot
 from stream_cluster.common.arrays import Floats, Ints, Matrix
+from stream_cluster.common.interrupts import uninterrupted
 from stream_cluster.common.spans import Span
 from stream_cluster.compiled import NONE, zeros
 from stream_cluster.models import metrics
 from stream_cluster.models.arrival import NOISE, ResultBuffer, new_arrival, new_buffer
+from stream_cluster.models.descriptions import describe_clusters, plain_columns
 from stream_cluster.models.drift import has_drifted, recent_mse
+from stream_cluster.models.estimator import Arguments, Estimator
+from stream_cluster.models.expected import comparable
 from stream_cluster.models.preprocessing import Preprocessing
 from stream_cluster.models.results import (
     Change,
@@ -30,7 +32,9 @@ from stream_cluster.models.results import (
     Verdict,
     Verdicts,
 )
+from stream_cluster.models.stored import refusing_damage, require
 from stream_cluster.models.validation import (
+    MOST_FEATURES,
     NO_COLUMN,
     Names,
     as_rows,
@@ -40,15 +44,17 @@ from stream_cluster.models.validation import (
 )
 from stream_cluster.snapshot import State
 
+_KM_IN_A_DEGREE = math.radians(metrics.EARTH_RADIUS_KM)
 
-class Model(base.Clusterer):
+
+class Model(Estimator):
     """A clusterer that judges each event from what came before it, and then learns it.
 
     A subclass wraps a struct of arrays and the kernels that work on it. Calls from several
-    threads take turns.
+    threads take turns. A signal's handler can raise between any two lines of Python, so whatever
+    changes the struct in several steps must run `uninterrupted`.
     """
 
-    kind: ClassVar[str]
     # What an engine needs to know, so that it never asks for a model's class.
     stores_points: ClassVar[bool] = False  # if so it is a `PointStore`
     can_merge: ClassVar[bool] = False
@@ -59,6 +65,7 @@ class Model(base.Clusterer):
     feature_names: Names | None
 
     def __init__(self, metric: int, horizon: Span | None, alert_rate: float) -> None:
+        super().__init__()
         self._metric = metric
         self.horizon = horizon
         self._timed = horizon is not None and horizon.timed
@@ -68,7 +75,6 @@ class Model(base.Clusterer):
         self._dimensions: int | None = None  # fixed by the first event
         self._arrival = new_arrival(0.0)
         self.alert_rate = alert_rate
-        self._lock = threading.RLock()
         self._pack: Callable[..., None] | None = None
         self._values_of: Callable[[Any], Any] = _no_shortcut
 
@@ -129,15 +135,26 @@ class Model(base.Clusterer):
             return self._in_readings(self.judge_vectors(self._checked(X)[0]))
 
     def predict(self, X: Any) -> Ints:
-        """Each row's cluster: -1 for noise, or if the model has seen nothing."""
+        """Each row's cluster: -1 for noise, or if the model has seen nothing.
+
+        A model from a run also gives -1 to the records that the run would have rejected.
+        """
         with self._lock:
-            return self.predict_vectors(self._checked(X)[0])
+            if not self._preprocessing:
+                return self.predict_vectors(self._checked(X)[0])
+            rows = self._as_vectors(X)[0]
+            labels, is_sound = np.full(len(rows), NOISE), np.ones(len(rows), np.bool_)
+            if faults := self.faults(rows):
+                is_sound[list(faults)] = False
+                rows = read_only(rows[is_sound])
+            labels[is_sound] = self.predict_vectors(rows)
+            return labels
 
     # An engine's calls. Their rows are vectors that passed `faults`, and so are their results.
 
     def faults(self, rows: Matrix) -> dict[int, str]:
         """The vectors that the metric cannot take, and why."""
-        return metrics.find_faults(self._metric, rows)
+        return metrics.find_faults(self._metric, rows, self.feature_names)
 
     @abstractmethod
     def learn_vectors(self, rows: Matrix, times: Floats | None) -> Verdicts:
@@ -151,7 +168,7 @@ class Model(base.Clusterer):
                 buffer.scores[:], buffer.limits[:] = math.nan, math.inf
             else:
                 self._judge(rows, buffer)
-            return self._verdicts(np.full(len(rows), NONE), buffer, [])
+            return self._verdicts(rows, np.full(len(rows), NONE), buffer, [])
 
     def predict_vectors(self, rows: Matrix) -> Ints:
         with self._lock:
@@ -186,15 +203,15 @@ class Model(base.Clusterer):
         """The rows that `update` would refuse, and why."""
         return self.faults(self._as_vectors(X)[0])
 
-    def report(self) -> Report:
+    def report(self, *, descriptions: bool = True) -> Report:
+        """The model in figures. Leaving out the clusters' `descriptions` saves time."""
         with self._lock:
             clusters, noise, davies_bouldin = (
                 self._describe() if self._dimensions else ([], 0, None)
             )
-            if self._preprocessing and self._preprocessing.changes_values:
-                centres = self._readings(np.array([cluster.center for cluster in clusters]))
-                pairs = zip(clusters, centres.tolist(), strict=True)
-                clusters = [replace(cluster, center=centre) for cluster, centre in pairs]
+            preprocessing = self._preprocessing
+            if clusters and (descriptions or not self._takes_shortcut):
+                clusters = self._for_people(clusters, descriptions)
             mse = recent_mse(self._arrival.errors)
             return Report(
                 events=self.events,
@@ -207,6 +224,7 @@ class Model(base.Clusterer):
                 clusters=clusters,
                 davies_bouldin=davies_bouldin,
                 drift=has_drifted(self._arrival.errors),
+                sse_units="scaled" if preprocessing and preprocessing.is_scaled else "original",
             )
 
     # river's names
@@ -240,15 +258,7 @@ class Model(base.Clusterer):
         names = self.feature_names or range(self._dimensions or 0)
         return {id_: dict(zip(names, centre, strict=True)) for id_, centre in self._centres()}
 
-    @property
-    def _mutable_attributes(self) -> set[str]:
-        return {"alert_rate"}
-
     # Saving
-
-    def settings(self) -> dict[str, Any]:
-        """The constructor's arguments as plain values, spelled one way."""
-        return {name: _plain(value) for name, value in self._get_params().items()}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a snapshot, atomically. `stream_cluster.load` reads it back."""
@@ -271,38 +281,59 @@ class Model(base.Clusterer):
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        model = cls(**state["settings"])
-        if names := state["feature_names"]:
-            model.feature_names = tuple(tuple(n) if isinstance(n, list) else n for n in names)
-        if state["dimensions"]:
-            model._begin(state["dimensions"], model.feature_names)
-            model._import(state["learnt"])
-        model._arrival.id = state["next_id"]
-        model._arrival.threshold.assign(state["threshold"])
-        model._arrival.errors.assign(state["errors"])
+        """Raises `DamagedSnapshotError` if no model can have been in this state."""
+        with refusing_damage():
+            known = cls._setting_names
+            model = cls(**{name: one for name, one in state["settings"].items() if name in known})
+            if names := state["feature_names"]:
+                model.feature_names = tuple(tuple(n) if isinstance(n, list) else n for n in names)
+            require(state["next_id"], "the next id")
+            if dimensions := state["dimensions"]:
+                model._check_dimensions(dimensions)
+                model._begin(dimensions, model.feature_names)
+                model._arrival.id = state["next_id"]
+                model._import(state["learnt"])
+            model._arrival.id = state["next_id"]
+            model._arrival.threshold.assign(state["threshold"])
+            model._arrival.errors.assign(state["errors"])
+            model.alert_rate = model.alert_rate  # which checks it
+            require([model.events, model._arrival.errors.events], "the count of events")
         return model
+
+    def _check_dimensions(self, dimensions: int) -> None:
+        require(dimensions, "the number of features", below=MOST_FEATURES + 1)
+        fixed = self._dimensions, self.feature_names and len(self.feature_names)
+        if any(other and other != dimensions for other in fixed):
+            raise ValueError("the numbers of features disagree")
+        self.faults(read_only(np.ones((1, dimensions))))  # A metric may need a certain number.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._unpickle, (self.to_state(), self._preprocessing)
+        return self._unpickle, (self.to_state(), self._preprocessing, self._arguments)
 
     @classmethod
-    def _unpickle(cls, state: State, preprocessing: Preprocessing | None) -> Self:
+    def _unpickle(
+        cls, state: State, preprocessing: Preprocessing | None, arguments: Arguments | None
+    ) -> "Model":
         # joblib may hand the arrays back as read-only maps of its file.
-        model = cls.from_state(copy.deepcopy(state))
+        model: Model = cls._library_class.from_state(copy.deepcopy(state))
         model.preprocessing = preprocessing
-        return model
+        return cls(*arguments[0], **arguments[1]).become(model) if arguments else model
 
     # The steps of a call
 
     def _checked(self, X: Any) -> tuple[Matrix, Names | None]:
         rows, names = self._as_vectors(X)
-        metrics.check_rows(self._metric, rows)
+        for row, reason in self.faults(rows).items():
+            if names is not self.feature_names:  # The first rows bring their own.
+                reason = metrics.find_faults(self._metric, rows, names).get(row, reason)
+            raise ValueError(f"row {row}: {reason}")
         return rows, names
 
     def _as_vectors(self, X: Any) -> tuple[Matrix, Names | None]:
         if self._preprocessing:
             X = self._preprocessing.read(X)
-        return as_rows(X, self.feature_names, self._dimensions)
+        are_places = self._metric == metrics.HAVERSINE
+        return as_rows(X, self.feature_names, self._dimensions, are_places=are_places)
 
     def _readings(self, vectors: Matrix) -> Matrix:
         if self._preprocessing and len(vectors):
@@ -311,10 +342,26 @@ class Model(base.Clusterer):
 
     def _in_readings(self, verdicts: Verdicts) -> Verdicts:
         if self._preprocessing and verdicts.explanations:
-            clusters, expected = zip(*verdicts.explanations, strict=True)
+            clusters, expected, gaps = zip(*verdicts.explanations, strict=True)
             readings = self._readings(np.array(expected))
-            verdicts.explanations = list(map(Explanation, clusters, readings))
+            verdicts.explanations = list(map(Explanation, clusters, readings, gaps))
         return verdicts
+
+    def _for_people(self, clusters: list[ClusterReport], describe: bool) -> list[ClusterReport]:
+        """With their centres in the user's units, and with descriptions if asked for."""
+        vectors = np.array([cluster.center for cluster in clusters])
+        readings = self._readings(vectors)
+        words: Sequence[str | None] = [None] * len(clusters)
+        if describe:
+            names = self.feature_names or [f"x{index}" for index in range(vectors.shape[1])]
+            columns = self._preprocessing.columns if self._preprocessing else plain_columns(names)
+            sizes, sses = np.array([(cluster.size, cluster.sse) for cluster in clusters]).T
+            unit = _KM_IN_A_DEGREE if self._metric == metrics.HAVERSINE else 1.0
+            words = describe_clusters(columns, vectors, readings, sizes, sses.sum() / unit**2)
+        return [
+            replace(cluster, center=centre, description=text)
+            for cluster, centre, text in zip(clusters, readings.tolist(), words, strict=True)
+        ]
 
     def _checked_times(self, times: Any, rows: int) -> Floats:
         if not self._timed or not rows:
@@ -329,7 +376,7 @@ class Model(base.Clusterer):
         """Run `learn` on rows that have passed every check."""
         ids = self._admit(rows, names)
         buffer = new_buffer(len(rows), len(self._arrival.expected))
-        return self._verdicts(ids, buffer, learn(buffer) if len(rows) else [])
+        return self._verdicts(rows, ids, buffer, learn(buffer) if len(rows) else [])
 
     def _admit(self, rows: Matrix, names: Names | None) -> Ints:
         """The ids that the rows will get. The first rows fix the features."""
@@ -337,6 +384,7 @@ class Model(base.Clusterer):
             self._begin(rows.shape[1], names)
         return np.arange(self.next_id, self.next_id + len(rows))
 
+    @uninterrupted
     def _begin(self, dimensions: int, names: Names | None) -> None:
         """Fix the features, and set up the shortcut for single events."""
         if not self._dimensions:
@@ -362,11 +410,14 @@ class Model(base.Clusterer):
             return False
         return True
 
-    def _verdicts(self, ids: Ints, buffer: ResultBuffer, changes: list[Change]) -> Verdicts:
+    def _verdicts(
+        self, rows: Matrix, ids: Ints, buffer: ResultBuffer, changes: list[Change]
+    ) -> Verdicts:
         flagged = buffer.flags.nonzero()[0]
         explanations = []
         if len(flagged):
             expected = self._restored(buffer.expected[flagged])
+            expected = comparable(self._metric, expected, rows[flagged])
             explanations = list(map(Explanation, buffer.nearest[flagged].tolist(), expected))
         return Verdicts(
             ids, buffer.labels, buffer.scores, buffer.flags, buffer.limits, changes, explanations
@@ -399,13 +450,14 @@ class Model(base.Clusterer):
         """The clusters, the count of noise and the Davies-Bouldin index."""
 
     def _centres(self) -> list[tuple[int, list[float]]]:
-        return [(cluster.id, cluster.center) for cluster in self.report().clusters]
+        return [(one.id, one.center) for one in self.report(descriptions=False).clusters]
 
     @abstractmethod
     def _export(self) -> State: ...
 
     @abstractmethod
-    def _import(self, learnt: State) -> None: ...
+    def _import(self, learnt: State) -> None:
+        """Before a kernel sees them, `require` that indices and sizes are in range."""
 
 
 def _no_shortcut(x: Any) -> Any:
@@ -415,7 +467,3 @@ def _no_shortcut(x: Any) -> Any:
 def _batch_of_one(x: Any) -> list[Any]:
     is_labelled_series = hasattr(x, "to_dict") and not isinstance(x, Mapping)
     return [x.to_dict() if is_labelled_series else x]
-
-
-def _plain(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value

@@ -4,13 +4,13 @@ Cosine, correlation and haversine become Euclidean distance on the unit sphere.
 """
 
 import math
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
 from stream_cluster.common.arrays import Floats, Ints, Matrix
 from stream_cluster.compiled import entry, inline, kernel
 from stream_cluster.compiled.simd import LANES, at_most, load_first, prefetch
-from stream_cluster.models.validation import read_only
 
 METRICS = ("euclidean", "manhattan", "chebyshev", "kl", "cosine", "correlation", "haversine")
 EUCLIDEAN, MANHATTAN, CHEBYSHEV, KL, COSINE, CORRELATION, HAVERSINE = range(len(METRICS))
@@ -49,7 +49,9 @@ def length_unit(metric: int) -> float:
 def embedded(metric: int, rows: Matrix, width: int) -> Matrix:
     """`rows` transformed, and padded with zeros to `width`."""
     points = np.zeros((len(rows), width))
-    _embed_rows(metric, read_only(np.ascontiguousarray(rows)), points)
+    rows = np.ascontiguousarray(rows).view()
+    rows.flags.writeable = False  # as the kernel was compiled for
+    _embed_rows(metric, rows, points)
     return points
 
 
@@ -63,13 +65,15 @@ def restored(metric: int, points: Matrix, dimensions: int) -> Matrix:
     return np.degrees(places).reshape(-1, 2)
 
 
-def check_rows(metric: int, rows: Matrix) -> None:
-    for row, reason in find_faults(metric, rows).items():
+def check_rows(metric: int, rows: Matrix, names: Sequence[Hashable] | None = None) -> None:
+    for row, reason in find_faults(metric, rows, names).items():
         raise ValueError(f"row {row}: {reason}")
 
 
-def find_faults(metric: int, rows: Matrix) -> dict[int, str]:
-    """The rows that the metric cannot take, and why."""
+def find_faults(
+    metric: int, rows: Matrix, names: Sequence[Hashable] | None = None
+) -> dict[int, str]:
+    """The rows that the metric cannot take, and why. With `names`, a value's column is named."""
     if metric == HAVERSINE and len(rows) and rows.shape[1] != 2:
         raise ValueError(
             f"haversine needs two features, latitude and longitude, not {rows.shape[1]}"
@@ -78,7 +82,16 @@ def find_faults(metric: int, rows: Matrix) -> dict[int, str]:
         return {}
     faults = np.empty(len(rows), np.int64)
     _write_faults(metric, rows, faults)
-    return {row: FAULTS[faults[row]] for row in faults.nonzero()[0].tolist()}
+    return {row: _reason(faults[row], rows[row], names) for row in faults.nonzero()[0].tolist()}
+
+
+def _reason(fault: int, row: Floats, names: Sequence[Hashable] | None) -> str:
+    if names and fault == NOT_FINITE:
+        column = int((np.abs(row) <= LARGEST_VALUE).argmin())
+        return FAULTS[fault].replace("a value", repr(names[column]))
+    if names and fault == NEGATIVE:
+        return f"{FAULTS[fault]}, and {names[int(row.argmin())]!r} is {row.min():g}"
+    return FAULTS[fault]
 
 
 @entry

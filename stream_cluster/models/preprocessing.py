@@ -1,8 +1,10 @@
 """What a model asks of the features and scaling that a run gave it."""
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from stream_cluster.common.arrays import Matrix
+from stream_cluster.models.descriptions import Column
 from stream_cluster.snapshot import State
 
 
@@ -17,8 +19,18 @@ class Preprocessing(Protocol):
     def changes_values(self) -> bool:
         """False if a record's fields, taken as they are, are its vector."""
 
+    @property
+    def is_scaled(self) -> bool:
+        """Whether distances between vectors are in other units than the user's."""
+
+    @property
+    def columns(self) -> Sequence[Column]: ...
+
     def read(self, X: Any) -> Matrix:
-        """The vectors of what a user passed: a frame, dicts or an array. ValueError if bad."""
+        """The vectors of what a user passed: a frame, dicts or an array.
+
+        A record that cannot be read is a row of NaN. ValueError if the whole is wrong.
+        """
 
     def to_vectors(self, readings: Matrix) -> Matrix: ...
 

@@ -10,7 +10,7 @@ ChangeKind = Literal["born", "merged", "split", "died", "moved"]
 
 
 class Change(NamedTuple):
-    """The net effect of one insertion or deletion on one cluster.
+    """The net effect of one insertion, deletion or move on one cluster.
 
     `others` are the clusters that a merge absorbed or a split created. `event` is the id of the
     event that caused it; for `delete`, the id of the deleted point.
@@ -23,10 +23,14 @@ class Change(NamedTuple):
 
 
 class Explanation(NamedTuple):
-    """What a flagged event was compared with, as the model stood when it arrived."""
+    """What a flagged event was compared with, as the model stood when it arrived.
+
+    A model with no cluster expects nothing: `expected` is then NaN.
+    """
 
     cluster: int  # the nearest normal cluster, -1 if there is none
     expected: Floats  # the normal values nearest to the event, in the units it came in
+    gaps: Floats | None = None  # how far each feature is from them, as the model measures it
 
 
 class Verdict(NamedTuple):
@@ -74,7 +78,7 @@ class ClusterReport:
     radius: float  # root mean squared distance to the centre
     enclosing_radius: float | None = None
     separation: float | None = None  # distance to the nearest other centre
-    description: str | None = None  # what sets it apart; an `Engine` fills it in
+    description: str | None = None  # what sets it apart
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +95,7 @@ class Report:
     clusters: list[ClusterReport]
     davies_bouldin: float | None = None
     drift: bool = False
+    sse_units: str = "original"  # or "scaled"
 
     def to_dict(self) -> dict[str, Any]:
         """The report as plain data, ready for JSON."""

@@ -1,5 +1,6 @@
 """What users pass to a model, checked and turned into float64 arrays."""
 
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypeVar
@@ -9,28 +10,44 @@ import numpy as np
 from stream_cluster.common.arrays import Floats, Ints, Matrix
 
 Names = tuple[Hashable, ...]
+NameT = TypeVar("NameT", bound=Hashable)
 ArrayT = TypeVar("ArrayT", bound=np.ndarray)
 
 MOST_FEATURES = 65_536
 NO_COLUMN: Floats = np.frombuffer(b"")  # read-only, like the columns that it stands in for
 
 _HEAVIEST = 1e30
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_LATITUDE = re.compile(r"[xy]?lats?|.*latitud.*")
+_LONGITUDE = re.compile(r"[xy]?(lon|lng|long)s?|.*longitud.*")
 
 
-def as_rows(X: Any, names: Names | None, dimensions: int | None) -> tuple[Matrix, Names | None]:
+def latitude_first(names: Sequence[NameT]) -> tuple[NameT, ...]:
+    """Two coordinates in the order that haversine takes, if their names tell which is which.
+
+    >>> latitude_first(["pickup_longitude", "pickup_latitude"]), latitude_first(["a", "b"])
+    (('pickup_latitude', 'pickup_longitude'), ('a', 'b'))
+    """
+    return tuple(sorted(names, key=_place_among_coordinates) if len(names) == 2 else names)
+
+
+def as_rows(
+    X: Any, names: Names | None, dimensions: int | None, *, are_places: bool = False
+) -> tuple[Matrix, Names | None]:
     """`X` as a read-only matrix whose columns follow `names`, and the names that then apply."""
+    in_order = latitude_first if are_places else tuple
     if hasattr(X, "columns"):
-        names = _match_names(X.columns, names, "the frame")
+        names = _match_names(X.columns, names or in_order(list(X.columns)), "the frame")
         X = (X if tuple(X.columns) == names else X[list(names)]).to_numpy()
     elif not hasattr(X, "__array__"):
         X = list(X)
         if X and isinstance(X[0], Mapping):
-            names = names or tuple(X[0])
+            names = names or in_order(list(X[0]))
             X = [_named_values(x, names, f"row {row}") for row, x in enumerate(X)]
     try:
         rows = np.ascontiguousarray(X, np.float64)
     except (TypeError, ValueError, OverflowError) as error:
-        raise ValueError(_first_unreadable_row(X, dimensions) or str(error)) from None
+        raise ValueError(_first_unreadable_row(X, names, dimensions) or str(error)) from None
     if rows.ndim == 1 and not len(rows):
         rows = rows.reshape(0, dimensions or 1)
     if rows.ndim != 2:
@@ -92,9 +109,17 @@ def read_only(array: ArrayT) -> ArrayT:
     return view
 
 
-def _match_names(given: Any, names: Names | None, owner: str) -> Names:
-    if names is None:
-        return tuple(given)
+def _place_among_coordinates(name: Hashable) -> int:
+    """-1 for a latitude, 1 for a longitude, else 0. The last telling word counts."""
+    for word in reversed(_WORD.findall(str(name))):
+        if _LATITUDE.fullmatch(word.lower()):
+            return -1
+        if _LONGITUDE.fullmatch(word.lower()):
+            return 1
+    return 0
+
+
+def _match_names(given: Any, names: Names, owner: str) -> Names:
     present = set(given)
     if missing := [name for name in names if name not in present]:
         raise ValueError(f"{owner} lacks the feature {missing[0]!r}; it has {list(given)}")
@@ -105,16 +130,25 @@ def _named_values(x: Any, names: Names, owner: str) -> list[Any]:
     return [x[name] for name in _match_names(x, names, owner)]
 
 
-def _first_unreadable_row(X: Sequence[Any], dimensions: int | None) -> str | None:
+def _first_unreadable_row(X: Any, names: Names | None, dimensions: int | None) -> str | None:
     for row, x in enumerate(X):
         try:
             width = np.asarray(x, np.float64).size
         except (TypeError, ValueError, OverflowError) as error:
-            return f"row {row}: a value is not a number ({error})"
+            return f"row {row}: {_unreadable_value(x, names)} is not a number ({error})"
         dimensions = dimensions or width
         if width != dimensions:
             return _wrong_width(row, width, dimensions)
     return None
+
+
+def _unreadable_value(x: Any, names: Names | None) -> str:
+    for name, value in zip(names or (), x if np.iterable(x) else (), strict=False):
+        try:
+            float(value)
+        except (TypeError, ValueError, OverflowError):
+            return repr(name)
+    return "a value"
 
 
 def _wrong_width(row: int, width: int, dimensions: int | None) -> str:

@@ -31,6 +31,45 @@ class NaiveDBSCAN:
         del self.rows[id_]
         return self._recluster(event)
 
+    def move(self, old, id_, row):
+        """A deletion and an insertion, and then the ids that their net effect calls for."""
+        before, first_new = self.cluster_of, self.next_label
+        near = self._distances([self.rows[old]], list(self.rows.values()))[0] <= self.eps
+        around = [other for other in np.array(list(self.rows))[near].tolist() if other != old]
+        self.delete(old, id_)
+        between = self.cluster_of
+        self.insert(id_, row)
+        after = self.cluster_of
+        ended = set(before.values()) - set(after.values())
+
+        members = {(before[core], core) for core in between}
+        for core, label in before.items():
+            if label not in between.values():
+                members |= {(label, one) for one in ([core] if core != old else around or [id_])}
+        now = dict(zip(self.rows, self.predict(list(self.rows.values())).tolist(), strict=True))
+
+        self.next_label, final, changes = first_new, {}, {}
+        for label in sorted({one for one in after.values() if one >= first_new}):
+            inside = [(former, point) for former, point in members if now[point] == label]
+            if heirs := ended & {former for former, _ in inside}:
+                final[label] = min(heirs)
+                ended.remove(min(heirs))
+                continue
+            final[label], self.next_label = self.next_label, self.next_label + 1
+            if origins := [former for former, point in inside if point in after]:
+                changes.setdefault((min(origins), "split"), []).append(final[label])
+            else:
+                changes[final[label], "born"] = []
+        self.cluster_of = {core: final.get(label, label) for core, label in after.items()}
+        for label in sorted(ended):
+            cores = [point for former, point in members if former == label and point in after]
+            if cores:
+                absorber = min(self.cluster_of[core] for core in cores)
+                changes.setdefault((absorber, "merged"), []).append(label)
+            else:
+                changes[label, "died"] = []
+        return [(kind, one, tuple(others), id_) for (one, kind), others in sorted(changes.items())]
+
     def predict(self, X):
         """The cluster of the nearest core point within eps, the oldest on a tie."""
         cores = sorted(self.cluster_of)

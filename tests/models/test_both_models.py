@@ -12,7 +12,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from stream_cluster import IncrementalDBSCAN, OnlineKMeans, load, snapshot
+from stream_cluster import IncrementalDBSCAN, OnlineKMeans, load, snapshot, suggest_eps
 
 MODELS = {
     "k-means": (lambda: OnlineKMeans(5, alert_rate=0.01), 3),
@@ -115,6 +115,83 @@ def test_a_bad_row_is_refused_by_position(make, bad, cause):
         model.update([[1, 2]])
         with pytest.raises(ValueError, match=cause):
             model.update_one(bad)
+
+
+@pytest.mark.parametrize("make", PLAIN)
+@pytest.mark.parametrize("bad", [np.nan, np.inf, None, "high"])
+@pytest.mark.parametrize(
+    "form", [list, pd.DataFrame, lambda rows: pd.DataFrame(rows).convert_dtypes()]
+)
+def test_a_bad_value_is_refused_by_the_name_of_its_column(make, bad, form):
+    model, rows = make(), [{"load": 1.5, "heat": 2.5}, {"load": 1.5, "heat": bad}]
+    for _ in range(2):
+        with np.errstate(invalid="ignore"), pytest.raises(ValueError, match="row 1: 'heat' is"):
+            model.update(form(rows))
+        model.update(rows[:1])
+
+
+@pytest.mark.parametrize(
+    ("longitude", "latitude"),
+    [
+        ("longitude", "latitude"),
+        ("lng", "lat"),
+        ("Long", "Lat"),
+        ("LON", "LAT"),
+        ("pickup_longitude", "pickup_latitude"),
+        ("startLon", "startLat"),
+        ("lat_long.lon", "lat_long.lat"),
+        ("decimallongitude", "decimallatitude"),
+    ],
+)
+@pytest.mark.parametrize("form", [list, pd.DataFrame, pl.DataFrame])
+def test_names_tell_latitude_from_longitude(longitude, latitude, form):
+    places = form([{longitude: 110.0 + step, latitude: 60.0} for step in (0, 0.02)])
+    for model in (
+        IncrementalDBSCAN(1.5, 2, metric="haversine"),
+        OnlineKMeans(1, metric="haversine"),
+    ):
+        model.update(places)
+        assert model.centers == {0: pytest.approx({latitude: 60, longitude: 110.01})}
+    assert suggest_eps(places, 2, "haversine") == pytest.approx(1.112, abs=1e-3)
+
+
+@pytest.mark.parametrize("names", [("x", "y"), ("belong", "plate"), ("lat", "lon"), (0, 1)])
+def test_other_names_keep_their_order(names):
+    model = OnlineKMeans(1, metric="haversine")
+    model.update_one(dict.fromkeys(names, 1.0))
+    assert model.feature_names == names
+
+
+@pytest.mark.parametrize(
+    ("metric", "usual", "odd", "expected"),
+    [
+        ("cosine", (800, 150, 50), (800, 150, 400), (800, 150, 50)),
+        ("cosine", (800, 150, 50), (20, 300, 100), (1600, 300, 100)),
+        (
+            "correlation",
+            (1, 5, 2, 9, 4, 7),
+            (110, 150, 120, 190, 400, 170),
+            (110, 150, 120, 190, 140, 170),
+        ),
+        ("haversine", (10, 179.9), (30, -179.9), (10, -180.1)),
+    ],
+)
+def test_what_is_expected_is_in_the_size_of_the_row(metric, usual, odd, expected):
+    X = np.random.default_rng(0).normal(1, 1e-4, (1500, len(usual))) * usual
+    eps = 5 if metric == "haversine" else 1e-4
+    for model in (OnlineKMeans(1, metric=metric), IncrementalDBSCAN(eps, metric=metric)):
+        model.update(X)
+        for call in (model.judge, model.update):
+            (why,) = call([odd]).explanations
+            assert why.expected == pytest.approx(expected, rel=0.01)
+
+
+@pytest.mark.parametrize("make", PLAIN)
+def test_a_report_says_what_sets_each_cluster_apart(make):
+    model = make()
+    model.update([{"mass": mass, "depth": 7} for mass in (0, 500, 1000) * 10])
+    first, _, last = sorted(model.report().clusters, key=lambda cluster: cluster.center)
+    assert (first.description, last.description) == ("low mass (0)", "high mass (1,000)")
 
 
 @pytest.mark.parametrize("make", PLAIN)

@@ -208,6 +208,37 @@ def test_a_replaced_point_goes_before_its_successor_is_judged():
     assert model.points().ids.tolist() == [1, 2, 3]
 
 
+def test_things_that_report_again_are_born_once():
+    model = IncrementalDBSCAN(1, 3)
+    verdicts = model.update(np.zeros((9, 2)), replaces=[-1, -1, -1, *range(6)])
+    assert verdicts.changes == [("born", 0, (), 2)]
+    assert verdicts.labels.tolist() == [-1, -1] + [0] * 7
+
+
+@pytest.mark.parametrize(
+    ("values", "mover", "to", "changes", "after"),
+    [
+        ((0, 1, 2), 1, 1.0, [], [0, 0, 0]),  # the only core point
+        ((0, 1, 2), 2, -1, [], [0, 0, 0]),  # another point is the core point now
+        ((0, 1, 2, 3, 4, 5, 6), 3, 3.0, [], [0] * 7),  # a bridge
+        ((0, 1, 2, 3, 4, 5, 6), 3, 50, [("split", 0, (1,))], [0, 0, 0, 1, 1, 1, -1]),
+        ((0, 1, 2, 50, 51), 1, 52, [("died", 0, ()), ("born", 1, ())], [-1, -1, 1, 1, 1]),
+        ((0, 1, 2, 3, 5, 6, 7), 0, 4, [("merged", 0, (1,))], [0] * 7),
+    ],
+)
+def test_a_move_is_one_net_step(values, mover, to, changes, after):
+    model = on_line(1, 3, *values)
+    assert [change[:3] for change in model.update(line(to), replaces=[mover]).changes] == changes
+    assert labels(model) == after
+
+
+def test_with_no_cluster_nothing_is_expected():
+    model = IncrementalDBSCAN(1e-6, 5)
+    model.update(np.random.default_rng(0).normal(size=(1000, 2)))
+    (why,) = model.update([[50, 50]]).explanations
+    assert why.cluster == -1 and np.isnan(why.expected).all()
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
 def test_the_report_adds_up_the_stored_points(metric):
     model = IncrementalDBSCAN(0.3, 6, metric=metric, window=500)

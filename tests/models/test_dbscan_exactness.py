@@ -72,10 +72,19 @@ class History:
         elif stored and (roll < 0.12 or len(stored) > self.size):
             id_ = stored[self.random.integers(len(stored))]
             self.compare_changes(self.model.delete([id_]), self.twin.delete(id_, id_))
+        elif stored and roll < 0.32:
+            self.arrive(replacing=stored[self.random.integers(len(stored))])
+        elif stored and roll < 0.335 and self.window == "time":
+            self.redate(self.clock + self.random.integers(-20, 10))
         else:
             self.arrive()
 
-    def arrive(self):
+    def redate(self, time):
+        self.model.redate(time)
+        self.times = {id_: min(time, old) for id_, old in self.times.items()}
+        self.clock = self.times[self.model.next_id - 1] = time
+
+    def arrive(self, replacing=-1):
         x, id_ = self.draw(self.random), self.model.next_id
         time = float(id_ - self.random.integers(1.1 * self.size) * (self.random.random() < 0.2))
         self.times[id_] = time if self.window == "time" else id_
@@ -85,9 +94,13 @@ class History:
         for old in sorted(self.twin.rows, key=self.times.get):
             if self.times[old] <= horizon:
                 expected += self.twin.delete(old, id_)
-        if self.times[id_] > horizon:
+        if replacing in self.twin.rows and self.times[id_] > horizon:
+            expected += self.twin.move(replacing, id_, x)
+        elif replacing in self.twin.rows:
+            expected += self.twin.delete(replacing, id_)
+        elif self.times[id_] > horizon:
             expected += self.twin.insert(id_, x)
-        verdicts = self.model.update([x], times=[time])
+        verdicts = self.model.update([x], times=[time], replaces=[replacing])
         self.compare_changes(verdicts.changes, expected)
         assert verdicts.labels[0] == self.twin.predict([x])[0]
 
@@ -133,6 +146,20 @@ def test_every_step_equals_batch_dbscan(world, window):
             sleepers += history.check_invariants()
     assert history.twin.next_label > 1
     assert sleepers or "crowds" not in world
+
+
+@pytest.mark.parametrize("world", ["line of ties", "plane of ties", "singles", "pairs", "crowds"])
+def test_things_that_move_about_equal_the_twin_and_standing_still_changes_nothing(world):
+    history = History(world, "none", seed=len(world))
+    for _ in range(40):
+        history.arrive()
+    for _ in range(150):
+        history.arrive(replacing=history.random.choice(list(history.twin.rows)))
+        history.compare_points()
+        model = history.model.clone(include_attributes=True)
+        before = model.points()
+        assert model.update(before.X, replaces=before.ids).changes == []
+        assert model.points().labels.tolist() == before.labels.tolist()
 
 
 def assert_equals_scikit_learn(model):

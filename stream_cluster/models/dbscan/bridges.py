@@ -4,7 +4,7 @@ from stream_cluster.compiled import NONE, inline, kernel
 from stream_cluster.models.dbscan.crowds import anchors_within, sleeper_count, sleeper_near, wake
 from stream_cluster.models.dbscan.neighbours import awake_within
 from stream_cluster.models.dbscan.pool import in_use
-from stream_cluster.models.dbscan.search import hosted_sleepers, is_host, reach, search_of
+from stream_cluster.models.dbscan.search import hosted_sleepers, is_host, search_of, visit
 from stream_cluster.models.dbscan.space import ROUNDING, reduced
 from stream_cluster.models.dbscan.store import Store
 
@@ -22,7 +22,7 @@ def wake_bridge(store: Store, index: int) -> bool:
             bridge = _sleeper_inside(store, index, slot)
         if bridge != NONE:
             wake(store, bridge)
-            reach(store, index, bridge)
+            visit(store, index, bridge)
             return True
     return False
 

@@ -10,7 +10,7 @@ from stream_cluster.models.results import Change, ChangeKind
 CHANGE_KINDS: tuple[ChangeKind, ...] = get_args(ChangeKind)
 BORN, MERGED, SPLIT, DIED, MOVED = range(len(CHANGE_KINDS))
 
-# One row for each of a change's `others`. A step is one insertion or deletion.
+# One row for each of a change's `others`. A step is one insertion, deletion or move.
 CHANGE = np.dtype([(name, np.int64) for name in ("step", "cluster", "kind", "other", "event")])
 
 
@@ -42,8 +42,8 @@ def drain_changes(log: ChangeLog) -> list[Change]:
     previous = None
     for step, cluster, kind, other, event in rows:
         others: tuple[int, ...] = () if other == NONE else (other,)
-        if (step, cluster) == previous:
+        if (step, cluster, kind) == previous:
             others = (*changes.pop().others, other)
         changes.append(Change(CHANGE_KINDS[kind], cluster, others, event))
-        previous = step, cluster
+        previous = step, cluster, kind
     return changes

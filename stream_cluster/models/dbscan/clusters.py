@@ -2,6 +2,7 @@
 
 from stream_cluster.common.arrays import Indices
 from stream_cluster.compiled import NONE, kernel
+from stream_cluster.models.dbscan.changes import MERGED, SPLIT, log_change
 from stream_cluster.models.dbscan.pool import take
 from stream_cluster.models.dbscan.store import Store
 
@@ -25,3 +26,20 @@ def label_by_age(store: Store, newborn: Indices) -> None:
             elders += store.clusters[other].oldest < store.clusters[index].oldest
         store.clusters[index].label = store.next_label + elders
     store.next_label += len(newborn)
+
+
+@kernel
+def note_change(store: Store, kind: int, label: int, other: int, slot: int) -> None:
+    """Log a change. During a move, note instead a point by which `moves` can follow it up.
+
+    That is a point of the `other` cluster if there is one, and otherwise of the cluster `label`.
+    """
+    if not store.is_moving:
+        log_change(store.log, kind, label, other)
+        return
+    former = other if kind == MERGED else label
+    is_old = former < store.first_new_label
+    member = store.members[store.member_count]
+    member.label, member.slot = former if is_old else NONE, slot
+    member.has_ended = is_old and kind != SPLIT
+    store.member_count += 1

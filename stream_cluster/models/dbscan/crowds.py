@@ -8,7 +8,15 @@ Waking a sleeper changes no role and no cluster, so it is done whenever one may 
 
 from stream_cluster.common.arrays import Indices
 from stream_cluster.compiled import NONE, inline, kernel
-from stream_cluster.models.dbscan.forest import FEW_AXES, LEAF, insert, mark, plant, remove, uproot
+from stream_cluster.models.dbscan.forest import (
+    FEW_AXES,
+    LEAF,
+    free_tree,
+    insert,
+    mark,
+    new_tree,
+    remove,
+)
 from stream_cluster.models.dbscan.lookup import within
 from stream_cluster.models.dbscan.neighbours import link, search_neighbours
 from stream_cluster.models.dbscan.pool import give_back, in_use, left, take
@@ -16,8 +24,8 @@ from stream_cluster.models.dbscan.space import ROUNDING, between, copy_point, re
 from stream_cluster.models.dbscan.store import Store
 
 _RADIUS = 0.5 - ROUNDING  # in eps
-_FEWEST_FOUNDERS = 20
-_EVENTS_PER_LOOK = 7
+_SMALLEST_CROWD = 20
+_EVENTS_PER_CHECK = 7
 
 
 @kernel
@@ -51,7 +59,7 @@ def sleeper_near(store: Store, crowd: int, slot: int) -> int:
 
 
 @kernel
-def gather(store: Store, slot: int) -> tuple[int, int]:
+def find_neighbourhood(store: Store, slot: int) -> tuple[int, int]:
     """Fill `store.around` for a point that is not stored, waking the sleepers it depends on.
 
     Those are enough to make it core, if it is, and one from each cluster that it reaches.
@@ -96,7 +104,7 @@ def wake(store: Store, slot: int) -> None:
 @kernel
 def put_to_sleep(store: Store, slot: int, crowd: int) -> None:
     if store.crowds[crowd].sleepers_root == NONE:
-        store.crowds[crowd].sleepers_root = plant(store.forest)
+        store.crowds[crowd].sleepers_root = new_tree(store.forest)
     insert(store.forest, store.crowds[crowd].sleepers_root, slot)
     mark(store.forest, slot)
     store.asleep[slot], store.crowd_of[slot] = True, crowd
@@ -108,7 +116,7 @@ def remove_sleeper(store: Store, slot: int) -> None:
     remove(store.forest, slot)
     store.asleep[slot], store.crowd_of[slot] = False, NONE
     if sleeper_count(store, crowd) == 0:
-        uproot(store.forest, store.crowds[crowd].sleepers_root)
+        free_tree(store.forest, store.crowds[crowd].sleepers_root)
         store.crowds[crowd].sleepers_root = NONE
 
 
@@ -121,14 +129,14 @@ def is_guarded(store: Store, crowd: int) -> bool:
 def offer_as_guard(store: Store, slot: int, crowd: int, around: Indices) -> None:
     """Make a new awake point a guard of `crowd`, or of a new crowd if it stands in none."""
     if crowd == NONE and _is_crowded(store, slot, around):
-        crowd = _found_crowd(store, slot)
+        crowd = _new_crowd(store, slot)
     if crowd != NONE and not is_guarded(store, crowd):
         store.crowds[crowd].guards += 1
         store.crowds[crowd].host, store.crowd_of[slot] = slot, crowd
 
 
 @kernel
-def relieve_guard(store: Store, slot: int) -> None:
+def replace_guard(store: Store, slot: int) -> None:
     """Before a guard is deleted, a sleeper takes its place. A crowd ends with its last guard."""
     index = store.crowd_of[slot]
     crowd = store.crowds[index]
@@ -158,10 +166,10 @@ def _young_sleeper(store: Store, root: int) -> int:
 
 @kernel
 def _is_crowded(store: Store, slot: int, around: Indices) -> bool:
-    wanted = max(3 * store.min_samples, _FEWEST_FOUNDERS)
+    wanted = max(3 * store.min_samples, _SMALLEST_CROWD)
     if len(around) < 3 * wanted or not left(store.crowd_pool):
         return False
-    if len(store.forest.sketch) > FEW_AXES and store.arrival.id % _EVENTS_PER_LOOK:
+    if len(store.forest.sketch) > FEW_AXES and store.arrival.id % _EVENTS_PER_CHECK:
         return False  # In many dimensions the ball is nearly always empty.
     for other in around:
         wanted -= _in_ball(store, slot, other)
@@ -169,7 +177,7 @@ def _is_crowded(store: Store, slot: int, around: Indices) -> bool:
 
 
 @kernel
-def _found_crowd(store: Store, slot: int) -> int:
+def _new_crowd(store: Store, slot: int) -> int:
     index, anchor = take(store.crowd_pool), take(store.slots)
     crowd = store.crowds[index]
     crowd.anchor, crowd.guards, crowd.sleepers_root = anchor, 0, NONE

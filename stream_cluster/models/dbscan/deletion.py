@@ -8,49 +8,49 @@ turns, so the work follows the smaller sides and not the whole cluster.
 from stream_cluster.common.arrays import Indices
 from stream_cluster.compiled import NONE, kernel
 from stream_cluster.models.dbscan.bridges import wake_bridge
-from stream_cluster.models.dbscan.changes import DIED, SPLIT, log_change
-from stream_cluster.models.dbscan.clusters import label_by_age, new_cluster
+from stream_cluster.models.dbscan.changes import DIED, SPLIT
+from stream_cluster.models.dbscan.clusters import label_by_age, new_cluster, note_change
 from stream_cluster.models.dbscan.crowds import (
     cluster_of_crowd,
-    relieve_guard,
     remove_sleeper,
+    replace_guard,
     wake_one_near,
 )
-from stream_cluster.models.dbscan.foresight import fetch_next_to_go
 from stream_cluster.models.dbscan.neighbours import neighbours, unlink
 from stream_cluster.models.dbscan.pool import give_back, in_use
+from stream_cluster.models.dbscan.prefetching import prefetch_oldest
 from stream_cluster.models.dbscan.search import (
+    count_cores,
     exhaust,
     expand,
     search_of,
-    take_census,
 )
 from stream_cluster.models.dbscan.seeds import find_seeds, start_searches
 from stream_cluster.models.dbscan.store import Store
-from stream_cluster.models.dbscan.window import leave
+from stream_cluster.models.dbscan.window import remove_at
 
 
 @kernel
 def delete_point(store: Store, place: int) -> None:
     """Delete the point at that place of the window."""
     slot = store.window.slots[place]
-    leave(store.window, place)
+    remove_at(store.window, place)
     store.log.step += 1
-    fetch_next_to_go(store)
+    prefetch_oldest(store)
     if store.asleep[slot]:
         store.clusters[cluster_of_crowd(store, store.crowd_of[slot])].cores -= 1
         remove_sleeper(store, slot)
     else:
         if store.crowd_of[slot] != NONE:
-            relieve_guard(store, slot)
-        around = store.around[: _keep_neighbours_core(store, slot)]
+            replace_guard(store, slot)
+        around = store.around[: _wake_needed_sleepers(store, slot)]
         unlink(store, slot, around)
         _demote(store, slot, around)
     give_back(store.slots, slot)
 
 
 @kernel
-def _keep_neighbours_core(store: Store, slot: int) -> int:
+def _wake_needed_sleepers(store: Store, slot: int) -> int:
     """Fill `store.around`, after waking a sleeper for each neighbour whose count needs one."""
     count, woke = neighbours(store, slot, store.around), False
     if in_use(store.crowd_pool):
@@ -79,14 +79,29 @@ def _demote(store: Store, slot: int, around: Indices) -> None:
             continue
         cluster.step = store.log.step
         if cluster.cores == 0:
-            log_change(store.log, DIED, cluster.label, NONE)
+            _note_death(store, index, slot, around, count)
             give_back(store.cluster_pool, index)
         elif start_searches(store, store.seeds[: find_seeds(store, index, slot, around, count)]):
             born = _split_off(store, index, _run_searches(store), born)
     label_by_age(store, store.newborn[:born])
     for index in store.newborn[:born]:
         cluster = store.clusters[index]
-        log_change(store.log, SPLIT, store.clusters[cluster.parent].label, cluster.label)
+        origin = store.clusters[cluster.parent].label
+        note_change(store, SPLIT, origin, cluster.label, cluster.any_core)
+
+
+@kernel
+def _note_death(store: Store, cluster: int, deleted: int, around: Indices, losses: int) -> None:
+    """A move may bring the cluster back, so then its last points are noted."""
+    label = store.clusters[cluster].label
+    if not store.is_moving or not len(around):
+        note_change(store, DIED, label, NONE, NONE)
+        return
+    for loss in range(losses):
+        if store.involved[loss] != cluster:
+            continue
+        for slot in around if store.changed[loss] == deleted else store.changed[loss : loss + 1]:
+            note_change(store, DIED, label, NONE, slot)
 
 
 @kernel
@@ -112,13 +127,13 @@ def _split_off(store: Store, cluster: int, unfinished: int, born: int) -> int:
     searches, rest, largest = store.searches, store.clusters[cluster].cores, 0
     for index in range(store.search_count):
         if searches[index].finished:
-            take_census(store, index)
+            count_cores(store, index)
             rest -= searches[index].cores
             largest = max(largest, searches[index].cores)
     keeper = unfinished
     if rest <= largest:
         exhaust(store, unfinished)
-        take_census(store, unfinished)
+        count_cores(store, unfinished)
         searches[unfinished].finished = True
         for index in range(store.search_count):
             part, best = searches[index], searches[keeper]
@@ -138,5 +153,5 @@ def _separate(store: Store, cluster: int, search: int) -> int:
     store.clusters[cluster].cores -= store.searches[search].cores
     for slot in store.visited[: store.visited_count]:
         if search_of(store, slot) == search:
-            store.points[slot].cluster = part
+            store.points[slot].cluster, store.clusters[part].any_core = part, slot
     return part

@@ -8,7 +8,7 @@ import numpy as np
 from stream_cluster.common.arrays import Floats, Matrix
 from stream_cluster.compiled import entry
 from stream_cluster.models import metrics
-from stream_cluster.models.dbscan.forest import Forest, enlarge_forest, insert, new_forest, plant
+from stream_cluster.models.dbscan.forest import Forest, enlarge_forest, insert, new_forest, new_tree
 from stream_cluster.models.dbscan.heap import Heap
 from stream_cluster.models.dbscan.lookup import keep_closest
 from stream_cluster.models.dbscan.space import (
@@ -31,8 +31,9 @@ def k_distances(X: Any, min_samples: int = 5, metric: str = "euclidean") -> Floa
 
     A long `X` is sampled evenly, but neighbours are sought among all its rows.
     """
-    code, rows = metrics.metric_code(metric, METRICS), as_rows(X, None, None)[0]
-    metrics.check_rows(code, rows)
+    code = metrics.metric_code(metric, METRICS)
+    rows, names = as_rows(X, None, None, are_places=code == metrics.HAVERSINE)
+    metrics.check_rows(code, rows, names)
     if min_samples < 1:
         raise ValueError(f"min_samples must be a positive whole number, not {min_samples!r}")
     if len(rows) < 2:
@@ -72,7 +73,7 @@ def _rounded_up(eps: float) -> float:
 
 @entry
 def _measure(forest: Forest, rows: Matrix, closest: Heap, wanted: int, lengths: Floats) -> None:
-    root, count = plant(forest), len(rows)
+    root, count = new_tree(forest), len(rows)
     for slot in range(count):
         put(forest.space, slot, rows[slot])
         insert(forest, root, slot)

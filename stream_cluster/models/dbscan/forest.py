@@ -81,10 +81,10 @@ def enlarge_forest(forest: Forest, slots: int, slots_used: int, trees: int) -> N
     enlarge_pool(forest.pairs, forest, rows=leaves)
     forest.enlarge("nodes", "boxes", rows=2 * leaves, keep=2 * forest.pairs.touched)
     forest.enlarge("leaf_of", rows=slots, keep=slots_used)
-    lend_room(forest, slots)
+    allocate_scratch(forest, slots)
 
 
-def lend_room(forest: Forest, slots: int) -> None:
+def allocate_scratch(forest: Forest, slots: int) -> None:
     shared = slots <= SMALL_STORE
     forest.lend("loose_items", "loose_sketches", rows=slots, shared=shared)
     forest.lend("stack", "least_gaps", rows=_DEEPEST, shared=shared)
@@ -93,7 +93,7 @@ def lend_room(forest: Forest, slots: int) -> None:
 
 
 @kernel
-def plant(forest: Forest) -> int:
+def new_tree(forest: Forest) -> int:
     """Start an empty tree, and return its root, which never changes."""
     root = 2 * take(forest.pairs)
     forest.nodes[root].parent = NONE
@@ -102,13 +102,13 @@ def plant(forest: Forest) -> int:
 
 
 @kernel
-def uproot(forest: Forest, root: int) -> None:
-    _take_apart(forest, root)
+def free_tree(forest: Forest, root: int) -> None:
+    _collect_points(forest, root)
     give_back(forest.pairs, root // 2)
 
 
 @inline
-def aim(forest: Forest, slot: int) -> None:
+def set_query(forest: Forest, slot: int) -> None:
     """Make `forest.sketch` that of the point in `slot`."""
     if forest.space.sketched:
         forest.slack = project(forest.space, point_at(forest.space, slot), forest.sketch)
@@ -119,7 +119,7 @@ def aim(forest: Forest, slot: int) -> None:
 
 @kernel
 def insert(forest: Forest, root: int, slot: int) -> None:
-    aim(forest, slot)
+    set_query(forest, slot)
     nodes, sketch, index = forest.nodes, forest.sketch, root
     while True:
         node = nodes[index]
@@ -164,13 +164,13 @@ def mark(forest: Forest, slot: int) -> None:
 
 @kernel
 def rebuild(forest: Forest, index: int) -> None:
-    _build(forest, index, _take_apart(forest, index))
+    _build(forest, index, _collect_points(forest, index))
 
 
 @kernel
 def sketch_again(forest: Forest, root: int) -> None:
     """Rebuild a tree after the space's axes have changed."""
-    count = _take_apart(forest, root)
+    count = _collect_points(forest, root)
     for loose in range(count):
         row = point_at(forest.space, forest.loose_items[loose])
         project(forest.space, row, forest.loose_sketches[loose])
@@ -189,7 +189,7 @@ def _highest_lopsided(forest: Forest, index: int) -> int:
 
 
 @kernel
-def _take_apart(forest: Forest, top: int) -> int:
+def _collect_points(forest: Forest, top: int) -> int:
     """Free all below `top`, leaving its points loose. Returns their number."""
     forest.stack[0], depth, count = top, 1, 0
     while depth:

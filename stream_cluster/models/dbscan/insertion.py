@@ -2,19 +2,19 @@
 
 from stream_cluster.common.arrays import Indices
 from stream_cluster.compiled import NONE, inline, kernel
-from stream_cluster.models.dbscan.changes import BORN, MERGED, log_change
-from stream_cluster.models.dbscan.clusters import label_by_age, new_cluster
+from stream_cluster.models.dbscan.changes import BORN, MERGED
+from stream_cluster.models.dbscan.clusters import label_by_age, new_cluster, note_change
 from stream_cluster.models.dbscan.crowds import is_guarded, offer_as_guard, put_to_sleep
 from stream_cluster.models.dbscan.forest import mark
 from stream_cluster.models.dbscan.neighbours import link, neighbours
 from stream_cluster.models.dbscan.pool import give_back
-from stream_cluster.models.dbscan.search import flood, take_census
+from stream_cluster.models.dbscan.search import count_cores, flood
 from stream_cluster.models.dbscan.store import Store
 
 
 @kernel
 def insert_point(store: Store, slot: int, around: Indices, crowd: int) -> int:
-    """Insert a point for which `gather` has just run. Returns its cluster if it is core."""
+    """Insert a point, just after `find_neighbourhood`. Returns its cluster if it is core."""
     store.log.step += 1
     store.points[slot].cluster = store.crowd_of[slot] = NONE
     surrounding = _sole_cluster(store, around)
@@ -60,7 +60,7 @@ def _promote(store: Store, slot: int, around: Indices) -> None:
     for core in store.changed[:promoted]:
         touched = around if core == slot else store.nearby[: neighbours(store, core, store.nearby)]
         involved = _unite_with(store, core, touched, involved)
-    _settle(store, store.involved[:involved])
+    _merge_united(store, store.involved[:involved])
 
 
 @kernel
@@ -81,7 +81,7 @@ def _involve(store: Store, core: int, involved: int) -> int:
     cluster = store.clusters[index]
     if cluster.step == store.log.step:
         return involved
-    cluster.step, cluster.parent, cluster.entrance = store.log.step, index, core
+    cluster.step, cluster.parent, cluster.any_core = store.log.step, index, core
     store.involved[involved] = index
     return involved + 1
 
@@ -96,8 +96,8 @@ def _root(store: Store, index: int) -> int:
 
 
 @kernel
-def _settle(store: Store, involved: Indices) -> None:
-    """Of each united set of clusters, the one with the best claim absorbs the rest."""
+def _merge_united(store: Store, involved: Indices) -> None:
+    """Of each united set of clusters, the one that `_outranks` the rest absorbs them."""
     clusters = store.clusters
     for index in involved:
         root = _root(store, index)
@@ -113,7 +113,7 @@ def _settle(store: Store, involved: Indices) -> None:
             born += 1
     label_by_age(store, store.newborn[:born])
     for index in store.newborn[:born]:
-        log_change(store.log, BORN, clusters[index].label, NONE)
+        note_change(store, BORN, clusters[index].label, NONE, clusters[index].any_core)
 
 
 @kernel
@@ -132,8 +132,8 @@ def _oldest_core(store: Store, index: int) -> int:
     cluster = store.clusters[index]
     if cluster.label == NONE:
         return int(cluster.oldest)
-    flood(store, cluster.entrance)
-    take_census(store, 0)
+    flood(store, cluster.any_core)
+    count_cores(store, 0)
     return int(store.searches[0].oldest)
 
 
@@ -141,11 +141,11 @@ def _oldest_core(store: Store, index: int) -> int:
 def _absorb(store: Store, winner: int, loser: int) -> None:
     absorbed = store.clusters[loser]
     if absorbed.label == NONE:
-        store.points[absorbed.entrance].cluster = winner
+        store.points[absorbed.any_core].cluster = winner
     else:
-        flood(store, absorbed.entrance)
+        flood(store, absorbed.any_core)
         for slot in store.visited[: store.visited_count]:
             store.points[slot].cluster = winner
-        log_change(store.log, MERGED, store.clusters[winner].label, absorbed.label)
+        note_change(store, MERGED, store.clusters[winner].label, absorbed.label, absorbed.any_core)
     store.clusters[winner].cores += absorbed.cores
     give_back(store.cluster_pool, loser)

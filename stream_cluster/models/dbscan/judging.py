@@ -7,7 +7,13 @@ from stream_cluster.compiled import NONE, inline, kernel
 from stream_cluster.compiled.bits import lowest_bit
 from stream_cluster.models.arrival import NOISE, set_score
 from stream_cluster.models.dbscan.crowds import anchors_within, cluster_of_crowd
-from stream_cluster.models.dbscan.lookup import keep_closest, measured, next_leaf, scan, start_walk
+from stream_cluster.models.dbscan.lookup import (
+    distance_at,
+    keep_closest,
+    next_leaf,
+    scan,
+    start_walk,
+)
 from stream_cluster.models.dbscan.pool import in_use
 from stream_cluster.models.dbscan.space import length_of, point_at
 from stream_cluster.models.dbscan.store import Store
@@ -35,7 +41,7 @@ def label_of(store: Store, cluster: int) -> int:
 def border_cluster(store: Store, slot: int, around: Indices) -> int:
     """The cluster of the nearest core point within eps, or NONE.
 
-    `around` must hold a core point of each cluster in reach, as it does after `gather`.
+    `around` must hold a core point of each cluster in reach, as it does after `find_neighbourhood`.
     """
     found = NONE
     for other in around:
@@ -50,7 +56,7 @@ def border_cluster(store: Store, slot: int, around: Indices) -> int:
 def _nearest_core(store: Store, slot: int, reach: float) -> int:
     """The nearest core point within the reduced distance `reach`, the oldest on a tie; or NONE."""
     best = reach, store.arrival.id + 1, NONE
-    for root in (store.awake_root, store.lonely_root):
+    for root in (store.awake_root, store.isolated_root):
         best = _nearer_core(store, root, slot, best)
     length = length_of(store.space, best[0])
     for anchor in store.anchors[: anchors_within(store, slot, length, store.anchors)]:
@@ -73,7 +79,7 @@ def _nearer_core(store: Store, root: int, slot: int, best: Claim) -> Claim:
         node.marked = node.marked and _has_core(store, forest.items[node.below, : node.count])
         places = scan(forest, leaf, best[0]) if node.marked else 0
         while places:
-            other, apart = measured(forest, leaf, lowest_bit(places), here, best[0])
+            other, apart = distance_at(forest, leaf, lowest_bit(places), here, best[0])
             places &= places - 1
             if (apart, store.ids[other]) < (best[0], best[1]) and core_cluster(
                 store, other
@@ -91,7 +97,7 @@ def _has_core(store: Store, slots: Indices) -> bool:
 
 @kernel
 def score_arrival(store: Store, slot: int, around: Indices) -> float:
-    """Score a point for which `gather` has just run, and return what counts towards a flag.
+    """Score a point, just after `find_neighbourhood`, and return what counts towards a flag.
 
     A point that would be core scores 0, and a border point the share of neighbours that it lacks.
     Noise scores the eps that would make it core, as a multiple of the model's.
@@ -122,7 +128,7 @@ def k_distance(store: Store, slot: int, k: int) -> float:
     forest, closest = store.forest, store.closest
     closest.size, closest.keys[0] = 0, 0.0
     keep_closest(forest, store.awake_root, slot, closest, k)
-    keep_closest(forest, store.lonely_root, slot, closest, k)
+    keep_closest(forest, store.isolated_root, slot, closest, k)
     # Sleepers come with `min_samples` guards, so if there are any, k points have been found.
     so_far = length_of(store.space, -closest.keys[0])
     for anchor in store.anchors[: anchors_within(store, slot, so_far, store.anchors)]:
@@ -134,11 +140,12 @@ def k_distance(store: Store, slot: int, k: int) -> float:
 
 @kernel
 def _explain(store: Store, slot: int) -> None:
-    """The expected values are those of the nearest core point."""
+    """The expected values are those of the nearest core point. With no cluster they are NaN."""
     nearest = _nearest_core(store, slot, math.inf) if in_use(store.cluster_pool) else NONE
-    store.arrival.nearest = (
-        NOISE if nearest == NONE else label_of(store, core_cluster(store, nearest))
-    )
+    cluster = NONE if nearest == NONE else core_cluster(store, nearest)
+    if store.is_moving and label_of(store, cluster) >= store.first_new_label:
+        cluster = store.clusters[cluster].parent  # The part may yet rejoin it.
+    store.arrival.nearest = label_of(store, cluster)
     point = point_at(store.space, slot if nearest == NONE else nearest)
     for j in range(len(point)):
-        store.arrival.expected[j] = point[j]
+        store.arrival.expected[j] = math.nan if nearest == NONE else point[j]

@@ -16,11 +16,11 @@ from stream_cluster.compiled.simd import (
     splat,
     store,
 )
-from stream_cluster.models.dbscan.forest import FEW_AXES, LEAF, PAGE, Forest, aim
+from stream_cluster.models.dbscan.forest import FEW_AXES, LEAF, PAGE, Forest, set_query
 from stream_cluster.models.dbscan.heap import Heap, push, replace_least
 from stream_cluster.models.dbscan.space import (
+    EARLY_EXIT_STRIDE,
     ROUNDING,
-    STRETCH,
     Space,
     accumulate,
     length_of,
@@ -78,12 +78,12 @@ def _fetch_leaves(forest: Forest, shape: Shape, bound: float, use_boxes: bool) -
         leaf = forest.leaves[turn] = _next_leaf(forest, shape, bound, use_boxes)
         if leaf == NONE:
             return turn
-        fetch_page(forest, shape[1], leaf)
+        prefetch_page(forest, shape[1], leaf)
     return len(forest.leaves)
 
 
 @inline
-def fetch_page(forest: Forest, axes: int, leaf: int) -> None:
+def prefetch_page(forest: Forest, axes: int, leaf: int) -> None:
     page = forest.nodes[leaf].below
     for place in range(0, PAGE, 2 * LANES):
         prefetch(forest.items, page, place)
@@ -96,7 +96,7 @@ def fetch_page(forest: Forest, axes: int, leaf: int) -> None:
 def _confirm(space: Space, slot: int, reach: float, candidates: Indices) -> int:
     """Move the candidates whose whole rows are within reach to the front, and count them."""
     for other in candidates:
-        _fetch_row(space, other)
+        _prefetch_row(space, other)
     here, count = point_at(space, slot), 0
     for other in candidates:
         candidates[count] = other
@@ -105,10 +105,10 @@ def _confirm(space: Space, slot: int, reach: float, candidates: Indices) -> int:
 
 
 @inline
-def _fetch_row(space: Space, slot: int) -> None:
+def _prefetch_row(space: Space, slot: int) -> None:
     if space.scaled_on_use:
         prefetch(space.scalings, slot, 0)
-    for j in range(0, min(space.rows.shape[1], STRETCH), LANES):
+    for j in range(0, min(space.rows.shape[1], EARLY_EXIT_STRIDE), LANES):
         prefetch(space.rows, slot, j)
 
 
@@ -125,7 +125,7 @@ def keep_closest(forest: Forest, root: int, slot: int, closest: Heap, wanted: in
             return
         places = scan(forest, leaf, reach)
         while places:
-            other, apart = measured(forest, leaf, lowest_bit(places), here, reach)
+            other, apart = distance_at(forest, leaf, lowest_bit(places), here, reach)
             places &= places - 1
             if apart > reach or other == slot:
                 continue
@@ -138,7 +138,7 @@ def keep_closest(forest: Forest, root: int, slot: int, closest: Heap, wanted: in
 
 @inline
 def start_walk(forest: Forest, root: int, slot: int) -> None:
-    aim(forest, slot)
+    set_query(forest, slot)
     forest.stack[0], forest.least_gaps[0], forest.depth = root, 0.0, 1
 
 
@@ -154,20 +154,20 @@ def scan(forest: Forest, index: int, reach: float) -> int:
     """A bit for each place of a leaf whose point may be within `reach`."""
     shape, leaf = (forest.space.norm, len(forest.sketch)), forest.nodes[index]
     bound, places = _sketch_bound(forest, reach), 0
-    fetch_page(forest, shape[1], index)
+    prefetch_page(forest, shape[1], index)
     for place in range(0, leaf.count, LANES):
         near, distances = near_lanes(forest, shape, forest.sketch, leaf, place, bound)
         store(distances, forest.scanned, place)
         places |= near << place
     coming = places if forest.space.sketched else 0
     while coming:
-        _fetch_row(forest.space, forest.items[leaf.below, lowest_bit(coming)])
+        _prefetch_row(forest.space, forest.items[leaf.below, lowest_bit(coming)])
         coming &= coming - 1
     return places
 
 
 @inline
-def measured(
+def distance_at(
     forest: Forest, leaf: int, place: int, here: Floats, reach: float
 ) -> tuple[int, float]:
     """The point at a place of the leaf just scanned, and its distance if that is within `reach`."""

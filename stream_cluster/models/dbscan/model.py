@@ -1,5 +1,6 @@
 """The public face of incremental DBSCAN."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from numbers import Integral, Real
@@ -8,12 +9,13 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from stream_cluster.common.arrays import Flags, Floats, Indices, Ints, Matrix
+from stream_cluster.common.interrupts import uninterrupted
 from stream_cluster.common.spans import SpanLike, parse_span, spell_span
 from stream_cluster.compiled import NONE
 from stream_cluster.models import metrics
 from stream_cluster.models.arrival import ResultBuffer, new_buffer
 from stream_cluster.models.base import Model
-from stream_cluster.models.dbscan import stream, upkeep
+from stream_cluster.models.dbscan import learning, upkeep
 from stream_cluster.models.dbscan.advice import advice_on_eps
 from stream_cluster.models.dbscan.changes import drain_changes
 from stream_cluster.models.dbscan.describe import (
@@ -24,16 +26,18 @@ from stream_cluster.models.dbscan.describe import (
     stored_slots,
 )
 from stream_cluster.models.dbscan.eps import suggest_eps
+from stream_cluster.models.dbscan.learning import InputRows
 from stream_cluster.models.dbscan.space import METRICS, new_space
 from stream_cluster.models.dbscan.store import Store, new_store
-from stream_cluster.models.dbscan.stream import Feed
 from stream_cluster.models.results import Change, ClusterReport, Points, Report, Verdicts
+from stream_cluster.models.stored import count_rows, require
 from stream_cluster.models.validation import NO_COLUMN, as_ids, read_only
 from stream_cluster.snapshot import State
 
 _NO_IDS = as_ids([])
 _UNJUDGED = new_buffer(0, 0)
-_FIRST_TURN = 256  # events before the index first looks at how long rows vary
+_FIRST_REFIT = 256  # events before the index's axes are first fitted
+_ROWS_AT_ONCE = 1 << 16  # so that a long call still answers Ctrl-C
 
 
 class IncrementalDBSCAN(Model):
@@ -78,7 +82,7 @@ class IncrementalDBSCAN(Model):
     min_samples: int
     metric: str
     _store: Store
-    _next_turn: int  # the event at which the index is next turned towards the data
+    _next_refit: int  # the event at which the index's axes are next fitted
 
     def __init__(
         self,
@@ -107,7 +111,8 @@ class IncrementalDBSCAN(Model):
     def update(self, X: Any, *, times: Any = None, replaces: Any = None) -> Verdicts:
         """Judge and insert each row of `X` in order.
 
-        `replaces` gives for each row the id of a point to delete first, if it is still stored.
+        `replaces` gives for each row the id of a point that moves there, if it is still stored. The
+        point gets the row's id, and only the net effect on the clusters is reported.
         """
         with self._lock:
             rows, names = self._checked(X)
@@ -115,17 +120,18 @@ class IncrementalDBSCAN(Model):
             replaced = _NO_IDS if replaces is None else as_ids(replaces)
             if replaces is not None and len(replaced) != len(rows):
                 raise ValueError(f"replaces has {len(replaced)} ids for {len(rows)} rows")
-            feed = Feed(rows, times, replaced, _NO_IDS)
-            return self._in_readings(self._feed(rows, names, partial(self._run, feed)))
+            given = InputRows(rows, times, replaced, _NO_IDS)
+            return self._in_readings(self._feed(rows, names, partial(self._run, given)))
 
     def learn_vectors(
         self, rows: Matrix, times: Floats | None, replaces: Ints = _NO_IDS
     ) -> Verdicts:
         with self._lock:
             clock = times if self._timed and times is not None else NO_COLUMN
-            feed = Feed(rows, clock, read_only(replaces), _NO_IDS)
-            return self._feed(rows, self.feature_names, partial(self._run, feed))
+            given = InputRows(rows, clock, read_only(replaces), _NO_IDS)
+            return self._feed(rows, self.feature_names, partial(self._run, given))
 
+    @uninterrupted
     def redate(self, time: float) -> None:
         with self._lock:
             if not (self._timed and self._dimensions):
@@ -138,7 +144,7 @@ class IncrementalDBSCAN(Model):
             times[:], ids[:] = times[order], ids[order]
             slots = self._look_up(ids)
             self._store.times[slots[slots != NONE]] = times[slots != NONE]
-            window.clock = min(window.clock, time)
+            window.clock = time
 
     @property
     def needs_tuning(self) -> bool:
@@ -154,10 +160,10 @@ class IncrementalDBSCAN(Model):
         """Store rows without judging them, and return their ids."""
         with self._lock:
             rows, names = self._checked(X)
-            feed = Feed(rows, self._checked_times(times, len(rows)), _NO_IDS, _NO_IDS)
+            given = InputRows(rows, self._checked_times(times, len(rows)), _NO_IDS, _NO_IDS)
             ids = self._admit(rows, names)
             if len(rows):
-                self._run(feed, _UNJUDGED)
+                self._run(given, _UNJUDGED)
             return ids
 
     def delete(self, ids: Any) -> list[Change]:
@@ -168,8 +174,10 @@ class IncrementalDBSCAN(Model):
             if len(np.unique(ids)) < len(ids):
                 raise KeyError("an id is given twice")
             changes, done = [], 0
+            if len(ids):
+                self._store.log.count = 0  # An interrupted call may have left some.
             while done < len(ids):
-                done = stream.delete_ids(self._store, ids, done)
+                done = learning.delete_ids(self._store, ids, done)
                 changes += drain_changes(self._store.log)
             return changes
 
@@ -216,17 +224,17 @@ class IncrementalDBSCAN(Model):
             raise KeyError(f"no point with id {ids[slots.argmin()]} is stored")
         return slots
 
-    def _run(self, feed: Feed, buffer: ResultBuffer) -> list[Change]:
+    def _run(self, given: InputRows, buffer: ResultBuffer) -> list[Change]:
         store, changes, row = self._store, [], 0
-        while row < len(feed.rows):
-            if self.next_id >= self._next_turn:
-                self._next_turn = self.next_id + upkeep.turn_index(store, feed.rows.shape[1])
+        while row < len(given.rows):
+            if self.next_id >= self._next_refit:
+                self._next_refit = self.next_id + upkeep.refit_axes(store, given.rows.shape[1])
             upkeep.make_room(store)
-            stop = min(len(feed.rows), row + self._next_turn - self.next_id)
-            row = stream.feed_rows(store, feed, buffer, row, stop)
+            store.log.count = 0
+            stop = min(len(given.rows), row + min(self._next_refit - self.next_id, _ROWS_AT_ONCE))
+            row = learning.learn_rows(store, given, buffer, row, stop)
             if store.log.count and buffer is not _UNJUDGED:
                 changes += drain_changes(store.log)
-            store.log.count = 0
         return changes
 
     def _allocate(self, dimensions: int) -> int:
@@ -234,18 +242,18 @@ class IncrementalDBSCAN(Model):
             raise ValueError('eps="auto" needs an Engine to read ahead; or use suggest_eps(X)')
         space = new_space(self._metric, dimensions, float(self.eps))
         self._store = new_store(self._arrival, space, dimensions, self.min_samples, self.horizon)
-        self._next_turn = _FIRST_TURN if space.sketched else 2**62
+        self._next_refit = _FIRST_REFIT if space.sketched else 2**62
         upkeep.open_store(self._store)
         return int(space.rows.shape[1])
 
     def _learn_event(self, time: float) -> tuple[int, int, float, bool]:
-        return stream.feed_event(self._store, self._event, time, self._next_turn)
+        return learning.learn_event(self._store, self._event, time, self._next_refit)
 
     def _judge(self, rows: Matrix, buffer: ResultBuffer) -> None:
-        stream.judge_rows(self._store, rows, buffer.labels, buffer)
+        learning.judge_rows(self._store, rows, buffer.labels, buffer)
 
     def _predict(self, rows: Matrix, labels: Ints) -> None:
-        stream.judge_rows(self._store, rows, labels, _UNJUDGED)
+        learning.judge_rows(self._store, rows, labels, _UNJUDGED)
 
     def _describe(self) -> tuple[list[ClusterReport], int, float | None]:
         return *describe(self._store, self._dimensions or 0), None
@@ -275,14 +283,37 @@ class IncrementalDBSCAN(Model):
     def _import(self, learnt: State) -> None:
         """Insert the points again, then give the clusters that they form their saved ids."""
         store, points, saved = self._store, learnt["points"], learnt["clusters"]
+        self._check_stored(learnt)
         upkeep.make_room(store, len(points["id"]))
         rows, times, ids = (read_only(points[name]) for name in ("row", "time", "id"))
-        self._run(Feed(rows, times, _NO_IDS, ids), _UNJUDGED)
+        length, store.window.length = store.window.length, math.inf  # so that none expires
+        self._run(InputRows(rows, times, _NO_IDS, ids), _UNJUDGED)
+        store.window.length = length
         clusters, is_core = clusters_of(store, stored_slots(store), borders=False)
         labels, first_core = np.unique(points["core_of"][is_core], return_index=True)
         records = clusters[is_core][first_core]
+        if not np.array_equal(labels, saved["id"]) or not np.array_equal(
+            np.sort(records), np.unique(clusters[is_core])
+        ):
+            raise ValueError("its points do not form its clusters")
         store.clusters["label"][records] = labels
         store.clusters["arrivals"][records] = saved["arrivals"]
         store.arrival_centres[records] = saved["arrival_centre"]
         store.next_label = learnt["next_cluster_id"]
         store.window.assign({name: learnt[name] for name in ("clock", "late")})
+
+    def _check_stored(self, learnt: State) -> None:
+        points, clusters = learnt["points"], learnt["clusters"]
+        columns = ["id", "row", "core_of"] + ["time"] * self._timed
+        count_rows({name: points[name] for name in columns}, row=self._dimensions or 0)
+        count_rows(clusters, arrival_centre=self._store.arrival_centres.shape[1])
+        dtypes = [points[name].dtype for name in ("id", "row", "time")]
+        if dtypes != [np.int64, np.float64, np.float64] or self.faults(read_only(points["row"])):
+            raise ValueError("its points are not such as the model takes")
+        if points["time"].shape != (len(points["id"]) * self._timed,):
+            raise ValueError("its points and their times differ in number")
+        require(points["id"], "a point's id", below=self.next_id)
+        require(np.diff(points["id"]), "the order of the points", least=1)
+        require([learnt["next_cluster_id"], learnt["late"]], "a count")
+        require(clusters["id"], "a cluster's id", below=learnt["next_cluster_id"])
+        require(clusters["arrivals"], "a cluster's count")

@@ -10,8 +10,8 @@ from stream_cluster.compiled.bits import lowest_bit
 from stream_cluster.compiled.indices import copy_list, replace_in_list
 from stream_cluster.compiled.simd import prefetch
 from stream_cluster.models.dbscan.forest import FEW_AXES, insert, mark, remove
+from stream_cluster.models.dbscan.lookahead import answered_target, copy_answer, invalidate_near
 from stream_cluster.models.dbscan.lookup import within
-from stream_cluster.models.dbscan.scout import answered_target, copy_answer, disturb
 from stream_cluster.models.dbscan.store import LISTED, Store
 
 # In the first place of a list that has overflowed since it was last filled. Edits leave it there.
@@ -21,30 +21,30 @@ _UNLISTED = -1
 @kernel
 def awake_within(store: Store, slot: int, reach: float, found: Indices) -> int:
     count = within(store.forest, store.awake_root, slot, reach, found, 0)
-    if store.forest.nodes[store.lonely_root].count:
-        count = within(store.forest, store.lonely_root, slot, reach, found, count)
+    if store.forest.nodes[store.isolated_root].count:
+        count = within(store.forest, store.isolated_root, slot, reach, found, count)
     return count
 
 
 @kernel
 def search_neighbours(store: Store, slot: int, found: Indices) -> int:
     """Write the other awake points within eps of any point, and return their number."""
-    scout = store.scout
-    target = answered_target(scout, store.space.rows[slot])
+    lookahead = store.lookahead
+    target = answered_target(lookahead, store.space.rows[slot])
     if target == NONE:
         return awake_within(store, slot, store.space.limit, found)
-    later = scout.answered >> (target + 1)
+    later = lookahead.answered >> (target + 1)
     if later:
-        _fetch_answer(store, target + 1 + lowest_bit(later))
-    return copy_answer(scout, target, slot, found)
+        _prefetch_answer(store, target + 1 + lowest_bit(later))
+    return copy_answer(lookahead, target, slot, found)
 
 
 @inline
-def _fetch_answer(store: Store, target: int) -> None:
-    answer = store.scout.found[target, : store.scout.counts[target]]
+def _prefetch_answer(store: Store, target: int) -> None:
+    answer = store.lookahead.found[target, : store.lookahead.counts[target]]
     for other in answer:
         prefetch(store.points, other)
-    if store.scout.leaving >> target & 1:  # A deletion measures between the neighbours.
+    if store.lookahead.leaving >> target & 1:  # A deletion measures between the neighbours.
         for other in answer:
             prefetch(store.space.rows, other, 0)
 
@@ -78,16 +78,16 @@ def link(store: Store, slot: int, around: Indices) -> None:
             store.lists[other, 0] = _UNLISTED
         elif degree < LISTED:
             store.lists[other, degree] = slot
-    disturb(store.scout, store.forest, slot)
-    is_lonely = len(around) == 0 and len(store.forest.sketch) > FEW_AXES
-    insert(store.forest, store.lonely_root if is_lonely else store.awake_root, slot)
+    invalidate_near(store.lookahead, store.forest, slot)
+    is_isolated = len(around) == 0 and len(store.forest.sketch) > FEW_AXES
+    insert(store.forest, store.isolated_root if is_isolated else store.awake_root, slot)
     if len(around) + 1 >= store.min_samples:
         mark(store.forest, slot)
 
 
 @kernel
 def unlink(store: Store, slot: int, around: Indices) -> None:
-    disturb(store.scout, store.forest, slot)
+    invalidate_near(store.lookahead, store.forest, slot)
     remove(store.forest, slot)
     for other in around:
         store.points[other].count -= 1

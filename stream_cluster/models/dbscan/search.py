@@ -44,7 +44,7 @@ def search_of(store: Store, slot: int) -> int:
 
 
 @inline
-def reach(store: Store, index: int, slot: int) -> None:
+def visit(store: Store, index: int, slot: int) -> None:
     store.points[slot].visit, store.points[slot].queued_next = store.first_search + index, NONE
     store.visited[store.visited_count] = slot
     store.visited_count += 1
@@ -67,7 +67,7 @@ def expand(store: Store, index: int) -> int:
         other = nearby[place]
         theirs = search_of(store, other)
         if theirs == NONE:
-            reach(store, index, other)
+            visit(store, index, other)
         elif theirs != index:
             taken = store.searches[theirs]
             taken.parent = index
@@ -84,15 +84,15 @@ def exhaust(store: Store, index: int) -> None:
 
 
 @kernel
-def flood(store: Store, entrance: int) -> None:
+def flood(store: Store, any_core: int) -> None:
     """Visit all the awake core points of a cluster, as search 0."""
     forget_searches(store)
-    reach(store, new_search(store), entrance)
+    visit(store, new_search(store), any_core)
     exhaust(store, 0)
 
 
 @kernel
-def take_census(store: Store, index: int) -> None:
+def count_cores(store: Store, index: int) -> None:
     """Count the core points that a search has found, with their crowds, and note the oldest."""
     search = store.searches[index]
     search.cores, search.oldest = 0, store.arrival.id

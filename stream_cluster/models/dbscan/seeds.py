@@ -6,7 +6,7 @@ from stream_cluster.compiled.bits import highest_bit
 from stream_cluster.compiled.primitives import row_start
 from stream_cluster.compiled.simd import prefetch
 from stream_cluster.models.dbscan.neighbours import neighbours
-from stream_cluster.models.dbscan.search import forget_searches, new_search, reach
+from stream_cluster.models.dbscan.search import forget_searches, new_search, visit
 from stream_cluster.models.dbscan.space import between, columns_within
 from stream_cluster.models.dbscan.store import FEW_SEEDS, Store
 from stream_cluster.models.metrics import EUCLIDEAN
@@ -41,18 +41,18 @@ def start_searches(store: Store, seeds: Indices) -> bool:
         return False
     unlinked, group = len(seeds), store.nearby
     while unlinked:
-        size = _pull_group(store, seeds[:unlinked], group)
+        size = _take_linked_group(store, seeds[:unlinked], group)
         if size == len(seeds):
             break
         search = new_search(store)
         for seed in group[:size]:
-            reach(store, search, seed)
+            visit(store, search, seed)
         unlinked -= size
     return store.search_count > 0
 
 
 @inline
-def _pull_group(store: Store, seeds: Indices, group: Indices) -> int:
+def _take_linked_group(store: Store, seeds: Indices, group: Indices) -> int:
     """Move one seed and all that are linked to it into `group`, and return their number."""
     group[0], size, done = seeds[len(seeds) - 1], 1, 0
     while done < size < len(seeds):

@@ -28,7 +28,7 @@ METRICS = ("euclidean", "manhattan", "chebyshev", "cosine", "correlation", "have
 SKETCH = 8  # the most dimensions that the index looks at
 ROUNDING = 1e-9  # a generous relative bound on the error of a distance
 AXES_SAMPLE = 1000  # rows
-STRETCH = 64  # dimensions between looks at a long distance
+EARLY_EXIT_STRIDE = 64  # dimensions between checks of whether a distance is already too long
 
 
 class Space(Struct):
@@ -212,8 +212,8 @@ def _long_distance(
     norm, is_scaled = kind
     scaling = (space.scalings[slot, 0], space.scalings[slot, 1]) if is_scaled else (0.0, 1.0)
     sums, found = splat(0.0), 0.0
-    for start in range(0, len(point), STRETCH):
-        for j in range(start, min(start + STRETCH, len(point)), LANES):
+    for start in range(0, len(point), EARLY_EXIT_STRIDE):
+        for j in range(start, min(start + EARLY_EXIT_STRIDE, len(point)), LANES):
             lanes = load(space.rows, slot, j)
             sums = accumulate(
                 norm, sums, load(point, j) - (_scaled(lanes, scaling) if is_scaled else lanes)

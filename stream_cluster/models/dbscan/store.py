@@ -15,6 +15,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from stream_cluster.common.arrays import Flags, Floats, IndexMatrix, Indices, Ints, Matrix
+from stream_cluster.common.interrupts import uninterrupted
 from stream_cluster.common.spans import Span
 from stream_cluster.compiled import Struct, zeros
 from stream_cluster.compiled.indices import LIST_LENGTH
@@ -28,8 +29,8 @@ from stream_cluster.models.dbscan.forest import (
     new_forest,
 )
 from stream_cluster.models.dbscan.heap import Heap
+from stream_cluster.models.dbscan.lookahead import Lookahead, allocate_lookahead
 from stream_cluster.models.dbscan.pool import Pool, enlarge_pool
-from stream_cluster.models.dbscan.scout import Scout, equip_scout
 from stream_cluster.models.dbscan.space import Space
 from stream_cluster.models.dbscan.window import Window
 from stream_cluster.models.metrics import COSINE
@@ -37,7 +38,7 @@ from stream_cluster.models.metrics import COSINE
 PROBE = 0  # the slot for points that are only looked up
 LISTED = LIST_LENGTH  # a point with no more neighbours than this keeps a list of them
 FEW_SEEDS = 64
-_FEW_SLOTS = 128  # too few for a crowd to pay
+_FEW_SLOTS = 128  # too few to gain from crowds
 CHANGES_PER_VISIT = 4096  # the log is emptied before a step that finds it this full
 
 # What a walk over neighbours reads, side by side in memory.
@@ -58,10 +59,27 @@ CLUSTER = np.dtype(
         ("step", np.int64),
         ("oldest", np.int64),  # the id of the oldest core point
         ("parent", np.int32),
-        ("entrance", np.int32),  # one of its awake core points
+        ("any_core", np.int32),  # one of its awake core points
     ]
 )
-CROWD = np.dtype([(name, np.int32) for name in ("anchor", "guards", "host", "sleepers_root")])
+CROWD = np.dtype(
+    [
+        ("anchor", np.int32),  # the slot that holds its centre
+        ("guards", np.int32),  # how many of its members are kept awake
+        ("host", np.int32),  # the guard with which a search counts the sleepers
+        ("sleepers_root", np.int32),
+    ]
+)
+# A point that was in a cluster before a move, or is in one that the move began. See `moves`.
+MEMBER = np.dtype(
+    [
+        ("label", np.int64),  # of its cluster before the move, or NONE
+        ("slot", np.int32),  # NONE for the point that moves
+        ("cluster", np.int32),  # its cluster after the move
+        ("is_core", np.int32),
+        ("has_ended", np.int32),  # no cluster has `label` any more
+    ]
+)
 SEARCH = np.dtype(
     [
         ("cores", np.int64),
@@ -78,7 +96,7 @@ class Store(Struct):
     arrival: Arrival
     space: Space
     forest: Forest
-    scout: Scout
+    lookahead: Lookahead
     window: Window
     log: ChangeLog
     min_samples: int
@@ -94,7 +112,7 @@ class Store(Struct):
     asleep: Flags
 
     awake_root: int
-    lonely_root: int  # points that came with no neighbour; they would bloat the others' boxes
+    isolated_root: int  # points that came with no neighbour; they would bloat the others' boxes
     anchors_root: int
 
     clusters: Annotated[Any, CLUSTER]
@@ -104,7 +122,12 @@ class Store(Struct):
     crowds: Annotated[Any, CROWD]
     crowd_pool: Pool
 
-    # Room to work in:
+    is_moving: bool
+    first_new_label: int  # the labels from here on were given during the move
+    members: Annotated[Any, MEMBER]
+    member_count: int
+
+    # Scratch arrays:
     around: Indices  # the neighbours of the point being inserted or deleted
     nearby: Indices  # the neighbours of some other point
     around_woken: Indices
@@ -131,7 +154,7 @@ def new_store(
         arrival=arrival,
         space=space,
         forest=new_forest(space),
-        scout=Scout(),
+        lookahead=Lookahead(),
         window=Window(
             length=span.length if span else math.inf,
             timed=bool(span and span.timed),
@@ -154,8 +177,9 @@ def new_store(
     )
 
 
+@uninterrupted
 def enlarge_store(store: Store, slots: int) -> None:
-    """Make room for the worst that `slots` points can need. What is never used costs nothing."""
+    """Make room for the most that `slots` points can need. Pages never written take no memory."""
     used, window, crowds = (
         min(store.slots.touched, len(store.ids)),
         store.window,
@@ -166,7 +190,7 @@ def enlarge_store(store: Store, slots: int) -> None:
     enlarge_pool(store.slots, store, *by_slot, rows=slots)
     store.space.enlarge("rows", "scalings", rows=slots, keep=used)
     enlarge_forest(store.forest, slots, used, trees=crowds + 3)
-    equip_scout(store.scout, store.forest, slots)
+    allocate_lookahead(store.lookahead, store.forest, slots)
     enlarge_pool(store.cluster_pool, store, "clusters", "arrival_centres", rows=slots)
     enlarge_pool(store.crowd_pool, store, "crowds", rows=crowds)
     window.enlarge("ids", "slots", rows=slots + slots // 8, keep=window.end)
@@ -176,6 +200,7 @@ def enlarge_store(store: Store, slots: int) -> None:
     )
     store.lend("involved", "newborn", "seeds", "visited", "searches", rows=slots, shared=shared)
     store.lend("seed_columns", rows=len(store.forest.sketch), shared=shared)
+    store.lend("members", rows=4 * slots, shared=shared)
     store.lend("one_page", rows=PAGE, shared=shared)
     store.closest.enlarge("keys", "values", rows=min(store.min_samples, slots) + 1)
     store.log.enlarge("rows", rows=min(CHANGES_PER_VISIT, slots // 8) + slots, keep=store.log.count)

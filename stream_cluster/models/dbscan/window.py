@@ -14,7 +14,7 @@ class Window(Struct):
     slots: Indices  # NONE where the point has gone
     first: int
     end: int
-    tidy_at: int  # the end at which the gaps are closed, so that spare room stays untouched
+    compact_at: int  # the end at which the gaps are closed, so that spare room stays untouched
     by_time: Heap  # (time, id), including points already deleted
 
 
@@ -24,9 +24,9 @@ def is_late(window: Window, time: float) -> bool:
 
 
 @kernel
-def enter(window: Window, id_: int, slot: int, time: float) -> None:
-    if window.end >= window.tidy_at:
-        _close_ranks(window)
+def append(window: Window, id_: int, slot: int, time: float) -> None:
+    if window.end >= window.compact_at:
+        _compact(window)
     window.ids[window.end], window.slots[window.end] = id_, slot
     window.end += 1
     if window.timed:
@@ -34,7 +34,7 @@ def enter(window: Window, id_: int, slot: int, time: float) -> None:
 
 
 @kernel
-def leave(window: Window, place: int) -> None:
+def remove_at(window: Window, place: int) -> None:
     window.slots[place] = NONE
     while window.first < window.end and window.slots[window.first] == NONE:
         window.first += 1
@@ -68,10 +68,10 @@ def next_expired(window: Window, next_id: int) -> int:
 
 
 @kernel
-def _close_ranks(window: Window) -> None:
+def _compact(window: Window) -> None:
     kept = 0
     for place in range(window.first, window.end):
         window.ids[kept], window.slots[kept] = window.ids[place], window.slots[place]
         kept += window.slots[place] != NONE
     window.first, window.end = 0, kept
-    window.tidy_at = min(kept + kept // 8 + 1, len(window.ids))
+    window.compact_at = min(kept + kept // 8 + 1, len(window.ids))

@@ -13,46 +13,49 @@ from stream_cluster.compiled import (
     retake_gil,
 )
 from stream_cluster.models.arrival import LARGE_BATCH, NOISE, ResultBuffer, write_verdict
-from stream_cluster.models.dbscan.crowds import gather
+from stream_cluster.models.dbscan.crowds import find_neighbourhood
 from stream_cluster.models.dbscan.deletion import delete_point
-from stream_cluster.models.dbscan.foresight import SCOUTED_ROWS, send_scout
 from stream_cluster.models.dbscan.forest import SMALL_STORE
 from stream_cluster.models.dbscan.insertion import insert_point
 from stream_cluster.models.dbscan.judging import border_cluster, label_of, score_arrival
+from stream_cluster.models.dbscan.moves import begin_move, end_move
 from stream_cluster.models.dbscan.pool import left, take
+from stream_cluster.models.dbscan.prefetching import LOOKAHEAD_ROWS, search_for_coming_rows
 from stream_cluster.models.dbscan.space import distance, length_of, point_at, put
 from stream_cluster.models.dbscan.store import PROBE, Store
-from stream_cluster.models.dbscan.window import enter, is_late, next_expired, place_of
+from stream_cluster.models.dbscan.window import append, is_late, next_expired, place_of
 from stream_cluster.models.drift import note_error
 from stream_cluster.models.metrics import SOUND, fault
 from stream_cluster.models.threshold import observe
 
 
-class Feed(NamedTuple):
+class InputRows(NamedTuple):
     """Rows to insert. The columns after the first may be empty."""
 
     rows: Matrix
     times: Floats
-    replaces: Ints  # the id of a point to delete first
+    replaces: Ints  # the id of a point that moves here
     ids: Ints  # in place of the next ids, to restore a snapshot
 
 
 @entry
-def feed_rows(store: Store, feed: Feed, buffer: ResultBuffer, row: int, stop: int) -> int:
+def learn_rows(store: Store, given: InputRows, buffer: ResultBuffer, row: int, stop: int) -> int:
     """Insert rows up to `stop`, until more room is needed. Returns the row reached.
 
     They are judged too, unless the buffer is empty.
     """
     gil = release_gil(stop - row >= LARGE_BATCH and len(store.ids) > SMALL_STORE)
     while row < stop:
-        if row % SCOUTED_ROWS == 0 and len(store.scout.targets):
-            send_scout(store, feed.rows[row : row + SCOUTED_ROWS])
-        if len(feed.ids):
-            store.arrival.id = feed.ids[row]
-        time = feed.times[row] if len(feed.times) else 0.0
-        if not _make_way(store, time, feed.replaces[row] if len(feed.replaces) else NONE):
+        if row % LOOKAHEAD_ROWS == 0 and len(store.lookahead.targets):
+            search_for_coming_rows(store, given.rows[row : row + LOOKAHEAD_ROWS])
+        if len(given.ids):
+            store.arrival.id = given.ids[row]
+        time = given.times[row] if len(given.times) else 0.0
+        if not _expire(store, time):
             break
-        _arrive(store, feed.rows[row], time, len(buffer.labels) > 0)
+        if len(given.replaces):
+            _remove_replaced(store, given.replaces[row], time)
+        _learn(store, given.rows[row], time, len(buffer.labels) > 0)
         if len(buffer.labels):
             write_verdict(store.arrival, buffer, row)
         row += 1
@@ -61,14 +64,14 @@ def feed_rows(store: Store, feed: Feed, buffer: ResultBuffer, row: int, stop: in
 
 
 @entry
-def feed_event(
+def learn_event(
     store: Store, row: Floats, time: float, stop_id: int
 ) -> tuple[int, int, float, bool]:
     arrival = store.arrival
     is_sound = fault(store.space.metric, row) == SOUND and math.isfinite(time)
-    is_ready = is_sound and arrival.id < stop_id and _make_way(store, time, NONE)
+    is_ready = is_sound and arrival.id < stop_id and _expire(store, time)
     if is_ready:
-        _arrive(store, row, time, True)
+        _learn(store, row, time, True)
     store.log.count = 0
     if not is_ready:
         return NONE, NOISE, math.nan, False
@@ -90,7 +93,7 @@ def judge_rows(store: Store, rows: Matrix, labels: Ints, buffer: ResultBuffer) -
     """Label rows without storing them, and score them too unless the buffer is empty."""
     for row in range(len(rows)):
         put(store.space, PROBE, rows[row])
-        around = store.around[: gather(store, PROBE)[0]]
+        around = store.around[: find_neighbourhood(store, PROBE)[0]]
         labels[row] = store.arrival.label = label_of(store, border_cluster(store, PROBE, around))
         if len(buffer.labels):
             score_arrival(store, PROBE, around)
@@ -98,19 +101,26 @@ def judge_rows(store: Store, rows: Matrix, labels: Ints, buffer: ResultBuffer) -
 
 
 @kernel
-def _make_way(store: Store, time: float, replaced: int) -> bool:
-    """Delete what must go before the next event. Safe to repeat if it stops for lack of room."""
+def _expire(store: Store, time: float) -> bool:
+    """Delete the points that leave the window. False if it lacks room, and must be called again."""
     window = store.window
     window.clock, store.log.event = max(window.clock, time), store.arrival.id
     while _log_has_room(store):
         place = next_expired(window, store.arrival.id)
-        if place == NONE and replaced != NONE:
-            place = place_of(window, replaced)
         if place == NONE:
             heap_has_room = not window.timed or window.by_time.size < len(window.by_time.keys)
             return heap_has_room and left(store.slots) >= 2  # the point, and perhaps an anchor
         delete_point(store, place)
     return False
+
+
+@kernel
+def _remove_replaced(store: Store, replaced: int, time: float) -> None:
+    place = place_of(store.window, replaced)
+    if place != NONE and is_late(store.window, time):  # Its successor will not be stored.
+        delete_point(store, place)
+    elif place != NONE:
+        begin_move(store, place)
 
 
 @inline
@@ -120,18 +130,20 @@ def _log_has_room(store: Store) -> bool:
 
 
 @kernel
-def _arrive(store: Store, row: Floats, time: float, judged: bool) -> None:
+def _learn(store: Store, row: Floats, time: float, judged: bool) -> None:
     arrival, late = store.arrival, is_late(store.window, time)
     slot = PROBE if late else take(store.slots)
     put(store.space, slot, row)
-    count, crowd = gather(store, slot)
+    count, crowd = find_neighbourhood(store, slot)
     around, cluster = store.around[:count], NONE
     alarm = score_arrival(store, slot, around) if judged else 0.0
     if late:
         store.window.late += 1
     else:
-        _keep(store, slot, row, time)
+        _store_point(store, slot, row, time)
         cluster = insert_point(store, slot, around, crowd)
+        if store.is_moving:
+            end_move(store, slot)
     if judged:
         if cluster == NONE:
             cluster = border_cluster(store, slot, around)
@@ -143,13 +155,13 @@ def _arrive(store: Store, row: Floats, time: float, judged: bool) -> None:
 
 
 @inline
-def _keep(store: Store, slot: int, row: Floats, time: float) -> None:
+def _store_point(store: Store, slot: int, row: Floats, time: float) -> None:
     store.ids[slot] = store.arrival.id
     for j in range(store.originals.shape[1]):
         store.originals[slot, j] = row[j]
     if store.window.timed:
         store.times[slot] = time
-    enter(store.window, store.arrival.id, slot, time)
+    append(store.window, store.arrival.id, slot, time)
 
 
 @inline
