@@ -33,6 +33,7 @@ from stream_cluster.models.results import (
     Verdicts,
 )
 from stream_cluster.models.stored import refusing_damage, require
+from stream_cluster.models.threshold import WARM_UP
 from stream_cluster.models.validation import (
     MOST_FEATURES,
     NO_COLUMN,
@@ -60,6 +61,7 @@ class Model(Estimator):
     can_merge: ClassVar[bool] = False
     fills_gaps: ClassVar[bool] = True  # whether a typical value may stand in for a missing one
     takes_raw_values: ClassVar[bool] = False  # it does its own scaling, and takes NaN for a gap
+    warm_up: ClassVar[int] = WARM_UP  # a blank model's first events, which get no score and no flag
 
     horizon: Span | None  # the window or the half-life
     feature_names: Names | None
@@ -342,9 +344,9 @@ class Model(Estimator):
 
     def _in_readings(self, verdicts: Verdicts) -> Verdicts:
         if self._preprocessing and verdicts.explanations:
-            clusters, expected, gaps = zip(*verdicts.explanations, strict=True)
-            readings = self._readings(np.array(expected))
-            verdicts.explanations = list(map(Explanation, clusters, readings, gaps))
+            readings = self._readings(np.array([why.expected for why in verdicts.explanations]))
+            pairs = zip(verdicts.explanations, readings, strict=True)
+            verdicts.explanations = [why._replace(expected=expected) for why, expected in pairs]
         return verdicts
 
     def _for_people(self, clusters: list[ClusterReport], describe: bool) -> list[ClusterReport]:

@@ -104,8 +104,15 @@ class Estimator(base.Clusterer):
     def _given_settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._setting_names}
 
+    # river expects each argument to be kept under its name, which a subclass may not do.
+
+    def __repr__(self) -> str:
+        if self._arguments is None:
+            return super().__repr__()
+        settings = ", ".join(f"{name}={value!r}" for name, value in self.settings().items())
+        return f"{type(self).__name__}({settings})"
+
     def _get_params(self) -> dict[str, Any]:
-        """river takes it that each argument is kept under its name, which a subclass may not do."""
         try:
             return super()._get_params()
         except AttributeError:

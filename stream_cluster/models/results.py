@@ -22,6 +22,15 @@ class Change(NamedTuple):
     event: int
 
 
+class Finding(NamedTuple):
+    """What a `Detector` found wrong with the feature that is most to blame."""
+
+    cause: str  # value, step, hour, level, noise, flat, empty, new, rare or combination
+    observed: float  # the value, or the figure that `cause` names; `expected` has its usual size
+    events: int  # how many events the figure covers
+    is_rate: bool  # the feature is a counter, and both figures are its rate
+
+
 class Explanation(NamedTuple):
     """What a flagged event was compared with, as the model stood when it arrived.
 
@@ -31,6 +40,7 @@ class Explanation(NamedTuple):
     cluster: int  # the nearest normal cluster, -1 if there is none
     expected: Floats  # the normal values nearest to the event, in the units it came in
     gaps: Floats | None = None  # how far each feature is from them, as the model measures it
+    finding: Finding | None = None
 
 
 class Verdict(NamedTuple):

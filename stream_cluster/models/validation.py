@@ -1,48 +1,37 @@
 """What users pass to a model, checked and turned into float64 arrays."""
 
-import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 import numpy as np
 
 from stream_cluster.common.arrays import Floats, Ints, Matrix
+from stream_cluster.common.places import place_order
 
 Names = tuple[Hashable, ...]
-NameT = TypeVar("NameT", bound=Hashable)
 ArrayT = TypeVar("ArrayT", bound=np.ndarray)
 
 MOST_FEATURES = 65_536
 NO_COLUMN: Floats = np.frombuffer(b"")  # read-only, like the columns that it stands in for
 
 _HEAVIEST = 1e30
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_LATITUDE = re.compile(r"[xy]?lats?|.*latitud.*")
-_LONGITUDE = re.compile(r"[xy]?(lon|lng|long)s?|.*longitud.*")
-
-
-def latitude_first(names: Sequence[NameT]) -> tuple[NameT, ...]:
-    """Two coordinates in the order that haversine takes, if their names tell which is which.
-
-    >>> latitude_first(["pickup_longitude", "pickup_latitude"]), latitude_first(["a", "b"])
-    (('pickup_latitude', 'pickup_longitude'), ('a', 'b'))
-    """
-    return tuple(sorted(names, key=_place_among_coordinates) if len(names) == 2 else names)
 
 
 def as_rows(
     X: Any, names: Names | None, dimensions: int | None, *, are_places: bool = False
 ) -> tuple[Matrix, Names | None]:
-    """`X` as a read-only matrix whose columns follow `names`, and the names that then apply."""
-    in_order = latitude_first if are_places else tuple
+    """`X` as a read-only matrix whose columns follow `names`, and the names that then apply.
+
+    Without `names` yet, places are put in the order latitude, longitude.
+    """
     if hasattr(X, "columns"):
-        names = _match_names(X.columns, names or in_order(list(X.columns)), "the frame")
+        names = _match_names(X.columns, names or _first_names(X.columns, are_places), "the frame")
         X = (X if tuple(X.columns) == names else X[list(names)]).to_numpy()
     elif not hasattr(X, "__array__"):
         X = list(X)
         if X and isinstance(X[0], Mapping):
-            names = names or in_order(list(X[0]))
+            names = names or _first_names(X[0], are_places)
             X = [_named_values(x, names, f"row {row}") for row, x in enumerate(X)]
     try:
         rows = np.ascontiguousarray(X, np.float64)
@@ -109,14 +98,10 @@ def read_only(array: ArrayT) -> ArrayT:
     return view
 
 
-def _place_among_coordinates(name: Hashable) -> int:
-    """-1 for a latitude, 1 for a longitude, else 0. The last telling word counts."""
-    for word in reversed(_WORD.findall(str(name))):
-        if _LATITUDE.fullmatch(word.lower()):
-            return -1
-        if _LONGITUDE.fullmatch(word.lower()):
-            return 1
-    return 0
+def _first_names(given: Any, are_places: bool) -> Names:
+    names = tuple(given)
+    order = place_order(names) if are_places and len(names) == 2 else None
+    return tuple(names[index] for index in order) if order else names
 
 
 def _match_names(given: Any, names: Names, owner: str) -> Names:

@@ -10,7 +10,6 @@ import shutil
 import sys
 import tarfile
 from contextlib import closing, suppress
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -20,7 +19,7 @@ from brokers import MockCluster
 from stream_cluster import IncrementalDBSCAN, OnlineKMeans
 from stream_cluster.engine.run import Run
 
-FOLDER = Path("/tmp/fixtures")  # states and checkpoints hold full paths
+FOLDER = runs.MADE_IN
 
 
 class Crash(BaseException):

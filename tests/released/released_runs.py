@@ -12,6 +12,7 @@ from pathlib import Path
 sys.path += [str(Path(__file__).parent.parent / name) for name in ("kafka", "ecosystem")]
 
 ARCHIVE = Path(__file__).with_name("0.2.0.tar.xz")
+MADE_IN = Path("/tmp/fixtures")  # states and checkpoints hold full paths
 RECORDS = 1500
 SAVED = 800  # the records in the last snapshot. The outputs have 200 more
 OUTPUTS = ("output", "anomalies", "reports", "changes", "rejects")

@@ -4,6 +4,7 @@ import os
 
 import polars as pl
 import spark_queries
+from released_runs import MADE_IN
 
 from stream_cluster import IncrementalDBSCAN, OnlineKMeans
 from stream_cluster.spark import GlobalKMeans, judge_by_key
@@ -17,12 +18,15 @@ def events(folder):
     return pl.read_ndjson(folder / "events.jsonl").select("t", "host", *FEATURES).drop_nulls()
 
 
-def run_queries(folder, batches):
-    """Give the queries these batches of the events, and no others.
+def relocate(folder):
+    """A checkpoint lists its input files by their full paths, which Spark checks."""
+    for listing in folder.glob("spark/checkpoints/*/sources/0/[0-9]*"):
+        listing.write_text(listing.read_text().replace(str(MADE_IN), str(folder)))
+        listing.with_name(f".{listing.name}.crc").unlink()
 
-    A checkpoint knows the files that it has read by their full paths, so once it has been moved
-    it would read them again.
-    """
+
+def run_queries(folder, batches):
+    """Give the queries these batches of the events, of which they may have seen some."""
     work = folder / "spark"
     (work / "in").mkdir(parents=True, exist_ok=True)
     for number in batches:

@@ -150,6 +150,7 @@ def test_a_saved_model_opens_and_learns_on(released, name):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:PySpark does not yet fully support pandas")
 def test_spark_carries_on_from_its_checkpoints(released, monkeypatch):
     pytest.importorskip("pyspark")
     import released_spark
@@ -159,7 +160,8 @@ def test_spark_carries_on_from_its_checkpoints(released, monkeypatch):
         monkeypatch.setenv(name, value)
     before = load(released / "spark/global.zip").report()
     assert before.events == 2 * released_spark.BATCH
-    released_spark.run_queries(released, batches=[2])
+    released_spark.relocate(released)
+    released_spark.run_queries(released, batches=[0, 1, 2])
 
     events = released_spark.events(released)
     after = load(released / "spark/global.zip").report()

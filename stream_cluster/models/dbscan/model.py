@@ -284,6 +284,7 @@ class IncrementalDBSCAN(Model):
         """Insert the points again, then give the clusters that they form their saved ids."""
         store, points, saved = self._store, learnt["points"], learnt["clusters"]
         self._check_stored(learnt)
+        self._arrival.id = 0  # so that the index's axes are fitted as the points come in
         upkeep.make_room(store, len(points["id"]))
         rows, times, ids = (read_only(points[name]) for name in ("row", "time", "id"))
         length, store.window.length = store.window.length, math.inf  # so that none expires
