@@ -2,7 +2,7 @@
 
 It is read off the highest scores of a history long enough to hold about twenty alerts, so it
 assumes nothing about their scale or distribution. Bursts are kept out of that history, and a
-lasting change starts it afresh.
+lasting change restarts it. Scores that creep up, as on a trend, take the threshold with them.
 """
 
 import math
@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from stream_cluster.common.arrays import Floats, Ints
-from stream_cluster.compiled import Struct, inline, kernel
+from stream_cluster.compiled import Struct, entry, inline, kernel
 from stream_cluster.compiled.bits import remainder
 
 BLOCK = 250  # events between updates of the threshold
@@ -20,6 +20,9 @@ _ALERTS_IN_HISTORY = 20
 _PEAKS = 48
 _TRUSTED_RANK = 4  # the peaks above this rank may be wild
 _LASTING = 12  # blocks
+_PARTS = 5  # of a block
+_TREND_EVENTS = 16
+_FEWEST_SCORES = 12  # for a provisional threshold
 
 
 class Threshold(Struct):
@@ -27,10 +30,10 @@ class Threshold(Struct):
     value: float
     events: int
     flagged: int
-    block: Floats  # the scores of the unfinished block
+    block: Floats  # a ring of the latest scores, with those that were flagged negated
     block_flagged: int
     burst_blocks: int
-    blocks: int
+    blocks: int  # since the history was restarted; 0 while the value is provisional
     block_means: Floats  # a ring
     level: float  # the mean score that the history goes with
     restarts: int
@@ -51,29 +54,70 @@ def new_threshold(alert_rate: float) -> Threshold:
     )
 
 
+def is_calibrated(threshold: Threshold) -> bool:
+    return threshold.events >= WARM_UP and (threshold.value < math.inf or not threshold.alert_rate)
+
+
+def latest_scores(threshold: Threshold) -> Floats:
+    """The later half of the scores so far, up to a block. A new model scores badly."""
+    count = min(max(threshold.events // 2, _FEWEST_SCORES), threshold.events, BLOCK)
+    return np.abs(threshold.block[np.arange(threshold.events - count, threshold.events) % BLOCK])
+
+
+def set_provisional(threshold: Threshold, scores: Floats) -> None:
+    """Set the value from a few scores. The next whole block starts a history, and replaces it."""
+    threshold.value, threshold.blocks = math.inf, 0
+    if len(scores) >= _FEWEST_SCORES and threshold.alert_rate:
+        rank = threshold.alert_rate * (len(scores) + 1)
+        trusted_rank = min(len(scores) // 6, _TRUSTED_RANK)
+        threshold.value = _score_at_rank(-np.sort(-scores), rank, trusted_rank)
+        threshold.level = np.minimum(scores, threshold.value).mean()
+
+
 @inline
-def observe(threshold: Threshold, score: float, flagged: bool) -> None:
+def observe(threshold: Threshold, score: float, flagged: bool) -> bool:
+    """Count an event. True if it ends a block that shows a lasting change."""
     place = remainder(threshold.events, BLOCK)
-    threshold.block[place] = score
+    threshold.block[place] = -score if flagged else score
     threshold.events += 1
     threshold.flagged += flagged
     threshold.block_flagged += flagged
-    if place == BLOCK - 1 and threshold.events >= WARM_UP:
-        _close_block(threshold)
+    return place == BLOCK - 1 and threshold.events >= WARM_UP and _close_block(threshold)
 
 
 @kernel
-def _close_block(threshold: Threshold) -> None:
+def trend_allowance(threshold: Threshold) -> float:
+    """How far the latest unflagged scores have risen above their usual level, if clearly.
+
+    A jump is flagged from its first event, so it earns no allowance.
+    """
+    total, count = 0.0, 0
+    for back in range(1, BLOCK + 1 if threshold.events >= WARM_UP else 0):
+        score = threshold.block[(threshold.events - back) % BLOCK]
+        if score >= 0:
+            total, count = total + score, count + 1
+        if count == _TREND_EVENTS:
+            rise = total / count - threshold.level
+            return rise if rise > 0.25 * abs(threshold.value - threshold.level) else 0.0
+    return 0.0
+
+
+@kernel
+def _close_block(threshold: Threshold) -> bool:
     due = threshold.alert_rate * BLOCK
     is_burst = threshold.block_flagged > due + 4 * math.sqrt(due) + 2
+    is_long_burst = threshold.burst_blocks > 0 or threshold.block_flagged >= 0.9 * BLOCK
     threshold.burst_blocks = threshold.burst_blocks + 1 if is_burst else 0
     threshold.block_flagged = 0
     if threshold.alert_rate == 0:
         threshold.value = math.inf
-        return
+        return False
+    has_changed = threshold.burst_blocks > _LASTING or (
+        is_long_burst and _is_high_throughout(threshold)
+    )
     # At high rates a sample is enough, and keeps the history several blocks long.
     stride = 1 + int(due / 3)
-    if threshold.burst_blocks > _LASTING or threshold.value == math.inf:
+    if has_changed or threshold.value == math.inf or not threshold.blocks:
         threshold.value, threshold.burst_blocks, threshold.blocks = math.inf, 0, 0
         _restart_history(threshold, _note_block_mean(threshold), threshold.sampled)
     else:
@@ -90,7 +134,28 @@ def _close_block(threshold: Threshold) -> None:
     # Learning from a burst would hide its rest and the next one, so only near misses count there.
     ceiling = threshold.value + 0.1 * abs(threshold.value - threshold.level)
     added = _collect_peaks(threshold, stride, ceiling if threshold.burst_blocks else math.inf)
-    threshold.value = _score_at_rank(threshold.peaks, threshold.alert_rate * (span + added + 1))
+    rank = threshold.alert_rate * (span + added + 1)
+    threshold.value = _score_at_rank(threshold.peaks, rank, _TRUSTED_RANK)
+    return has_changed
+
+
+@kernel
+def _is_high_throughout(threshold: Threshold) -> bool:
+    """Whether each part of the block has too many scores above the value, flagged or not."""
+    length = BLOCK // _PARTS
+    for start in range(0, BLOCK, length):
+        high = 0
+        for score in threshold.block[start : start + length]:
+            high += abs(score) > threshold.value
+        if high <= most_by_chance(threshold.alert_rate * length):
+            return False
+    return True
+
+
+@inline
+def most_by_chance(due: float) -> float:
+    """A count that is seldom passed when `due` are expected."""
+    return due + 2 * math.sqrt(due) + 1
 
 
 @kernel
@@ -98,7 +163,7 @@ def _note_block_mean(threshold: Threshold) -> float:
     """Put the block's mean score in the ring, and return the mean of the ring."""
     total = 0.0
     for score in threshold.block:
-        total += min(score, threshold.value)
+        total += min(abs(score), threshold.value)
     threshold.block_means[threshold.blocks % _LASTING] = total / BLOCK
     threshold.blocks += 1
     total = 0.0
@@ -137,7 +202,7 @@ def _forget_peaks(threshold: Threshold, up_to_number: float) -> None:
 def _collect_peaks(threshold: Threshold, stride: int, ceiling: float) -> int:
     peaks, peak_numbers, sampled = threshold.peaks, threshold.peak_numbers, threshold.sampled
     for row in range(0, BLOCK, stride):
-        score, rank = threshold.block[row], _PEAKS - 1
+        score, rank = abs(threshold.block[row]), _PEAKS - 1
         if score > ceiling:
             continue
         sampled += 1
@@ -150,14 +215,14 @@ def _collect_peaks(threshold: Threshold, stride: int, ceiling: float) -> int:
     return added
 
 
-@kernel
-def _score_at_rank(peaks: Floats, rank: float) -> float:
+@entry
+def _score_at_rank(peaks: Floats, rank: float, trusted_rank: int) -> float:
     """Interpolates between peaks. Above the highest, it extends their tail as an exponential."""
-    trusted = peaks[_TRUSTED_RANK - 1]
-    slope = (trusted - peaks[6 * _TRUSTED_RANK - 1]) / math.log(6)
-    plausible = trusted + 8 * slope
+    trusted = peaks[trusted_rank - 1]
+    slope = (trusted - peaks[6 * trusted_rank - 1]) / math.log(6)
+    plausible = trusted + 4 * slope
     if rank < 1:
         return float(min(peaks[0], plausible) - slope * math.log(rank))
-    above = min(int(rank), _PEAKS - 1)
+    above = min(int(rank), len(peaks) - 1)
     high, low = min(peaks[above - 1], plausible), min(peaks[above], plausible)
     return float(high + (rank % 1) * (low - high))

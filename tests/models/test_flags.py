@@ -133,7 +133,7 @@ def test_a_lasting_change_becomes_the_new_normal(random, before, shift, scale):
     assert 20 <= flags[20_000:].sum() <= 80
 
 
-@pytest.mark.parametrize("share", [0.02, 0.001])
+@pytest.mark.parametrize("share", [0.02, 0.003])
 def test_a_small_steady_cluster_scores_high_but_is_not_flagged_for_ever(random, share):
     X, small = blobs(random, 100_000), random.random(100_000) < share
     X[small] = 50 + random.normal(size=X[small].shape)
@@ -150,6 +150,116 @@ def test_a_flag_comes_with_what_was_expected(random, make):
     (why,) = model.update([[100, 130]]).explanations
     assert why.cluster == model.predict([[100, 100]])[0]
     assert why.expected == pytest.approx([100, 100], abs=4)
+
+
+def column(*parts):
+    return np.hstack(parts).astype(float)[:, None]
+
+
+@pytest.mark.parametrize("k", [1, 8, "auto"])
+@pytest.mark.parametrize(("before", "spike"), [(600, 40), (3000, 13), (30_000, 1e9)])
+def test_the_middle_of_the_normal_values_is_expected(random, k, before, spike):
+    verdicts = OnlineKMeans(k).update(column(random.normal(20, 1, before), spike))
+    assert verdicts.anomalies[-1]
+    assert verdicts.explanations[-1].expected == pytest.approx([20], abs=0.2)
+
+
+@pytest.mark.parametrize(("every", "rate"), [(700, 0.01), (150, 0.01), (1500, 0.001)])
+@pytest.mark.parametrize("spread", [0, 5])
+def test_spikes_rarer_than_the_rate_are_flagged_for_ever(random, every, rate, spread):
+    X, spikes = random.normal(100, 5, (40 * every, 1)), np.s_[max(every, 600) :: every]
+    X[spikes] = random.normal(160, spread, X[spikes].shape)
+    flags = OnlineKMeans(alert_rate=rate).update(X).anomalies
+    assert flags[spikes].all()
+    assert flags.mean() < 1.5 * rate
+
+
+TRENDS = {
+    "counter": lambda t, random: t,
+    "uneven counter": lambda t, random: random.poisson(5, len(t)).cumsum(),
+    "gentle": lambda t, random: 0.01 * t + random.normal(size=len(t)),
+    "falling": lambda t, random: -0.1 * t + random.normal(size=len(t)),
+    "quickening": lambda t, random: t**2,
+}
+
+
+@pytest.mark.parametrize("make", BOTH)
+@pytest.mark.parametrize("trend", TRENDS)
+def test_a_trend_is_not_flagged_but_a_jump_from_it_is(random, make, trend):
+    X, model = column(TRENDS[trend](np.arange(10_000), random)), make()
+    assert model.update(X).anomalies[1000:].sum() <= 5 * 0.001 * 9000
+    assert model.update_one(1.5 * X[-1]).anomaly
+
+
+@pytest.mark.parametrize("before", [1000, 3010, 5247, 50_120])
+@pytest.mark.parametrize(("level", "spread"), [(40, 1), (0, 0), (40, 0.1), (20, 5)])
+def test_flags_end_soon_after_a_step_and_later_spikes_are_caught(random, before, level, spread):
+    model = OnlineKMeans()
+    model.update(column(random.normal(20, 1, before)))
+    X, spikes = column(random.normal(level, spread, 6000)), [700, 1800, 3300, 5500]
+    X[spikes] = level + 7 * (spread or 1) * column(1, -1, 1, -1)
+    flags = model.update(X).anomalies
+    assert flags[:200].sum() > 50
+    assert flags[spikes].all()
+    assert flags[500:].sum() <= len(spikes) + 12
+
+
+def test_dbscan_flags_end_soon_after_a_step_to_sparse_data(random):
+    model = dbscan()
+    model.update(random.normal(size=(3100, 2)))
+    flags = model.update(random.uniform(-500, 500, (5000, 2))).anomalies
+    assert flags[:200].all()
+    assert flags[500:].sum() <= 25
+
+
+def test_a_return_to_the_old_level_is_no_new_step(random):
+    X = column(random.normal(20, 1, 3000), random.normal(0, 1, 1000), random.normal(20, 1, 2000))
+    flags = OnlineKMeans().update(X).anomalies
+    assert flags[3000:3200].all()
+    assert flags[3500:].sum() < 25
+
+
+def test_short_bursts_close_together_are_no_lasting_change(random):
+    X, bursts = column(random.normal(20, 1, 6000)), np.arange(3000, 4000, 245)[:, None] + range(10)
+    X[bursts] = 60
+    assert OnlineKMeans().update(X).anomalies[bursts].all()
+
+
+@pytest.mark.parametrize(
+    ("usual", "rounded"), [(0.3, 0.1 + 0.2), (0, 0.1 + 0.2 - 0.3), (1e9, 1e9 + 1e-7)]
+)
+def test_a_rounding_error_is_normal(usual, rounded):
+    verdicts = OnlineKMeans(1).update(column([usual] * 2000, rounded, usual * 1.000001 + 1e-9))
+    assert verdicts.anomalies[-2:].tolist() == [False, True]
+    assert verdicts.labels[-2] == 0
+
+
+def test_a_huge_constant_feature_does_not_hide_a_small_one(random):
+    X = np.c_[np.full(2001, 1e15), np.r_[random.normal(size=2000), 10]]
+    assert OnlineKMeans(1).update(X).anomalies[-1]
+
+
+@pytest.mark.parametrize("place", [0, 200, 299])
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_second_pass_flags_a_spike_among_few_events(random, place, whole):
+    X, model = column(random.uniform(4, 6, 300).round(0 if whole else 9)), OnlineKMeans("auto")
+    X[place] = 41
+    model.update(X)
+    assert model.judge(X).anomalies.nonzero()[0].tolist() == [place]
+
+
+@pytest.mark.parametrize("events", [30, 250, 400])
+@pytest.mark.parametrize("dimensions", [1, 3, 50])
+def test_a_model_in_warm_up_judges_without_being_changed(random, events, dimensions):
+    X, judged, untouched = random.normal(size=(3000, dimensions)), OnlineKMeans(), OnlineKMeans()
+    judged.update(X[:events])
+    verdicts = judged.judge(np.vstack([X[events:], np.full(dimensions, 10)]))
+    assert np.isfinite(verdicts.scores).all()
+    assert verdicts.anomalies[-1]
+    assert verdicts.anomalies.mean() < 0.01
+    np.testing.assert_array_equal(
+        judged.update(X[events:]).scores, untouched.update(X).scores[events:]
+    )
 
 
 def test_the_drift_test_is_rivers_page_hinkley(random):

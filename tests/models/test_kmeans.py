@@ -133,6 +133,30 @@ def test_centres_follow_an_abrupt_drift():
     assert model.report().drift
 
 
+@pytest.mark.parametrize("k", [2, 3])
+def test_a_faded_centre_moves_to_the_live_groups(k):
+    live = [(50 + 6 * group, 50) for group in range(k)]
+    X = np.vstack([blobs([(0, 0)], 2000), shuffled(blobs(live, 6000 // k))])
+    assert centres(learnt(k, X, half_life=200)) == pytest.approx([x for x, _ in live], abs=0.5)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("k", [2, 3, 8])
+def test_one_pass_is_as_good_as_batch_on_uneven_heavy_tailed_groups(k, seed):
+    random = np.random.default_rng(seed)
+    group = random.choice(12, 5000, p=random.dirichlet(np.full(12, 0.5)))
+    X = random.uniform(-100, 100, (12, 3))[group] + 5 * random.standard_t(3, (5000, 3))
+    X[random.integers(5000), 2] = 3000
+    batch = cluster.KMeans(k, n_init=5, random_state=0).fit(X).inertia_
+    assert sse(X, learnt(k, X).centers_) < 1.03 * batch
+
+
+def test_outliers_at_the_very_end_get_their_centres():
+    model = learnt(3, np.vstack([blobs([0], 6000), line(-200, 200)]))
+    model.update(line(0))
+    assert centres(model) == pytest.approx([-200, 0, 200], abs=0.1)
+
+
 def test_weights_count_as_copies():
     X, weights = shuffled(blobs([0, 50], 40)), np.arange(80) % 4
     model = OnlineKMeans(2)

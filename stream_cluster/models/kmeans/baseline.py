@@ -4,7 +4,8 @@ The score is the root mean squared distance to the nearest third of recent event
 summed up, for each micro-cluster, as a mean and a variance, so a score costs one distance.
 
 Flags go by the distance to that mean alone. Far, small clusters score high, but one that keeps
-being visited is an "island", and its events are flagged only if they are far from its own mean.
+being visited, more often than the alert rate, is an "island": its events are flagged only if they
+are far from its own mean.
 """
 
 import math
@@ -18,12 +19,12 @@ from stream_cluster.compiled.bits import count_bits
 from stream_cluster.models.kmeans.clustering import Clustering, measure_all
 from stream_cluster.models.kmeans.geometry import average, copy_row, gap, scatter_about
 from stream_cluster.models.kmeans.ranking import Ranking, sort_roughly
-from stream_cluster.models.threshold import BLOCK, WARM_UP
+from stream_cluster.models.threshold import BLOCK, WARM_UP, Threshold, most_by_chance
 
 _NEAREST_SHARE = 1 / 3
 _FADE_PER_BLOCK = 0.5 ** (BLOCK / 4000)  # "recent" has a half-life of 4,000 events
 _VISIT_PERIOD = 4 * BLOCK
-_REGULAR_VISITS = 5  # of the last 64 periods
+REGULAR_VISITS = 5  # of the last 64 periods
 _ISLAND_EVENTS = 3.0
 _EVENTS_PER_REFRESH = 400  # at most one micro-cluster is refreshed this often, once all are old
 
@@ -45,6 +46,7 @@ HISTORY = np.dtype(
 
 
 class Baseline(Struct):
+    threshold: Threshold
     history: Annotated[Any, HISTORY]
     near_means: Matrix
     home_means: Matrix  # the island's mean or, off an island, the near mean again
@@ -56,8 +58,9 @@ class Baseline(Struct):
     hits_taken: Floats
 
 
-def new_baseline(width: int, dimensions: int) -> Baseline:
+def new_baseline(threshold: Threshold, width: int, dimensions: int) -> Baseline:
     return Baseline(
+        threshold=threshold,
         near_means=zeros((0, width)),
         home_means=zeros((0, width)),
         island_gap=4 + 40 / dimensions,  # In few dimensions, chance leaves wider gaps.
@@ -151,6 +154,8 @@ def refresh(baseline: Baseline, clustering: Clustering, micro: int, now: int) ->
     wanted, order = _NEAREST_SHARE * baseline.recent_total, baseline.ranking.order
     measure_all(clustering, clustering.points[micro], clustering.points, clustering.size)
     sort_roughly(baseline.ranking, clustering.gaps[: clustering.size])
+    due = baseline.threshold.alert_rate * baseline.recent_total
+    too_rare = due if history.on_island else most_by_chance(due)
     gathered = reached = 0.0
     visits = islanders = place = 0
     while gathered < wanted and place < clustering.size:
@@ -162,7 +167,12 @@ def refresh(baseline: Baseline, clustering: Clustering, micro: int, now: int) ->
             if 0 < distance < baseline.resolution:
                 baseline.resolution = distance
             is_jump = distance > 2 * strictness * reached
-            if is_jump and not islanders and _is_regular(gathered, visits, now):
+            if (
+                is_jump
+                and not islanders
+                and gathered > too_rare
+                and _is_regular(gathered, visits, now)
+            ):
                 spread = max(
                     _mean_and_variance(baseline, clustering, order[:place], home),
                     baseline.resolution,
@@ -201,4 +211,4 @@ def _is_regular(hits: float, visits: int, now: int) -> bool:
     """Whether a place keeps being visited or, in a young stream, has been all along."""
     periods = count_bits(visits)
     all_along = periods > (now - WARM_UP) // _VISIT_PERIOD and hits >= _ISLAND_EVENTS
-    return bool(periods >= _REGULAR_VISITS or all_along)
+    return bool(periods >= REGULAR_VISITS or all_along)

@@ -1,5 +1,6 @@
 """Changes to a whole state: starting it from batch k-means, and merging another into it."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -105,7 +106,7 @@ def _converge(clustering: Clustering, max_iter: int, tolerance: float) -> Soluti
     means, rounds = clustering.means[: clustering.count], 0
     while True:
         before = means.copy()
-        sse, rounds = lloyd(clustering, 1, tolerance), rounds + 1
+        sse, rounds = lloyd(clustering, 1, tolerance, math.inf), rounds + 1
         if rounds == max_iter or np.square(means - before).sum() <= tolerance:
             return Solution(sse, means[clustering.masses[: clustering.count] > 0], rounds)
 

@@ -34,6 +34,7 @@ from stream_cluster.models.metrics import COSINE, EUCLIDEAN, KL
 SMALL_SUMMARY = 192  # points, up to which all models share their room to work in
 
 _FEWEST_PREPARED = 3
+_GAINS_TO_COME = 8.0  # what Lloyd's algorithm may yet gain, in gains of its last two iterations
 
 
 class Clustering(Struct):
@@ -173,10 +174,13 @@ def place_centre(clustering: Clustering, cluster: int, mean: Floats) -> None:
 
 
 @entry
-def lloyd(clustering: Clustering, max_iter: int, tolerance: float) -> float:
-    """Assign and recentre until nothing changes hands, or the centres move by `tolerance` or
-    less. Returns the SSE.
+def lloyd(clustering: Clustering, max_iter: int, tolerance: float, to_beat: float) -> float:
+    """Assign and recentre until no point changes cluster, and return the SSE.
+
+    It stops early if the centres move by `tolerance` or less, or if the SSE falls too slowly to
+    get under `to_beat`.
     """
+    sse = math.inf
     for iteration in range(max_iter):
         changed = _assign(clustering)
         if iteration > 0 and not changed:
@@ -185,6 +189,10 @@ def lloyd(clustering: Clustering, max_iter: int, tolerance: float) -> float:
         _fill_empty_clusters(clustering)
         if _recentre(clustering) <= tolerance:
             break
+        if iteration % 2 and sse > to_beat:
+            before, sse = sse, total_sse(clustering)
+            if sse - _GAINS_TO_COME * (before - sse) > to_beat:
+                return sse
     return total_sse(clustering)
 
 

@@ -28,6 +28,8 @@ from stream_cluster.models.metrics import KL
 Run = tuple[Indices, int, int]  # row numbers from a start to a stop; eight more can be read
 
 _TINY = 1e-250  # keeps zeros out of logarithms, and from being flushed with their tags
+_ROUNDING = 1e-12  # relative error, which allows for a long chain of arithmetic
+_ROUNDED_ZERO = 1e-15  # such as 0.1 + 0.2 - 0.3
 
 
 @inline
@@ -61,6 +63,20 @@ def _divergence(point: Floats, centre: Floats, width: int) -> float:
     for j in range(0, width, LANES):
         sums += _kl_terms(load(point, j), load(centre, j))
     return total(sums)  # type: ignore[no-any-return]
+
+
+@kernel
+def rounding_error(point: Floats, centre: Floats, is_constant: bool) -> float:
+    """How much of the distance between two rows could come from rounding alone.
+
+    A stream that `is_constant` at zero has no scale of its own, so a scale of one is assumed.
+    """
+    error = squares = 0.0
+    for j in range(len(point)):
+        apart = abs(point[j] - centre[j])
+        own = _ROUNDED_ZERO if is_constant and not centre[j] else _ROUNDING * abs(centre[j])
+        error, squares = error + apart * own, squares + apart * apart
+    return error / math.sqrt(squares) if squares else 0.0
 
 
 @inline

@@ -12,15 +12,16 @@ from stream_cluster.models.kmeans.baseline import close_block, refresh_soon, sco
 from stream_cluster.models.kmeans.bounds import GROUP_SIZE
 from stream_cluster.models.kmeans.clustering import (
     SMALL_SUMMARY,
-    nearest_centre,
     nearest_member,
     nearest_prepared,
     place_centre,
     prepare_search,
     pull_centre,
 )
+from stream_cluster.models.kmeans.expected import explain
 from stream_cluster.models.kmeans.fading import fade
-from stream_cluster.models.kmeans.geometry import copy_row
+from stream_cluster.models.kmeans.geometry import rounding_error
+from stream_cluster.models.kmeans.schedule import is_solve_due
 from stream_cluster.models.kmeans.state import KMeansState
 from stream_cluster.models.kmeans.summary import add_to_micro, open_micro
 from stream_cluster.models.kmeans.wild import is_wild
@@ -113,12 +114,7 @@ def predict_rows(state: KMeansState, rows: Matrix, labels: Ints) -> None:
 
 @inline
 def _upkeep_due(state: KMeansState) -> bool:
-    schedule, now = state.schedule, state.arrival.id
-    unsettled = (
-        schedule.surprise > schedule.most_surprise or state.fading.unit > schedule.stale_unit
-    )
-    overdue = now >= (schedule.earliest if unsettled else schedule.latest)
-    return overdue or state.clustering.size >= schedule.room
+    return is_solve_due(state) or state.clustering.size >= state.schedule.room
 
 
 @inline
@@ -136,8 +132,8 @@ def _learn(state: KMeansState, point: Floats, place: int, time: float, weight: f
         refresh_soon(state.baseline, micro)
 
     is_new_value = min(to_centre, to_micro) > 0  # A centre scaled onto the sphere has been rounded.
-    if is_new_value and is_wild(state, to_centre):
-        _set_aside(state, micro)
+    if is_new_value and is_wild(state, point, cluster, to_centre):
+        _set_aside(state, point, micro)
     else:
         if clustering.count:
             note_error(arrival.errors, to_centre)
@@ -157,7 +153,9 @@ def _learn(state: KMeansState, point: Floats, place: int, time: float, weight: f
 def _count_event(state: KMeansState, alarm: float) -> None:
     arrival = state.arrival
     restarts = arrival.threshold.restarts
-    observe(arrival.threshold, alarm, arrival.score > arrival.limit)
+    if observe(arrival.threshold, alarm, arrival.score > arrival.limit):
+        state.schedule.has_changed = True
+        state.schedule.earliest = state.schedule.latest = 0
     arrival.id += 1
     if arrival.id % BLOCK == 0:
         close_block(state.baseline, state.clustering, arrival.id)
@@ -190,25 +188,25 @@ def _score(state: KMeansState, point: Floats, micro: int) -> float:
     """Set the arrival's score, and return the part of it that counts towards a flag."""
     score, alarm = score_point(state.baseline, state.clustering.metric, point, micro)
     if set_score(state.arrival, score, score + (state.arrival.threshold.value - alarm)):
-        _explain(state, micro)
+        _confirm_flag(state, point, micro)
     return alarm
 
 
 @kernel
-def _explain(state: KMeansState, micro: int) -> None:
+def _confirm_flag(state: KMeansState, point: Floats, micro: int) -> None:
     arrival = state.arrival
-    copy_row(state.baseline.home_means[micro], arrival.expected)
-    arrival.nearest = NOISE
-    if state.clustering.count:
-        arrival.nearest = state.ids[nearest_centre(state.clustering, arrival.expected)[0]]
+    is_constant = arrival.threshold.level == 0
+    arrival.limit += rounding_error(point, state.baseline.home_means[micro], is_constant)
+    if arrival.score > arrival.limit:
+        explain(state, point, micro)
 
 
 @kernel
-def _set_aside(state: KMeansState, micro: int) -> None:
+def _set_aside(state: KMeansState, point: Floats, micro: int) -> None:
     arrival = state.arrival
     arrival.label = NOISE
     arrival.limit = min(arrival.limit, arrival.score / 2)
-    _explain(state, micro)
+    explain(state, point, micro)
     state.noise += 1
 
 

@@ -10,15 +10,16 @@ import numpy as np
 from stream_cluster.common.arrays import Floats, Ints, Matrix
 from stream_cluster.common.spans import SpanLike, parse_span, spell_span
 from stream_cluster.models import metrics
-from stream_cluster.models.arrival import ResultBuffer
+from stream_cluster.models.arrival import ResultBuffer, scoring_in_warm_up
 from stream_cluster.models.base import Model
 from stream_cluster.models.kmeans import batch, learning, upkeep
 from stream_cluster.models.kmeans.describe import describe
+from stream_cluster.models.kmeans.recalibrate import end_warm_up
 from stream_cluster.models.kmeans.recluster import MicroClusters, Reclustering, label_summary
 from stream_cluster.models.kmeans.seeding import SEEDINGS
 from stream_cluster.models.kmeans.state import export_state, import_state, new_state
 from stream_cluster.models.results import Change, ClusterReport, Verdicts
-from stream_cluster.models.threshold import WARM_UP
+from stream_cluster.models.threshold import WARM_UP, is_calibrated
 from stream_cluster.models.validation import NO_COLUMN, as_weights
 from stream_cluster.snapshot import State
 
@@ -276,7 +277,14 @@ class OnlineKMeans(Model):
         return not self._dimensions or not self._state.clustering.count
 
     def _judge(self, rows: Matrix, buffer: ResultBuffer) -> None:
-        learning.judge_rows(self._state, rows, buffer)
+        state = self._state
+        if is_calibrated(self._arrival.threshold) or not state.clustering.size:
+            learning.judge_rows(state, rows, buffer)
+            return
+        state = new_state(self._arrival, self._metric, self._dimensions or 0, self.horizon)
+        import_state(state, self._export())  # Judging must leave the model as it was.
+        with scoring_in_warm_up(self._arrival, end_warm_up(state)):
+            learning.judge_rows(state, rows, buffer)
 
     def _predict(self, rows: Matrix, labels: Ints) -> None:
         learning.predict_rows(self._state, rows, labels)

@@ -13,9 +13,9 @@ from stream_cluster.models.results import Change
 _SMALL_WORK = 3e7
 
 
-def improve(state: KMeansState, trials: int) -> list[Change]:
+def improve(state: KMeansState, trials: int, jumps: int = 0) -> list[Change]:
     """Solve on the summary, and report the centres that were relocated."""
-    _solve_within_budget(state, trials)
+    _solve_within_budget(state, trials, jumps)
     moved = state.clustering.moved.nonzero()[0]
     if not len(moved):
         return []
@@ -24,11 +24,12 @@ def improve(state: KMeansState, trials: int) -> list[Change]:
 
 
 @entry
-def _solve_within_budget(state: KMeansState, trials: int) -> None:
+def _solve_within_budget(state: KMeansState, trials: int, jumps: int) -> None:
     """A small model is solved thoroughly. A large one gets a share of what its events cost."""
     events = state.arrival.id - state.schedule.solved_at
     passes = int(_SMALL_WORK / pass_work(state) + 0.1 * events / state.clustering.size)
-    solve(state.clustering, state.swaps, state.fading.unit, trials, passes)
+    numbers = state.arrival.id, state.arrival.id + jumps
+    solve(state.clustering, state.swaps, state.fading.unit, trials, numbers, passes)
 
 
 def change_count(state: KMeansState, wanted: int) -> list[Change]:

@@ -14,6 +14,8 @@ LONGEST_INTERVAL = 65_536
 _SHORTEST_INTERVAL = 128
 _USUAL_EXCESS = 1.5  # arrival errors up to this many times the mean are no surprise
 _SURPRISE_SHARE = 0.01  # of the SSE, in surprises, brings the next solve forward
+_SPARE_SOLVES_EARNED = 3  # by a whole interval without surprises
+_MOST_SPARE_SOLVES = 16
 _MICROS = 256
 _AUTOMATIC_MICROS = 512
 _MICROS_PER_CLUSTER = 12
@@ -27,12 +29,23 @@ def plan_next_solve(state: KMeansState) -> None:
     update_variance(state)
     mse = mean_error(state)
     schedule.solved_at = now
+    earned = -1 if now < schedule.earliest else _SPARE_SOLVES_EARNED * (now >= schedule.latest > 0)
+    schedule.spare_solves = min(schedule.spare_solves + earned, _MOST_SPARE_SOLVES)
     schedule.earliest = now + max(pass_work(state) // 20_000, min(now // 128, 1024), 8)
     schedule.latest = now + max(_interval(now), 4 * (schedule.earliest - now))
     schedule.stale_unit = state.fading.unit * math.sqrt(2)
     schedule.usual_gap = _USUAL_EXCESS * mse
     schedule.surprise = 0.0
     schedule.most_surprise = mse * max(_SURPRISE_SHARE * _mass(state), 30 * state.fading.unit)
+    schedule.urgent_surprise = 2 * schedule.most_surprise if schedule.spare_solves > 0 else math.inf
+
+
+@inline
+def is_solve_due(state: KMeansState) -> bool:
+    schedule, now = state.schedule, state.arrival.id
+    if schedule.surprise > schedule.most_surprise or state.fading.unit > schedule.stale_unit:
+        return now >= schedule.earliest or schedule.surprise > schedule.urgent_surprise
+    return now >= schedule.latest
 
 
 @entry
@@ -44,7 +57,9 @@ def fit_budget(state: KMeansState, automatic: bool) -> int:
     clustering, schedule, now = state.clustering, state.schedule, state.arrival.id
     per_cluster = _MICROS_PER_CLUSTER if state.width <= 32 else _MICROS_PER_LONG_CLUSTER
     full = max(_AUTOMATIC_MICROS if automatic else _MICROS, per_cluster * clustering.count)
-    budget = min(full, max(now // _EVENTS_PER_MICRO, 3 * clustering.count, 24))
+    # A model that has outgrown the smallest arrays may as well use those that it has.
+    least = min(per_cluster * clustering.count, 128) if now >= 200 else 0
+    budget = min(full, max(now // _EVENTS_PER_MICRO, least, 3 * clustering.count, 24))
     was_full = clustering.size >= schedule.room
     if clustering.size > budget:
         compress(state, budget)

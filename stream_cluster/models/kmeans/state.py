@@ -54,6 +54,9 @@ class Schedule(Struct):
     usual_gap: float
     surprise: float  # recent SSE in excess of the usual
     most_surprise: float
+    urgent_surprise: float  # this much brings a solve at once...
+    spare_solves: int  # ...while any of these are left
+    has_changed: bool  # the last block showed a lasting change
 
 
 class KMeansState(Struct):
@@ -91,7 +94,7 @@ def new_state(
     return KMeansState(
         arrival=arrival,
         clustering=new_clustering(metric, dimensions, zeros((0, width)), 0),
-        baseline=new_baseline(width, dimensions),
+        baseline=new_baseline(arrival.threshold, width, dimensions),
         anchors=zeros((0, width)),
         reaches=np.zeros(0),
         fading=Fading(
@@ -100,7 +103,7 @@ def new_state(
             clock=-math.inf,
             unit=1.0,
         ),
-        schedule=Schedule(),
+        schedule=Schedule(urgent_surprise=math.inf),
         width=width,
         group=zeros((GROUP_SIZE, width)),
         ids=np.zeros(0, np.int64),

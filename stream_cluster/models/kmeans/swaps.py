@@ -1,4 +1,8 @@
-"""Leaving Lloyd's local optima: merge two clusters, and split a third with the freed centre."""
+"""Leaving Lloyd's local optima by moving one centre far.
+
+A swap merges two clusters, and splits one with the freed centre. A jump puts a centre on a costly
+point whether or not that looks promising, as in Fränti's random swap.
+"""
 
 import math
 from typing import Annotated, Any
@@ -16,6 +20,7 @@ from stream_cluster.models.kmeans.clustering import (
     members_of,
     nearest_centre,
     place_centre,
+    regroup,
 )
 from stream_cluster.models.kmeans.geometry import (
     absorb,
@@ -24,6 +29,7 @@ from stream_cluster.models.kmeans.geometry import (
     gap,
     measure,
     merge_cost,
+    smallest,
 )
 
 _ITERATIONS = 12  # of Lloyd's algorithm; the stream's next solve carries on from there
@@ -34,6 +40,8 @@ _PROMISING = 0.15  # a split that wins back this share of a merge's cost is wort
 _WORTHWHILE = 0.999  # a trial must cut the SSE to this share, or ids would move for nothing
 _DISTINCT = 100.0  # gap between two clusters, in variances of the one freed and the one split
 _REAL_EVENTS = 4.0
+_WORTH_A_JUMP = 0.995
+_STEPS = (0.7548776662466927, 0.5698402909980532)  # Their multiples fill a square evenly.
 
 OPTION = np.dtype(
     [
@@ -41,6 +49,7 @@ OPTION = np.dtype(
         ("variance", np.float64),
         ("cost", np.float64),  # of merging it with `partner`
         ("partner", np.int64),
+        ("isolation", np.float64),  # the gap to `partner`; 0 for a cluster of a few events
         ("taken", np.int64),  # already part of a swap in this round
     ]
 )
@@ -54,6 +63,8 @@ class Swaps(Struct):
     sides: Indices
     saved_means: Matrix
     saved_moved: Flags
+    saved_masses: Floats
+    saved_owners: Indices
 
 
 def new_swaps(points: int, clusters: int, width: int, *, shared: bool) -> Swaps:
@@ -62,22 +73,28 @@ def new_swaps(points: int, clusters: int, width: int, *, shared: bool) -> Swaps:
         halves=zeros((2 * clusters, width)),
         saved_means=zeros((0, width)),
     )
-    swaps.lend("point_costs", "sides", rows=points, shared=shared)
-    swaps.lend("saved_means", "saved_moved", rows=clusters, shared=shared)
+    swaps.lend("point_costs", "sides", "saved_owners", rows=points, shared=shared)
+    swaps.lend("saved_means", "saved_moved", "saved_masses", rows=clusters, shared=shared)
     return swaps
 
 
 @kernel
 def solve(
-    clustering: Clustering, swaps: Swaps, event_weight: float, trials: int, passes: int
+    clustering: Clustering,
+    swaps: Swaps,
+    event_weight: float,
+    trials: int,
+    jumps: tuple[int, int],
+    passes: int,
 ) -> None:
     """Improve the centres where they stand, in about `passes` passes over the points.
 
     Swaps that are sure to pay come first. Promising ones are tried until `trials` have failed.
+    `jumps` is a range of numbers, each of which picks a centre and a point.
     """
     swaps.event_weight = event_weight
     iterations = min(1 + passes // _FEWEST_ROUNDS, _ITERATIONS)
-    sse = lloyd(clustering, iterations, 0.0)
+    sse = lloyd(clustering, iterations, 0.0, math.inf)
     _weigh_options(clustering, swaps)
     for _ in range(max(passes // iterations, _FEWEST_ROUNDS)):
         _save(clustering, swaps)
@@ -88,15 +105,87 @@ def solve(
             _move_to_costliest_points(clustering, swaps)
         may_try = trials > 0 and iterations > 2
         if not sure and not (may_try and _swap(clustering, swaps, _PROMISING)):
-            return
-        new_sse = lloyd(clustering, iterations, 0.0)
+            break
+        new_sse = lloyd(clustering, iterations, 0.0, sse)
         if new_sse < sse * (1.0 if sure else _WORTHWHILE):
             sse = new_sse
             _weigh_options(clustering, swaps)
         else:
             _restore(clustering, swaps)
-            sse = lloyd(clustering, 1, 0.0)
             trials -= 1
+    if iterations > 2 and clustering.count > 1:
+        for number in range(jumps[0], jumps[1]):
+            sse = _try_jump(clustering, swaps, number, iterations, sse)
+
+
+@kernel
+def _try_jump(
+    clustering: Clustering, swaps: Swaps, number: int, iterations: int, sse: float
+) -> float:
+    """Move a centre onto a point, and keep the outcome if it is better. Returns the SSE."""
+    target = _point_by_cost(clustering, swaps, number * _STEPS[0] % 1)
+    jumper, divided = int(number * _STEPS[1] % 1 * clustering.count), clustering.owners[target]
+    if _is_distinct(swaps, jumper, divided):
+        return sse
+    _save(clustering, swaps)
+    place_centre(clustering, jumper, clustering.points[target])
+    new_sse = lloyd(clustering, iterations, 0.0, sse)
+    if not (new_sse < sse * _WORTH_A_JUMP and _keeps_distinct(clustering, swaps, divided)):
+        _restore(clustering, swaps)
+        return sse
+    _match_ids(clustering, swaps)
+    sse = lloyd(clustering, iterations, 0.0, math.inf)
+    _weigh_options(clustering, swaps)
+    return sse
+
+
+@kernel
+def _point_by_cost(clustering: Clustering, swaps: Swaps, share: float) -> int:
+    """The point at which the running sum of costs passes `share` of the total."""
+    total = 0.0
+    for point in range(clustering.size):
+        centre = clustering.centres[clustering.owners[point]]
+        total += clustering.weights[point] * gap(
+            clustering.metric, clustering.points[point], centre
+        )
+        swaps.point_costs[point] = total
+    point = 0
+    while swaps.point_costs[point] < share * total:
+        point += 1
+    return point
+
+
+@kernel
+def _keeps_distinct(clustering: Clustering, swaps: Swaps, divided: int) -> bool:
+    """Whether each distinct cluster from before a jump still has a centre near it."""
+    for cluster in range(clustering.count):
+        if _is_distinct(swaps, cluster, divided):
+            measure_all(clustering, swaps.saved_means[cluster], clustering.means, clustering.count)
+            nearest = clustering.gaps[smallest(clustering.gaps, clustering.count)]
+            if nearest > swaps.options[cluster].isolation / _DISTINCT:
+                return False
+    return True
+
+
+@kernel
+def _match_ids(clustering: Clustering, swaps: Swaps) -> None:
+    """Exchange centres after a jump, so that most events keep their label."""
+    metric, means, old = clustering.metric, clustering.means, swaps.saved_means
+    for a in range(clustering.count):
+        for b in range(clustering.count):
+            mass_a, mass_b = swaps.saved_masses[a], swaps.saved_masses[b]
+            kept = mass_a * gap(metric, old[a], means[a]) + mass_b * gap(metric, old[b], means[b])
+            exchanged = mass_a * gap(metric, old[a], means[b]) + mass_b * gap(
+                metric, old[b], means[a]
+            )
+            if exchanged < kept:
+                copy_row(means[a], clustering.spare_row)
+                place_centre(clustering, a, means[b])
+                place_centre(clustering, b, clustering.spare_row)
+    for cluster in range(clustering.count):
+        measure_all(clustering, means[cluster], old, clustering.count)
+        has_moved = smallest(clustering.gaps, clustering.count) != cluster
+        clustering.moved[cluster] = swaps.saved_moved[cluster] or has_moved
 
 
 @kernel
@@ -117,6 +206,9 @@ def _weigh_options(clustering: Clustering, swaps: Swaps) -> None:
                 cost = ward * gap(clustering.metric, means[cluster], means[other])
                 if cost < option.cost:
                     option.cost, option.partner = cost, other
+        option.isolation = 0.0
+        if option.partner != NONE and masses[cluster] >= _REAL_EVENTS * swaps.event_weight:
+            option.isolation = gap(clustering.metric, means[cluster], means[option.partner])
 
 
 @kernel
@@ -194,12 +286,15 @@ def _free_centre(clustering: Clustering, swaps: Swaps, divided: int, budget: flo
     freed = NONE
     for cluster in range(clustering.count):
         if options[cluster].cost < budget and _can_free(clustering, swaps, cluster, divided):
-            # A real cluster far from the rest keeps its centre, however rare it has become.
-            apart = gap(clustering.metric, means[cluster], means[options[cluster].partner])
-            is_real = masses[cluster] >= _REAL_EVENTS * swaps.event_weight
-            variance = max(options[cluster].variance, options[divided].variance)
-            if not (is_real and apart > _DISTINCT * variance):
-                freed, budget = cluster, options[cluster].cost
+            cost = options[cluster].cost
+            if options[cluster].partner == divided:  # Its events go to a half, not to the whole.
+                halves, metric = swaps.halves[2 * divided :], clustering.metric
+                to_half = min(
+                    gap(metric, means[cluster], halves[0]), gap(metric, means[cluster], halves[1])
+                )
+                cost = max(cost, masses[cluster] * to_half)
+            if cost < budget:
+                freed, budget = cluster, cost
     if freed != NONE:
         kept = options[freed].partner
         absorb(clustering.metric, means[kept], masses[kept], means[freed], masses[freed])
@@ -212,7 +307,7 @@ def _free_centre(clustering: Clustering, swaps: Swaps, divided: int, budget: flo
 def _can_free(clustering: Clustering, swaps: Swaps, cluster: int, divided: int) -> bool:
     """The lighter of a pair gives up its centre, so that most events keep their label."""
     partner = swaps.options[cluster].partner
-    if divided == cluster or divided == partner:  # noqa: SIM109
+    if divided == cluster or _is_distinct(swaps, cluster, divided):
         return False
     if swaps.options[cluster].taken or swaps.options[partner].taken:
         return False
@@ -220,10 +315,20 @@ def _can_free(clustering: Clustering, swaps: Swaps, cluster: int, divided: int) 
 
 
 @kernel
+def _is_distinct(swaps: Swaps, cluster: int, divided: int) -> bool:
+    """A real cluster far from the rest keeps its centre, however rare it has become."""
+    variance = max(swaps.options[cluster].variance, swaps.options[divided].variance)
+    return bool(swaps.options[cluster].isolation > _DISTINCT * variance)
+
+
+@kernel
 def _save(clustering: Clustering, swaps: Swaps) -> None:
     for cluster in range(clustering.count):
         copy_row(clustering.means[cluster], swaps.saved_means[cluster])
         swaps.saved_moved[cluster] = clustering.moved[cluster]
+        swaps.saved_masses[cluster] = clustering.masses[cluster]
+    for point in range(clustering.size):
+        swaps.saved_owners[point] = clustering.owners[point]
 
 
 @kernel
@@ -231,4 +336,8 @@ def _restore(clustering: Clustering, swaps: Swaps) -> None:
     for cluster in range(clustering.count):
         place_centre(clustering, cluster, swaps.saved_means[cluster])
         clustering.moved[cluster] = swaps.saved_moved[cluster]
+        clustering.masses[cluster] = swaps.saved_masses[cluster]
         swaps.options[cluster].taken = False
+    for point in range(clustering.size):
+        clustering.owners[point] = swaps.saved_owners[point]
+    regroup(clustering)

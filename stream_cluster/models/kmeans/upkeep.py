@@ -3,6 +3,7 @@
 from stream_cluster.models.kmeans.auto import natural_count
 from stream_cluster.models.kmeans.clustering import SMALL_SUMMARY
 from stream_cluster.models.kmeans.rearrange import change_count, improve
+from stream_cluster.models.kmeans.recalibrate import accept_change
 from stream_cluster.models.kmeans.schedule import (
     LONGEST_INTERVAL,
     fit_budget,
@@ -12,14 +13,27 @@ from stream_cluster.models.kmeans.schedule import (
 from stream_cluster.models.kmeans.state import KMeansState, make_room
 from stream_cluster.models.results import Change
 
-_TRIALS = 4
+_TRIALS = 2
+_MOST_JUMPS = 16
+_PASSES_PER_JUMP = 5
+_JUMP_SHARE = 0.06
+# Work, in multiplications:
+_JUMP_WORK = 5e5  # that any solve may spend on jumps
+_EVENT_WORK = 800  # of an event, apart from the search for its centre
+_POINT_WORK = 100  # the same for a point in a pass of Lloyd's algorithm
 _YOUNG_CAPACITIES = (48, SMALL_SUMMARY)  # Thousands of small models must stay small.
 
 
 def do_upkeep(state: KMeansState, *, automatic: bool, held: bool) -> list[Change]:
     """Do what is due. While the centres are `held`, only the summary is looked after."""
     changes = []
-    if state.arrival.id >= state.schedule.earliest:
+    if state.schedule.has_changed and state.clustering.size:
+        accept_change(state)
+    state.schedule.has_changed = False
+    if (
+        state.arrival.id >= state.schedule.earliest
+        or state.schedule.surprise > state.schedule.urgent_surprise
+    ):
         if state.clustering.size and not held:
             changes = resolve(state, automatic=automatic, thorough=False)
         plan_next_solve(state)
@@ -29,10 +43,19 @@ def do_upkeep(state: KMeansState, *, automatic: bool, held: bool) -> list[Change
 
 def resolve(state: KMeansState, *, automatic: bool, thorough: bool = True) -> list[Change]:
     """Solve on the summary. Unless `thorough`, an automatic k is chosen only when that is due."""
-    changes = improve(state, _TRIALS)
+    changes = improve(state, _TRIALS, _affordable_jumps(state))
     if automatic and (thorough or _recount_due(state)):
         changes += _recount(state, may_shrink=thorough)
     return changes
+
+
+def _affordable_jumps(state: KMeansState) -> int:
+    """As many as cost about what any solve does, and a few percent of what its events did."""
+    search = state.clustering.count * state.width
+    events = state.arrival.id - state.schedule.solved_at
+    budget = _JUMP_WORK + _JUMP_SHARE * events * (search + _EVENT_WORK)
+    passes = budget / (max(state.clustering.size, 1) * (search + _POINT_WORK))
+    return min(round(passes / _PASSES_PER_JUMP), _MOST_JUMPS)
 
 
 def _recount_due(state: KMeansState) -> bool:

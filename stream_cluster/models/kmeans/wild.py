@@ -1,7 +1,10 @@
 """Lone events so far from everything that learning them would cost a centre."""
 
+import math
+
+from stream_cluster.common.arrays import Floats
 from stream_cluster.compiled import inline, kernel
-from stream_cluster.models.kmeans.geometry import average, scatter_about
+from stream_cluster.models.kmeans.geometry import average, rounding_error, scatter_about
 from stream_cluster.models.kmeans.state import KMeansState
 from stream_cluster.models.threshold import WARM_UP
 
@@ -10,17 +13,20 @@ _WILD_RUN = 1000  # wild events are learnt from the third within this many event
 
 
 @inline
-def is_wild(state: KMeansState, to_centre: float) -> bool:
-    return to_centre > _WILD * state.variance and _is_lone_and_wild(state, to_centre)
+def is_wild(state: KMeansState, point: Floats, cluster: int, to_centre: float) -> bool:
+    return to_centre > _WILD * state.variance and _is_lone_and_wild(
+        state, point, cluster, to_centre
+    )
 
 
 @kernel
-def _is_lone_and_wild(state: KMeansState, to_centre: float) -> bool:
+def _is_lone_and_wild(state: KMeansState, point: Floats, cluster: int, to_centre: float) -> bool:
     now = state.arrival.id
     if now < WARM_UP or state.pinned or state.clustering.size == 0:
         return False
     update_variance(state)
-    if to_centre <= _WILD * state.variance:
+    rounding = rounding_error(point, state.clustering.centres[cluster], state.variance == 0)
+    if to_centre <= _WILD * state.variance or math.sqrt(to_centre) <= rounding:
         return False
     is_lone = now - state.previous_wild > _WILD_RUN
     state.previous_wild, state.last_wild = state.last_wild, now
