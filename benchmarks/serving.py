@@ -12,7 +12,6 @@ import polars as pl
 from playwright.sync_api import sync_playwright
 
 from stream_cluster import Engine, IncrementalDBSCAN, OnlineKMeans
-from stream_cluster.dashboard.history import History
 from stream_cluster.engine import Observer
 
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
@@ -31,7 +30,7 @@ class Stopwatch(Observer):
     def __init__(self, open_page):
         self._open_page = open_page
 
-    def started(self, survey, tally, memory):
+    def started(self, state):
         self._open_page()
         self._began = time.perf_counter()
 
@@ -71,11 +70,11 @@ def _events(count, keys):
 
 
 def _rate(model, source, settings, browser, watcher):
-    with closing(browser.new_page()) as page:
+    with closing(browser.new_page()) as page, tempfile.TemporaryDirectory() as folder:
         stopwatch = Stopwatch(lambda: engine.url and page.goto(engine.url))
-        observers = [stopwatch, History()] if watcher == "history" else [stopwatch]
+        state = folder if watcher == "history" else None  # A state keeps the history.
         serve = 0 if watcher == "browser" else None
-        engine = Engine(model.clone(), observers=observers, serve=serve, **settings)
+        engine = Engine(model.clone(), observers=[stopwatch], state=state, serve=serve, **settings)
         engine.run(source)
         if watcher == "browser":
             page.wait_for_selector("#figures dd")  # it really was drawing

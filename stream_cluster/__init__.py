@@ -4,21 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from stream_cluster.engine import Engine
+    from stream_cluster.api.engine import Engine
+    from stream_cluster.api.loading import load
     from stream_cluster.models.dbscan import IncrementalDBSCAN, suggest_eps
     from stream_cluster.models.kmeans import OnlineKMeans
-    from stream_cluster.models.loading import load
     from stream_cluster.models.results import Report
 
 __all__ = ["Engine", "IncrementalDBSCAN", "OnlineKMeans", "Report", "load", "suggest_eps"]
 
 # Imported on first use, so that `stream-cluster --help` does not wait for numba and polars.
 _HOMES = {
-    "Engine": "engine",
+    "Engine": "api.engine",
     "IncrementalDBSCAN": "models.dbscan",
     "OnlineKMeans": "models.kmeans",
     "Report": "models.results",
-    "load": "models.loading",
+    "load": "api.loading",
     "suggest_eps": "models.dbscan",
 }
 

@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass, field
 
-from stream_cluster.options.fields import Fields
-from stream_cluster.options.reading import Reading
-from stream_cluster.schema import Decoder, Survey, survey
+from stream_cluster.engine.sampling import backlog_of, infer_schema
+from stream_cluster.options import Fields, Reading
+from stream_cluster.pipeline.copied import copied_json
+from stream_cluster.schema import Decoder, Feature, Schema
+from stream_cluster.schema.inference import Request
 from stream_cluster.sources.sorting import open_input
 
 
 @dataclass
 class Outcome:
-    survey: Survey | None = None
+    schema: Schema | None = None
     positions: list = field(default_factory=list)
     rows: list = field(default_factory=list)
     times: list = field(default_factory=list)
@@ -21,15 +23,19 @@ class Outcome:
     def add(self, decoder, records):
         events, rejects, filtered = decoder.decode(records)
         self.positions += events.positions.to_list()
-        self.rows += events.X.tolist()
+        self.rows += events.readings.tolist()
         self.times += [] if events.times is None else events.times.tolist()
-        self.copied += decoder.copied_json(events).to_dicts()
+        self.copied += copied_json(decoder.schema, events).to_dicts()
         self.rejects += [(reject.position, reject.reason, reject.text) for reject in rejects]
         self.filtered += filtered
 
     @property
     def reasons(self):
         return {position: reason for position, reason, _ in self.rejects}
+
+
+def schema_of(*names, **more):
+    return Schema(features=tuple(map(Feature, names)), **more)
 
 
 def opened(source, **options):
@@ -39,18 +45,29 @@ def opened(source, **options):
     return open_input(source, fields, Reading(**reading)), fields
 
 
-def drain(source, chosen, batch_size=1000):
-    outcome, decoder = Outcome(chosen), Decoder(chosen)
+def infer(source, fields, stopped=lambda: False, **request):
+    """The schema of the records to come. An incomplete one is rejected, unless `fields` fills."""
+    request = Request(fields, **{"fills_gaps": False} | request)
+    backlog = backlog_of(source, stopped)
+    sampled = backlog and infer_schema(source, backlog, request, stopped)
+    if sampled:
+        sampled.inference.announce()
+        sampled.inference.warn()
+    return sampled.inference.schema if sampled else None
+
+
+def drain(source, schema, batch_size=1000):
+    outcome, decoder = Outcome(schema), Decoder(schema)
     while (records := source.read(batch_size)) is not None:
         outcome.add(decoder, records)
     source.close()
     return outcome
 
 
-def read_all(source, batch_size=1000, *, surveying=None, **options):
+def read_all(source, batch_size=1000, *, request=None, **options):
     source, fields = opened(source, **options)
-    chosen = survey(source, fields, **(surveying or {}))
-    return drain(source, chosen, batch_size) if chosen else Outcome()
+    schema = infer(source, fields, **(request or {}))
+    return drain(source, schema, batch_size) if schema else Outcome()
 
 
 def saved(folder, content, name="input"):

@@ -173,7 +173,7 @@ def tune(
     kafka: KafkaGroup = Options.kafka,
     html: Annotated[Path | None, Parameter(group=_WRITING)] = None,
 ) -> None:
-    """Suggest k and eps from one pass, with the elbow and k-distance curves.
+    """Suggest k, the half-life and eps from one pass, with the elbow and k-distance curves.
 
     Parameters
     ----------
@@ -189,7 +189,9 @@ def tune(
 
 
 @app.command(sort_key=4)
-def inspect(state: Path, /, *, json: bool = False, html: Path | None = None) -> None:
+def inspect(
+    state: Path, /, *, json: bool = False, html: Path | None = None, members: Path | None = None
+) -> None:
     """Show what a state folder or a saved model holds.
 
     Parameters
@@ -200,10 +202,12 @@ def inspect(state: Path, /, *, json: bool = False, html: Path | None = None) -> 
         Print the report as one JSON object; with keys, one line for each.
     html
         Also write the dashboard's charts to this self-contained page.
+    members
+        Also write DBSCAN's stored points, with their clusters, to a .csv, .jsonl or .geojson file.
     """
     from stream_cluster.cli.states import show_state
 
-    show_state(state, as_json=json, html=html)
+    show_state(state, as_json=json, html=html, members=members)
 
 
 @app.command(sort_key=5)

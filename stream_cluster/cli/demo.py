@@ -3,12 +3,13 @@
 import polars as pl
 from rich.console import Console
 
+from stream_cluster.api.engine import Engine
 from stream_cluster.cli.demo_stream import CLUSTERS, PLANTED_SHARE, demo_stream
 from stream_cluster.cli.progress import ProgressDisplay
 from stream_cluster.cli.summary import print_reports
 from stream_cluster.cli.terminal import make_console, show_notices, stop_on_signals
 from stream_cluster.cli.text import counted, figure, sparkline
-from stream_cluster.engine import Engine, Judged, Observer, Reports
+from stream_cluster.engine import Batch, Observer, Reports
 from stream_cluster.errors import UsageError
 from stream_cluster.models.base import Model
 from stream_cluster.models.dbscan import IncrementalDBSCAN
@@ -32,7 +33,7 @@ class _Scorecard(Observer):
         self.planted = self.caught = self.false_alarms = 0
         self.sse: list[float] = []
 
-    def judged(self, batch: Judged) -> None:
+    def judged(self, batch: Batch) -> None:
         planted, flagged = self._is_planted[batch.events.positions], batch.verdicts.anomalies
         self.planted += int(planted.sum())
         self.caught += int((planted & flagged).sum())
@@ -73,7 +74,7 @@ def _serve(stream: object, address: str, console: Console, errors: Console) -> N
         stop_on_signals(engine.stop)
         engine.run(stream)
     assert engine.reports is not None
-    print_reports(console, engine.reports, engine.model.feature_names)
+    print_reports(console, engine.reports)
 
 
 def _compare(events: int, seed: int, console: Console, errors: Console) -> None:
@@ -109,7 +110,7 @@ def _show(model: Model, stream: pl.DataFrame, console: Console, errors: Console)
         stop_on_signals(engine.stop)
         report = engine.run(stream)
     assert engine.reports is not None
-    print_reports(console, engine.reports, model.feature_names)
+    print_reports(console, engine.reports)
     if scorecard.sse:
         console.print(
             f"SSE over time  {sparkline(scorecard.sse)}  peak {figure(max(scorecard.sse))}"

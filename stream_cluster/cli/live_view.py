@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from stream_cluster.cli.text import counted, figure, listed, printable, sparkline
+from stream_cluster.cli.text import counted, figure, printable, sparkline
 from stream_cluster.dashboard.budget import Budget
 from stream_cluster.dashboard.trace import Anomaly, latest_anomalies
 from stream_cluster.dashboard.view import busiest_keys, explained
-from stream_cluster.engine import Judged, Reports, Standing
-from stream_cluster.schema import Survey
+from stream_cluster.engine import Batch, Reports, RunState
+from stream_cluster.pipeline.columns import Layout
 
 _ROWS = 5
 _ANOMALIES = 3
@@ -29,22 +29,22 @@ class LiveView:
         self._reports: Reports | None = None
         self._budget = Budget(_SHARE_OF_TIME)
 
-    def judged(self, batch: Judged) -> None:
+    def judged(self, batch: Batch) -> None:
         self._anomalies.extend(latest_anomalies(batch, _ANOMALIES))
 
-    def lines(self, standing: Standing) -> Iterator[Text]:
+    def lines(self, state: RunState) -> Iterator[Text]:
         """Each stays on one line, however narrow the terminal is."""
-        keys = standing.lanes.count()
-        is_stale = self._reports is None or self._reports.tally.events != standing.tally.events
+        keys = len(state.models.by_key)
+        is_stale = self._reports is None or self._reports.tally.events != state.tally.events
         if is_stale and self._budget.available:
             with self._budget:
-                self._reports = standing.reports(list(standing.lanes.by_key)[:_MOST_KEYS])
+                self._reports = state.reports(list(state.models.by_key)[:_MOST_KEYS])
             self._note(self._reports.overall().sse)
-        assert self._reports is not None and standing.survey is not None
+        assert self._reports is not None
         for line in (
             self._errors(self._reports, keys),
-            *(_keys(self._reports) if standing.lanes.keyed else _clusters(self._reports)),
-            *self._latest(standing.survey),
+            *(_keys(self._reports) if state.models.keyed else _clusters(self._reports)),
+            *self._latest(state.models.fitter.layout),
         ):
             line.no_wrap, line.overflow = True, "ellipsis"
             yield line
@@ -73,13 +73,16 @@ class LiveView:
             ("  drift" * report.drift, "yellow"),
         )
 
-    def _latest(self, survey: Survey) -> Iterator[Text]:
+    def _latest(self, layout: Layout) -> Iterator[Text]:
         if self._anomalies:
             yield Text("Latest anomalies", "bold")
-        for anomaly in explained(reversed(self._anomalies), survey):
+        for anomaly in explained(reversed(self._anomalies), layout):
             why = anomaly["features"][0]
             key = "" if anomaly["key"] is None else f" ({anomaly['key']})"
-            reason = f"{why['name']} is {figure(why['value'])}, expected {figure(why['expected'])}"
+            reason = (
+                f"{why['name']} is {'unusual' if why['value'] is None else figure(why['value'])}"
+            )
+            reason += "" if why["expected"] is None else f", expected {figure(why['expected'])}"
             yield Text.assemble(
                 (f"  score {figure(anomaly['score']):<7} ", "red"),
                 printable(f"record {anomaly['position']}{key}: {reason}"),
@@ -91,8 +94,8 @@ def _clusters(reports: Reports) -> Iterator[Text]:
     if largest:
         yield Text("Largest clusters", "bold")
     for cluster in largest:
-        centre = listed([figure(value) for value in cluster.center])
-        yield _bar(cluster.size, largest[0].size, f"cluster {cluster.id} at {centre}")
+        detail = printable(f"cluster {cluster.id}: {cluster.description}")
+        yield _bar(cluster.size, largest[0].size, detail)
 
 
 def _keys(reports: Reports) -> Iterator[Text]:

@@ -2,7 +2,7 @@
 
 import time
 from datetime import timedelta
-from typing import Any, Self
+from typing import Self
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -11,8 +11,7 @@ from rich.table import Table
 
 from stream_cluster.cli.live_view import LiveView
 from stream_cluster.cli.text import counted
-from stream_cluster.engine import Judged, Observer, Status, Tally
-from stream_cluster.schema import Survey
+from stream_cluster.engine import Batch, Observer, RunState, Status, Tally
 
 _SECONDS_BETWEEN_FRAMES = 0.25
 _SECONDS_BETWEEN_LOG_LINES = 10.0
@@ -41,16 +40,16 @@ class ProgressDisplay(Observer):
         if self._live:
             self._live.stop()
 
-    def started(self, survey: Survey, tally: Tally, memory: Any) -> None:
-        self._tally, self._events_before = tally, tally.events
+    def started(self, state: RunState) -> None:
+        self._tally, self._events_before = state.tally, state.tally.events
         self._began = self._drawn = time.monotonic()
 
-    def judged(self, batch: Judged) -> None:
+    def judged(self, batch: Batch) -> None:
         if self._live:
             self._view.judged(batch)
 
     def progressed(self, status: Status) -> None:
-        now = time.monotonic()
+        self._tally, now = status.tally, time.monotonic()
         # Rates are measured from the end of the first batch, which may have had to compile.
         if self._first is None or self._first[1].learning_pass != status.learning_pass:
             if self._first:
@@ -66,7 +65,7 @@ class ProgressDisplay(Observer):
             row = Table.grid(padding=(0, 1))
             row.add_row(ProgressBar(None if fraction is None else 1, fraction or 0, 20), line)
             self._live.start()
-            self._live.update(Group(row, *self._view.lines(status.standing)), refresh=True)
+            self._live.update(Group(row, *self._view.lines(status.state)), refresh=True)
         else:
             self._console.print(line, soft_wrap=True)
 

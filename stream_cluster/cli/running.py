@@ -3,12 +3,12 @@
 import sys
 from collections.abc import Callable, Sequence
 
+from stream_cluster.api.engine import Engine
 from stream_cluster.cli.models import DBSCANOptions, KMeansOptions
 from stream_cluster.cli.progress import ProgressDisplay
 from stream_cluster.cli.summary import print_reports
 from stream_cluster.cli.terminal import make_console, show_notices, stop_on_signals
-from stream_cluster.engine import Engine
-from stream_cluster.engine.settings import option_of
+from stream_cluster.engine.settings import model_settings, option_of
 from stream_cluster.errors import UsageError
 from stream_cluster.models.base import Model
 from stream_cluster.options import Options
@@ -40,7 +40,8 @@ def run_model(
     carries_data = any(map(is_standard_output, options.writing.targets().values()))
     progress = ProgressDisplay(errors, animate=not (carries_data and sys.stdout.isatty()))
     engine = Engine(model, observers=[progress], **vars(options))
-    engine.defaults = kind(**type(given)().settings())
+    engine.defaults |= model_settings(kind(**type(given)().settings()))
+    del engine.defaults["model"]
     stop_on_signals(engine.stop)
     try:
         with progress:
@@ -50,4 +51,4 @@ def run_model(
         if engine.reports:
             console = errors if carries_data else make_console(stderr=False)
             console.print(progress.closing_line())
-            print_reports(console, engine.reports, model.feature_names)
+            print_reports(console, engine.reports)

@@ -4,30 +4,34 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from stream_cluster.cli.members import write_members
 from stream_cluster.cli.summary import print_reports
 from stream_cluster.cli.terminal import make_console, show_notices
-from stream_cluster.cli.text import printable
+from stream_cluster.cli.text import counted, printable
 from stream_cluster.dashboard.page import check_target, render_report
-from stream_cluster.engine import Standing, merge_states, read_state
+from stream_cluster.engine import RunState, merge_states, read_state
+from stream_cluster.engine.stages.event_time import spoken
 from stream_cluster.errors import UsageError
 from stream_cluster.sinks import Objects, make_sink
 
 log = logging.getLogger("stream_cluster")
 
 
-def show_state(path: Path, *, as_json: bool, html: Path | None) -> None:
+def show_state(path: Path, *, as_json: bool, html: Path | None, members: Path | None) -> None:
     show_notices()
-    standing = Standing.from_state(read_state(path))
+    state = read_state(path)
     if html:
         check_target(html)
-        html.write_text(render_report(standing), "utf-8")
+        html.write_text(render_report(state), "utf-8")
         log.info(f"Wrote {html}.")
+    if members:
+        log.info(f"Wrote {counted(write_members(state, members), 'point')} to {members}.")
     if as_json:
         sink = make_sink("-", overwrite=False)
         sink.open(replaying=False)
-        sink.write(Objects(standing.reports().lines()))
+        sink.write(Objects(state.reports().lines()))
     else:
-        _describe(standing)
+        _describe(state)
 
 
 def merge_and_show(paths: Sequence[Path], into: Path) -> None:
@@ -37,22 +41,21 @@ def merge_and_show(paths: Sequence[Path], into: Path) -> None:
     _describe(merge_states(paths, into))
 
 
-def _describe(standing: Standing) -> None:
-    model, survey = standing.lanes.model, standing.survey
+def _describe(state: RunState) -> None:
+    model, schema = state.models.model, state.schema
     settings = ", ".join(f"{name}={value!r}" for name, value in model.settings().items())
+    is_scaled = any(not own.fit.scaling.is_identity for own in state.models.by_key.values())
     facts = {
         "Model": f"{type(model).__name__}({settings})",
-        "Features": ", ".join(survey.features if survey else map(str, model.feature_names or ())),
+        "Features": ", ".join(schema.terms),
+        "Scale": schema.scale if is_scaled else "",
+        "Time": ", ".join(schema.time),
+        "Every": spoken(schema.every) if schema.every else "",
+        "Key": ", ".join(schema.key),
+        "Entity": schema.entity or "",
     }
-    if survey:
-        facts |= {
-            "Scale": survey.scale if survey.spreads else "",
-            "Time": ", ".join(survey.time),
-            "Key": survey.key or "",
-            "Entity": survey.entity or "",
-        }
     console = make_console(stderr=False)
     for name, fact in facts.items():
         if fact:
             console.print(f"{name}: {printable(fact)}", soft_wrap=True)
-    print_reports(console, standing.reports(), model.feature_names)
+    print_reports(console, state.reports())

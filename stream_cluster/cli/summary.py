@@ -1,7 +1,5 @@
 """Reports for people: the closing summary of a run, and `inspect`."""
 
-from collections.abc import Sequence
-
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -10,12 +8,15 @@ from stream_cluster.cli.text import counted, figure, listed, printable
 from stream_cluster.dashboard.view import busiest_keys
 from stream_cluster.engine import Reports
 from stream_cluster.models.results import Report
+from stream_cluster.pipeline.columns import layout_of
+from stream_cluster.schema import Schema
 
 _MOST_ROWS = 20
+_MOST_COORDINATES = 6
 _LONGEST_NAME = 40
 
 
-def print_reports(console: Console, reports: Reports, features: Sequence[object] | None) -> None:
+def print_reports(console: Console, reports: Reports) -> None:
     """The counts and SSE, then the largest clusters or, with keys, the busiest keys."""
     report, keyed = reports.overall(), None not in reports.by_key
     counts = [counted(report.events, "event"), counted(report.anomalies, "anomaly", "anomalies")]
@@ -29,7 +30,7 @@ def print_reports(console: Console, reports: Reports, features: Sequence[object]
     shape.append(counted(len(report.clusters), "cluster"))
     if report.noise:
         shape.append(counted(report.noise, "noise point"))
-    shape.append(f"SSE {figure(report.sse)}")
+    shape.append(f"SSE {figure(report.sse)}" + " in scaled units" * (report.sse_units == "scaled"))
     if report.recent_mse is not None:
         shape.append(f"recent mean squared error {figure(report.recent_mse)}")
     console.print(", ".join(counts), style="bold", soft_wrap=True)
@@ -37,19 +38,26 @@ def print_reports(console: Console, reports: Reports, features: Sequence[object]
 
     rows = len(reports.by_key) if keyed else len(report.clusters)
     if rows:
-        console.print(_key_table(reports) if keyed else _cluster_table(report, features))
+        console.print(_key_table(reports) if keyed else _cluster_table(report, reports.schema))
     if rows > _MOST_ROWS:
         console.print(f"…and {rows - _MOST_ROWS:,} smaller. --reports or inspect --json has all.")
 
 
-def _cluster_table(report: Report, features: Sequence[object] | None) -> Table:
-    names = f" ({listed([_name(name) for name in features])})" if features else ""
+def _cluster_table(report: Report, schema: Schema | None) -> Table:
+    """The centre is shown where it is a few numbers. The description tells of any other."""
+    columns = layout_of(schema).columns if schema else []
+    shown = [index for index, column in enumerate(columns) if column.kind == "number"]
+    shown = shown if len(shown) <= _MOST_COORDINATES else []
     table = make_table("cluster", "size", "SSE", "radius")
-    table.add_column(f"centre{names}", overflow="fold")
+    if shown:
+        table.add_column(
+            f"centre ({listed([_name(columns[i].name) for i in shown])})", overflow="fold"
+        )
+    table.add_column("description", overflow="fold")
     for cluster in sorted(report.clusters, key=lambda cluster: -cluster.size)[:_MOST_ROWS]:
-        centre = listed([f"{value:.5g}" for value in cluster.center])
-        sizes = (cluster.size, cluster.sse, cluster.radius)
-        table.add_row(str(cluster.id), *map(figure, sizes), centre)
+        centre = [listed([f"{cluster.center[index]:.5g}" for index in shown])] * bool(shown)
+        sizes = map(figure, (cluster.size, cluster.sse, cluster.radius))
+        table.add_row(str(cluster.id), *sizes, *centre, printable(cluster.description or ""))
     return table
 
 

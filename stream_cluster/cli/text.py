@@ -11,10 +11,10 @@ def printable(value: object) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
 
 
-def figure(value: float | None) -> str:
+def figure(value: float | str | None) -> str:
     """Four significant digits, and no exponent for everyday sizes."""
-    if value is None:
-        return "-"
+    if value is None or isinstance(value, str):
+        return value or "-"
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
 
 

@@ -11,62 +11,36 @@ import numpy as np
 from rich.bar import Bar
 from rich.console import Console
 
+from stream_cluster.api.engine import Engine
 from stream_cluster.cli.models import DBSCANOptions, TuneOptions
 from stream_cluster.cli.progress import ProgressDisplay
 from stream_cluster.cli.running import source_of
 from stream_cluster.cli.summary import make_table
 from stream_cluster.cli.terminal import has_advised, make_console, show_notices, stop_on_signals
 from stream_cluster.cli.text import counted, figure, printable
-from stream_cluster.common.spans import Span
+from stream_cluster.cli.tuning_sample import TuningSample
 from stream_cluster.dashboard.page import check_target, render
-from stream_cluster.engine import Engine, Judged, Observer, Tally
-from stream_cluster.engine.first_window import FirstWindow
-from stream_cluster.engine.grouping import group_rows
 from stream_cluster.errors import UsageError
 from stream_cluster.models.dbscan import IncrementalDBSCAN
 from stream_cluster.models.dbscan.space import METRICS as DBSCAN_METRICS
 from stream_cluster.models.kmeans import OnlineKMeans
 from stream_cluster.models.kmeans.model import METRICS as KMEANS_METRICS
-from stream_cluster.models.tuning import Density, Elbow, density_of, elbow_of
+from stream_cluster.models.tuning import (
+    Density,
+    Elbow,
+    Forgetting,
+    density_of,
+    elbow_of,
+    forgetting_of,
+)
 from stream_cluster.options import Options, is_kafka_address, spelled
-from stream_cluster.schema import Events, Survey
 
 log = logging.getLogger("stream_cluster")
 
 _BAR_WIDTH = 44
-_ROWS_COMPARED = 10_000
 _PERCENTILES = (10, 25, 50, 60, 70, 80, 85, 90, 95, 98, 99)
 # The first two only bound the sample, and the last may hold a password.
 _NOT_REPEATED = ("limit", "until_end", "kafka_option")
-
-
-class _Sampler(Observer):
-    """Keeps the first window's points. With keys, those of the one that starts off most varied."""
-
-    def __init__(self, window: Span | None) -> None:
-        self._span = window
-        self.key: str | None = None
-
-    def started(self, survey: Survey, tally: Tally, memory: Any) -> None:
-        if self._span and self._span.timed and not survey.time:
-            raise UsageError("a window given as a duration needs --time")
-        self.window = FirstWindow(self._span, len(survey.feature_names))
-
-    def judged(self, batch: Judged) -> None:
-        events = batch.events
-        if self.window.is_full:
-            return
-        if events.keys is not None:
-            self.key = _telling_key(events) if self.key is None else self.key
-            events = events.take(np.flatnonzero(events.keys == self.key))
-        self.window.add(events)
-
-
-def _telling_key(events: Events) -> str | None:
-    """The key with the most distinct events. The busiest may be a constant."""
-    groups = group_rows(events.keys, len(events))
-    rows = {key: groups.order[span][:_ROWS_COMPARED] for key, span in groups.spans()}
-    return max(rows, key=lambda key: len(np.unique(events.X[rows[key]], axis=0)))
 
 
 def run_tune(
@@ -77,12 +51,17 @@ def run_tune(
         check_target(html)
     if is_kafka_address(source) and not (options.kafka.until_end or options.reading.limit):
         log.info("Reading until Ctrl-C. --until-end would stop where the topic now ends.")
-    model, X, subject = _read(given, source, options)
-    elbow = elbow_of(model) if given.metric in KMEANS_METRICS else None
-    density = None
-    if given.metric in DBSCAN_METRICS:
+    model, sample, subject = _read(given, source, options)
+    if len(X := sample.window_vectors()) < 2:
+        raise UsageError("tune needs at least two events within one window")
+    metric = model.metric if given.metric == "euclidean" else given.metric  # Words imply cosine.
+    elbow = forgetting = density = None
+    if metric in KMEANS_METRICS:
+        elbow = elbow_of(model)
+        forgetting = forgetting_of(sample.spread_vectors(), sample.stride, elbow.chosen, metric)
+    if metric in DBSCAN_METRICS:
         log.info(f"Trying DBSCAN on the first window's {counted(len(X), 'point')}.")
-        density = density_of(X, given.min_samples, given.metric)
+        density = density_of(X, given.min_samples, metric)
 
     console, commands = make_console(stderr=False), {}
     groups = options.fields, options.reading, options.kafka
@@ -91,14 +70,18 @@ def run_tune(
     if elbow:
         _print_elbow(console, elbow)
         own = ["-k", str(elbow.chosen), *_as_typed(given, without=("min_samples", "window"))]
+        if forgetting:
+            _print_forgetting(console, forgetting)
+            own += ["--half-life", str(forgetting.chosen)] * bool(forgetting.chosen)
         commands["kmeans"] = shlex.join(["stream-cluster", "kmeans", *sources, *own, *shared])
     if density:
         _print_density(console, density, given.min_samples)
         own = ["--eps", str(density.eps), *_as_typed(given)]
+        own += ["--scale", "standard"] * sample.is_scaled_by_default
         commands["dbscan"] = shlex.join(["stream-cluster", "dbscan", *sources, *own, *shared])
     if html:
         data = {"subject": subject, "commands": commands, "elbow": elbow, "density": density}
-        html.write_text(render("tune", data), "utf-8")
+        html.write_text(render("tune", data | {"forgetting": forgetting}), "utf-8")
         log.info(f"Wrote {html}.")
     rest = ", with your --kafka-option settings" if options.kafka.kafka_option else ""
     console.print(f"Ready to paste{rest}:", style="bold")
@@ -110,8 +93,8 @@ def run_tune(
 
 def _read(
     given: TuneOptions, source: str | list[str], options: Options
-) -> tuple[OnlineKMeans, np.ndarray, str]:
-    """The one pass. It gives k-means with automatic k, a window of points, and what they are."""
+) -> tuple[OnlineKMeans, TuningSample, str]:
+    """The one pass. It gives k-means with automatic k, a sample, and what that is of."""
     errors = show_notices()
     try:
         window = IncrementalDBSCAN(
@@ -119,22 +102,22 @@ def _read(
         ).horizon
     except ValueError as error:
         raise UsageError(str(error)) from None
-    sampler, metric = _Sampler(window), given.metric
+    sampler, metric = TuningSample(window), given.metric
     template = OnlineKMeans("auto", metric=metric if metric in KMEANS_METRICS else "euclidean")
     with ProgressDisplay(errors, animate=True) as progress:
         engine = Engine(template, observers=[progress, sampler], **vars(options))
         stop_on_signals(engine.stop)
         events = engine.run(source).events
     stop_on_signals(_give_up)
-    if not events or len(X := sampler.window.points()) < 2:
+    if events < 2:
         raise UsageError("tune needs at least two events within one window")
     model = engine.models[sampler.key]
     assert isinstance(model, OnlineKMeans)
-    names = model.feature_names or ()
+    names = engine.reports.schema.terms if engine.reports and engine.reports.schema else ()
     subject = f"{counted(model.events, 'event')} with {counted(len(names), 'feature')}"
     if sampler.key is not None:
         subject += f", of the key {sampler.key} (--where picks another)"
-    return model, X, subject
+    return model, sampler, subject
 
 
 def _give_up() -> None:
@@ -147,7 +130,7 @@ def _as_typed(group: Any, without: Iterable[str] = ()) -> Iterator[str]:
         value, flag = getattr(group, option.name), spelled(option.name.rstrip("_"))
         if value == option.default or option.name in (*without, *_NOT_REPEATED):
             continue
-        if option.name in ("features", "ignore", "keep"):
+        if option.name in ("features", "ignore", "key", "keep"):
             value = ",".join(value)
         for item in value if isinstance(value, tuple) else [value]:
             text = "tab" if item == "\t" else str(item)
@@ -164,6 +147,20 @@ def _print_elbow(console: Console, elbow: Elbow) -> None:
         for k, sse in zip(elbow.ks, elbow.sses, strict=True)
     ]
     _print_bars(console, ("k", "SSE"), rows)
+
+
+def _print_forgetting(console: Console, forgetting: Forgetting) -> None:
+    verdict = "The data drifts." if forgetting.chosen else "Forgetting gains little here."
+    console.print(f"k-means: the error of arriving events against the half-life. {verdict}")
+    rows = [
+        (
+            "none" if length is None else f"{length:,}",
+            error,
+            "◀ suggested" * (length == forgetting.chosen),
+        )
+        for length, error in zip(forgetting.half_lives, forgetting.errors, strict=True)
+    ]
+    _print_bars(console, ("half-life", "error"), rows)
 
 
 def _print_density(console: Console, density: Density, min_samples: int) -> None:

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from stream_cluster.dashboard.backlog import Backlog, message
@@ -10,9 +10,10 @@ from stream_cluster.dashboard.budget import Budget
 from stream_cluster.dashboard.history import History
 from stream_cluster.dashboard.prometheus import Metrics
 from stream_cluster.dashboard.view import Views, busiest_keys, key_list
-from stream_cluster.engine import Judged, Observer, Reports, Standing, Status, Tally
-from stream_cluster.engine.grouping import Key
-from stream_cluster.schema import Survey
+from stream_cluster.engine import Observer, Reports, RunState, Status
+from stream_cluster.pipeline import Batch
+from stream_cluster.pipeline.lines import anomaly_lines, change_lines
+from stream_cluster.schema import Key
 
 _SECONDS_BETWEEN_FRAMES = 0.4
 _FRAMES_IN_RATE = 8
@@ -43,22 +44,23 @@ class Board(Observer):
         self.status: dict[str, Any] = {}
         self._history = history
         self._views: Views | None = None
-        self._standing: Standing | None = None
+        self._state: RunState | None = None
         self._busiest: list[Key] = []
         self._published: tuple[int, int] | None = None  # events and rejects in the last report
         self._lines, self._reporting, self._drawing = (Budget(_SHARE_OF_TIME) for _ in range(3))
         self._counts: deque[tuple[float, int]] = deque(maxlen=_FRAMES_IN_RATE)  # when, how many
 
-    def started(self, survey: Survey, tally: Tally, memory: Any) -> None:
-        self.metrics.tally = tally
+    def started(self, state: RunState) -> None:
+        self.metrics.tally = state.tally
 
-    def judged(self, batch: Judged) -> None:
+    def judged(self, batch: Batch) -> None:
         verdicts = batch.verdicts
         skipped = len(verdicts.explanations) + len(verdicts.changes)
         if skipped and (len(batch.events) < _SMALL_BATCH or self._lines.available):
             with self._lines:
-                anomalies = batch.latest_anomaly_lines(_LINES_OF_A_BATCH)
-                changes = batch.latest_change_lines(_LINES_OF_A_BATCH)
+                anomalies = anomaly_lines(batch.schema, batch.events, verdicts, _LINES_OF_A_BATCH)
+                latest = slice(-_LINES_OF_A_BATCH, None)
+                changes = change_lines(batch.events, verdicts.changes[latest], batch.causes[latest])
                 self.backlog.publish("change", changes)
                 self.backlog.publish("anomaly", anomalies)
             skipped -= len(anomalies) + len(changes)
@@ -68,11 +70,11 @@ class Board(Observer):
     def reported(self, reports: Reports, *, final: bool) -> None:
         is_news = self._published != (reports.tally.events, reports.tally.rejected)
         self._take(reports, publish=is_news or not final)
-        if final and self._standing:
-            self._draw(self._standing, final=True)
+        if final and self._state:
+            self._draw(self._state, final=True)
 
     def progressed(self, status: Status) -> None:
-        self._standing, tally, now = status.standing, status.tally, time.monotonic()
+        self._state, tally, now = status.state, status.tally, time.monotonic()
         self.metrics.progressed(status)
         if not self._counts or now - self._counts[-1][0] >= _SECONDS_BETWEEN_FRAMES:
             self._counts.append((now, tally.records))
@@ -84,12 +86,12 @@ class Board(Observer):
             is_stale = self.reports is None or self.reports.tally.records != tally.records
             if is_stale and self._reporting.available:
                 with self._reporting:
-                    self._take(status.standing.reports(), publish=not self.wants_reports)
+                    self._take(status.state.reports(), publish=not self.wants_reports)
         elif all(viewer.records_shown >= 0 for viewer in tuple(self.viewers)):
             return
         if self._drawing.available:
             with self._drawing:
-                self._draw(status.standing)
+                self._draw(status.state)
 
     def saved(self) -> None:
         self.metrics.saved()
@@ -99,28 +101,25 @@ class Board(Observer):
         self._busiest = busiest_keys(reports)
         if publish:
             self._published = reports.tally.events, reports.tally.rejected
-            by_key = {key: reports.by_key[key] for key in self._busiest}
-            self.backlog.publish("report", Reports(by_key, reports.tally).lines())
+            self.backlog.publish("report", replace(reports, lag=None).lines(self._busiest))
 
-    def _draw(self, standing: Standing, *, final: bool = False) -> None:
+    def _draw(self, state: RunState, *, final: bool = False) -> None:
         """Extend the curves, and give a frame to each page that is ready for one."""
-        lanes = standing.lanes.by_key
-        first = next((key for key in self._busiest if key in lanes), None)
-        if self.reports is None or first not in lanes:
+        models = state.models.by_key
+        first = next((key for key in self._busiest if key in models), None)
+        if self.reports is None or first not in models:
             return
         ready = [viewer for viewer in tuple(self.viewers) if final or viewer.frame is None]
-        keys = {viewer: viewer.key if viewer.key in lanes else first for viewer in ready}
+        keys = {viewer: viewer.key if viewer.key in models else first for viewer in ready}
         for viewer, key in keys.items():
             viewer.key = key
             self._history.follow(key)
         # Reports of all keys may be dear, and so rare. Those of the few that are followed are not.
-        keyed = standing.lanes.keyed
-        reports = (
-            standing.reports({*self._history.traces, *keys.values()}) if keyed else self.reports
-        )
+        keyed = state.models.keyed
+        reports = state.reports({*self._history.traces, *keys.values()}) if keyed else self.reports
         if not self.status["learning"]:
             self._history.note(reports)
-        self._views = self._views or Views(standing, self._history)
+        self._views = self._views or Views(state, self._history)
         for viewer, key in keys.items():
             frame = message("status", self.status)
             if final or viewer.records_shown != reports.tally.records:

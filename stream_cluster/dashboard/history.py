@@ -1,8 +1,7 @@
 """What the charts remember of a stream. It is kept in snapshots, so it is small and cheap."""
 
 from collections import deque
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -18,10 +17,9 @@ from stream_cluster.dashboard.trace import (
     events_held,
     latest_anomalies,
 )
-from stream_cluster.engine import Judged, Observer, Reports, Standing, Tally
-from stream_cluster.engine.grouping import Key, group_rows
-from stream_cluster.models.dbscan import IncrementalDBSCAN
-from stream_cluster.schema import Survey
+from stream_cluster.engine import Reports, RunState
+from stream_cluster.pipeline import Batch, Stage
+from stream_cluster.schema import Key
 from stream_cluster.snapshot import State
 
 MOST_POINTS = 3000
@@ -36,38 +34,33 @@ _CHEAP_WINDOW = 20_000
 _LONGEST_STEP = 1_000_000
 
 
-class History(Observer):
+class History(Stage):
     """A trace of the one model or, with keys, of a few of them, whatever their number.
 
     A report costs as much as many events, so the curves skip those that are due too soon after
     the last. If the user chose the schedule (`detailed`), they skip only what would not fit.
     """
 
-    memory_name = "history"
+    name = "history"
+    learns = True
+    state: RunState  # of the run, which sets it
 
     def __init__(self, *, detailed: bool = False) -> None:
-        self.traces: dict[Key, Trace] = {}
-        self.anomalies: deque[Anomaly] = deque(maxlen=ANOMALIES)  # of all keys, if there are any
         self._detailed = detailed
-        self._next_glance = 0
-        self._tally = Tally()
-        self._dimensions = 0
+        self.restore(None)
 
-    def started(self, survey: Survey, tally: Tally, memory: Any) -> None:
-        self._tally, self._dimensions = tally, len(survey.feature_names)
-        self.recall(memory)
+    def restore(self, saved: State | None) -> None:
+        saved = saved or {"traces": [], "anomalies": [], "next_glance": 0}
+        self.traces: dict[Key, Trace] = {key: Trace.from_state(one) for key, one in saved["traces"]}
+        # Of all keys, if there are any.
+        self.anomalies = deque((Anomaly(*one) for one in saved["anomalies"]), ANOMALIES)
+        self._next_point: int = saved["next_glance"]  # the count of events for the curves' next
 
-    def recall(self, memory: State | None) -> None:
-        if memory:
-            self.traces = {key: Trace.from_state(trace) for key, trace in memory["traces"]}
-            self.anomalies.extend(Anomaly(*anomaly) for anomaly in memory["anomalies"])
-            self._next_glance = memory["next_glance"]
-
-    def memory(self) -> State:
+    def snapshot(self) -> State:
         return {
             "traces": [(key, trace.to_state()) for key, trace in self.traces.items()],
             "anomalies": list(self.anomalies),
-            "next_glance": self._next_glance,
+            "next_glance": self._next_point,
         }
 
     def follow(self, key: Key) -> Trace:
@@ -75,12 +68,20 @@ class History(Observer):
         if key not in self.traces:
             if len(self.traces) >= _MOST_KEYS:
                 del self.traces[list(self.traces)[_FIRST_KEYS]]
-            points = min(MOST_POINTS, _MOST_VALUES // self._dimensions)
+            width = self.state.models.fitter.layout.width
+            points = min(MOST_POINTS, _MOST_VALUES // width)
             points //= 1 if key is None else _KEY_SHARE_OF_POINTS
-            self.traces[key] = Trace(max(points, _FEWEST_POINTS), self._dimensions)
+            self.traces[key] = Trace(max(points, _FEWEST_POINTS), width)
         return self.traces[key]
 
-    def judged(self, batch: Judged) -> None:
+    def process(self, batch: Batch) -> Iterable[Batch]:
+        if len(batch.events):
+            self._add(batch)
+        if batch.report_due and self.wants_report(self.state.tally.events):
+            self._extend_curves()
+        return (batch,)
+
+    def _add(self, batch: Batch) -> None:
         events = batch.events
         if events.keys is None:
             trace, rows = (
@@ -96,22 +97,22 @@ class History(Observer):
                 trace.anomalies.extend(latest_anomalies(batch, ANOMALIES, among=rows))
         self._add_changes(batch)
 
-    def wants_glance(self, events: int) -> bool:
-        return events >= self._next_glance
+    def wants_report(self, events: int) -> bool:
+        return events >= self._next_point
 
-    def glanced(self, standing: Standing) -> None:
-        events, lanes = standing.tally.events, standing.lanes.by_key
-        self.traces = {key: trace for key, trace in self.traces.items() if key in lanes}
-        reports = standing.reports(self.traces)
+    def _extend_curves(self) -> None:
+        events, models = self.state.tally.events, self.state.models.by_key
+        self.traces = {key: trace for key, trace in self.traces.items() if key in models}
+        reports = self.state.reports(self.traces, descriptions=False)
         self.note(reports)
         step = events // CURVE_POINTS if self._detailed else events // 10
-        if isinstance(standing.lanes.model, IncrementalDBSCAN) and not self._detailed:
+        if self.state.models.fitter.template.stores_points and not self._detailed:
             # Its report goes through every stored point.
             stored = sum(map(events_held, reports.by_key.values()))
             step = max(step, min(int(stored) - _CHEAP_WINDOW, events // 3))
-        if not self._detailed:  # A glance cuts a batch in two, and each key pays for each part.
-            step = max(step, _EVENTS_PER_KEY * (len(lanes) - 1))
-        self._next_glance = events + min(step, _LONGEST_STEP)
+        if not self._detailed:  # A report cuts a batch in two, and each key pays for each part.
+            step = max(step, _EVENTS_PER_KEY * (len(models) - 1))
+        self._next_point = events + min(step, _LONGEST_STEP)
 
     def note(self, reports: Reports) -> None:
         """Extend the curves of the keys that are followed."""
@@ -119,7 +120,7 @@ class History(Observer):
             if key in reports.by_key:
                 trace.add_moment(Moment.of(reports.by_key[key], reports.tally))
 
-    def _rows_of_traces(self, batch: Judged) -> Iterator[tuple[Trace, Ints]]:
+    def _rows_of_traces(self, batch: Batch) -> Iterator[tuple[Trace, Ints]]:
         keys = batch.events.keys
         assert keys is not None
         if (room := _FIRST_KEYS - len(self.traces)) > 0:
@@ -132,17 +133,17 @@ class History(Observer):
         rows = np.flatnonzero(wanted)
         rows = rows[keys[rows].is_in(list(self.traces)).to_numpy()]
         if len(rows):
-            groups = group_rows(keys[rows], len(rows))
+            groups = batch.events.take(rows).groups
             for key, span in groups.spans():
                 yield self.traces[key], rows[groups.order[span]]
 
-    def _add_points(self, trace: Trace, batch: Judged, rows: Ints) -> None:
+    def _add_points(self, trace: Trace, batch: Batch, rows: Ints) -> None:
         deletes = batch.events.deletes
         rows = rows if deletes is None else rows[~deletes[rows]]
-        trace.add_points(batch.events.X, batch.verdicts.anomalies, rows)
+        trace.add_points(batch.events.readings, batch.verdicts.anomalies, rows)
 
-    def _add_changes(self, batch: Judged) -> None:
-        events, changes, causes = batch.events, batch.verdicts.changes, batch.outcome.causes
+    def _add_changes(self, batch: Batch) -> None:
+        events, changes, causes = batch.events, batch.verdicts.changes, batch.causes
         if not changes:
             return
         keys: list[Key]
@@ -151,7 +152,7 @@ class History(Observer):
             keys = [None] * len(causes)
         else:
             keys = events.keys[list(causes)].to_list()
-        before = self._tally.events - len(events)
+        before = self.state.tally.events - len(events)
         for key, change, cause in zip(keys, changes, causes, strict=True):
             if trace := self.traces.get(key):
                 time = None if events.times is None else float(events.times[cause])

@@ -10,7 +10,7 @@ import orjson
 
 from stream_cluster.dashboard.history import History
 from stream_cluster.dashboard.view import Views, busiest_keys, key_list
-from stream_cluster.engine import Standing
+from stream_cluster.engine import RunState
 from stream_cluster.errors import UsageError
 
 _LIBRARY = "vendor/uplot-1.6.32"
@@ -39,14 +39,14 @@ def render(page: str, data: object) -> str:
     )
 
 
-def render_report(standing: Standing) -> str:
+def render_report(state: RunState) -> str:
     """The dashboard as it stood at a snapshot."""
-    history, reports = History(), standing.reports()
-    history.recall(standing.memories.get(History.memory_name))
+    history, reports = History(), state.reports()
+    history.restore(state.stages.get(History.name))
     traced = [key for key in history.traces if key in reports.by_key]
     traced.sort(key=lambda key: -reports.by_key[key].events)
     keys = list(dict.fromkeys(traced + busiest_keys(reports)))
-    views = Views(standing, history)
+    views = Views(state, history)
     data = {
         "views": [views.view(key, reports) for key in keys],
         "keys": key_list(reports, keys),

@@ -34,7 +34,7 @@ class Metrics(Collector):
         )
 
     def progressed(self, status: Status) -> None:
-        self._progress = status.progress
+        self.tally, self._progress = status.tally, status.progress
         if status.tally.records != self._records:
             self._records = status.tally.records
             self._batch_seconds.observe(status.batch_seconds)

@@ -17,7 +17,6 @@ from stream_cluster.dashboard.access import Guard, is_loopback, listen
 from stream_cluster.dashboard.backlog import message
 from stream_cluster.dashboard.board import Board, Viewer
 from stream_cluster.dashboard.page import render, to_json
-from stream_cluster.engine import Reports
 
 log = logging.getLogger("stream_cluster")
 
@@ -63,7 +62,7 @@ class Site:
         report = reports.overall() if key is None else reports.by_key.get(key)
         if report is None:
             return PlainTextResponse("There is no such key.\n", 404)
-        (line,) = Reports({key: report}, reports.tally).lines()
+        line = reports.line(key, report)
         return Response(to_json(line), media_type="application/json")
 
     async def events(self, request: Request) -> Response:

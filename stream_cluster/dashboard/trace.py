@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from stream_cluster.common.arrays import Floats, Ints
-from stream_cluster.engine import Judged, Tally
+from stream_cluster.engine import Tally
 from stream_cluster.models.results import Report
+from stream_cluster.pipeline import Batch
 from stream_cluster.snapshot import State
 
 CURVE_POINTS = 200  # after thinning; a curve grows to twice this in between
@@ -40,8 +41,9 @@ class Anomaly(NamedTuple):
     score: float
     threshold: float
     nearest_cluster: int
-    point: Floats  # scaled, as `expected` is
+    readings: Floats
     expected: Floats
+    gaps: Floats  # between the two, as the model measures
     kept: list[str | None]  # the fields of `--keep`
 
 
@@ -110,7 +112,7 @@ def events_held(report: Report) -> float:
     return report.noise + sum(cluster.size for cluster in report.clusters)
 
 
-def latest_anomalies(batch: Judged, count: int, among: Ints | None = None) -> list[Anomaly]:
+def latest_anomalies(batch: Batch, count: int, among: Ints | None = None) -> list[Anomaly]:
     """The last `count` flagged events of a batch, or of its rows in `among`."""
     events, verdicts = batch.events, batch.verdicts
     if not verdicts.explanations:
@@ -121,7 +123,7 @@ def latest_anomalies(batch: Judged, count: int, among: Ints | None = None) -> li
         return []
     reasons = [verdicts.explanations[index] for index in np.searchsorted(flagged, rows).tolist()]
     nothing: list[Any] = [None] * len(rows)
-    kept = [events.texts[name][rows].to_list() for name in batch.survey.keep]
+    kept = [events.texts[name][rows].to_list() for name in batch.schema.keep]
     columns: list[Iterable[Any]] = [
         events.positions[rows].to_list(),
         nothing if events.times is None else events.times[rows].tolist(),
@@ -129,8 +131,9 @@ def latest_anomalies(batch: Judged, count: int, among: Ints | None = None) -> li
         verdicts.scores[rows].tolist(),
         verdicts.thresholds[rows].tolist(),
         [int(why.cluster) for why in reasons],
-        events.X[rows],
+        events.readings[rows],
         [why.expected for why in reasons],
+        [why.gaps for why in reasons],
         [[column[index] for column in kept] for index in range(len(rows))],
     ]
     return list(map(Anomaly, *columns))

@@ -1,26 +1,34 @@
-"""The observers that a run's options call for."""
+"""The history and the server that a run's options call for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from stream_cluster.dashboard.history import History
-from stream_cluster.engine import Observer
+from stream_cluster.engine import Observer, RunState
 from stream_cluster.options import Running
+from stream_cluster.pipeline import Stage
 
 
-class Watch(NamedTuple):
-    observers: list[Observer]
+class Dashboard(NamedTuple):
+    history: History | None = None
+    observers: Sequence[Observer] = ()
     url: str | None = None
+
+    def stages(self, state: RunState) -> list[Stage]:
+        if self.history is None:
+            return []
+        self.history.state = state
+        return [self.history]
 
 
 @contextmanager
-def watching(running: Running) -> Iterator[Watch]:
+def watching(running: Running) -> Iterator[Dashboard]:
     """A history if there is a state or a server to keep it for, and that server."""
     scheduled = running.report_every is not None
     history = History(detailed=scheduled)
     if running.serve is None:
-        yield Watch([] if running.state is None else [history])
+        yield Dashboard(None if running.state is None else history)
         return
 
     from stream_cluster.dashboard.board import Board
@@ -28,4 +36,4 @@ def watching(running: Running) -> Iterator[Watch]:
 
     board = Board(history, scheduled=scheduled)
     with serving(board, *running.address(), running.token()) as url:
-        yield Watch([history, board], url)
+        yield Dashboard(history, [board], url)

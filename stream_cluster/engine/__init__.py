@@ -1,20 +1,18 @@
-"""Runs a model over a source. `engine.py` opens a run, and `run.py` is its loop."""
+"""Runs a model over a source. `run.py` is the loop, and `build.py` lists its stages."""
 
-from stream_cluster.engine.engine import Engine
 from stream_cluster.engine.folder import read_state
-from stream_cluster.engine.judged import EventVerdict, Judged
 from stream_cluster.engine.merging import merge_states
 from stream_cluster.engine.observer import Observer, Status
 from stream_cluster.engine.reports import Reports, Tally
-from stream_cluster.engine.standing import Standing
+from stream_cluster.engine.state import RunState
+from stream_cluster.pipeline import Batch, EventVerdict
 
 __all__ = [
-    "Engine",
+    "Batch",
     "EventVerdict",
-    "Judged",
     "Observer",
     "Reports",
-    "Standing",
+    "RunState",
     "Status",
     "Tally",
     "merge_states",

@@ -1,68 +1,104 @@
 """Taking snapshots in the one order that is safe at every step.
 
-1. Between two batches, copy the models and note where the source and the sinks stand.
+1. Between two batches, copy the stages' state and note where the source and the sinks stand.
 2. Confirm the sinks, so that no snapshot claims a line that a crash could still lose.
 3. Write the snapshot, atomically.
 4. Only then tell the source, which may pass its position on to a broker.
 
-Only step 1 holds up the stream. Steps 2 and 3 run on a thread of their own.
+The stream waits only for step 1. Steps 2 and 3 run on a thread of their own.
 """
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 
-from stream_cluster.common.spans import Span
+from stream_cluster.engine.context import Context
 from stream_cluster.engine.folder import StateFolder
-from stream_cluster.sinks import Sink
+from stream_cluster.engine.settings import span_of
+from stream_cluster.pipeline import Pipeline
 from stream_cluster.snapshot import State
+from stream_cluster.sources import Position
 
 _DEFAULT_SECONDS = 30.0
 _DEFAULT_SHARE_OF_TIME = 0.05  # the most that snapshots may take, unless a schedule is given
 
 
 class Checkpoints:
-    def __init__(self, folder: StateFolder, every: Span | None, sinks: Iterable[Sink]) -> None:
-        self._folder = folder
-        self._every = every
-        self._sinks = list(sinks)
+    """Without a folder it stores nothing."""
+
+    def __init__(
+        self,
+        context: Context,
+        folder: StateFolder | None,
+        pipeline: Pipeline,
+        commit: Callable[[Position], None],
+    ) -> None:
+        assert context.state.resume_point is not None
+        self._context, self._state, self._point = context, context.state, context.state.resume_point
+        self._folder, self._pipeline, self._commit = folder, pipeline, commit
+        self._every = span_of(context.options.running.snapshot_every)
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="snapshot")
-        self._pending: tuple[Future[None], Callable[[], None]] | None = None
-        self._last_taken = time.monotonic()
-        self._last_cost = 0.0
+        self._pending: tuple[Future[None], Position] | None = None
+        self._last_taken, self._last_cost = time.monotonic(), 0.0
+        self._saved_counts = self._counts()
+        self._is_sound = True  # False in mid-batch, when the stages disagree on what has come
 
-    def is_due(self, records: int) -> bool:
-        """Whether to take one now, after `records` in all, of which some are not saved yet."""
+    def begin(self) -> None:
+        """A snapshot comes before any output, so that a resumed run knows the files as its own."""
+        if not self._context.outputs.positions().items() <= self._point.sinks.items():
+            self.take(wait=True)
+
+    @contextmanager
+    def moving_to(self, position: Position) -> Iterator[None]:
+        """Around the work on a batch. If that fails, no snapshot follows."""
+        self._is_sound = False
+        yield
+        self._point.source, self._is_sound = position, True
+
+    def take_if_due(self) -> None:
+        self._settle(wait=False)
+        if self._counts() == self._saved_counts:
+            return
         if self._every and not self._every.timed:
-            return records % self._every.length == 0
-        default = max(_DEFAULT_SECONDS, self._last_cost / _DEFAULT_SHARE_OF_TIME)
-        interval = self._every.length if self._every else default
-        return self._pending is None and time.monotonic() - self._last_taken >= interval
+            is_due = self._state.tally.records % self._every.length == 0
+        else:
+            default = max(_DEFAULT_SECONDS, self._last_cost / _DEFAULT_SHARE_OF_TIME)
+            interval = self._every.length if self._every else default
+            is_due = self._pending is None and time.monotonic() - self._last_taken >= interval
+        if is_due:
+            self.take(wait=False)
 
-    def take(self, capture: Callable[[], State], then: Callable[[], None]) -> None:
-        """Store what `capture` gives. `settle` calls `then` once that is done."""
-        self.settle(wait=True)
-        self._last_taken = time.monotonic()
-        self._pending = self._writer.submit(self._store, capture()), then
+    def take(self, *, wait: bool) -> None:
+        if self._folder:
+            self._settle(wait=True)
+            self._last_taken, self._saved_counts = time.monotonic(), self._counts()
+            self._point.sinks = self._point.sinks | self._context.outputs.positions()
+            self._state.stages |= self._pipeline.snapshot()
+            stored = self._writer.submit(self._store, self._folder, self._state.snapshot())
+            self._pending = stored, self._point.source
+            self._settle(wait=wait)
 
-    def take_and_wait(self, capture: Callable[[], State], then: Callable[[], None]) -> None:
-        self.settle(wait=True)
-        self._last_taken = time.monotonic()
-        self._store(capture())
-        then()
+    def end(self, *, save: bool) -> None:
+        with self._writer:
+            if save and self._is_sound and self._counts() != self._saved_counts:
+                self.take(wait=True)
+            self._settle(wait=True)
 
-    def settle(self, *, wait: bool) -> None:
+    def _counts(self) -> tuple[int, int]:
+        return self._state.tally.records, self._state.tally.events
+
+    def _settle(self, *, wait: bool) -> None:
         """Finish with the snapshot being written, raising its error if it failed."""
         if self._pending and (wait or self._pending[0].done()):
-            (stored, then), self._pending = self._pending, None
+            (stored, position), self._pending = self._pending, None
             stored.result()
-            then()
+            self._commit(position)
+            for stage in self._pipeline.stages:
+                stage.saved()
 
-    def close(self) -> None:
-        self._writer.shutdown()
-
-    def _store(self, state: State) -> None:
-        for sink in self._sinks:
+    def _store(self, folder: StateFolder, state: State) -> None:
+        for sink in self._context.outputs.sinks.values():
             sink.confirm()
-        self._folder.write(state)
+        folder.write(state)
         self._last_cost = time.monotonic() - self._last_taken

@@ -2,14 +2,20 @@
 
 import logging
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
 from stream_cluster import snapshot
+from stream_cluster.engine.state import RunState
 from stream_cluster.errors import RunError, UsageError
+from stream_cluster.models.base import Model
+
+T = TypeVar("T")
 
 log = logging.getLogger("stream_cluster")
 
@@ -33,7 +39,7 @@ class StateFolder:
         is_new = not self.path.exists()
         lock = FileLock(self._lock, blocking=False, thread_local=False)
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)  # It will hold users' records.
             lock.acquire()
         except Timeout:
             raise UsageError(f"another process is using the state folder {self.path}") from None
@@ -49,16 +55,16 @@ class StateFolder:
                     self.path.rmdir()
             lock.release()
 
-    def read(self) -> snapshot.State | None:
-        """The newest sound snapshot, or None if none was ever written."""
+    def read(self, restore: Callable[[snapshot.State], T]) -> T | None:
+        """What `restore` makes of the newest sound snapshot, or None if none was ever written."""
         if not self.newest.exists() and not self.previous.exists():
             return None
         try:
-            state = snapshot.read(self.newest)
+            state = restore(snapshot.read(self.newest))
         except (snapshot.DamagedSnapshotError, FileNotFoundError) as error:
             if not self.previous.exists():
                 raise
-            state = snapshot.read(self.previous)
+            state = restore(snapshot.read(self.previous))
             cause = error if self.newest.exists() else f"{self.newest} is missing"
             log.warning(f"{cause}. Falling back to the previous snapshot, {self.previous}.")
         else:
@@ -74,7 +80,7 @@ class StateFolder:
                 try:
                     outgoing.hardlink_to(self.newest)
                 except OSError:  # some file systems have no links
-                    shutil.copyfile(self.newest, outgoing)
+                    shutil.copy(self.newest, outgoing)
             snapshot.write(self.newest, state)
             if self._newest_is_sound:
                 outgoing.replace(self.previous)
@@ -83,12 +89,12 @@ class StateFolder:
         self._newest_is_sound = True
 
 
-def read_state(path: str | Path) -> snapshot.State:
-    """The snapshot in a state folder, or in a file from `Model.save`."""
-    path = Path(path)
+def read_state(path: str | Path, like: Model | None = None) -> RunState:
+    """What a state folder holds, or a file from `Model.save`. See `RunState.restored`."""
+    path, restore = Path(path), partial(RunState.restored, like=like)
     if not path.exists():
         raise UsageError(f"there is no state folder or saved model {path}")
-    state = StateFolder(path).read() if path.is_dir() else snapshot.read(path)
+    state = StateFolder(path).read(restore) if path.is_dir() else restore(snapshot.read(path))
     if state is None:
         raise UsageError(f"{path} holds no snapshot")
     return state

@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from stream_cluster.engine.folder import StateFolder, read_state
-from stream_cluster.engine.lane import Lane
+from stream_cluster.engine.key_model import KeyModel
+from stream_cluster.engine.reports import latest
 from stream_cluster.engine.settings import model_settings
-from stream_cluster.engine.standing import Standing
+from stream_cluster.engine.state import RunState
 from stream_cluster.errors import UsageError
-from stream_cluster.models.kmeans import OnlineKMeans
-from stream_cluster.schema import Survey
+from stream_cluster.features.scaling import Scaling
 
 
-def merge_states(paths: Sequence[Path], into: Path) -> Standing:
+def merge_states(paths: Sequence[Path], into: Path) -> RunState:
     """Write a state that holds all their events, key by key, and is tied to no input."""
     if len({path.resolve() for path in paths}) < len(paths):
         raise UsageError("a state is named twice, so its events would count twice")
@@ -26,56 +27,42 @@ def merge_states(paths: Sequence[Path], into: Path) -> Standing:
                 _absorb(merged, _load(path))
             except ValueError as error:
                 raise UsageError(f"cannot merge {path} with {paths[0]}: {error}") from None
-        folder.write(merged.to_state())
+        folder.write(merged.snapshot())
     return merged
 
 
-def _load(path: Path) -> Standing:
-    standing = Standing.from_state(read_state(path))
-    if not isinstance(standing.lanes.model, OnlineKMeans):
-        raise UsageError(f"{path} holds a DBSCAN model, and only k-means models can be merged")
-    return Standing(standing.lanes, standing.survey, standing.tally)
+def _load(path: Path) -> RunState:
+    state = read_state(path)
+    if not state.models.fitter.template.can_merge:
+        raise UsageError(f"{path} does not hold k-means, and only k-means models can be merged")
+    for own in state.models.by_key.values():
+        own.settle(state.models.fitter)
+    return RunState(state.schema, state.models, state.tally, state.examples)
 
 
-def _absorb(merged: Standing, other: Standing) -> None:
-    if merged.lanes.keyed != other.lanes.keyed:
+def _absorb(merged: RunState, other: RunState) -> None:
+    ours, theirs = merged.models, other.models
+    if ours.keyed != theirs.keyed:
         raise ValueError("only one of them has keys")
-    ours, theirs = merged.lanes.model, other.lanes.model
-    names, their_names = ours.feature_names, theirs.feature_names
-    reordered = bool(names and their_names and names != their_names)
-    their_scaling = _scaling(other.survey)
-    if names and their_names:
-        if set(names) != set(their_names):
-            raise ValueError(
-                f"its features are {', '.join(map(str, their_names))}, "
-                f"not {', '.join(map(str, names))}"
-            )
-        if their_scaling:
-            by_name = dict(zip(their_names, their_scaling, strict=True))
-            their_scaling = [by_name[name] for name in names]
-    if _scaling(merged.survey) != their_scaling:
-        raise ValueError("they are scaled differently (workers share a scale by --start-from)")
+    names, their_names = ours.fitter.layout.names, theirs.fitter.layout.names
+    is_named = all(side.model.feature_names for side in (ours, theirs))
+    if (is_named and set(names) != set(their_names)) or merged.schema.every != other.schema.every:
+        terms = [", ".join(side.schema.terms) for side in (other, merged)]
+        if terms[0] == terms[1]:
+            raise ValueError("their categories or buckets differ (--start-from shares them)")
+        raise ValueError(f"its features are {terms[0]}, not {terms[1]}")
     for name in ("metric", "half_life"):
-        if model_settings(ours)[name] != model_settings(theirs)[name]:
+        if model_settings(ours.model)[name] != model_settings(theirs.model)[name]:
             raise ValueError(f"they differ in {name}")
 
-    for key, lane in other.lanes.by_key.items():
-        if reordered and key not in merged.lanes.by_key:
-            # All keys share one order of features, and merging into a blank model gives it ours.
-            blank = ours.clone()
-            blank.feature_names = names
-            merged.lanes.by_key[key] = Lane(blank)
-        kept = merged.lanes.by_key.setdefault(key, lane)
-        if kept is not lane:
-            assert isinstance(kept.model, OnlineKMeans) and isinstance(lane.model, OnlineKMeans)
-            kept.model.merge(lane.model)
-            kept.extra_events += lane.extra_events
-            kept.extra_anomalies += lane.extra_anomalies
-    if not reordered:
-        merged.survey = merged.survey or other.survey
+    order = [their_names.index(name) for name in names] if is_named else slice(None)
+    for key, own in theirs.by_key.items():
+        if key not in ours.by_key:  # It keeps its scale, with the features in our order.
+            fit = own.fit._replace(scaling=Scaling.from_array(own.fit.scaling.to_array()[:, order]))
+            ours.by_key[key] = KeyModel(ours.fitter.model(fit), fit)
+        kept = ours.by_key[key]
+        model: Any = kept.model  # It `can_merge`.
+        model.merge(own.model)
+        kept.events, kept.anomalies = kept.events + own.events, kept.anomalies + own.anomalies
+        kept.time = latest(kept.time, own.time)
     merged.tally.add(other.tally)
-
-
-def _scaling(survey: Survey | None) -> list[tuple[float, float]]:
-    """Each feature's offset and spread. Empty if unscaled."""
-    return list(zip(survey.offsets, survey.spreads, strict=True)) if survey else []

@@ -27,6 +27,4 @@ def open_given(
         raise UsageError("a topic must be the only source")
     if options.reading.sort:
         raise UsageError("--sort is for files: a topic's partitions are merged by time as it is")
-    if options.reading.format not in (None, "json", "jsonl"):
-        raise UsageError("a topic's values are read as JSON. In Python, Engine takes a decoder")
     return KafkaSource(str(names[0]), options, decoder, stopped)

@@ -6,24 +6,28 @@ import time
 import numpy as np
 
 from stream_cluster.common.arrays import Floats
-from stream_cluster.engine.clocks import spoken
-from stream_cluster.schema import Decoder
+from stream_cluster.engine.clock import borne_out
+from stream_cluster.engine.stages.event_time import Calendar, spoken
+from stream_cluster.engine.state import RunState
 from stream_cluster.sources.base import IDLE_WAIT, Source
 
 log = logging.getLogger("stream_cluster")
 
 _LOOK_AHEAD = 16_384
+_TIMES_REMEMBERED = 16
 _WAIT_WORTH_A_NOTE = 30.0
 
 
 class Pacer:
     """Looks at records without taking them, so that a run can stop between any two."""
 
-    def __init__(self, source: Source, decoder: Decoder, speed: float, max_gap: float) -> None:
+    def __init__(self, source: Source, state: RunState, speed: float) -> None:
         self._source = source
-        self._decoder = decoder
+        self._state = state
         self._speed = speed
-        self._max_gap = max_gap
+        self._calendar = Calendar()
+        self._calendar.restore(None)
+        self._last_times: Floats = np.empty(0)
         self._origin: tuple[float, float] | None = None  # an event time, and its wall time
         self._due: Floats = np.empty(0)  # the wall time of each record seen but not yet read
         self._noted = 0.0
@@ -36,10 +40,10 @@ class Pacer:
                 return 1  # for the read that finds the end
             if not len(records):
                 return 0
-            events = self._decoder.decode(records).events
-            assert events.times is not None
+            (batch,) = self._calendar.process(self._state.extractor.extract(records))
             self._due = np.full(len(records), -np.inf)
-            self._due[events.rows] = self._wall_times(events.times)
+            if batch.events.times is not None:
+                self._due[batch.events.rows] = self._wall_times(batch.events.times)
             self._due = np.maximum.accumulate(self._due)
         wait = float(self._due[0]) - time.monotonic()
         if wait > _WAIT_WORTH_A_NOTE and self._noted != self._due[0]:
@@ -55,10 +59,9 @@ class Pacer:
     def _wall_times(self, times: Floats) -> Floats:
         if not len(times):
             return times
-        times = times.copy()
-        # A lone absurd time must not hold up the replay for years.
-        spikes = np.flatnonzero(times[:-1] - times[1:] > self._max_gap)
-        times[spikes] = times[spikes + 1]
+        # The latest earlier times show the usual gap, where a live source gives one at a time.
+        times = borne_out(np.concatenate([self._last_times, times]))[len(self._last_times) :]
+        self._last_times = np.concatenate([self._last_times, times])[-_TIMES_REMEMBERED:]
         self._origin = self._origin or (float(times[0]), time.monotonic())
         event_time, wall_time = self._origin
         return wall_time + (times - event_time) / self._speed

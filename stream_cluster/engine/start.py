@@ -1,163 +1,237 @@
-"""How a run finds its feet: from its own snapshot, from another model, or from nothing."""
+"""How a run starts: from its own snapshot, from another model, or from nothing."""
 
 import logging
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from stream_cluster.engine.auto_eps import choose_eps
-from stream_cluster.engine.lanes import Lanes
+from stream_cluster.engine.fitting import Fit
+from stream_cluster.engine.recording import Recorded
+from stream_cluster.engine.sampling import backlog_of, fit_ahead, infer_schema
 from stream_cluster.engine.settings import (
-    check_survey,
+    check_times_and_keys,
     fixed_settings,
     model_settings,
     refuse_changes,
     replay_warning,
     runs_on_time,
+    span_of,
 )
-from stream_cluster.engine.standing import Bookmark, Standing
+from stream_cluster.engine.stages.models import KeyedModel
+from stream_cluster.engine.state import ResumePoint, RunState
 from stream_cluster.errors import UsageError
 from stream_cluster.models.base import Model
-from stream_cluster.models.dbscan import IncrementalDBSCAN
 from stream_cluster.options import Fields, Options
-from stream_cluster.schema import Survey, survey
+from stream_cluster.options.running import TOMBSTONE_FIELD
+from stream_cluster.pipeline.columns import layout_of
+from stream_cluster.schema import Schema
+from stream_cluster.schema.inference import Inference, Request, name_parts
 from stream_cluster.sources import Source
 
 log = logging.getLogger("stream_cluster")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Start:
     model: Model
-    defaults: Model  # a setting of `model` that equals this one's was not asked for
+    defaults: dict[str, Any]  # a setting of `model` that equals one of these was not asked for
     options: Options
     source: Source
     stopped: Callable[[], bool]
+    is_topic: bool = False
 
-    def resume(self, saved: Standing) -> Standing:
-        """Carry on where the same command left off."""
-        bookmark, chosen = saved.bookmark, saved.survey
-        assert bookmark is not None and chosen is not None
-        resolved = model_settings(saved.lanes.model) | {"features": list(chosen.features)}
-        asked = fixed_settings(self.model, self.options)
-        refuse_changes(
-            asked, bookmark.asked, resolved, f"the state in {self.options.running.state}"
+    def __post_init__(self) -> None:
+        entities, is_place = (
+            self.options.entities,
+            self.model.settings().get("metric") == "haversine",
         )
-        check_survey(saved.lanes.model, self.options, chosen)
-        self.source.seek(bookmark.source)
-        self.source.commit(bookmark.source)  # the last run may have died before it could
+        deletes = f"{TOMBSTONE_FIELD}=true" if self.is_topic and entities.entity else None
+        self.request = Request(
+            self.options.fields,
+            entities.entity,
+            entities.delete_when or deletes,
+            fills_gaps=self.model.fills_gaps and not is_place,
+            raw=self.model.takes_raw_values,
+            places=is_place,
+        )
+
+    def resume(self, state: RunState) -> RunState:
+        """Carry on where the same command left off."""
+        point, schema = state.resume_point, state.schema
+        assert point is not None
+        asked = fixed_settings(self.model, self.options)
+        resolved = model_settings(state.models.model) | {"features": list(schema.terms)}
+        resolved |= {"scale": "auto", "incomplete": asked["incomplete"] and schema.incomplete}
+        refuse_changes(asked, point.asked, resolved, f"the state in {self.options.running.state}")
+        self._check(state.models.model, schema)
+        self.source.seek(point.source)
+        self.source.commit(point.source)  # the last run may have died before it could
         if self.source.rewindable:
-            log.info(f"Resuming after {saved.tally.records:,} records.")
+            log.info(f"Resuming after {state.tally.records:,} records.")
         else:
             log.warning(
-                f"The model carries on after {saved.tally.events:,} events. This input cannot be "
+                f"The model carries on after {state.tally.events:,} events. This input cannot be "
                 "rewound: nothing in it is skipped, and events that came after the last snapshot "
                 "are not in the model."
             )
-        bookmark.alert_rate = self._take_over(saved.lanes, bookmark.alert_rate)
-        return saved
+        if state.models.is_trained:
+            self._inherit(schema, "the state")
+        point.alert_rate = self._take_over(state.models, point.alert_rate)
+        return state
 
-    def begin(self, earlier: Standing | None, origin: object) -> Standing | None:
-        """Survey the source, with the models of `earlier` if given. None if it has no record."""
+    def begin(self, earlier: RunState | None, origin: object) -> RunState | None:
+        """Look at the source, with the models of `earlier` if given. None if it has no record."""
         asked = fixed_settings(self.model, self.options)
-        model = earlier.lanes.model if earlier else self.model
         if earlier:
-            unasked = model_settings(self.defaults)
-            del unasked["model"]
-            refuse_changes(model_settings(self.model), model_settings(model), unasked, origin)
-        elif self.options.running.freeze and not model.report().clusters:
+            stored = model_settings(earlier.models.model)
+            refuse_changes(model_settings(self.model), stored, self.defaults, origin)
+        elif self.model.next_id or (self.model.feature_names and not self.model.preprocessing):
+            earlier = RunState.of_model(self.model)
+        model = earlier.models.model if earlier else self.model
+        if self.options.running.freeze and not (
+            (earlier and earlier.models.keyed) or model.report().clusters
+        ):
             raise UsageError("--freeze needs a model that has learnt: name one with --start-from")
+        if earlier:
+            self._inherit(earlier.schema, origin)
+        if not self.request.raw and self.options.fields.every and not self.source.rewindable:
+            self._check_options(model, has_time=bool(self.request.fields.time), has_key=True)
 
-        chosen = self._survey(model, (earlier and earlier.survey) or _survey_of(model), origin)
-        if chosen is None:
+        backlog = backlog_of(self.source, self.stopped)
+        recorded = Recorded.of(backlog[0].recording) if backlog and backlog[0].recording else None
+        self.request = recorded.completed(self.request) if recorded else self.request
+        if recorded and recorded.is_provisional and self.request.inherited is recorded.schema:
+            state = self._new_state(recorded.schema, earlier)
+            state.is_provisional = True
+        elif backlog and (
+            sampled := infer_schema(self.source, backlog, self.request, self.stopped)
+        ):
+            state = self._from_sample(*sampled, earlier)
+        else:
             return None
-        check_survey(model, self.options, chosen)
-        if model.settings().get("eps") == "auto":
-            _fit_features(model, chosen)
-            chosen = replace(chosen, eps=chosen.eps or choose_eps(model, self.source, chosen))
-            model = model.clone({"eps": chosen.eps})
-        _fit_features(model, chosen)
 
-        keyed = chosen.key is not None
-        lanes = earlier.lanes if earlier and earlier.lanes.model is model else None
-        if lanes is None or (lanes.keyed != keyed and not model.next_id and not lanes.keyed):
-            lanes = Lanes(model, keyed=keyed)
-        if lanes.keyed != keyed or (keyed and model.next_id):
-            raise UsageError("--key needs a model for each key, and this one has learnt without it")
-        lanes.forget_keys_after(None)  # silences are measured on the new input
-        alert_rate = self._take_over(lanes, self.defaults.alert_rate)
-        recording = next(self.source.peek(1)).recording
-        if recording and (warning := replay_warning(recording.model, lanes.model)):
+        models = state.models
+        if recorded and not earlier and self.request.inherited is recorded.schema:
+            _use_recorded_fits(models, recorded)
+        if not (state.is_provisional or models.is_trained or models.fits):
+            fit_ahead(state, self.source, self.options)
+        if not models.keyed and None not in models.by_key:
+            models.usual_fit = models.open(None).fit
+        alert_rate = self._take_over(models, self.defaults.get("alert_rate", self.model.alert_rate))
+        if recorded and (warning := replay_warning(recorded.model, models.model)):
             log.warning("%s", warning)
         position = self.source.position()
         first = position if self.options.running.two_pass else None
-        return Standing(lanes, chosen, bookmark=Bookmark(asked, alert_rate, position, first))
+        state.resume_point = ResumePoint(asked, alert_rate, position, first)
+        return state
 
-    def _survey(self, model: Model, inherited: Survey | None, origin: object) -> Survey | None:
-        fields, entities = self.options.fields, self.options.entities
-        timed = runs_on_time(model, self.options)
-        if inherited:
-            fields = _inherited_fields(fields, inherited, timed, origin)
-        return survey(
-            self.source,
-            fields,
-            entity=entities.entity,
-            delete_when=entities.delete_when,
-            in_order=timed,
-            inherit=inherited,
-            stopped=self.stopped,
-        )
+    def _from_sample(
+        self, inference: Inference, provisional: bool, earlier: RunState | None
+    ) -> RunState:
+        schema = inference.schema
+        if not provisional:
+            has_gaps = any(np.isnan(part.events.readings.sum()) for part in inference.decoded)
+            schema = replace(schema, has_gaps=has_gaps or schema.is_derived)
+        state = self._new_state(schema, earlier)
+        if schema.time and (
+            schema.is_derived or runs_on_time(state.models.fitter.template, self.options)
+        ):
+            inference.check_order()
+        inference.announce()
+        inference.warn()
+        state.is_provisional, state.inferred_from = provisional, inference.records
+        return state
 
-    def _take_over(self, lanes: Lanes, rate_before: float) -> float:
+    def _new_state(self, schema: Schema, earlier: RunState | None) -> RunState:
+        models = earlier.models if earlier else None
+        is_blank = not (models and any(own.model.next_id for own in models.by_key.values()))
+        if models and not is_blank:
+            if models.keyed != bool(schema.key):
+                raise UsageError(
+                    "--key needs a model for each key, and this one has learnt without it"
+                )
+            models.use_schema(schema)
+            models.is_trained = True
+        else:
+            template = models.fitter.template if models else self.model.clone()
+            template.alert_rate = self.model.alert_rate
+            models = KeyedModel(template, schema)
+        self._check(models.fitter.template, schema)
+        state = RunState(schema, models)
+        if earlier:
+            state.examples = earlier.examples
+        try:
+            models.fitter.faults(schema)(np.ones((1, layout_of(schema).width)))
+        except ValueError as error:
+            raise UsageError(
+                f"cannot use the features {', '.join(schema.terms)}: {error}"
+            ) from None
+        return state
+
+    def _check(self, model: Model, schema: Schema) -> None:
+        if schema.entity and not model.stores_points:
+            raise UsageError("this recording has entities, which only DBSCAN can replay")
+        self._check_options(model, has_time=bool(schema.time), has_key=bool(schema.key))
+
+    def _check_options(self, model: Model, *, has_time: bool, has_key: bool) -> None:
+        check_times_and_keys(model, self.options, has_time=has_time, has_key=has_key)
+
+    def _inherit(self, schema: Schema, origin: object) -> None:
+        fields = _inherited_fields(self.options.fields, schema, origin)
+        needs_time = schema.is_derived or schema.raw or runs_on_time(self.model, self.options)
+        if needs_time and not fields.time:
+            fields = replace(fields, time=",".join(schema.time) or None)
+        fills_gaps = self.request.fills_gaps and schema.incomplete == "fill"
+        self.request = replace(self.request, fields=fields, inherited=schema, fills_gaps=fills_gaps)
+
+    def _take_over(self, models: KeyedModel, rate_before: float) -> float:
         """Put the caller's model object in charge. Returns the alert rate that they asked for."""
         option = self.options.running.alert_rate
         rate = self.model.alert_rate if option is None else option
-        lanes.adopt(self.model)
+        models.adopt(self.model)
         if option is not None or rate != rate_before:
-            lanes.set_alert_rate(rate)
+            models.set_alert_rate(rate)
         return rate
 
 
-def _survey_of(model: Model) -> Survey | None:
-    """The features of a model that learnt without an engine."""
-    if not model.feature_names:
-        return None
-    lengths: dict[str, int | None] = {}
-    for name in map(str, model.feature_names):
-        field, index = re.sub(r"\[\d+\]$", "", name), name.endswith("]")
-        if index and name == f"{field}[{lengths.get(field, 0)}]":
-            lengths[field] = (lengths.get(field) or 0) + 1
-        else:
-            lengths[name] = None
-    return Survey(features=tuple(lengths), lengths=tuple(lengths.values()))
-
-
-def _inherited_fields(fields: Fields, inherited: Survey, timed: bool, origin: object) -> Fields:
+def _inherited_fields(fields: Fields, inherited: Schema, origin: object) -> Fields:
     """Fill in what the model depends on, and refuse features or a scale other than its own."""
-    if fields.features and not inherited.has_features(fields.features):
-        asked, stored = list(fields.features), list(inherited.features)
+    spellings = [inherited.terms, [feature.field for feature in inherited.features]]
+    is_named = not inherited.terms[0].startswith("x0")
+    if (
+        fields.features
+        and is_named
+        and set(name_parts(fields.features)) not in [set(name_parts(one)) for one in spellings]
+    ):
+        asked, stored = list(fields.features), list(inherited.terms)
         refuse_changes({"features": asked}, {"features": stored}, {}, origin)
-    refuse_changes({"scale": fields.scale}, {"scale": inherited.scale}, {"scale": "none"}, origin)
-    filled: dict[str, Any] = {
-        "key": fields.key or inherited.key,
-        "missing": fields.missing or inherited.missing,
-    }
-    if timed and not fields.time:
-        filled["time"] = ",".join(inherited.time) or None
-    return replace(fields, **filled)
+    if not (fields.scale == "none" and inherited.scale == "auto"):
+        refuse_changes(
+            {"scale": fields.scale}, {"scale": inherited.scale}, {"scale": "auto"}, origin
+        )
+    every = inherited.every and f"{inherited.every:f}s"
+    if fields.every:
+        length = span_of(fields.every)
+        refuse_changes({"every": length and length.length}, {"every": inherited.every}, {}, origin)
+    return replace(
+        fields,
+        every=every or None,
+        key=fields.key or inherited.key,
+        missing=fields.missing or inherited.missing,
+    )
 
 
-def _fit_features(model: Model, chosen: Survey) -> None:
-    """Name a new model's features, and refuse a set of them that it cannot take."""
-    if chosen.entity and not isinstance(model, IncrementalDBSCAN):
-        raise UsageError("this recording has entities, which only DBSCAN can replay")
-    names = chosen.feature_names
-    try:
-        if not model.next_id:
-            model.feature_names = names
-        model.bad_rows(np.ones((1, len(names))))
-    except ValueError as error:
-        raise UsageError(f"cannot use the features {', '.join(chosen.features)}: {error}") from None
+def _use_recorded_fits(models: KeyedModel, recorded: Recorded) -> None:
+    """A setting that the recorded run chose holds only if this one leaves it open too."""
+    template, first = models.fitter.template, models.fitter.first_fit()
+
+    def adapted(fit: Fit) -> Fit:
+        if not template.needs_tuning:
+            return fit._replace(settings=first.settings)
+        return first if template.clone(fit.settings).needs_tuning else fit
+
+    models.usual_fit = adapted(recorded.usual_fit)
+    fits = {key: adapted(fit) for key, fit in recorded.fits.items()}
+    models.fits = {key: fit for key, fit in fits.items() if fit.is_final}

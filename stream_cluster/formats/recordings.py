@@ -7,10 +7,11 @@ from stream_cluster.errors import UsageError
 from stream_cluster.formats.records import Recording, Records, Wanted
 
 POSITION_FIELD = "@position"
+SCHEMA_FIELD = "@schema"  # where a live run's schema changed
 DAMAGED_HEADER = "the first line of this recording is damaged"
 
 _MARK = "stream-cluster-recording"
-_VERSION = 1
+_VERSION = 2
 
 
 def header_line(recording: Recording) -> str:

@@ -15,7 +15,7 @@ from stream_cluster.formats.records import Columns, Records, Wanted
 from stream_cluster.kafka.messages import Messages
 from stream_cluster.kafka.values import Tombstone, Unreadable
 from stream_cluster.options import Options
-from stream_cluster.options.fields import split_condition
+from stream_cluster.options.conditions import parse_condition
 from stream_cluster.options.running import TOMBSTONE_FIELD
 
 _MESSAGE_FIELDS = ("@key", "@timestamp", "@partition", TOMBSTONE_FIELD)
@@ -33,7 +33,9 @@ class MessageFields(NamedTuple):
         named = f"{options.fields} {entities}".casefold()
         fields = [name for name in _MESSAGE_FIELDS if name in named or options.running.start_from]
         met = [*options.fields.where, entities.delete_when] if entities.is_message_key else []
-        return cls(topic, fields, dict(split_condition(text, "--where") for text in met if text))
+        return cls(
+            topic, fields, dict(parse_condition(text, "--where")[::2] for text in met if text)
+        )
 
 
 class KafkaRecords(Records):

@@ -1,4 +1,4 @@
-"""Help in choosing k and eps: the curves that `tune` shows."""
+"""Help in choosing k, the half-life and eps: the curves that `tune` shows."""
 
 from typing import NamedTuple
 
@@ -12,6 +12,12 @@ _EVERY_K_UP_TO = 10
 _LARGER_KS = 12
 _RESTARTS = 5
 _CURVE_POINTS = 201
+_HALF_LIFE_SHARES = (3, 10, 30, 100, 300)  # of the stream
+_SHORTEST_HALF_LIFE = 30  # events of the sample
+_EVENTS_IN_RECENT_ERROR = 500
+_FEWEST_EVENTS = 3 * _EVENTS_IN_RECENT_ERROR
+_WORTH_FORGETTING = 0.8  # of the error without it
+_NEARLY_BEST = 1.15
 _EPS_FACTORS = (0.5, 0.7, 1, 1.4, 2)
 
 
@@ -19,6 +25,12 @@ class Elbow(NamedTuple):
     ks: list[int]
     sses: list[float]
     chosen: int
+
+
+class Forgetting(NamedTuple):
+    half_lives: list[int | None]  # in events, from none to the shortest
+    errors: list[float]  # the mean squared distance to the nearest centre, on arrival
+    chosen: int | None
 
 
 class Trial(NamedTuple):
@@ -37,6 +49,7 @@ class Density(NamedTuple):
 
 def elbow_of(model: OnlineKMeans) -> Elbow:
     """The SSE that the model's events would have under other values of k, from its summary."""
+    model = OnlineKMeans.from_state(model.to_state())  # A bare copy speaks in its own units.
     centres, weights = model.micro_clusters()
     chosen = len(model.centers_)
 
@@ -51,6 +64,26 @@ def elbow_of(model: OnlineKMeans) -> Elbow:
     tried = {*range(1, _EVERY_K_UP_TO), *larger.round().astype(int).tolist()}
     ks = sorted({k for k in tried if k <= len(centres)} | {chosen})
     return Elbow(ks, [own if k == chosen else inside + sse_of_summary(k) for k in ks], chosen)
+
+
+def forgetting_of(X: Floats, stride: int, k: int, metric: str) -> Forgetting | None:
+    """How well k-means follows a stream at several half-lives. `X` is one of every `stride`."""
+    lengths = [int(float(f"{len(X) * stride / share:.1g}")) for share in _HALF_LIFE_SHARES]
+    half_lives = [None, *(one for one in lengths if one >= _SHORTEST_HALF_LIFE * stride)]
+    if len(X) < _FEWEST_EVENTS:
+        return None
+    errors = []
+    for half_life in half_lives:
+        model = OnlineKMeans(k, metric=metric, half_life=half_life and half_life // stride)
+        recent = []
+        for part in np.array_split(X, min(len(X) // _EVENTS_IN_RECENT_ERROR, 100)):
+            model.update(part)
+            recent.append(model.report(descriptions=False).recent_mse or 0.0)
+        errors.append(float(np.median(recent[1:])))
+    # The longest that is nearly the best, since a shorter one makes the centres restless.
+    best = next(at for at, error in enumerate(errors) if error <= _NEARLY_BEST * min(errors))
+    chosen = half_lives[best] if errors[best] < _WORTH_FORGETTING * errors[0] else None
+    return Forgetting(half_lives, errors, chosen)
 
 
 def density_of(X: Floats, min_samples: int, metric: str) -> Density:

@@ -3,11 +3,12 @@
 `--help` imports this package, so it uses the standard library only.
 """
 
+from stream_cluster.options.checking import spelled
 from stream_cluster.options.fields import Fields
 from stream_cluster.options.groups import Options
 from stream_cluster.options.kafka import Kafka, is_kafka_address
 from stream_cluster.options.reading import Reading
-from stream_cluster.options.running import Entities, Running, spelled
+from stream_cluster.options.running import Entities, Running
 from stream_cluster.options.writing import Writing
 
 __all__ = [

@@ -1,21 +1,22 @@
 """The options that say which fields of a record matter."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 
-from stream_cluster.common.spans import SpanLike
+from stream_cluster.common.spans import SpanLike, parse_span
 from stream_cluster.errors import UsageError
-
-Scale = Literal["none", "standard", "robust"]
+from stream_cluster.options.checking import OptionGroup, spelled
+from stream_cluster.options.conditions import parse_condition
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fields:
-    """Which fields of a record are used, and for what. Lists are stored as tuples of text."""
+class Fields(OptionGroup):
+    """Which fields of a record are used, and for what."""
 
     features: Sequence[str] = ()
-    """Fields to cluster on, as a,b,c.d (dots reach into nested JSON). Default: the numeric ones."""
+    """What to cluster on, as a,b.c,log(d),rate(e),category(f),words(g). With --every also count(),
+    sum(a), mean(a), max(a), p95(a) and distinct(a). Default: the measurements."""
 
     ignore: Sequence[str] = ()
     """Fields to leave out when the features are chosen for you."""
@@ -26,60 +27,58 @@ class Fields:
     time_format: str | None = None
     """How times are written: a pattern such as '%d/%m/%Y %H:%M', iso, excel, s, ms, us or ns."""
 
-    max_gap: SpanLike | None = None
-    """Reject an event this far ahead of the latest time. Default: 30 days or 100 windows."""
+    every: SpanLike | None = None
+    """Judge buckets of this much event time (30s, 5m, 1h) in place of single records."""
 
-    key: str | None = None
-    """Run one independent model for each value of this field."""
+    max_gap: SpanLike | None = None
+    """Reject a lone event this far ahead of the others. Default: judge it at the present time."""
+
+    key: Sequence[str] = ()
+    """Run one independent model for each value of this field, or of several, as a,b."""
 
     forget_keys_after: SpanLike | None = None
     """Drop the model of a key that has been silent for this long."""
 
+    max_keys: int = 1_000_000
+    """Keep at most this many keys; the longest idle are dropped."""
+
     keep: Sequence[str] = ()
     """Fields to copy into each verdict."""
 
+    describe: str | None = None
+    """A text field whose words describe the clusters, as of embeddings."""
+
     where: Sequence[str] = ()
-    """Use only records with FIELD=VALUE. Repeat it for more fields, or for more values of one."""
+    """Use only records with FIELD=VALUE, or with != < <= > >= or ~ (a regular expression). May be
+    repeated."""
 
     missing: Sequence[str] = ()
     """A value that stands for 'no reading', such as -200. May be repeated."""
 
-    scale: Scale = "none"
-    """Put features on one scale: by mean and deviation (standard), or by quartiles (robust)."""
+    incomplete: Literal["fill", "reject"] | None = None
+    """For a record with at least half of the features: fill in typical values, or reject it.
+    Default: fill, but reject for DBSCAN and haversine."""
+
+    scale: Literal["auto", "none", "standard", "robust"] = "auto"
+    """auto (the default) evens out unlike spreads and heavy tails. standard goes by mean and
+    deviation, robust by quartiles, and none keeps the units."""
 
     def __post_init__(self) -> None:
-        for option in ("features", "ignore", "keep"):
-            listed = ",".join(_texts(getattr(self, option))).split(",")
-            names = tuple(name.strip() for name in listed if name.strip())
-            object.__setattr__(self, option, names)
-        object.__setattr__(self, "missing", _texts(self.missing))
-        object.__setattr__(self, "where", _texts(self.where))
+        super().__post_init__()
+        for option in ("features", "ignore", "key", "keep"):
+            names = (name.strip() for name in ",".join(getattr(self, option)).split(","))
+            object.__setattr__(self, option, tuple(filter(None, names)))
         for condition in self.where:
-            split_condition(condition, "--where")
-        _check_choice("--scale", self.scale, get_args(Scale))
+            parse_condition(condition, "--where")
+        for option in ("every", "max_gap"):
+            value = getattr(self, option)
+            if value is not None and not parse_span(value, spelled(option)).timed:
+                raise UsageError(f"{spelled(option)} must be a duration such as 5m, not {value}")
+        if self.forget_keys_after is not None:
+            parse_span(self.forget_keys_after, "--forget-keys-after")
+        if self.max_keys < 1:
+            raise UsageError(f"--max-keys must be above 0, not {self.max_keys}")
         if self.time_format and not self.time:
             raise UsageError("--time-format needs --time, to name the field it describes")
-
-
-def split_condition(condition: str, option: str) -> tuple[str, str]:
-    """Split `FIELD=VALUE`. `option` is the setting, for the error."""
-    field, equals, value = condition.partition("=")
-    if not equals or not field.strip():
-        raise UsageError(f"{option} must look like FIELD=VALUE, not {condition!r}")
-    return field.strip(), value.strip()
-
-
-def _texts(value: object) -> tuple[str, ...]:
-    """One value, a list of them or a mapping of conditions, as the command line spells them."""
-    if value is None:
-        return ()
-    if isinstance(value, Mapping):
-        return tuple(f"{name}={text}" for name, wanted in value.items() for text in _texts(wanted))
-    if isinstance(value, str) or not hasattr(value, "__iter__"):
-        return (str(value).lower() if isinstance(value, bool) else str(value),)
-    return tuple(text for item in value for text in _texts(item))
-
-
-def _check_choice(option: str, value: str, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise UsageError(f"{option} must be one of {', '.join(choices)}, not {value!r}")
+        if self.describe and self.every:
+            raise UsageError("--describe takes the text of single records, so leave out --every")

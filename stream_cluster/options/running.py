@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from stream_cluster.common.spans import SpanLike, parse_span
 from stream_cluster.errors import UsageError
-from stream_cluster.options.fields import split_condition
+from stream_cluster.options.checking import OptionGroup, spelled
+from stream_cluster.options.conditions import parse_condition
 from stream_cluster.options.writing import Target
 
 TOMBSTONE_FIELD = "@tombstone"  # true for a Kafka message without a value
@@ -14,7 +15,7 @@ TOKEN_VARIABLE = "STREAM_CLUSTER_TOKEN"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Running:
+class Running(OptionGroup):
     """Learning, schedules, state and serving."""
 
     alert_rate: float | None = None
@@ -45,6 +46,7 @@ class Running:
     """What clients of --serve must present. Default: the variable STREAM_CLUSTER_TOKEN."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.serve is not None:
             self.address()
         for option in ("report_every", "snapshot_every"):
@@ -69,7 +71,7 @@ class Running:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Entities:
+class Entities(OptionGroup):
     """Events that move or remove a stored point. For DBSCAN only."""
 
     entity: str | None = None
@@ -79,8 +81,9 @@ class Entities:
     """An event with FIELD=VALUE removes its entity's point."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.delete_when is not None:
-            split_condition(self.delete_when, "--delete-when")
+            parse_condition(self.delete_when, "--delete-when")
             if self.entity is None:
                 raise UsageError("--delete-when needs --entity, to say whose point is removed")
         elif self.is_message_key:
@@ -89,8 +92,3 @@ class Entities:
     @property
     def is_message_key(self) -> bool:
         return self.entity is not None and self.entity.casefold() == "@key"
-
-
-def spelled(option: str) -> str:
-    """An option's name as the command line spells it."""
-    return "--" + option.replace("_", "-")

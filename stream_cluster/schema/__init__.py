@@ -1,19 +1,19 @@
-"""From a source's records to clean events."""
+"""Which fields a stream has and what they hold, and from its records to events."""
 
-from stream_cluster.schema.choices import Survey
-from stream_cluster.schema.decoder import Decoder, recording_header
-from stream_cluster.schema.events import Decoded, Events, Reject
-from stream_cluster.schema.sample import listed
-from stream_cluster.schema.surveying import look_ahead, survey
+from stream_cluster.schema.decoder import Decoder
+from stream_cluster.schema.events import Decoded, Events, Key, Reject
+from stream_cluster.schema.sample import SAMPLE_RECORDS, Sample, listed
+from stream_cluster.schema.schema import Feature, Schema
 
 __all__ = [
+    "SAMPLE_RECORDS",
     "Decoded",
     "Decoder",
     "Events",
+    "Feature",
+    "Key",
     "Reject",
-    "Survey",
+    "Sample",
+    "Schema",
     "listed",
-    "look_ahead",
-    "recording_header",
-    "survey",
 ]

@@ -1,73 +1,82 @@
 """Turn each record into an event, a reject with a reason, or nothing if it is filtered."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, pairwise, starmap
 from typing import Any
 
 import numpy as np
-import orjson
 import polars as pl
 
-from stream_cluster.common.arrays import Flags, Floats
+from stream_cluster.common.arrays import Flags, Floats, Matrix
 from stream_cluster.formats.names import leaves
-from stream_cluster.formats.numerals import DOUBTFUL_COMMA, Mark, is_numeral, read_numbers
-from stream_cluster.formats.recordings import POSITION_FIELD, header_line
-from stream_cluster.formats.records import Columns, Recording, Records, Wanted
-from stream_cluster.schema.choices import Survey
+from stream_cluster.formats.numerals import DOUBTFUL_COMMA, Mark, read_numbers
+from stream_cluster.formats.records import Columns, Records, Wanted
+from stream_cluster.options.conditions import Condition
+from stream_cluster.options.running import TOMBSTONE_FIELD
+from stream_cluster.schema.conditions import matches
 from stream_cluster.schema.events import Decoded, Events, rejects_of
+from stream_cluster.schema.schema import Feature, Schema
 from stream_cluster.schema.times import joined, read_times
 
-JSON_SCALAR = r"^(?:-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?|true|false)$"
+NO_READING = frozenset(("", "-", "?", ".", "na", "n/a", "#n/a", "nan", "null", "none", "nil"))
 
 
 class Decoder:
-    """It keeps no state, so a record's fate never depends on its batch."""
+    """It keeps no state, so a record's fate never depends on its batch.
 
-    def __init__(self, survey: Survey) -> None:
-        self.survey = survey
-        self._required = [name for name in (survey.key, survey.entity) if name]
-        self.copied_names = tuple(dict.fromkeys([*survey.time, *self._required, *survey.keep]))
-        tested = [name for name, _ in (*survey.where, *filter(None, [survey.delete_when]))]
-        self._texts = tuple(dict.fromkeys([*self.copied_names, *tested]))
-        surplus = filter(None, [survey.surplus])
-        self._wanted = Wanted(survey.shapes, [*self._texts, *surplus])
-        self._spans = self._wanted.spans()
-        self._owners = [name for name, length in survey.shapes.items() for _ in range(length or 1)]
-        self._missing = missing_numbers(survey.missing)
+    A text feature gets one column of readings, which only tells whether the text is there.
+    """
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        features = schema.features
+        conditions = [*schema.where, *filter(None, [schema.delete_when])]
+        texts = [
+            *schema.copied,
+            *(condition.field for condition in conditions),
+            *(feature.field for feature in features if not feature.is_number_field),
+            schema.describe,
+        ]
+        self._texts = tuple(dict.fromkeys(filter(None, texts)))
+        numbers = {feature.field: feature.length for feature in features if feature.is_number_field}
+        self._wanted = Wanted(numbers, [*self._texts, *filter(None, [schema.surplus])])
+        edges = [0, *accumulate(feature.length or 1 for feature in features)]
+        self.spans = list(starmap(slice, pairwise(edges)))
+        self._missing = missing_numbers(schema.missing)
+        self._most_gaps = 0
+        if schema.incomplete == "fill":
+            # A bucket takes whatever values its records have.
+            self._most_gaps = len(features) if schema.every else len(features) // 2
 
     def decode(self, records: Records) -> Decoded:
-        survey = self.survey
+        schema = self.schema
         columns = records.columns(self._wanted)
-        unscaled, texts, reasons = columns.numbers, columns.texts, dict(columns.broken)
-        chosen = selected(columns, survey.where)
-        deletes = matches(texts, [survey.delete_when]) if survey.delete_when else None
+        texts, reasons = columns.texts, dict(columns.broken)
+        chosen = selected(columns, schema.where)
+        deletes = None
+        if schema.delete_when:
+            deletes = matches(texts, [schema.delete_when])
+            if schema.delete_when.field == TOMBSTONE_FIELD:  # It has no fields to meet --where.
+                chosen |= deletes
 
         def refuse(bad: Flags, reason: str) -> None:
             for row in np.flatnonzero(bad & chosen).tolist():
                 reasons.setdefault(row, reason)
 
-        if survey.surplus:
-            refuse(texts[survey.surplus].is_not_null().to_numpy(), "more values than other rows")
-        with np.errstate(over="ignore", invalid="ignore"):
-            X = survey.scaled(unscaled)
-        usable = np.isfinite(X)
-        if len(self._missing):
-            usable &= ~np.isin(unscaled, self._missing)
-        if not usable.all():
-            if deletes is not None:
-                X[~usable & deletes[:, None]] = unscaled[~usable & deletes[:, None]] = 0
-                usable[deletes] = True
-            rows = np.flatnonzero(~usable.all(axis=1) & chosen).tolist()
-            rows = [row for row in rows if row not in reasons]
-            for row, record in zip(rows, records.parsed(rows), strict=True):
-                column = int(usable[row].argmin())
-                reasons[row] = self._why_unusable(record or {}, column, unscaled[row, column])
+        if schema.surplus:
+            refuse(texts[schema.surplus].is_not_null().to_numpy(), "more values than other rows")
+        readings = self._readings(columns)
+        if deletes is not None:
+            readings[deletes] = np.nan_to_num(readings[deletes], posinf=0, neginf=0)
+        judged = chosen if deletes is None else chosen & ~deletes
+        reasons = self._refuse_gaps(records, readings, judged) | reasons
         times = None
-        if survey.time and survey.time_format:
-            written = joined([texts[name] for name in survey.time])
-            times = read_times(written, survey.time_format)
-            self._refuse_times(written, np.isnan(times) & chosen, reasons)
-        for name in self._required:
+        if schema.time and schema.time_format:
+            written = joined([texts[name] for name in schema.time])
+            times = read_times(written, schema.time_format)
+            reasons = self._refuse_times(written, np.isnan(times) & chosen) | reasons
+        for name in (*schema.key, *filter(None, [schema.entity])):
             if texts[name].has_nulls():
                 refuse(texts[name].is_null().to_numpy(), f"{name} is missing")
 
@@ -75,79 +84,103 @@ class Decoder:
             records=records,
             rows=np.arange(len(records)),
             positions=records.positions,
-            X=X,
-            unscaled=unscaled,
-            times=times,
-            keys=texts[survey.key] if survey.key else None,
-            entities=texts[survey.entity] if survey.entity else None,
-            deletes=deletes,
+            readings=readings,
             texts=pl.DataFrame({name: texts[name] for name in self._texts}),
+            keys=_joined_key([texts[name] for name in schema.key]) if schema.key else None,
+            entities=texts[schema.entity] if schema.entity else None,
+            deletes=deletes,
+            times=times,
         )
         chosen[list(reasons)] = False
         if not chosen.all():
             events = events.take(np.flatnonzero(chosen))
-        return Decoded(
-            events, rejects_of(records, reasons), len(records) - len(events) - len(reasons)
-        )
+        filtered = len(records) - len(events) - len(reasons)
+        return Decoded(events, rejects_of(records, reasons), filtered)
 
-    def copied(self, events: Events) -> pl.DataFrame:
-        """The time, key, entity and kept fields, as plain text."""
-        return pl.DataFrame([events.texts.get_column(name) for name in self.copied_names])
+    def _readings(self, columns: Columns) -> Matrix:
+        features, fields = self.schema.features, self._wanted.spans()
+        if len(fields) == len(features):
+            return columns.numbers
+        readings = np.ones((len(columns.numbers), self.spans[-1].stop))
+        for feature, span in zip(features, self.spans, strict=True):
+            if feature.is_number_field:
+                readings[:, span] = columns.numbers[:, fields[feature.field]]
+            elif feature.element is not None:
+                readings[:, span] = _element(columns.texts[feature.field], feature.element)
+            elif feature.is_text:
+                text = columns.texts[feature.field]
+                is_absent = text.is_in(["", *self.schema.missing]).fill_null(True)
+                readings[is_absent.to_numpy(), span] = np.nan
+        return readings
 
-    def copied_json(self, events: Events) -> pl.DataFrame:
-        """The same with each cell as JSON, so that one column may mix numbers and text."""
-        return pl.DataFrame(
-            {
-                text.name: _as_json(text.alias("value"), text.name in self.survey.unquoted)
-                for text in self.copied(events)
-            }
-        )
+    def _refuse_gaps(self, records: Records, readings: Matrix, among: Flags) -> dict[int, str]:
+        """The rows with an unreadable value or too many gaps. In the others a gap becomes NaN."""
+        features = self.schema.features
+        is_finite, is_marker = np.isfinite(readings), self._markers(readings)
+        if is_finite.all() and is_marker is None:
+            return {}
+        usable = is_finite if is_marker is None else is_finite & ~is_marker
+        rows = np.flatnonzero(~usable.all(axis=1) & among)
+        starts = [span.start for span in self.spans]
+        gaps = np.logical_or.reduceat(~usable[rows], starts, axis=1)
+        reasons = {}
+        for row, record, lacking in zip(
+            rows.tolist(), records.parsed(rows.tolist()), gaps, strict=True
+        ):
+            indices = np.flatnonzero(lacking).tolist()
+            faults = [
+                self._fault(features[index], record or {}, readings[row, self.spans[index]])
+                for index in indices
+            ]
+            unreadable = [reason for reason, is_gap in faults if not is_gap]
+            if unreadable or len(faults) > self._most_gaps:
+                reasons[row] = unreadable[0] if unreadable else faults[0][0]
+            for index in indices:
+                readings[row, self.spans[index]] = np.nan
+        return reasons
 
-    def copied_plainly(self, events: Events) -> pl.DataFrame | None:
-        """The same as text and whole numbers, which are quicker to write, if that spells all."""
-        columns = []
-        for text in self.copied(events):
-            column = (
-                text.cast(pl.Int64, strict=False) if text.name in self.survey.unquoted else text
-            )
-            if column is not text and not column.cast(pl.String).equals(text):
-                return None
-            columns.append(column)
-        return pl.DataFrame(columns)
+    def _markers(self, readings: Matrix) -> Flags | None:
+        """Where a number stands for "no reading"; None if nowhere."""
+        if not len(self._missing) and all(one.marker is None for one in self.schema.features):
+            return None
+        found = np.zeros(readings.shape, np.bool_)
+        for feature, span in zip(self.schema.features, self.spans, strict=True):
+            if feature.field and not feature.is_text:
+                markers = np.append(self._missing, np.array(feature.marker, float))
+                found[:, span] = np.isin(readings[:, span], markers)
+        return found if found.any() else None
 
-    def recording(self, events: Events) -> pl.Series:
-        """A line of JSON for each event, from which a decoder gets that same event again."""
-        fields = {POSITION_FIELD: events.positions} | events.texts.to_dict()
-        for name, span in self._spans.items():
-            values = events.unscaled[:, span]
-            fields[name] = pl.Series(values if self.survey.shapes[name] else values[:, 0])
-        return pl.DataFrame(fields).to_struct().struct.json_encode()
-
-    def _refuse_times(self, written: pl.Series, bad: Flags, reasons: dict[int, str]) -> None:
-        rows, name = np.flatnonzero(bad), ",".join(self.survey.time)
-        for row, text in zip(rows.tolist(), written.gather(rows), strict=True):
-            problem = "is missing" if text is None else f"is not a time: {_shown(text)}"
-            reasons.setdefault(row, f"{name} {problem}")
-
-    def _why_unusable(self, record: dict[str, Any], column: int, number: float) -> str:
-        name = self._owners[column]
-        length = self.survey.shapes[name]
-        if np.isfinite(number):
-            marked = number in self._missing
-            return f"{name} is missing ({number:g})" if marked else f"{name} is too large to scale"
+    def _fault(self, feature: Feature, record: dict[str, Any], numbers: Floats) -> tuple[str, bool]:
+        """Why a feature has no value, and whether that is a mere gap."""
+        name = feature.field
+        if np.isfinite(numbers).all():
+            return f"{name} is missing ({numbers.min():g})", True
         value = record[name] if name in record else dict(leaves(record)).get(name)
-        if value is None or value == "" or value in self.survey.missing:
-            return f"{name} is missing"
-        if length is not None:
-            return f"{name} is not an array of {length} numbers: {_shown(value)}"
-        if isinstance(value, str) and re.match(DOUBTFUL_COMMA, value):
-            return f"{name} may have a decimal comma or a thousands separator: {_shown(value)}"
-        return f"{name} is not a {'finite ' if np.isinf(number) else ''}number: {_shown(value)}"
+        is_gap = isinstance(value, str) and (
+            value.strip().lower() in NO_READING or value in self.schema.missing
+        )
+        if value is None or is_gap or feature.is_text:
+            return f"{name} is missing", True
+        if feature.element is not None:
+            is_short = isinstance(value, list) and value[feature.element :][:1] in ([], [None])
+            return (
+                f"{name}[{feature.element}] is {'missing' if is_short else 'not a number'}",
+                is_short,
+            )
+        if feature.length is not None:
+            problem = f"is not an array of {feature.length} numbers"
+        elif isinstance(value, str) and re.match(DOUBTFUL_COMMA, value):
+            problem = "may have a decimal comma or a thousands separator"
+        else:
+            problem = f"is not a {'finite ' if np.isinf(numbers[0]) else ''}number"
+        return f"{name} {problem}: {_shown(value)}", False
 
-
-def recording_header(survey: Survey, model_settings: dict[str, Any]) -> str:
-    """The first line of a recording."""
-    return header_line(Recording(survey.to_json(), model_settings))
+    def _refuse_times(self, written: pl.Series, bad: Flags) -> dict[int, str]:
+        rows, name = np.flatnonzero(bad), ",".join(self.schema.time)
+        return {
+            row: f"{name} is missing" if text is None else f"{name} is not a time: {_shown(text)}"
+            for row, text in zip(rows.tolist(), written.gather(rows), strict=True)
+        }
 
 
 def missing_numbers(missing: Iterable[str]) -> Floats:
@@ -155,52 +188,25 @@ def missing_numbers(missing: Iterable[str]) -> Floats:
     return values[~np.isnan(values)]
 
 
-def selected(columns: Columns, where: Sequence[tuple[str, str]]) -> Flags:
+def selected(columns: Columns, where: Sequence[Condition]) -> Flags:
     """The records that can be read, and that --where lets through."""
     chosen = matches(columns.texts, where) if where else np.ones(len(columns.numbers), bool)
     chosen[list(columns.broken)] = False
     return chosen
 
 
-def matches(texts: Mapping[str, pl.Series], conditions: Sequence[tuple[str, str]]) -> Flags:
-    """Rows in which each field named has one of the values given for it."""
-    by_field: dict[str, Flags] = {}
-    for name, value in conditions:
-        text = texts[name].fill_null("")
-        if value.lower() in ("true", "false"):
-            equal = text.str.to_lowercase() == value.lower()
-        elif is_numeral(value):
-            equal = _without_zero_decimals(text) == _without_zero_decimals(pl.Series([value]))[0]
-        else:
-            equal = text == value
-        by_field[name] = by_field.get(name, False) | equal.to_numpy()
-    return np.array(np.logical_and.reduce(list(by_field.values())))
+def _element(arrays: pl.Series, index: int) -> Matrix:
+    """One element of arrays written as text, whatever their lengths."""
+    items = arrays.str.extract_all(r'[^\s,;"\[\]{}()]+')
+    return read_numbers(items.list.get(index, null_on_oob=True))
 
 
-def _without_zero_decimals(text: pl.Series) -> pl.Series:
-    """1.0 is 1 and 2.50 is 2.5, with no trip through floats, which would confuse long ids."""
-    return text.str.replace(r"\.0*$|(\.\d*[1-9])0+$", "${1}")
-
-
-def _as_json(text: pl.Series, unquoted: bool) -> pl.Series:
-    bare = text.str.contains(JSON_SCALAR).fill_null(True) if unquoted else None
-    if bare is not None and bare.all():
-        return text.fill_null("null")
-    wrapped = text.to_frame("v").to_struct().struct.json_encode()
-    quoted = wrapped.str.strip_prefix('{"v":').str.strip_suffix("}")
-    if bare is None:
-        return quoted
-    nested = text.str.contains(r"^[\[{]").arg_true()
-    valid = [row for row, cell in zip(nested, text.gather(nested), strict=True) if _is_json(cell)]
-    return text.fill_null("null").zip_with(bare.scatter(valid, True) if valid else bare, quoted)
-
-
-def _is_json(text: str) -> bool:
-    try:
-        orjson.loads(text)
-    except orjson.JSONDecodeError:
-        return False
-    return "\n" not in text
+def _joined_key(parts: list[pl.Series]) -> pl.Series:
+    """The values with commas between. A comma inside one is escaped, so no two keys are alike."""
+    if len(parts) == 1:
+        return parts[0]
+    escaped = [pl.lit(part).str.replace_all(r"[,\\]", r"\$0") for part in parts]
+    return pl.select(pl.concat_str(escaped, separator=",")).to_series()
 
 
 def _shown(value: object) -> str:

@@ -1,12 +1,18 @@
-"""Batches of clean events, and the records that did not become one."""
+"""Events in columns, and the records that did not become one."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple, Self
 
+import numpy as np
 import polars as pl
 
-from stream_cluster.common.arrays import Flags, Floats, Ints
+from stream_cluster.common.arrays import Flags, Floats, Ints, Matrix
 from stream_cluster.formats.records import Records
+
+Key = str | None  # None is the only key of a stream without `--key`
 
 
 class Reject(NamedTuple):
@@ -14,6 +20,7 @@ class Reject(NamedTuple):
     position: int | str
     reason: str
     text: str
+    late: bool = False  # It was sound, but its bucket had closed. It counts as late instead.
 
     @property
     def cause(self) -> str:
@@ -21,41 +28,76 @@ class Reject(NamedTuple):
         return self.reason.partition(":")[0]
 
 
-@dataclass(frozen=True)
+class Groups(NamedTuple):
+    """Events sorted by key."""
+
+    keys: list[Key]
+    order: Ints  # all events, key after key, and in order of arrival within each
+    bounds: list[int]
+
+    def spans(self) -> Iterator[tuple[Key, slice]]:
+        """Each key with its stretch of `order`."""
+        return zip(self.keys, (slice(*ends) for ends in pairwise(self.bounds)), strict=True)
+
+    def owners(self) -> Ints:
+        """For each event in order of arrival, the index of its key."""
+        owners = np.empty(len(self.order), np.int64)
+        owners[self.order] = np.arange(len(self.keys)).repeat(np.diff(self.bounds))
+        return owners
+
+
+@dataclass
 class Events:
-    """Columns of equal length, in the source's order."""
+    """Columns of equal length, in order of arrival. Times are seconds since 1970."""
 
     records: Records  # where they came from: `records.parsed(rows[i])` is event i in full
     rows: Ints
     positions: pl.Series
-    X: Floats  # scaled, finite and C-contiguous; zeros for a delete event without features
-    unscaled: Floats
-    times: Floats | None  # epoch seconds
-    keys: pl.Series | None  # String, no nulls
-    entities: pl.Series | None  # String, no nulls
-    deletes: Flags | None
-    texts: pl.DataFrame  # every field read as text; see `Decoder.copied`
+    readings: Matrix  # the features in the user's units; NaN is a gap
+    texts: pl.DataFrame  # every field that was read as text
+    keys: pl.Series | None = None  # String, no nulls
+    entities: pl.Series | None = None  # String, no nulls
+    deletes: Flags | None = None
+    times: Floats | None = None  # as the records have them
+    # The stages for event time add these. See `engine/clock.py`.
+    trusted_times: Floats | None = None  # the times to judge at
+    corrections: Floats | None = None  # unless NaN, the true time of the key's event before
+    key_clock: Floats | None = None
+    stream_clock: Floats | None = None
+    witnessed_times: Floats | None = None  # the same, where more than one record bears it out
+    bucket_sizes: Ints | None = None  # If the events are buckets, `rows` are where they closed.
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    @property
-    def readings(self) -> Floats:
-        """The unscaled features of the events that have any."""
-        return self.unscaled if self.deletes is None else self.unscaled[~self.deletes]
+    @cached_property
+    def groups(self) -> Groups:
+        if not len(self):
+            return Groups([], np.arange(0), [0])
+        if self.keys is None or len(self) == 1:
+            only = None if self.keys is None else self.keys[0]
+            return Groups([only], np.arange(len(self)), [0, len(self)])
+        indexed = pl.DataFrame({"key": self.keys, "index": np.arange(len(self))})
+        keys, members = indexed.group_by("key", maintain_order=True).agg("index").get_columns()
+        bounds = [0, *members.list.len().cum_sum()]
+        return Groups(keys.to_list(), members.explode().to_numpy(), bounds)
 
     def take(self, chosen: Ints | slice) -> Self:
         """The events at these indices."""
-        columns = {name: value for name, value in vars(self).items() if name != "records"}
+        columns = {column.name: getattr(self, column.name) for column in fields(self)[1:]}
         if not self.texts.width:
             del columns["texts"]
         return replace(
             self, **{name: value[chosen] for name, value in columns.items() if value is not None}
         )
 
-    def reject(self, reasons: dict[int, str]) -> list[Reject]:
-        """Rejects for the events at these indices, which a later check refused."""
-        return rejects_of(self.records, {int(self.rows[i]): why for i, why in reasons.items()})
+    def without(self, reasons: dict[int, str]) -> tuple[Self, list[Reject]]:
+        """The other events, and rejects for those at these indices."""
+        if not reasons:
+            return self, []
+        by_row = {int(self.rows[index]): reason for index, reason in reasons.items()}
+        others = self.take(np.delete(np.arange(len(self)), list(reasons)))
+        return others, rejects_of(self.records, by_row)
 
 
 class Decoded(NamedTuple):

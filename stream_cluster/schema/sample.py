@@ -1,4 +1,4 @@
-"""The records that a survey looks at, and the fields that they have."""
+"""The records that a schema is inferred from, and the fields that they have."""
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
@@ -11,6 +11,8 @@ from stream_cluster.common.arrays import Flags, Ints
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.names import folded, leaves, match_names
 from stream_cluster.formats.records import MAX_FIELDS, Columns, Records, Wanted
+
+SAMPLE_RECORDS = 10_000
 
 _INSPECTED_RECORDS = 300
 _INSPECTED_VALUES = 100_000
@@ -78,19 +80,23 @@ class Sample:
         raise UsageError(f"{option}: there is no field {name!r}{hint}. Fields: {listed(present)}")
 
     def resolve_all(self, names: Sequence[str], option: str) -> tuple[str, ...]:
+        found = (self.resolve(name.strip(), option) for name in self.rejoined(names))
+        return tuple(dict.fromkeys(found))
+
+    def rejoined(self, names: Sequence[str]) -> list[str]:
         """A name that holds commas reaches here in pieces, and is put together again."""
         commas = {
             tuple(folded(part) for part in field.split(",")): field
             for field in self.values
             if "," in field
         }
-        found, rest = [], list(names)
+        whole, rest = [], list(names)
         while rest:
             starts = (p for p in commas if tuple(map(folded, rest[: len(p)])) == p)
             parts = next(starts, None)
-            found.append(commas[parts] if parts else self.resolve(rest[0], option))
+            whole.append(commas[parts] if parts else rest[0])
             del rest[: len(parts) if parts else 1]
-        return tuple(dict.fromkeys(found))
+        return whole
 
     def resolve_optional(self, names: Sequence[str], option: str) -> tuple[str, ...]:
         """For fields that a record may lack. A sample of one cannot show that a name is wrong."""

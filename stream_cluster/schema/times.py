@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -29,6 +30,7 @@ _ISO = (
     *_patterns(["%Y-%m-%d"], [clock.replace(" ", "T") for clock in _CLOCKS[:-1]]),
     *_patterns(["%Y-%m-%d"]),
 )
+ISO_FORMAT = _ISO[0]
 _COMPACT = ("%Y%m%dT%H%M%S%.f", "%Y%m%dT%H%M%S%.f%#z", "%Y%m%d%H%M%S", "%Y%m%d")
 _WRITTEN = (
     *_patterns(["%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y", "%d %B %Y", "%B %d %Y"]),
@@ -36,6 +38,7 @@ _WRITTEN = (
     "%d/%b/%Y:%H:%M:%S%#z",
     "%a %b %d %H:%M:%S %Y",
     "%a %b %d %H:%M:%S%#z %Y",
+    "%b %d %H:%M:%S%.f",  # syslog's, which has no year
 )
 _DAY_FIRST = _patterns(["%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y", "%d-%m-%y"])
 _MONTH_FIRST = _patterns(["%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y", "%m-%d-%y"])
@@ -66,6 +69,13 @@ def read_times(text: pl.Series, time_format: str) -> Floats:
         patterns = dict.fromkeys([*(alike or family), *_ISO])
         seconds[others] = _by_patterns(_tidied(text.gather(others)), list(patterns))
     return seconds
+
+
+def cycle_of(time_format: str | None) -> Literal["year", "day"] | None:
+    """After how long these times repeat, if they lack the year or the whole date."""
+    if not time_format or "%" not in time_format or re.search("%[YyGsFDcxv+]", time_format):
+        return None
+    return "year" if re.search("%[dej]", time_format) else "day"
 
 
 def find_time_format(text: pl.Series, field: str, given: str | None) -> str:
@@ -164,9 +174,9 @@ def _tidied(text: pl.Series) -> pl.Series:
 
 def _parsed(pattern: str) -> pl.Expr:
     text = pl.col("text")
-    if not re.search("%[YyGsFDcxv+]", pattern):
-        # Only differences matter to the models, so any year will do that has a 29 February.
-        dated = re.search("%[dej]", pattern)
+    if cycle := cycle_of(pattern):
+        # A year with a 29 February. The stream's clock then puts each time in its own year.
+        dated = cycle == "year"
         text = pl.lit("1972 " if dated else "1970-01-01 ") + text
         pattern = ("%Y " if dated else "%Y-%m-%d ") + pattern
     micros = text.str.to_datetime(

@@ -45,6 +45,9 @@ class Source(Protocol):
     def commit(self, position: Position) -> None:
         """Hear that a snapshot holding this position is safely stored."""
 
+    def stop(self) -> None:
+        """Take in nothing more. A pipe or generator gives what it has already taken, and ends."""
+
     def progress(self) -> Progress: ...
 
     def close(self) -> None: ...

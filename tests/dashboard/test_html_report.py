@@ -11,11 +11,11 @@ from served import blobs
 
 from stream_cluster import Engine, IncrementalDBSCAN, OnlineKMeans
 from stream_cluster.dashboard.page import render_report
-from stream_cluster.engine import Standing, read_state
+from stream_cluster.engine import read_state
 
 
 def data_of(state):
-    page = render_report(Standing.from_state(read_state(state)))
+    page = render_report(read_state(state))
     return json.loads(re.search(r'id="data">(.*?)</script>', page)[1])
 
 

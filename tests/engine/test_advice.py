@@ -18,39 +18,48 @@ def noise(scale=1.0):
 
 
 @pytest.mark.parametrize("kind", [list, iter])
-@pytest.mark.parametrize(
-    ("columns", "advice"),
-    [
-        ({"a": [*noise()[:90], -999] * 10, "b": noise(300)[:910]}, "add --missing -999"),
-        ({"a": noise(), "b": noise(100)}, "b holds 100.0% of the variance"),
-        ({"a": noise(), "b": noise(100), "c": noise(90)}, "hardly count: a."),
-        ({"a": noise(0.5), "label": [0, 1, 1] * 500}, "a few whole values occur in label"),
-        ({"v": np.add(noise(), [0, 50] * 750), "metric": ["ms", "kB"] * 750}, "one metric to"),
-    ],
-)
-def test_poor_features_are_pointed_out_once(kind, columns, advice, caplog):
-    Engine(OnlineKMeans(2), batch_size=100).run(kind(table(**columns)))
-    assert caplog.text.count(advice) == 1
+def test_mixed_series_are_pointed_out_once(kind, caplog):
+    rows = table(v=np.add(noise(), [0, 50] * 750), metric=["ms", "kB"] * 750)
+    Engine(OnlineKMeans(2), batch_size=100).run(kind(rows))
+    assert caplog.text.count("one metric to") == 1
 
 
 @pytest.mark.parametrize(
     ("columns", "options"),
     [
-        ({"a": [*noise()[1:], 1e6], "b": noise(2)}, {}),
+        ({"a": [*noise()[1:], 1e6], "b": noise(200)}, {}),
         ({"a": [*noise()[1:], -999], "host": ["a", "b"] * 750}, {}),
-        ({"a": [*noise()[:90], -999] * 10}, {"missing": "-999"}),
-        ({"a": noise(), "b": noise(100)}, {"scale": "robust"}),
-        ({"a": noise(0.5), "label": [0, 1, 1] * 500}, {"features": "a,label"}),
-        ({"a": noise(0.5)[:150], "label": [0, 1, 1] * 50}, {"two_pass": True}),
+        ({"a": [*noise()[:90], -999] * 10, "b": noise(300)[:910]}, {}),
+        ({"a": noise(0.5), "label": [0, 1, 1] * 500}, {}),
         (
             {"v": sorted(noise()[:400]), "day": sorted(["2024-01-01", "2024-01-02"] * 200)},
             {"time": "day"},
         ),
     ],
 )
-def test_sound_features_and_lone_wild_values_draw_no_advice(columns, options, caplog):
+def test_what_the_defaults_can_mend_draws_no_warning(columns, options, caplog):
     Engine(OnlineKMeans(2), **options).run(table(**columns))
-    assert not [record for record in caplog.records if record.name == "stream_cluster.advice"]
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("kind", [list, iter])
+def test_a_marker_for_no_reading_is_filled_or_else_pointed_out(kind, caplog):
+    rows = table(a=[*noise()[:30], -999] * 30, b=noise(2)[:930])
+    report = Engine(OnlineKMeans(1)).run(kind(rows))
+    assert abs(report.clusters[0].center[0]) < 1
+    Engine(OnlineKMeans(1), incomplete="reject").run(kind(rows))
+    assert caplog.text.count("add --missing -999") == 1
+
+
+@pytest.mark.parametrize(
+    ("order", "warnings"), [(np.argsort, 1), (np.random.default_rng(0).permutation, 0)]
+)
+def test_labels_that_the_final_clusters_belie_are_pointed_out(order, warnings, tmp_path, caplog):
+    x = np.linspace(0, 100, 3000)
+    rows = x[order(x) if order is np.argsort else order(len(x))].reshape(-1, 1)
+    Engine(OnlineKMeans(4), output=tmp_path / "arrival.jsonl").run(rows)
+    Engine(OnlineKMeans(4), output=tmp_path / "final.jsonl", two_pass=True).run(rows)
+    assert caplog.text.count("--two-pass") == warnings
 
 
 def test_the_commonest_cause_of_rejects_is_named_with_its_cure(caplog):
@@ -58,14 +67,14 @@ def test_the_commonest_cause_of_rejects_is_named_with_its_cure(caplog):
     for row in rows[10::3]:
         del row["b"]
     rows[1:8] = [{"a": "oops", "b": 1}] * 7
-    Engine(OnlineKMeans(2)).run(iter(rows))
+    Engine(OnlineKMeans(2), features="a,b", incomplete="reject").run(iter(rows))
     assert "497 records were rejected for one cause: b is missing. To do without it" in caplog.text
 
 
 def test_two_passes_do_not_halve_the_share_of_rejects(caplog):
     rows = table(a=noise(), b=noise(2))
     rows[:20] = [{"a": 1.5}] * 20
-    Engine(OnlineKMeans(2), features="a,b", two_pass=True).run(rows)
+    Engine(OnlineKMeans(2), features="a,b", incomplete="reject", two_pass=True).run(rows)
     assert "20 records were rejected for one cause" in caplog.text
 
 

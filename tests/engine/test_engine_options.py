@@ -42,9 +42,9 @@ def test_silent_keys_are_forgotten_and_start_afresh():
 
 
 def test_too_many_keys_are_refused():
-    rows = pl.DataFrame({"k": range(50_001), "x": 1.0})
-    with pytest.raises(UsageError, match="50,000"):
-        Engine(OnlineKMeans(1), features="x", key="k").run(rows)
+    rows = pl.DataFrame({"k": range(101), "x": 1.0})
+    with pytest.raises(UsageError, match="--max-keys"):
+        Engine(OnlineKMeans(1), features="x", key="k", max_keys=100).run(rows)
 
 
 def test_entities_match_batch_dbscan_on_their_last_points(tmp_path):
@@ -89,13 +89,6 @@ def test_a_frozen_run_says_that_it_cannot_judge_a_new_key(tmp_path, caplog):
     assert caplog.text.count("No model has learnt the key") == 1
 
 
-@pytest.mark.parametrize(("metric", "advised"), [("euclidean", True), ("haversine", False)])
-def test_scaling_is_advised_only_where_the_metric_allows_it(metric, advised, caplog):
-    places = [{"lat": i % 3 + 0.5, "lon": i * 7 % 170 + 0.5} for i in range(50)]
-    Engine(OnlineKMeans(2, metric=metric)).run(places)
-    assert ("--scale" in caplog.text) == advised
-
-
 def test_start_from_a_saved_model_carries_on(records, tmp_path):
     whole = judgements(Engine(OnlineKMeans(3), features="x,y").stream(records))
     model = OnlineKMeans(3)
@@ -136,7 +129,7 @@ def test_merging_matches_features_by_name(tmp_path):
     assert centres == {"a": [[2, 200]], "b": [[6, 600]]}
 
 
-def test_merging_compares_scales_by_name(tmp_path):
+def test_merging_brings_scales_together_by_name(tmp_path):
     rows = [{"x": 1.0, "y": 100.0}, {"x": 3.0, "y": 500.0}]
     swapped = [{"x": row["y"], "y": row["x"]} for row in rows]
     for name, features, part in (("a", "x,y", rows), ("b", "y,x", rows), ("c", "y,x", swapped)):
@@ -144,8 +137,8 @@ def test_merging_compares_scales_by_name(tmp_path):
         Engine(OnlineKMeans(1), features=features, scale="standard", state=state).run(part)
     merged = merge_states([tmp_path / "a", tmp_path / "b"], tmp_path / "ab")
     assert merged.reports().overall().clusters[0].center == [2, 300]
-    with pytest.raises(UsageError, match="scaled differently"):
-        merge_states([tmp_path / "a", tmp_path / "c"], tmp_path / "ac")
+    merged = merge_states([tmp_path / "a", tmp_path / "c"], tmp_path / "ac")
+    assert merged.reports().overall().clusters[0].center == pytest.approx([151, 151])
 
 
 def test_a_saved_model_merges_with_a_state_in_another_order(tmp_path):
@@ -169,8 +162,10 @@ def test_auto_eps_samples_one_window(records):
     model = IncrementalDBSCAN("auto", window=500)
     Engine(model, features="x,y").run(records)
     assert model.settings()["eps"] == suggest_eps(points(records)[:500], 5, "euclidean")
-    with pytest.raises(UsageError, match="tune"):
-        Engine(IncrementalDBSCAN("auto"), features="x,y").run(iter(records))
+    live = IncrementalDBSCAN("auto", window=500)
+    Engine(live, features="x,y").run(iter(records))
+    assert live.eps == model.eps
+    assert live.points().labels.tolist() == model.points().labels.tolist()
 
 
 @pytest.mark.parametrize(("eps", "advice"), [(0.001, "larger --eps"), (30, "smaller --eps")])
@@ -191,9 +186,9 @@ def test_anomaly_lines_say_why_in_original_units(records, tmp_path):
     assert 5 < strangest["expected"] < 30
 
 
-def test_a_time_far_ahead_is_rejected_and_leaves_the_window(records, tmp_path):
+def test_max_gap_rejects_a_time_far_ahead(records, tmp_path):
     records[1500]["t"] += 10**8
-    options = {"features": "x,y", "time": "t", "rejects": tmp_path / "r.jsonl"}
+    options = {"features": "x,y", "time": "t", "max_gap": "1d", "rejects": tmp_path / "r.jsonl"}
     report = Engine(IncrementalDBSCAN(0.5, window="10m"), **options).run(records)
     reasons = {line["position"]: line["reason"] for line in lines(tmp_path / "r.jsonl")}
     assert "--max-gap" in reasons[1500]

@@ -16,7 +16,7 @@ X = np.random.default_rng(0).normal(size=(2 * BATCH, 2))
 
 @pytest.fixture
 def engine(tmp_path, monkeypatch):
-    monkeypatch.setattr("stream_cluster.engine.outputs._WORTH_A_THREAD", 1)
+    monkeypatch.setattr("stream_cluster.engine.stages.writing._WORTH_A_THREAD", 1)
     output, state = tmp_path / "out.jsonl", tmp_path / "state"
     return Engine(OnlineKMeans(2), output=output, state=state, batch_size=BATCH)
 

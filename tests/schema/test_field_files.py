@@ -8,9 +8,8 @@ from datetime import datetime, timedelta
 import pytest
 from reading import read_all, saved
 
+from stream_cluster import Engine, IncrementalDBSCAN
 from stream_cluster.errors import UsageError
-
-TIME_WINDOW = {"in_order": True}
 
 
 def hours(count):
@@ -26,10 +25,10 @@ def test_an_earthquake_feed_is_newest_first_with_sparse_columns(tmp_path):
     ]
     text = "time,latitude,longitude,stations,place\n" + "".join(rows)
     path = saved(tmp_path, gzip.compress(text.encode()), "quakes.csv.gz")
-    assert read_all(path).survey.features == ("latitude", "longitude")
+    assert read_all(path).schema.terms == ("latitude", "longitude")
     with pytest.raises(UsageError, match=r"time runs backwards.*--sort"):
-        read_all(path, time="time", surveying=TIME_WINDOW)
-    outcome = read_all(path, time="time", sort=True, surveying=TIME_WINDOW)
+        Engine(IncrementalDBSCAN(1, window="1d"), time="time").run(path)
+    outcome = read_all(path, time="time", sort=True)
     assert outcome.positions == list(reversed(range(90)))
 
 
@@ -43,7 +42,7 @@ def test_a_gas_sensor_export_has_decimal_commas_and_a_missing_marker(tmp_path):
     plain = read_all(path)
     assert (len(plain.rows), plain.rows[1], plain.rejects) == (120, [1.5, -200, 0.7001], [])
     marked = read_all(path, missing=-200, time="Date,Time")
-    assert marked.survey.features == ("CO(GT)", "AH")
+    assert marked.schema.terms == ("CO(GT)", "AH")
     assert marked.reasons == dict.fromkeys([7, 47, 87], "CO(GT) is missing (-200)")
     assert marked.times[0] == (hours(1)[0] - datetime(1970, 1, 1)).total_seconds()
 
@@ -51,7 +50,7 @@ def test_a_gas_sensor_export_has_decimal_commas_and_a_missing_marker(tmp_path):
 def test_a_pump_rig_has_semicolons_and_names_with_spaces(tmp_path):
     rows = [f"{when};0.02{i % 7};32.{i % 3}\r\n" for i, when in enumerate(hours(20))]
     path = saved(tmp_path, "datetime;Vibration;Volume Flow Rate\r\n" + "".join(rows))
-    assert read_all(path).survey.features == ("Vibration", "Volume Flow Rate")
+    assert read_all(path).schema.terms == ("Vibration", "Volume Flow Rate")
     assert read_all(path, features="volume flow rate").rows[:2] == [[32.0], [32.1]]
 
 
@@ -67,7 +66,6 @@ def test_a_load_test_log_mixes_kinds_of_record_and_steps_back_in_time(tmp_path, 
         features="data.value",
         time="data.time",
         key="metric",
-        surveying=TIME_WINDOW,
     )
     assert len(outcome.rows) == 120
     assert outcome.reasons == dict.fromkeys([0, 1], "data.value is missing")

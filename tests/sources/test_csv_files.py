@@ -60,7 +60,7 @@ def test_every_spelling_gives_the_same_events(tmp_path, spelling, features):
 @pytest.mark.parametrize("above", ["", "Pump test\n", "# a comment\n"])
 def test_a_file_without_a_header_loses_no_row(tmp_path, above):
     outcome = read_all(saved(tmp_path, above + CLEAN[4:]))
-    assert (outcome.survey.features, outcome.rows) == (("x0", "x1"), ROWS)
+    assert (outcome.schema.terms, outcome.rows) == (("x0", "x1"), ROWS)
 
 
 def test_two_columns_of_integers_are_not_one_with_decimal_commas(tmp_path):
@@ -73,7 +73,7 @@ def test_column_numbers_are_a_header(tmp_path):
 
 def test_wavelengths_are_a_header(tmp_path):
     outcome = read_all(saved(tmp_path, "sample,400,410\na,0.25,0.5\nb,0.75,0.125\n"))
-    assert (outcome.survey.features, len(outcome.rows)) == (("400", "410"), 2)
+    assert (outcome.schema.terms, len(outcome.rows)) == (("400", "410"), 2)
 
 
 def test_prose_is_not_an_empty_table(tmp_path):
@@ -118,7 +118,7 @@ def test_bad_rows_are_set_aside_with_reason_and_text(tmp_path):
         5: "1 cell where 2 were expected",
         8: "x is not a number: 'abc'",
         11: "x is missing",
-        14: "x is not a number: 'nan'",
+        14: "x is missing",
         17: "y is not a finite number: 'inf'",
         20: "a quote is not closed, or text follows it",
         23: "a quote is not closed, or text follows it",
@@ -127,7 +127,7 @@ def test_bad_rows_are_set_aside_with_reason_and_text(tmp_path):
 
 def test_a_bad_first_row_is_not_taken_for_the_header(tmp_path):
     outcome = read_all(saved(tmp_path, "x,y\nabc,def\n" + CLEAN[4:]))
-    assert (outcome.survey.features, list(outcome.reasons)) == (("x", "y"), [0])
+    assert (outcome.schema.terms, list(outcome.reasons)) == (("x", "y"), [0])
 
 
 def test_a_writer_may_leave_out_empty_last_cells(tmp_path):
@@ -184,8 +184,8 @@ def test_limits_on_size_and_width(tmp_path):
 
 
 @pytest.mark.parametrize("text", ["", "\n\n", "x,y\n", "[]"])
-def test_an_input_without_records_has_no_survey(tmp_path, text):
-    assert read_all(saved(tmp_path, text)).survey is None
+def test_an_input_without_records_has_no_schema(tmp_path, text):
+    assert read_all(saved(tmp_path, text)).schema is None
 
 
 def test_a_missing_file_names_its_neighbour(tmp_path):

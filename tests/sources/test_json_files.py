@@ -80,7 +80,7 @@ def test_an_array_field_is_an_embedding(tmp_path):
     values = [[1, 2], ["3", 4], [5, 6], [7, 8], [1, 2, 3], [1, None]]
     text = "".join(json.dumps({"e": value, "w": 9}) + "\n" for value in values)
     outcome = read_all(saved(tmp_path, text), features="e,w")
-    assert outcome.survey.feature_names == ("e[0]", "e[1]", "w")
+    assert outcome.schema.terms == ("e", "w")
     assert outcome.rows == [[1, 2, 9], [3, 4, 9], [5, 6, 9], [7, 8, 9]]
     assert list(outcome.reasons) == [4, 5]
 

@@ -5,9 +5,9 @@ import os
 import shutil
 
 import pytest
-from reading import Outcome, opened, saved
+from reading import Outcome, infer, opened, saved, schema_of
 
-from stream_cluster.schema import Decoder, Survey, survey
+from stream_cluster.schema import Decoder
 
 
 def lines(*values):
@@ -21,7 +21,7 @@ def append(path, text):
 
 def arrived(source, count):
     """(position, value) of the next `count` events, after which the source must be idle."""
-    outcome, decoder = Outcome(), Decoder(Survey(features=("v",)))
+    outcome, decoder = Outcome(), Decoder(schema_of("v"))
     for _ in range(200):
         records = source.read(100)
         outcome.add(decoder, records)
@@ -49,7 +49,7 @@ def test_a_pipe_gives_each_line_as_it_comes(pipe, writes):
     path, writer = pipe
     source, fields = opened(path)
     writer.write(writes[0])
-    assert survey(source, fields).features == ("v",)
+    assert infer(source, fields).terms == ("v",)
     assert arrived(source, 1) == [(0, 1)]
     writer.write(writes[1])
     assert arrived(source, 1) == [(1, 2)]
@@ -64,7 +64,7 @@ def test_a_pipe_may_be_compressed(pipe):
 
 
 def test_a_silent_pipe_can_be_given_up(pipe):
-    assert survey(*opened(pipe[0]), stopped=lambda: True) is None
+    assert infer(*opened(pipe[0]), stopped=lambda: True) is None
 
 
 def test_a_half_written_line_waits(tmp_path):

@@ -4,18 +4,14 @@ import json
 import random
 
 import pytest
-from reading import drain, read_all, saved
+from reading import drain, read_all, saved, schema_of
 
+from stream_cluster.options.conditions import Condition
 from stream_cluster.options.reading import Reading
-from stream_cluster.schema import Survey
 from stream_cluster.sources import files, open_source
 
-SURVEY = Survey(
-    features=("x", "y"),
-    time=("t",),
-    time_format="s",
-    keep=("note",),
-    where=(("kind", "a"),),
+SCHEMA = schema_of(
+    "x", "y", time=("t",), time_format="s", keep=("note",), where=(Condition("kind", "=", "a"),)
 )
 JUNK = [
     *(bytes([code]) for code in b'",;{}[]:\\ \t\r\0x-.e9\xff'),
@@ -61,7 +57,7 @@ def mangled(rng, line):
 
 
 def read(path, batch_size, format):
-    return drain(open_source(path, Reading(format=format)), SURVEY, batch_size)
+    return drain(open_source(path, Reading(format=format)), SCHEMA, batch_size)
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -12,10 +12,9 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from reading import opened, read_all
+from reading import infer, opened, read_all
 
 from stream_cluster.errors import UsageError
-from stream_cluster.schema import survey
 
 ROWS = [[0.1, 1.0], [0.7, 2.0], [1 / 3, 3.0], [-4.0, 4.0], [5.0, 5.0], [1e-300, 0.0]]
 ARRAY = np.array(ROWS)
@@ -101,7 +100,7 @@ def test_a_stalled_generator_holds_nothing_back():
         yield DICTS[5]
 
     source, fields = opened(stalling())
-    assert survey(source, fields).features == ("a", "b")
+    assert infer(source, fields).terms == ("a", "b")
     taken = 0
     while taken < 5:
         taken += len(source.read(1000))
@@ -113,7 +112,7 @@ def test_a_stalled_generator_holds_nothing_back():
 def test_no_more_is_pulled_than_is_asked_for():
     numbers = count()
     source, fields = opened({"v": number} for number in numbers)
-    survey(source, fields)
+    infer(source, fields)
     left = 10
     while left:
         left -= len(source.read(left))

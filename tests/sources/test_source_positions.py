@@ -7,10 +7,9 @@ import numpy as np
 import polars as pl
 import pytest
 import zstandard
-from reading import drain, opened, read_all, saved
+from reading import drain, infer, opened, read_all, saved
 
 from stream_cluster.errors import UsageError
-from stream_cluster.schema import survey
 
 RECORDS = [{"t": i - 3 * (i == 5), "v": i * 1.5} for i in range(12)]
 
@@ -72,7 +71,7 @@ def test_resume_at_every_position(tmp_path, kind, sort):
     for count in range(len(RECORDS) + 1):
         position = position_after(opened(source, **options)[0], count)
         assert position == position_after(opened(source, **options)[0], count, batch_size=1)
-        rest = resume(source, position, whole.survey, **options)
+        rest = resume(source, position, whole.schema, **options)
         assert (rest.positions, rest.rows) == (whole.positions[count:], whole.rows[count:])
 
 
@@ -81,7 +80,7 @@ def test_resume_at_every_position(tmp_path, kind, sort):
 def test_a_grown_input_gives_only_its_new_part(tmp_path, kind, sort):
     options = {"time": "t", "sort": sort}
     source, fields = opened(SOURCES[kind](tmp_path, RECORDS[:9]), **options)
-    chosen = survey(source, fields)
+    chosen = infer(source, fields)
     position = position_after(source, 9)
     assert source.progress().fraction == 1
     assert (source.read(5), source.position()) == (None, position)
@@ -101,7 +100,7 @@ def test_another_input_is_refused(tmp_path, kind, other):
 @every_source
 def test_a_second_pass(tmp_path, kind):
     source, fields = opened(SOURCES[kind](tmp_path, RECORDS), time="t")
-    start, chosen = source.position(), survey(source, fields)
+    start, chosen = source.position(), infer(source, fields)
     position_after(source, 12)
     source.seek(start)
     assert drain(source, chosen).positions == list(range(12))
@@ -110,7 +109,7 @@ def test_a_second_pass(tmp_path, kind):
 def test_an_array_resumes():
     array = np.arange(20.0).reshape(10, 2)
     position = position_after(opened(array[:6])[0], 6)
-    assert resume(array, position, read_all(array).survey).rows == array[6:].tolist()
+    assert resume(array, position, read_all(array).schema).rows == array[6:].tolist()
     with pytest.raises(UsageError, match="no longer the input"):
         opened(array + 1)[0].seek(position)
 
@@ -133,7 +132,7 @@ def test_a_half_written_line_is_neither_lost_nor_learnt_twice(
     tmp_path, caplog, start, growth, positions
 ):
     source, fields = opened(saved(tmp_path, start), features="x,y")
-    chosen = survey(source, fields)
+    chosen = infer(source, fields)
     position = position_after(source, 2)
     rest = resume(saved(tmp_path, start + growth), position, chosen)
     assert (rest.positions, rest.rows) == (positions, [[3, 45], [6, 7]][-len(positions) :])
@@ -144,7 +143,7 @@ def test_a_generator_skips_nothing_and_carries_on_the_numbering():
     position = position_after(opened(iter(RECORDS))[0], 4)
     source, fields = opened(iter(RECORDS[:2]))
     source.seek(position)
-    assert drain(source, survey(source, fields)).positions == [4, 5]
+    assert drain(source, infer(source, fields)).positions == [4, 5]
 
 
 def test_sorting_keeps_positions_and_the_order_of_equal_times(tmp_path):

@@ -55,7 +55,7 @@ function paceTile(view, status) {
 }
 
 function showFigures(view, status) {
-  const { events, anomalies, rejected, late, noise, sse, recent_mse, drift } = view.report;
+  const { events, anomalies, rejected, late, noise, sse, sse_units, recent_mse, drift } = view.report;
   const tiles = [
     ["Events", whole(events), `${whole(rejected)} rejected · ${whole(late)} late`],
     [
@@ -64,7 +64,7 @@ function showFigures(view, status) {
       noise ? `${percent(noise / view.held)} noise` : "no noise",
     ],
     ["Anomalies", whole(anomalies), `${percent(anomalies / (events || 1))} of events`],
-    ["SSE", figure(sse), `over ${counted(view.held - noise, "event")}`],
+    ["SSE", figure(sse), `over ${counted(view.held - noise, "event")}, in ${sse_units} units`],
     ["Recent error", figure(recent_mse), drift ? "drifting" : "mean squared, on arrival", drift],
     paceTile(view, status),
   ];
@@ -81,7 +81,7 @@ function showFigures(view, status) {
 }
 
 function showClusters({ clusters, cluster_count, features, held }) {
-  const rows = clusters.map(({ id, size, radius, sse, center }) => {
+  const rows = clusters.map(({ id, size, radius, sse, center, description }) => {
     const name = element("span", dot(id), String(id));
     const row = tableRow(
       name,
@@ -90,12 +90,14 @@ function showClusters({ clusters, cluster_count, features, held }) {
       figure(radius),
       figure(sse),
       ...center.map(figure),
+      element("span.description", description ?? ""),
     );
     row.dataset.cluster = id;
     return row;
   });
   const coordinates = features.slice(0, clusters[0]?.center.length ?? 0);
-  fillTable(byId("clusters"), ["Cluster", "Size", "Share", "Radius", "SSE", ...coordinates], rows);
+  const headers = ["Cluster", "Size", "Share", "Radius", "SSE", ...coordinates, "Description"];
+  fillTable(byId("clusters"), headers, rows);
   byId("clusters-note").textContent =
     cluster_count > clusters.length
       ? `the largest ${clusters.length} of ${whole(cluster_count)}`
@@ -105,8 +107,14 @@ function showClusters({ clusters, cluster_count, features, held }) {
 function anomalyItem(anomaly, keptNames, record) {
   const { position, time, key, score, threshold, nearest_cluster, features, kept } = anomaly;
   const [first, ...others] = features.filter(({ share }, rank) => rank === 0 || share >= 0.1);
+  const shown = (value) => (typeof value === "string" ? value : figure(value));
   const reason = ({ name, value, expected }) =>
-    element("span", element("b", name), ` is ${figure(value)}, expected ${figure(expected)}`);
+    element(
+      "span",
+      element("b", name),
+      ` is ${value == null ? "unusual" : shown(value)}`,
+      expected == null ? "" : `, expected ${shown(expected)}`,
+    );
   const context = [
     key,
     time != null && clock(time),

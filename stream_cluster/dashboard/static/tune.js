@@ -1,6 +1,6 @@
 // The page of `tune`: the elbow curve and the k-distance curve, each with its command.
 
-const { subject, elbow, density, commands } = pageData;
+const { subject, elbow, forgetting, density, commands } = pageData;
 byId("model").textContent = subject;
 
 if (elbow) {
@@ -12,6 +12,17 @@ if (elbow) {
   chart.show(ks, sses, {
     mark: { x: chosen, y: sses[ks.indexOf(chosen)], label: `k = ${chosen}` },
   });
+}
+
+if (forgetting) {
+  byId("forgetting").hidden = false;
+  const { half_lives, errors, chosen } = forgetting;
+  const rows = half_lives.map((length, index) => {
+    const row = tableRow(length == null ? "none" : whole(length), figure(errors[index]));
+    row.classList.toggle("chosen", length === chosen);
+    return row;
+  });
+  fillTable(byId("half-lives"), ["Half-life, in events", "Mean squared error on arrival"], rows);
 }
 
 if (density) {

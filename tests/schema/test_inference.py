@@ -1,15 +1,15 @@
 import json
 import logging
-from dataclasses import replace
 
 import numpy as np
 import pytest
-from reading import drain, opened, read_all, saved
+from reading import infer, opened, read_all, saved
 
+from stream_cluster import Engine, OnlineKMeans
 from stream_cluster.errors import UsageError
 from stream_cluster.options.fields import Fields
 from stream_cluster.options.reading import Reading
-from stream_cluster.schema import Decoder, Survey, look_ahead, recording_header, survey
+from stream_cluster.schema import Decoder, Schema
 
 
 def log(count=200):
@@ -32,19 +32,19 @@ def log(count=200):
 
 def test_only_measurements_become_features(caplog):
     caplog.set_level(logging.INFO)
-    assert read_all(log(), key="shard").survey.features == ("response_time", "size")
+    assert read_all(log(), key="shard").schema.terms == ("response_time", "size")
     for reason in ("n (a row counter)", "stamp (a timestamp)", "userId (an id)", "retry (often"):
         assert reason in caplog.text
-    assert read_all(log(), ignore="SIZE").survey.features == ("shard", "response_time")
+    assert read_all(log(), ignore="SIZE").schema.terms == ("shard", "response_time")
 
 
 def test_a_lone_counter_is_still_a_feature():
-    assert read_all([{"v": i} for i in range(10)]).survey.features == ("v",)
+    assert read_all([{"v": i} for i in range(10)]).schema.terms == ("v",)
 
 
 def test_a_kept_field_is_a_feature_only_if_named_or_alone():
     def features(records, **options):
-        return read_all(records, **options).survey.features
+        return read_all(records, **options).schema.terms
 
     assert features(log(), keep="Shard") == ("response_time", "size")
     assert features(iter([{"v": 1.5, "tags": {"kind": 2}}]), keep="tags") == ("v",)
@@ -76,7 +76,7 @@ def test_mostly_bad_records_stop_the_run_with_the_cause():
 def test_time_out_of_order_stops_a_time_window(order):
     records = list(np.array(log())[order])
     with pytest.raises(UsageError, match="--sort"):
-        read_all(records, time="stamp", surveying={"in_order": True})
+        Engine(OnlineKMeans(1, half_life="1h"), time="stamp").run(records)
     assert len(read_all(records, time="stamp").rows) == 200
 
 
@@ -91,52 +91,12 @@ def test_a_where_that_matches_nothing_says_what_there_is(caplog):
     assert "web-0, web-1, web-2" in caplog.text
 
 
-def test_standard_and_robust_scaling():
-    X = np.random.default_rng(0).lognormal(size=(500, 3)) * [1, 1000, 0] + 0.1
-    standard, robust = (read_all(X, scale=scale) for scale in ("standard", "robust"))
-    assert np.allclose(np.mean(standard.rows, axis=0), 0)
-    assert np.allclose(np.std(standard.rows, axis=0), [1, 1, 0])
-    low, middle, high = np.percentile(robust.rows, [25, 50, 75], axis=0)
-    assert np.allclose([middle, high - low], [[0, 0, 0], [1, 1, 0]])
-    assert np.allclose(robust.survey.unscaled(np.array(robust.rows)), X)
-
-
-def test_scaling_survives_a_wild_value():
-    outcome = read_all(np.array([[1.0], [2.0], [1e300]]), scale="standard")
-    assert np.isclose(np.std(outcome.rows), 1)
-
-
-def test_a_file_is_scaled_by_10000_records_and_a_generator_by_1000():
-    X = np.arange(12_000.0).reshape(-1, 1)
-    assert read_all(X, 10**5, scale="standard").survey.offsets == (4999.5,)
-    outcome = read_all(iter(np.split(X, 40)), 10**5, scale="standard")
-    assert (outcome.survey.offsets, len(outcome.rows)) == ((499.5,), 12_000)
-
-
-def test_a_live_source_is_surveyed_by_its_first_usable_record():
+def test_a_live_source_begins_with_its_first_usable_record():
     records = [{"note": "starting"}, {"id": 1, "a": 1.5}, {"id": 2, "a": 2.5, "b": 3}]
     outcome = read_all(iter(records))
-    assert (outcome.survey.features, list(outcome.reasons)) == (("a",), [0])
+    assert (outcome.schema.terms, list(outcome.reasons)) == (("a",), [0])
     with pytest.raises(UsageError, match="no field 'c'"):
         read_all(iter(records), features="c")
-
-
-def test_an_inherited_survey_keeps_features_and_scaling():
-    trained = replace(read_all(log(), features="size", scale="standard").survey, eps=0.3)
-    later = read_all([{"Size": 5, "t": 7, "x": 1}], time="t", surveying={"inherit": trained})
-    assert later.rows == [[(5 - trained.offsets[0]) / trained.spreads[0]]]
-    assert (later.survey.eps, later.times) == (0.3, [7])
-    with pytest.raises(UsageError, match="trained on size"):
-        read_all(log(), features="n", surveying={"inherit": trained})
-    with pytest.raises(UsageError, match="no field 'size'"):
-        read_all([{"x": 1}], surveying={"inherit": trained})
-
-
-def test_unnamed_features_are_inherited_by_order():
-    trained = {"inherit": Survey(features=("x0", "x1"))}
-    assert read_all([{"a": 1, "b": 2}], surveying=trained).rows == [[1, 2]]
-    with pytest.raises(UsageError, match="trained on 2 features"):
-        read_all([{"a": 1}], surveying=trained)
 
 
 def test_copied_fields_keep_their_type(tmp_path):
@@ -149,43 +109,15 @@ def test_copied_fields_keep_their_type(tmp_path):
 def test_a_delete_event_needs_an_entity_but_no_features():
     records = [{"car": 1, "x": 2.5, "op": "set"}, {"car": 1, "op": "gone"}, {"op": "gone"}]
     source, fields = opened(records)
-    decoder = Decoder(survey(source, fields, entity="car", delete_when="op=gone"))
+    decoder = Decoder(infer(source, fields, entity="car", delete_when="op=gone"))
     events, rejects, _ = decoder.decode(source.read(10))
     assert (events.entities.to_list(), events.deletes.tolist()) == (["1", "1"], [False, True])
     assert [reject.reason for reject in rejects] == ["car is missing"]
 
 
-def test_looking_ahead_consumes_nothing():
-    source, fields = opened(log())
-    chosen = survey(source, fields)
-    assert sum(map(len, look_ahead(source, Decoder(chosen), 150))) == 150
-    assert drain(source, chosen).positions == list(range(200))
-
-
-@pytest.mark.parametrize("repeat_options", [False, True])
-def test_a_recording_replays_the_same_events(tmp_path, repeat_options):
-    rows = (
-        f"{13 + i % 5}/01/2024;{i % 3};{i / 7:.15f};[{i} 2];{'xy'[i % 2]};0{i}\n".replace(".", ",")
-        for i in range(40)
-    )
-    path = saved(tmp_path, "day;site;v;e;kind;code\n" + "".join(rows))
-    options = {"time": "day", "key": "site", "keep": "code", "ignore": "code"}
-    options |= {"where": "kind=x", "scale": "robust", "missing": 0}
-    live = read_all(path, **options)
-    decoder = Decoder(chosen := replace(live.survey, eps=0.25))
-    events = decoder.decode(opened(path)[0].read(100)).events
-    recording = saved(
-        tmp_path, "\n".join([recording_header(chosen, {}), *decoder.recording(events)])
-    )
-    replay = read_all(recording, **(options if repeat_options else {}))
-    assert (len(live.rows), replay.survey.eps, replay.survey.key) == (19, 0.25, "site")
-    for part in ("positions", "rows", "times", "copied"):
-        assert getattr(replay, part) == getattr(live, part)
-
-
-def test_a_survey_survives_json():
-    chosen = read_all(log(), time="stamp", where="shard=1", scale="robust").survey
-    assert Survey.from_json(json.loads(json.dumps(chosen.to_json()))) == chosen
+def test_a_schema_survives_json():
+    chosen = read_all(log(), time="stamp", where="shard=1", scale="robust").schema
+    assert Schema.from_json(json.loads(json.dumps(chosen.to_json()))) == chosen
 
 
 @pytest.mark.parametrize(

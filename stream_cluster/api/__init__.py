@@ -1,0 +1,1 @@
+"""`Engine` and `load`: what Python programs call. They join the engine and the dashboard."""

@@ -1,0 +1,179 @@
+"""The public face of a run."""
+
+import logging
+from collections import deque
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from stream_cluster.common.forks import refuse_after_fork
+from stream_cluster.dashboard.watching import watching
+from stream_cluster.engine.context import Context
+from stream_cluster.engine.folder import StateFolder, read_state
+from stream_cluster.engine.observer import Observer
+from stream_cluster.engine.opening import open_given
+from stream_cluster.engine.outputs import Outputs
+from stream_cluster.engine.reports import Reports, Tally
+from stream_cluster.engine.run import run
+from stream_cluster.engine.settings import check_options, check_source, default_settings
+from stream_cluster.engine.start import Start
+from stream_cluster.engine.state import RunState
+from stream_cluster.errors import UsageError
+from stream_cluster.kafka import KafkaSource, ValueDecoder
+from stream_cluster.models.base import Model
+from stream_cluster.models.results import Report
+from stream_cluster.options import Options
+from stream_cluster.pipeline import Batch, EventVerdict, Stage
+from stream_cluster.pipeline.lines import event_verdicts
+
+log = logging.getLogger("stream_cluster")
+
+
+class Engine:
+    """Runs a model over a source: features, verdicts, outputs, reports and snapshots.
+
+    The options are the command line's, with underscores. They may also come in their groups
+    (`fields=Fields(...)`, from `stream_cluster.options`) or from a TOML file (`config=...`).
+
+    >>> from stream_cluster import Engine, OnlineKMeans
+    >>> engine = Engine(OnlineKMeans(1), features=["x"])
+    >>> engine.run({"x": x} for x in range(1, 11)).sse
+    82.5
+
+    `model` learns in place, and takes on what `state` or `start_from` holds. With `key` it only
+    gives the settings, and `models` has one for each key. With `serve`, `url` is the dashboard's
+    address once a run has begun. `decoder` turns a Kafka message's value into a record.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        observers: Iterable[Observer] = (),
+        decoder: ValueDecoder | None = None,
+        **options: Any,
+    ) -> None:
+        self.model = model
+        self.decoder = decoder
+        self.options = Options.from_keywords(options)
+        self.observers = list(observers)
+        self.defaults = default_settings(
+            model
+        )  # Where it has these, `start_from` may bring others.
+        self.reports: Reports | None = None  # from the end of the last run
+        self.url: str | None = None
+        self._state: RunState | None = None
+        self._stopping = False
+        check_options(model, self.options)
+
+    @property
+    def models(self) -> dict[str | None, Model]:
+        """The model of each key. A stream without keys has one, under None."""
+        if self._state is None:
+            return {None: self.model}
+        return {key: own.model for key, own in self._state.models.by_key.items()}
+
+    def run(self, source: object) -> Report:
+        """Read `source` to its end, or until `stop`. With keys, the report has their totals."""
+        deque(self._steps(source, self.options, []), maxlen=0)
+        assert self.reports is not None
+        return self.reports.overall()
+
+    def stream(self, source: object) -> Generator[EventVerdict]:
+        """Run as `run` does, yielding each event's verdict as it comes."""
+        judged = _Collector()
+        with closing(self._steps(source, self.options, [judged])) as steps:
+            for _ in steps:
+                while judged.batches:
+                    batch = judged.batches.popleft()
+                    yield from event_verdicts(batch.schema, batch.events, batch.verdicts)
+
+    def label(self, frame: Any) -> Any:
+        """Learn a pandas or polars frame, and judge each of its rows with the final model.
+
+        Returns a frame with the same index and order: `cluster`, `score`, `anomaly`, and
+        `rejected`, which is null or the reason why the row has no verdict.
+        """
+        from stream_cluster.api.labelling import Labels  # narwhals is slow to import
+
+        running = self.options.running
+        if not hasattr(frame, "columns"):
+            raise UsageError(f"label takes a pandas or polars frame, not {type(frame).__name__}")
+        if self.options.fields.every or self.options.reading.limit:
+            raise UsageError("label gives each row a verdict, so leave out every and limit")
+        if running.state and StateFolder(running.state).newest.exists():
+            raise UsageError(f"{running.state} holds an earlier run: pass it as start_from instead")
+        options = replace(self.options, running=replace(running, two_pass=not running.freeze))
+        labels = Labels(len(frame))
+        deque(self._steps(frame, options, [labels]), maxlen=0)
+        return labels.like(frame)
+
+    def stop(self) -> None:
+        """End the run after its current batch, with a snapshot. Safe in a signal handler."""
+        self._stopping = True
+
+    def _steps(self, given: object, options: Options, extra: Sequence[Stage]) -> Generator[None]:
+        refuse_after_fork()
+        self.reports, folder = None, None
+        with ExitStack() as stack:
+            stack.callback(setattr, self, "_stopping", False)
+            # Before any record is read, so that a port in use costs none.
+            dashboard = stack.enter_context(watching(options.running))
+            self.url = dashboard.url
+            source = open_given(given, options, self.decoder, lambda: self._stopping)
+            stack.callback(source.close)
+            check_source(source, options)
+            if options.running.state is not None:
+                folder = StateFolder(options.running.state)
+                stack.enter_context(folder.locked())
+            saved = folder.read(partial(RunState.restored, like=self.model)) if folder else None
+            outputs = stack.enter_context(closing(Outputs(options, source.paths, folder)))
+            outputs.resume(saved.resume_point.sinks if saved and saved.resume_point else {})
+
+            is_topic = isinstance(source, KafkaSource)
+            start = Start(
+                self.model, self.defaults, options, source, lambda: self._stopping, is_topic
+            )
+            state = self._find_state(start, saved)
+            outputs.open(replaying=source.rewindable)
+            if state is None:
+                log.warning("No records were read.")
+                self.reports = Reports(
+                    {} if options.fields.key else {None: self.model.report()}, Tally()
+                )
+                return
+
+            self._state = state
+            observers = [*self.observers, *dashboard.observers]
+            context = Context(
+                state, options, start.request, source, outputs, observers, source.progress()
+            )
+            try:
+                yield from run(context, folder, [*extra, *dashboard.stages(state)], start.stopped)
+            finally:
+                self.reports = context.final_reports
+
+    def _find_state(self, start: Start, saved: RunState | None) -> RunState | None:
+        running = self.options.running
+        if saved and saved.resume_point:
+            return start.resume(saved)
+        if saved:  # a merged state has models, but has read nothing yet
+            return start.begin(saved, f"the state in {running.state}")
+        if self._state is None and running.start_from is not None:
+            earlier = read_state(running.start_from, self.model)
+            return start.begin(earlier, running.start_from)
+        return start.begin(
+            self._state if self._state and self._state.models.keyed else None, "the model"
+        )
+
+
+class _Collector(Stage):
+    def __init__(self) -> None:
+        self.batches: deque[Batch] = deque()
+
+    def process(self, batch: Batch) -> Iterable[Batch]:
+        if len(batch.events):
+            self.batches.append(batch)
+        return (batch,)

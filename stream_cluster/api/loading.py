@@ -1,0 +1,44 @@
+"""Opening a saved model or a run's state, with the features and scaling that go with it."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stream_cluster.common.arrays import Ints
+from stream_cluster.engine import read_state
+from stream_cluster.features.preprocessor import read_keys
+from stream_cluster.models.base import Model
+from stream_cluster.schema import Key, Schema
+
+
+class ModelsByKey(dict[Key, Model]):
+    """The models of a run with `--key`."""
+
+    def __init__(self, models: dict[Key, Model], schema: Schema) -> None:
+        super().__init__(models)
+        self._schema = schema
+
+    def predict(self, X: Any) -> Ints:
+        """Each record's cluster in its own key's model; -1 if there is none."""
+        X = X if hasattr(X, "columns") else list(X)
+        labels = np.full(len(X), -1)
+        for key, rows in read_keys(self._schema, X).items():
+            if key in self:
+                frame = getattr(X, "iloc", X)
+                own = [X[row] for row in rows] if isinstance(X, list) else frame[rows]
+                labels[rows] = self[key].predict(own)
+        return labels
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """The model in a file from `save`, or in a run's state folder. Loading never runs code.
+
+    A run with keys gives a dict of their models, which has a `predict` of its own.
+    """
+    Path(path).stat()  # for the usual error, if there is none
+    state = read_state(Path(path))
+    if not state.models.keyed:
+        return state.models.model
+    return ModelsByKey({key: own.model for key, own in state.models.by_key.items()}, state.schema)

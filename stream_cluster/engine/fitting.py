@@ -1,0 +1,139 @@
+"""What must be measured before a model can learn well: its scaling, and perhaps its eps."""
+
+from functools import cached_property
+from numbers import Real
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from stream_cluster.common.arrays import Matrix
+from stream_cluster.engine.first_window import events_within, first_window, most_events
+from stream_cluster.engine.inputs import Inputs
+from stream_cluster.features.extraction import Faults
+from stream_cluster.features.preprocessor import Preprocessor
+from stream_cluster.features.scaling import Scaling, fit_scaling
+from stream_cluster.models.base import Model
+from stream_cluster.models.validation import read_only
+from stream_cluster.pipeline.columns import layout_of
+from stream_cluster.schema import Schema
+
+_PLAIN_DISTANCES = ("euclidean", "manhattan", "chebyshev")
+_ANGLES = ("cosine", "correlation")
+
+_SCALED_AT = (16, 100, 500)  # events. The last is the end of a model's warm-up.
+_TUNED_AT = (2000, 10_000)  # as eps also depends on how many events the window holds
+_AT_FIRST = (1, 2, 4, 8)
+_MOST_KEPT_VALUES = 4_000_000
+
+
+class Fit(NamedTuple):
+    scaling: Scaling
+    settings: dict[str, Any]  # in which the model differs from the one that the user gave
+    is_final: bool
+
+    def to_json(self) -> list[Any]:
+        return [self.scaling.to_array().tolist(), self.settings, self.is_final]
+
+    @classmethod
+    def from_json(cls, stored: list[Any]) -> Self:
+        return cls(Scaling.from_array(stored[0]), *stored[1:])
+
+
+class Fitter:
+    """Makes the models of one schema from a blank `template`."""
+
+    def __init__(self, template: Model, schema: Schema) -> None:
+        self.template, self.schema, self.layout = template, schema, layout_of(schema)
+        settings, features = template.settings(), schema.features
+        is_words = not schema.raw and all(feature.kind == "words" for feature in features)
+        self._implied = (
+            {"metric": "cosine"} if is_words and settings["metric"] == "euclidean" else {}
+        )
+        metric = (settings | self._implied).get("metric", "euclidean")
+        units_matter = (
+            schema.raw
+            or len(features) == 1
+            or metric not in _PLAIN_DISTANCES
+            or isinstance(settings.get("eps"), Real)
+            or isinstance(settings.get("init"), list)
+        )
+        self._scale = "none" if schema.scale == "auto" and units_matter else schema.scale
+        self._is_angular = metric in _ANGLES
+        self.has_gaps = not schema.raw and (
+            schema.is_derived or (schema.incomplete == "fill" and len(features) > 1)
+        )
+        has_logs = not schema.raw and any(feature.log for feature in features)
+        self.needs_scaling = self._scale != "none" or self.has_gaps or has_logs
+
+    def faults(self, schema: Schema) -> Faults:
+        """The check of rows that a model of this template would make under another schema."""
+        return self.template.clone(Fitter(self.template, schema)._implied).faults
+
+    def first_fit(self) -> Fit:
+        """For a model that has seen nothing."""
+        is_final = not (self.needs_scaling or self.template.needs_tuning)
+        return Fit(Scaling.unscaled(self.layout), self._implied, is_final)
+
+    @cached_property
+    def fit_counts(self) -> list[int]:
+        """The counts of events at which a model that could not read ahead is fitted again."""
+        counts = [*_SCALED_AT] if self.needs_scaling else []
+        if self._scale in ("standard", "robust"):
+            counts += _AT_FIRST
+        if self.template.needs_tuning:
+            most = min(
+                most_events(self.template.horizon, 1), _MOST_KEPT_VALUES // self.layout.width
+            )
+            counts += [min(count, most) for count in (*_AT_FIRST, *_SCALED_AT, *_TUNED_AT)]
+        return sorted(set(counts))
+
+    def fit(self, inputs: Inputs, scaled_by: int = _SCALED_AT[-1]) -> Fit:
+        """From a stream's first events, of which the first `scaled_by` give the scaling."""
+        fit, sample = self.first_fit(), inputs.part(0, scaled_by)
+        readings = sample.readings if sample.deletes is None else sample.readings[~sample.deletes]
+        if self.needs_scaling and len(readings):
+            fit = fit._replace(scaling=fit_scaling(readings, self.layout, self._scale))
+        if self.template.needs_tuning:
+            stored = inputs.readings[first_window(self.template.horizon, inputs)]
+            if len(stored) < 2:  # Any setting suits one point, and it takes two to choose one.
+                stored = np.ones((2, self.layout.width)) + np.eye(1, self.layout.width)
+            blank = self.template.clone(self._implied)
+            before, tuned = blank.settings(), blank.tuned(self.vectors(stored, fit.scaling))
+            chosen = {
+                name: value for name, value in tuned.settings().items() if value != before[name]
+            }
+            fit = fit._replace(settings=fit.settings | chosen)
+        return fit
+
+    def has_seen_enough(self, inputs: Inputs) -> bool:
+        """Whether later events could not change a fit."""
+        count = len(inputs.readings)
+        is_scaled = count >= _SCALED_AT[-1] or not self.needs_scaling
+        is_full = events_within(self.template.horizon, inputs) < count
+        return is_scaled and (is_full or not self.template.needs_tuning)
+
+    def model(self, fit: Fit) -> Model:
+        model = self.template.clone(fit.settings)
+        model.alert_rate = self.template.alert_rate
+        self.attach(model, fit.scaling)
+        return model
+
+    def attach(self, model: Model, scaling: Scaling) -> None:
+        if not model.next_id:
+            model.feature_names = self.layout.names
+            if self.schema.raw:
+                pairs = enumerate(self.layout.columns)
+                model.categorical = tuple(index for index, one in pairs if one.kind == "code")
+        model.preprocessing = Preprocessor(self.schema, scaling)
+
+    def vectors(self, readings: Matrix, scaling: Scaling) -> Matrix:
+        """As a model's `learn_vectors` takes them."""
+        vectors = readings
+        if self.has_gaps and np.isnan(readings.sum()):
+            vectors = scaling.filled(readings)
+        vectors = scaling.to_vectors(vectors)
+        if self._is_angular and (vectors is not readings or self.schema.is_derived):
+            # Filling, scaling or an empty bucket may leave a row with no direction. Any will do.
+            vectors, is_level = vectors.copy(), (vectors == vectors[:, :1]).all(axis=1)
+            vectors[is_level, 0] += 1e-9 * np.where(vectors[is_level, 0], vectors[is_level, 0], 1)
+        return vectors if not vectors.flags.writeable else read_only(vectors)

@@ -1,0 +1,208 @@
+"""The model of one key, or of a whole stream, with what a run keeps beside it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any, Self, cast
+
+import numpy as np
+
+from stream_cluster.common.arrays import Ints
+from stream_cluster.engine.fitting import Fit, Fitter
+from stream_cluster.engine.inputs import Inputs
+from stream_cluster.engine.outcome import Outcome, no_verdicts
+from stream_cluster.features.scaling import FEWEST_EVENTS, Scaling
+from stream_cluster.models.base import Model
+from stream_cluster.models.results import Change, Explanation, Report, Verdicts
+from stream_cluster.snapshot import State
+
+_FEWEST_ENTITIES_TO_PRUNE = 1024
+
+
+@dataclass(eq=False, slots=True)
+class KeyModel:
+    """Until its fit is final it keeps its events, and learns them again when the fit changes."""
+
+    model: Model
+    fit: Fit
+    events: int = 0  # the verdicts handed out, whether or not the model learnt their events
+    anomalies: int = 0
+    time: float | None = None  # its latest
+    point_of: dict[str, int] = field(default_factory=dict)  # entity -> id of its latest point
+    kept: Inputs | None = None
+    _prune_at: int = _FEWEST_ENTITIES_TO_PRUNE
+
+    def learn(self, inputs: Inputs, fitter: Fitter) -> Iterator[Outcome]:
+        if self.fit.is_final:
+            yield from self._learn(inputs, fitter)
+            return
+        counts, known = fitter.fit_counts, 0 if self.kept is None else len(self.kept.readings)
+        wanted = inputs.part(0, counts[-1] - known)
+        kept = self.kept = Inputs.joined([wanted] if self.kept is None else [self.kept, wanted])
+        if fitter.has_gaps and known < 2 * FEWEST_EVENTS:  # A gap cannot wait for a typical value.
+            gaps = np.isnan(kept.readings[: 2 * FEWEST_EVENTS].sum(axis=1))
+            counts = sorted({*counts, *(np.flatnonzero(gaps) + 1).tolist()})
+        done, news = known, list[Change]()
+        for count in counts:
+            if known < count <= len(kept.readings) and not self.fit.is_final:
+                yield from _after(news, self._learn(kept.part(done, count - 1), fitter))
+                seen, done = kept.part(0, count), count - 1
+                is_final = count == counts[-1] or fitter.has_seen_enough(seen)
+                news += self._refit(fitter.fit(seen)._replace(is_final=is_final), done, fitter)
+        yield from _after(news, self._learn(inputs.part(done - known, None), fitter))
+        if self.fit.is_final:
+            self.kept = None
+
+    def settle(self, fitter: Fitter) -> None:
+        """No more events will be learnt, so fit to all that there are."""
+        if self.kept is not None:
+            fit = fitter.fit(self.kept)._replace(is_final=True)
+            self._refit(fit, len(self.kept.readings), fitter)
+            self.kept = None
+
+    def judge(self, inputs: Inputs, fitter: Fitter) -> Iterator[Outcome]:
+        for part in _stretches(inputs):
+            if part.deletes is not None and part.deletes[0]:
+                yield Outcome(no_verdicts(len(part.readings)))
+            else:
+                vectors = fitter.vectors(part.readings, self.fit.scaling)
+                yield Outcome(self._explained(self.model.judge_vectors(vectors), vectors))
+
+    def report(self, counts: dict[str, Any], *, descriptions: bool) -> Report:
+        own = self.model.report(descriptions=descriptions)
+        return replace(own, events=self.events, anomalies=self.anomalies, **counts)
+
+    def snapshot(self) -> State:
+        self._prune_entities()
+        return {
+            "model": self.model.to_state(),
+            "fit": [self.fit.scaling.to_array(), *self.fit[1:]],
+            "counts": [self.events, self.anomalies],
+            "time": self.time,
+            "entities": list(self.point_of),
+            "points": list(self.point_of.values()),
+            "kept": self.kept and self.kept.snapshot(),
+        }
+
+    @classmethod
+    def restored(cls, saved: State, revive: Callable[[State], Model]) -> Self:
+        events, anomalies = saved["counts"]
+        point_of = dict(zip(saved["entities"], saved["points"], strict=True))
+        kept = saved["kept"] and Inputs.restored(saved["kept"])
+        model, fit = revive(saved["model"]), Fit.from_json(saved["fit"])
+        return cls(model, fit, events, anomalies, saved["time"], point_of, kept)
+
+    def _refit(self, fit: Fit, learnt: int, fitter: Fitter) -> list[Change]:
+        """Returns the deaths and births, if the `learnt` events have to be learnt again."""
+        assert self.kept is not None
+        before, self.fit, past = self.fit, fit, self.kept.part(0, learnt)
+        was_filled = fitter.has_gaps and np.isnan(past.readings.sum())
+        is_same = fit.settings == before.settings and fit.scaling.has_units_of(before.scaling)
+        if is_same and not was_filled:
+            fitter.attach(self.model, fit.scaling)
+            return []
+        old = _cluster_ids(self.model)
+        self.model.become(fitter.model(fit))
+        self.point_of = {}
+        for _ in self._learn(past, fitter):
+            pass
+        new, event = _cluster_ids(self.model), self.model.next_id
+        deaths = [Change("died", cluster, (), event) for cluster in sorted(old - new)]
+        return deaths + [Change("born", cluster, (), event) for cluster in sorted(new - old)]
+
+    def _learn(self, inputs: Inputs, fitter: Fitter) -> Iterator[Outcome]:
+        model = self.model
+        for part in _stretches(inputs):
+            if part.corrections is not None and not np.isnan(part.corrections[0]):
+                model.redate(float(part.corrections[0]))
+            if part.deletes is not None and part.deletes[0]:
+                yield self._remove(cast(np.ndarray, part.entities))
+                continue
+            vectors, first, late = (
+                fitter.vectors(part.readings, self.fit.scaling),
+                model.next_id,
+                model.late,
+            )
+            if part.entities is None:
+                verdicts = model.learn_vectors(vectors, part.times)
+            else:
+                verdicts = self._store.learn_vectors(vectors, part.times, self._move(part.entities))
+            if len(self.point_of) > self._prune_at:
+                self._prune_entities()
+            causes = [change.event - first for change in verdicts.changes]
+            yield Outcome(self._explained(verdicts, vectors), causes, model.late - late)
+
+    def _explained(self, verdicts: Verdicts, vectors: np.ndarray) -> Verdicts:
+        """With what was expected in the user's units, and the gaps to it in the model's."""
+        if verdicts.explanations:
+            verdicts.explanations = _in_readings(verdicts, vectors, self.fit.scaling)
+        return verdicts
+
+    # Entities, for a model that `stores_points`
+
+    @property
+    def _store(self) -> Any:
+        return self.model
+
+    def _move(self, entities: np.ndarray) -> Ints:
+        """Give the coming events' ids to these entities, and return the ids that they had."""
+        replaced = []
+        for point, entity in enumerate(entities.tolist(), self.model.next_id):
+            replaced.append(self.point_of.get(entity, -1))
+            self.point_of[entity] = point
+        return np.array(replaced, np.int64)
+
+    def _remove(self, entities: np.ndarray) -> Outcome:
+        """Delete the points of these entities. Such an event has no cluster and no score."""
+        changes: list[Change] = []
+        causes: list[int] = []
+        for index, entity in enumerate(entities.tolist()):
+            point = np.array([self.point_of.pop(entity, -1)])
+            if point[0] >= 0 and self._store.stored(point)[0]:
+                changes += self._store.delete(point)
+                causes += [index] * (len(changes) - len(causes))
+        return Outcome(replace(no_verdicts(len(entities)), changes=changes), causes)
+
+    def _prune_entities(self) -> None:
+        """Forget the entities whose points have left the window."""
+        if self.point_of:
+            stored = self._store.stored(np.fromiter(self.point_of.values(), np.int64))
+            pairs = zip(self.point_of.items(), stored.tolist(), strict=True)
+            self.point_of = {entity: point for (entity, point), kept in pairs if kept}
+            self._prune_at = max(_FEWEST_ENTITIES_TO_PRUNE, 2 * len(self.point_of))
+
+
+def _stretches(inputs: Inputs) -> Sequence[Inputs]:
+    """Cut before each correction of a time, and wherever delete events begin or end."""
+    count = len(inputs.readings)
+    if not count or (inputs.deletes is None and inputs.corrections is None):
+        return [inputs] * bool(count)
+    cuts = {0, count}
+    if inputs.deletes is not None:
+        cuts.update((np.flatnonzero(np.diff(inputs.deletes)) + 1).tolist())
+    if inputs.corrections is not None:
+        cuts.update(np.flatnonzero(~np.isnan(inputs.corrections)).tolist())
+    return [inputs.part(start, stop) for start, stop in pairwise(sorted(cuts))]
+
+
+def _after(news: list[Change], outcomes: Iterator[Outcome]) -> Iterator[Outcome]:
+    """The outcomes, of which the first takes the changes out of `news`."""
+    for outcome in outcomes:
+        if news:
+            outcome.verdicts.changes = [*news, *outcome.verdicts.changes]
+            outcome.causes = [*[0] * len(news), *outcome.causes]
+            news.clear()
+        yield outcome
+
+
+def _cluster_ids(model: Model) -> set[int]:
+    return set(model.centers) if model.next_id else set()
+
+
+def _in_readings(verdicts: Verdicts, vectors: np.ndarray, scaling: Scaling) -> list[Explanation]:
+    expected = np.array([why.expected for why in verdicts.explanations])
+    gaps, readings = vectors[verdicts.anomalies] - expected, scaling.to_readings(expected)
+    return [
+        why._replace(expected=own, gaps=gap if why.gaps is None else why.gaps)
+        for why, own, gap in zip(verdicts.explanations, readings, gaps, strict=True)
+    ]

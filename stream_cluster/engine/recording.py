@@ -1,0 +1,113 @@
+"""What `--record` writes, from which a replay gets the same events and the same verdicts."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from stream_cluster.engine.fitting import Fit
+from stream_cluster.engine.settings import verdict_settings
+from stream_cluster.engine.state import RunState
+from stream_cluster.errors import UsageError
+from stream_cluster.formats.names import folded
+from stream_cluster.formats.recordings import (
+    DAMAGED_HEADER,
+    POSITION_FIELD,
+    SCHEMA_FIELD,
+    header_line,
+)
+from stream_cluster.formats.records import Recording
+from stream_cluster.pipeline.columns import layout_of
+from stream_cluster.schema import Events, Key, Schema
+from stream_cluster.schema.inference import Request, name_parts
+from stream_cluster.sinks import to_json
+from stream_cluster.snapshot.version1 import upgrade_recording
+
+
+class Recorded(NamedTuple):
+    """How the recorded run began."""
+
+    schema: Schema
+    usual_fit: Fit
+    fits: dict[Key, Fit]
+    is_provisional: bool
+    model: dict[str, Any]  # its settings
+
+    @classmethod
+    def of(cls, recording: Recording) -> "Recorded":
+        try:
+            start = upgrade_recording(recording.survey)
+            return cls(
+                Schema.from_json(start["schema"]),
+                Fit.from_json(start["usual_fit"]),
+                {key: Fit.from_json(fit) for key, fit in start["fits"]},
+                start["is_provisional"],
+                recording.model,
+            )
+        except (KeyError, TypeError, ValueError):
+            raise UsageError(DAMAGED_HEADER) from None
+
+    def completed(self, request: Request) -> Request:
+        """With the recording's choices wherever the user made none."""
+        given, stored = request.fields, self.schema
+        same_time = not given.time or folded(given.time) == folded(",".join(stored.time))
+        fields = replace(
+            given,
+            time=given.time or ",".join(stored.time) or None,
+            time_format=given.time_format or (stored.time_format if same_time else None),
+            every=given.every or (f"{stored.every:f}s" if stored.every else None),
+            key=given.key or stored.key,
+            keep=given.keep or stored.keep,
+            describe=given.describe or stored.describe,
+            incomplete=given.incomplete or (stored.incomplete if request.fills_gaps else None),  # type: ignore[arg-type]
+            missing=given.missing or stored.missing,
+            ignore=[name for name in given.ignore if name in stored.terms],
+        )
+        same_features = not given.features or name_parts(given.features) in (
+            name_parts(stored.terms),
+            name_parts([feature.field for feature in stored.features]),
+        )
+        is_same = same_features and given.scale in ("auto", stored.scale) and not fields.ignore
+        return replace(
+            request,
+            fields=fields,
+            entity=request.entity or stored.entity,
+            delete_when=request.delete_when or "".join(stored.delete_when or ()) or None,
+            inherited=request.inherited
+            or (stored if is_same and stored.raw == request.raw else None),
+            recorded=stored,
+        )
+
+
+def header_of(state: RunState) -> str:
+    models = state.models
+    fits = models.fits | {key: own.fit for key, own in models.by_key.items() if own.fit.is_final}
+    start = {
+        "schema": state.schema.to_json(),
+        "usual_fit": models.usual_fit.to_json(),
+        "fits": [[key, fit.to_json()] for key, fit in fits.items()],
+        "is_provisional": state.is_provisional,
+    }
+    return header_line(Recording(start, verdict_settings(models.model)))
+
+
+def recorded_lines(schema: Schema, events: Events) -> pl.Series:
+    """A line of JSON for each event, with the fields that the schema uses."""
+    fields = {POSITION_FIELD: events.positions} | events.texts.to_dict()
+    for feature, span in zip(schema.features, layout_of(schema).spans, strict=True):
+        if feature.is_number_field:
+            values = events.readings[:, span]
+            fields[feature.field] = pl.Series(values if feature.length else values[:, 0])
+    return pl.DataFrame(fields).to_struct().struct.json_encode()
+
+
+def whole_lines(events: Events, revised: Schema | None) -> pl.Series:
+    """While the schema may change, any field may yet be needed. The first line has a change."""
+    records = events.records.parsed(events.rows.tolist())
+    lines = [
+        {POSITION_FIELD: at} | (record or {})
+        for at, record in zip(events.positions, records, strict=True)
+    ]
+    if revised:
+        lines[0][SCHEMA_FIELD] = revised.to_json()
+    return pl.Series([to_json(line).decode() for line in lines])

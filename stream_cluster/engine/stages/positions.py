@@ -1,0 +1,66 @@
+"""The position in the input of each point that a model stores, for `inspect --members`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stream_cluster.engine.stages.models import KeyedModel
+from stream_cluster.pipeline import Batch, Stage
+from stream_cluster.snapshot import State
+
+_FEWEST_TO_PRUNE = 10_000
+_MOST_PARTS = 100
+
+
+class Positions(Stage):
+    name = "positions"
+    learns = True
+
+    def __init__(self, models: KeyedModel) -> None:
+        self._models = models
+
+    def restore(self, saved: State | None) -> None:
+        self._parts = [pl.read_ipc(saved["table"].tobytes())] if saved else []
+        self._count = sum(map(len, self._parts))
+        self._prune_at = max(2 * self._count, _FEWEST_TO_PRUNE)
+
+    def snapshot(self) -> State:
+        if not self._parts:
+            return {}
+        return {
+            "table": np.frombuffer(pl.concat(self._parts).write_ipc(None).getbuffer(), np.uint8)
+        }
+
+    def process(self, batch: Batch) -> Iterable[Batch]:
+        if len(events := batch.events) and not self._models.frozen:
+            columns = {"id": batch.verdicts.ids, "position": events.positions}
+            keys = {} if events.keys is None else {"key": events.keys}
+            self._parts.append(pl.DataFrame(columns | keys))
+            self._count += len(events)
+            if self._count >= self._prune_at:
+                self._parts = [self.table()]
+                self._count = len(self._parts[0])
+                self._prune_at = max(2 * self._count, _FEWEST_TO_PRUNE)
+            elif len(self._parts) > _MOST_PARTS:
+                self._parts = [pl.concat(self._parts, rechunk=True)]
+        return (batch,)
+
+    def table(self) -> pl.DataFrame:
+        """The `id`, `position` and any `key` of the points that are still stored."""
+        if not self._parts:
+            return pl.DataFrame(schema={"id": pl.Int64, "position": pl.Int64, "key": pl.String})
+        table = pl.concat(self._parts, rechunk=True)
+        if "key" not in table.columns:
+            return table.filter(self._is_stored(None, table["id"]))
+        # A key that was forgotten numbers its points from the start again.
+        table = table.unique(["key", "id"], keep="last", maintain_order=True)
+        is_stored = np.zeros(len(table), np.bool_)
+        for key, rows in table.with_row_index().group_by("key").agg("index").iter_rows():
+            is_stored[rows] = self._is_stored(key, table["id"][rows])
+        return table.filter(is_stored)
+
+    def _is_stored(self, key: str | None, ids: pl.Series) -> Any:
+        model: Any = (own := self._models.by_key.get(key)) and own.model  # It `stores_points`.
+        return np.zeros(len(ids), np.bool_) if model is None else model.stored(ids.to_numpy())

@@ -1,0 +1,140 @@
+"""All that a snapshot holds."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from stream_cluster.engine.fitting import Fit
+from stream_cluster.engine.key_model import KeyModel
+from stream_cluster.engine.reports import Reports, Tally
+from stream_cluster.engine.stages.examples import Examples
+from stream_cluster.engine.stages.models import KeyedModel
+from stream_cluster.errors import UsageError
+from stream_cluster.features.extraction import Extractor
+from stream_cluster.features.preprocessor import Preprocessor
+from stream_cluster.features.scaling import Scaling
+from stream_cluster.formats.names import positional_names
+from stream_cluster.models.base import Model
+from stream_cluster.models.loading import from_state
+from stream_cluster.models.stored import refusing_damage
+from stream_cluster.pipeline.columns import layout_of
+from stream_cluster.schema import Feature, Key, Schema
+from stream_cluster.sinks import SinkPosition
+from stream_cluster.snapshot import State
+from stream_cluster.sources import Position
+
+
+@dataclass
+class ResumePoint:
+    """What ties a state to one command, with its input and outputs."""
+
+    asked: dict[str, Any]  # the settings that may not change, as they were first given
+    alert_rate: float  # as last asked for
+    source: Position
+    first_position: Position | None  # while the first pass of `--two-pass` lasts
+    sinks: dict[str, SinkPosition] = field(default_factory=dict)
+
+
+@dataclass
+class RunState:
+    schema: Schema
+    models: KeyedModel
+    tally: Tally = field(default_factory=Tally)
+    examples: Examples = field(default_factory=Examples)
+    resume_point: ResumePoint | None = None  # None for a saved model or a merged state
+    stages: dict[str, State] = field(default_factory=dict)  # what each other stage last saved
+    is_provisional: bool = False  # whether a live source's next records may change the schema
+    inferred_from: int = 0  # records
+    _extractor: Extractor | None = None
+
+    @property
+    def extractor(self) -> Extractor:
+        if self._extractor is None or self._extractor.schema is not self.schema:
+            self._extractor = Extractor(self.schema, self.models.fitter.faults(self.schema))
+        return self._extractor
+
+    def reports(self, keys: Iterable[Key] | None = None, *, descriptions: bool = True) -> Reports:
+        """Of all keys, or of those among `keys` that have a model. Descriptions take time."""
+        known = self.models.by_key
+        chosen = sorted(known if keys is None else known.keys() & keys, key=str)
+        # A bad record may have no key, so every key's report has the stream's count of them.
+        counts = {"rejected": self.tally.rejected}
+        if self.schema.every:
+            counts["late"] = self.tally.late
+        by_key = {key: known[key].report(counts, descriptions=descriptions) for key in chosen}
+        times = {key: known[key].time for key in chosen}
+        by_key = self.examples.described(by_key, self.models) if descriptions else by_key
+        return Reports(by_key, replace(self.tally), self.schema, times)
+
+    def snapshot(self) -> State:
+        return {
+            "schema": self.schema.to_json(),
+            "models": self.models.snapshot(),
+            "tally": asdict(self.tally),
+            "examples": self.examples.snapshot(),
+            "resume_point": self.resume_point and dict(vars(self.resume_point)),
+            "stages": dict(self.stages),
+            "provisional": [self.is_provisional, self.inferred_from],
+        }
+
+    @classmethod
+    def restored(cls, saved: State, like: Model | None = None) -> Self:
+        """Also takes what `Model.save` wrote. Models of the kind of `like` get its class."""
+
+        def revive(state: State) -> Model:
+            model = from_state(state)
+            return (
+                like.clone().become(model)
+                if like and type(like) is not type(model) and like.kind == model.kind
+                else model
+            )
+
+        if not isinstance(saved, dict) or not saved.keys() & {"model", "models"}:
+            raise UsageError("that snapshot holds no model")
+        with refusing_damage():
+            tally = Tally(**saved.get("tally", {}))
+            if "model" in saved:
+                model = revive(saved["model"])
+                if saved.get("preprocessing"):
+                    model.preprocessing = Preprocessor.restored(saved["preprocessing"])
+                return replace(cls.of_model(model), tally=tally)
+            schema, point = Schema.from_json(saved["schema"]), saved["resume_point"]
+            models = KeyedModel.restored(saved["models"], schema, revive)
+            examples, stages = Examples(saved["examples"]), saved["stages"]
+            point = ResumePoint(**point) if point else None
+            return cls(schema, models, tally, examples, point, stages, *saved["provisional"])
+
+    @classmethod
+    def of_model(cls, model: Model) -> Self:
+        """Around a model that has learnt on its own, or in another run."""
+        report, preprocessing = model.report(), model.preprocessing
+        if isinstance(preprocessing, Preprocessor):
+            schema, scaling = replace(preprocessing.schema, key=()), preprocessing.scaling
+        else:
+            schema = _schema_of(model)
+            scaling = Scaling.unscaled(layout_of(schema))
+            if sizes := [cluster.size for cluster in report.clusters if cluster.size]:
+                centres = [cluster.center for cluster in report.clusters if cluster.size]
+                scaling = replace(scaling, typical=np.average(centres, axis=0, weights=sizes))
+        models = KeyedModel(model.clone(), schema)
+        models.usual_fit, models.is_trained = Fit(scaling, {}, is_final=True), True
+        models.by_key[None] = KeyModel(model, models.usual_fit, report.events, report.anomalies)
+        return cls(schema, models)
+
+
+def _schema_of(model: Model) -> Schema:
+    """The features of a model that learnt without an engine."""
+    lengths: dict[str, int | None] = {}
+    for name in map(
+        str, model.feature_names or positional_names(model.to_state()["dimensions"] or 0)
+    ):
+        array, is_element = re.sub(r"\[\d+\]$", "", name), name.endswith("]")
+        if is_element and name == f"{array}[{lengths.get(array, 0)}]":
+            lengths[array] = (lengths.get(array) or 0) + 1
+        else:
+            lengths[name] = None
+    features = tuple(Feature(name, length=length) for name, length in lengths.items())
+    return Schema(features=features, incomplete="fill", raw=model.takes_raw_values)

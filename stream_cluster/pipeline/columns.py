@@ -1,0 +1,88 @@
+"""Where each feature lies in a row of readings, and how its values are shown."""
+
+from collections import Counter
+from functools import lru_cache
+from itertools import accumulate, pairwise, starmap
+from typing import Any
+
+import numpy as np
+
+from stream_cluster.common.arrays import Floats
+from stream_cluster.models.descriptions import Column
+from stream_cluster.schema import Feature, Schema
+
+WORD_COLUMNS = 256
+SPARE_COLUMNS = 16  # of a category, for the values that have none of their own
+
+_FEATURES_EXPLAINED = 3
+
+
+class Layout:
+    """A number takes a column, an array one for each element, and text a block of them."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        counts = Counter(feature.name for feature in schema.features)
+        self.labels = [one.name if counts[one.name] == 1 else one.term for one in schema.features]
+        blocks = list(map(self._columns_of, schema.features, self.labels))
+        self.columns = [column for block in blocks for column in block]
+        self.names = tuple(column.name for column in self.columns)
+        self.spans = list(starmap(slice, pairwise([0, *accumulate(map(len, blocks))])))
+        self.width = len(self.columns)
+        # An explanation names one element of an array, but a text feature as a whole.
+        self._parts = [
+            (feature, label, part)
+            for feature, label, span in zip(schema.features, self.labels, self.spans, strict=True)
+            for part in ([span] if feature.kind != "number" else _single_columns(span))
+        ]
+        self._starts = [part.start for _, _, part in self._parts]
+
+    def explain(
+        self, readings: Floats, expected: Floats, gaps: Floats, texts: dict[str, Any] | None = None
+    ) -> list[dict[str, Any]]:
+        """The features that lie furthest from what was expected. `texts` are the event's own."""
+        gaps = np.abs(np.nan_to_num(gaps))
+        squares = np.add.reduceat((gaps / (gaps.max() or 1)) ** 2, self._starts)
+        shares = squares / (squares.sum() or 1)
+        lines = []
+        for index in np.argsort(-shares, kind="stable")[:_FEATURES_EXPLAINED].tolist():
+            feature, label, part = self._parts[index]
+            is_text = feature.kind != "number"
+            own = texts.get(feature.field) if texts and is_text else None
+            lines.append(
+                {
+                    "name": label if is_text else self.names[part.start],
+                    "value": own or self.shown(feature, readings[part]),
+                    "expected": self.shown(feature, expected[part]),
+                    "share": round(float(shares[index]), 4),
+                }
+            )
+        return lines
+
+    def shown(self, feature: Feature, block: Floats) -> float | str | None:
+        """A number, or a category's commonest value. None if there is no telling."""
+        if np.isnan(block[0]):
+            return None
+        if feature.kind == "number":
+            return float(block[0])
+        shares = block[: len(feature.values)]
+        return feature.values[shares.argmax()] if len(shares) and shares.max() > 0 else None
+
+    def _columns_of(self, feature: Feature, label: str) -> list[Column]:
+        if feature.kind == "number":
+            elements = [f"{label}[{index}]" for index in range(feature.length or 0)]
+            return [Column(name) for name in elements or [label]]
+        if self.schema.raw:
+            return [Column(label, "code")]
+        codes = WORD_COLUMNS if feature.kind == "words" else SPARE_COLUMNS
+        own = [Column(f"{label}={value}", "value") for value in feature.values]
+        return own + [Column(f"{label}#{index}", "code") for index in range(codes)]
+
+
+@lru_cache(maxsize=16)
+def layout_of(schema: Schema) -> Layout:
+    return Layout(schema)
+
+
+def _single_columns(span: slice) -> list[slice]:
+    return [slice(column, column + 1) for column in range(span.start, span.stop)]

@@ -1,0 +1,194 @@
+"""Verdicts, anomalies and changes as the lines that outputs get."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from itertools import repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+import polars as pl
+
+from stream_cluster.common.arrays import Ints
+from stream_cluster.models.results import Change, Verdicts
+from stream_cluster.pipeline.columns import layout_of
+from stream_cluster.pipeline.copied import as_json, copied_json, copied_plainly
+from stream_cluster.schema import Events, Schema
+from stream_cluster.sinks import Table
+
+Line = dict[str, Any]
+
+_VERDICT_NAMES = ("position", "cluster", "score", "anomaly", "deleted", "missing")
+_OWN_NAMES = (*_VERDICT_NAMES, "threshold", "nearest_cluster", "features", "record")
+_BUCKET_NAMES = ("time", "records", "values")
+
+
+class EventVerdict(NamedTuple):
+    """What `Engine.stream` yields for each event."""
+
+    position: int | str
+    cluster: int
+    score: float | None  # None in warm-up
+    anomaly: bool
+    time: float | None  # epoch seconds; for a bucket, its start
+    key: str | None
+    fields: dict[str, Any]  # the time, key, entity and kept fields as the record had them
+    missing: Sequence[str] = ()  # the features that a typical value stood in for
+    records: int | None = None  # in a bucket
+    values: dict[str, float | None] | None = None  # of a bucket, by term
+
+
+def verdict_table(
+    schema: Schema, events: Events, verdicts: Verdicts, chosen: Ints | None = None
+) -> Table:
+    """Of all the events, or those at the indices in `chosen`."""
+    rows = slice(None) if chosen is None else chosen
+    events = events if chosen is None else events.take(chosen)
+    columns = {
+        "position": events.positions,
+        "cluster": pl.Series(verdicts.labels[rows]),
+        "score": pl.Series(verdicts.scores[rows], nan_to_null=True),
+        "anomaly": pl.Series(verdicts.anomalies[rows]),
+    }
+    if events.deletes is not None:
+        columns["deleted"] = pl.Series(events.deletes)
+    missing, names = missing_features(schema, events), _copied_names(schema, events)
+    if events.bucket_sizes is not None:
+        assert events.times is not None
+        starts, places = np.unique(events.times, return_inverse=True)
+        columns["time"] = pl.Series(list(map(iso_time, starts.tolist())), dtype=pl.String)[places]
+        columns["records"] = pl.Series(events.bucket_sizes)
+        values = as_json(_bucket_values(schema, events).to_struct("values"))
+        copied = copied_json(schema, events).rename(names)
+        return Table(pl.DataFrame(columns), pl.DataFrame([values, *copied]), missing)
+    if (plain := copied_plainly(schema, events)) is not None:
+        return Table(pl.DataFrame(columns | plain.rename(names).to_dict()), pl.DataFrame(), missing)
+    return Table(pl.DataFrame(columns), copied_json(schema, events).rename(names), missing)
+
+
+def missing_features(schema: Schema, events: Events) -> pl.Series | None:
+    """For each event the features that it lacks, or null. None if no event lacks any."""
+    if schema.incomplete == "reject" and not schema.is_derived:
+        return None
+    rows = np.flatnonzero(np.isnan(events.readings.sum(axis=1)))
+    if not len(rows):
+        return None
+    layout = layout_of(schema)
+    gaps = np.isnan(events.readings[rows][:, [span.start for span in layout.spans]])
+    patterns, places = np.unique(gaps, axis=0, return_inverse=True)
+    names = [[layout.labels[index] for index in np.flatnonzero(pattern)] for pattern in patterns]
+    indices = np.full(len(events), len(names))
+    indices[rows] = places.ravel()
+    return pl.Series("missing", [*names, None], pl.List(pl.String))[indices]
+
+
+def anomaly_lines(
+    schema: Schema, events: Events, verdicts: Verdicts, last: int | None = None
+) -> list[Line]:
+    """Each flagged event's verdict with the reason and the record; or only the `last` so many."""
+    latest = slice(None if last is None else -last, None)
+    flagged = np.flatnonzero(verdicts.anomalies)[latest]
+    if not len(flagged):
+        return []
+    lines, layout = _as_dicts(verdict_table(schema, events, verdicts, flagged)), layout_of(schema)
+    has_text = any(feature.kind != "number" for feature in schema.features)
+    texts = events.texts[flagged].to_dicts() if has_text else repeat(None)
+    records = whole_records(schema, events, flagged)
+    reasons = verdicts.explanations[latest]
+    for line, index, why, own, record in zip(lines, flagged, reasons, texts, records, strict=False):
+        assert why.gaps is not None
+        line["threshold"] = float(verdicts.thresholds[index])
+        line["nearest_cluster"] = int(why.cluster)
+        line["features"] = layout.explain(events.readings[index], why.expected, why.gaps, own)
+        line["record"] = record
+    return lines
+
+
+def whole_records(schema: Schema, events: Events, chosen: Ints) -> list[Line | None]:
+    """The records of the events at these indices. A bucket's is its time, fields and values."""
+    if events.bucket_sizes is None:
+        return events.records.parsed(events.rows[chosen].tolist())
+    buckets = events.take(chosen)
+    assert buckets.times is not None
+    copied, values = _parsed(copied_json(schema, buckets)), _bucket_values(schema, buckets)
+    parts = zip(buckets.times.tolist(), copied, values.to_dicts(), strict=False)
+    return [{"time": iso_time(time)} | fields | own for time, fields, own in parts]
+
+
+def change_lines(events: Events, changes: Sequence[Change], causes: Sequence[int]) -> list[Line]:
+    if not changes:
+        return []
+    lines: list[Line] = [{"position": at} for at in events.positions[list(causes)]]
+    for line, cause, change in zip(lines, causes, changes, strict=True):
+        if events.times is not None:
+            line["time"] = iso_time(events.times[cause])
+        if events.keys is not None:
+            line["key"] = events.keys[cause]
+        line |= change._asdict() | {"others": list(change.others)}
+    return lines
+
+
+def event_verdicts(schema: Schema, events: Events, verdicts: Verdicts) -> Iterator[EventVerdict]:
+    missing, sizes = missing_features(schema, events), events.bucket_sizes
+    return map(
+        EventVerdict,
+        events.positions.to_list(),
+        verdicts.labels.tolist(),
+        pl.Series(verdicts.scores, nan_to_null=True).to_list(),
+        verdicts.anomalies.tolist(),
+        repeat(None) if events.times is None else events.times.tolist(),
+        repeat(None) if events.keys is None else events.keys.to_list(),
+        _parsed(copied_json(schema, events)),
+        repeat(()) if missing is None else (names or () for names in missing.to_list()),
+        repeat(None) if sizes is None else sizes.tolist(),
+        repeat(None) if sizes is None else _bucket_values(schema, events).to_dicts(),
+    )
+
+
+def iso_time(seconds: float) -> str | None:
+    try:
+        return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)).isoformat()
+    except OverflowError:
+        return None
+
+
+def _bucket_values(schema: Schema, events: Events) -> pl.DataFrame:
+    """Counts are whole numbers, and a bucket without values has null for their mean."""
+    layout = layout_of(schema)
+    return pl.DataFrame(
+        pl.Series(layout.names[column], events.readings[:, column], nan_to_null=True).cast(
+            pl.Int64 if feature.aggregate in ("count", "distinct") else pl.Float64
+        )
+        for feature, span in zip(schema.features, layout.spans, strict=True)
+        for column in range(span.start, span.stop)
+    )
+
+
+def _copied_names(schema: Schema, events: Events) -> dict[str, str]:
+    """A copied field called `score` must not hide the verdict's own."""
+    own = _OWN_NAMES if events.bucket_sizes is None else (*_OWN_NAMES, *_BUCKET_NAMES)
+    renamed = {}
+    for name in (name for name in schema.copied if name in own and name in events.texts.columns):
+        renamed[name] = f"input_{name}"
+        while renamed[name] in schema.copied:
+            renamed[name] = f"input_{renamed[name]}"
+    return renamed
+
+
+def _as_dicts(table: Table) -> list[Line]:
+    lines = table.columns.to_dicts()
+    for line, fields in zip(lines, _parsed(table.json_texts), strict=False):
+        line |= fields
+    for line, names in zip(
+        lines, [] if table.sparse is None else table.sparse.to_list(), strict=False
+    ):
+        if names:
+            line["missing"] = names
+    return lines
+
+
+def _parsed(json_texts: pl.DataFrame) -> Iterator[dict[str, Any]]:
+    """A dict for each row; endlessly, if there is no column."""
+    names = json_texts.columns
+    for row in json_texts.iter_rows() if names else repeat(()):
+        yield dict(zip(names, map(orjson.loads, row), strict=True))

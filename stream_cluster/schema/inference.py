@@ -1,0 +1,361 @@
+"""The schema that the options and a sample of records lead to."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stream_cluster.common.arrays import Flags, Floats
+from stream_cluster.common.places import place_order
+from stream_cluster.common.spans import parse_span
+from stream_cluster.errors import UsageError
+from stream_cluster.formats.names import folded, positional_names
+from stream_cluster.formats.records import Wanted
+from stream_cluster.options.conditions import Condition, parse_condition
+from stream_cluster.options.fields import Fields
+from stream_cluster.schema.choosing import (
+    FEW_VALUES,
+    choose_features,
+    time_candidates,
+    usual_row_width,
+)
+from stream_cluster.schema.conditions import canonical, matches
+from stream_cluster.schema.decoder import Decoder, missing_numbers, selected
+from stream_cluster.schema.events import Decoded
+from stream_cluster.schema.sample import Sample, check_width, listed
+from stream_cluster.schema.schema import Feature, Schema
+from stream_cluster.schema.terms import parse_terms
+from stream_cluster.schema.times import find_time_format, joined
+
+JSON_SCALAR = r"^(?:-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?|true|false)$"
+
+MOST_DISORDER = 120.0  # seconds. A record that is further out of order is late, or wild.
+
+_MARKER_SHARE = 0.01
+
+log = logging.getLogger("stream_cluster")
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the options and the model ask of a schema."""
+
+    fields: Fields
+    entity: str | None = None
+    delete_when: str | None = None
+    fills_gaps: bool = True  # unless `fields` says otherwise
+    raw: bool = False  # The model takes raw values, so text and time are found for it too.
+    places: bool = False  # The features are a latitude and a longitude.
+    inherited: Schema | None = None  # of a trained model or a recording, whose features stay
+    recorded: Schema | None = None
+
+
+class Inference:
+    """A schema, with what there is to say of it and how the sample's records fare under it."""
+
+    schema: Schema
+
+    def __init__(self, request: Request, sample: Sample) -> None:
+        self._request, self.sample = request, sample
+        self.records = len(sample)  # of the source, up to the last one in the sample
+        self.left_out: dict[str, str] = {}
+        self.warnings: list[str] = []
+        self._decode(self._infer())
+        if not request.inherited and (features := self._with_values()) != self.schema.features:
+            self._decode(replace(self.schema, features=features))
+        if self.schema.every:
+            disorder = request.recorded.disorder if request.recorded else _disorder(self.times)
+            self.schema = replace(self.schema, disorder=disorder)
+
+    @property
+    def times(self) -> Floats:
+        times = (batch.events.times for batch in self.decoded)
+        return np.concatenate([np.empty(0), *(part for part in times if part is not None)])
+
+    @property
+    def events(self) -> int:
+        return sum(len(batch.events) for batch in self.decoded)
+
+    def check_mostly_good(self) -> None:
+        rejects = [reject for batch in self.decoded for reject in batch.rejects]
+        if len(rejects) > self.events:
+            causes = [reject.cause for reject in rejects]
+            example = rejects[causes.index(Counter(causes).most_common(1)[0][0])]
+            raise UsageError(
+                f"{len(rejects):,} of the first {len(rejects) + self.events:,} records cannot be "
+                f"used, mostly as at position {example.position}: {example.reason}"
+            )
+
+    def check_order(self) -> None:
+        """Small steps back are normal; an input that is newest first or shuffled is not."""
+        times = self.times
+        steps = np.diff(times)
+        back, forward = np.count_nonzero(steps < 0), np.count_nonzero(steps > 0)
+        is_reversed = back >= 2 and back > 2 * forward
+        is_shuffled = False
+        if len(times) >= 100 and 4 * back > forward and not self.schema.key:
+            ranks = np.argsort(np.argsort(times, kind="stable"))
+            is_shuffled = np.corrcoef(ranks, np.arange(len(times)))[0, 1] < 0.3
+        if is_reversed or is_shuffled:
+            fault = "runs backwards" if is_reversed else "is in no order"
+            raise UsageError(
+                f"{listed(self.schema.time)} {fault}, but buckets, rates, windows and half-lives "
+                "need the oldest events first; add --sort"
+            )
+
+    def announce(self) -> None:
+        schema = self.schema
+        terms = [one.term + (f"[{one.length}]" if one.length else "") for one in schema.features]
+        log.info("Features: %s", listed(terms))
+        if self.left_out:
+            log.info("Left out: %s", listed([f"{n} ({why})" for n, why in self.left_out.items()]))
+        if marked := [feature for feature in schema.features if feature.marker is not None]:
+            markers = listed([*dict.fromkeys(f"{feature.marker:.15g}" for feature in marked)])
+            fields = listed([feature.field for feature in marked])
+            log.info("%s is read as 'no reading' in %s.", markers, fields)
+        if schema.time and not self._request.fields.time_format:
+            log.info("Time: %s, read as %s", listed(schema.time), schema.time_format)
+
+    def warn(self) -> None:
+        for warning in self.warnings:
+            log.warning("%s", warning)
+
+    def _decode(self, schema: Schema) -> None:
+        self._decoder = Decoder(schema)
+        self.decoded: list[Decoded] = list(map(self._decoder.decode, self.sample.batches))
+        self.schema = schema
+
+    def _infer(self) -> Schema:
+        request, sample, fields = self._request, self.sample, self._request.fields
+        sample.check_readable()
+        conditions = [parse_condition(text, "--where") for text in fields.where]
+        where = tuple(
+            one._replace(field=sample.resolve(one.field, "--where")) for one in conditions
+        )
+        key = sample.resolve_all(fields.key, "--key")
+        entity = sample.resolve(request.entity, "--entity") if request.entity else None
+        describe = sample.resolve(fields.describe, "--describe") if fields.describe else None
+        delete_when = self._delete_condition()
+        time, time_format = time_fields(sample, fields)
+        if request.raw and not time:
+            time, time_format = _find_time(sample)
+        keep = sample.resolve_optional(fields.keep, "--keep")
+        tested = [condition.field for condition in (*where, *filter(None, [delete_when]))]
+        among = self._with_features(tested, where, delete_when)
+        # A field that is compared with a bound still varies, and so is still worth measuring.
+        fixed = [one.field for one in (*where, delete_when) if one and one.operator == "="]
+        taken = {*time, *key, *fixed, *filter(None, [entity, describe])}
+        features = self._features(among, taken, keep)
+        check_width(sum(feature.length or 1 for feature in features))
+        width = usual_row_width(sample.values)
+        schema = Schema(
+            features=tuple(features),
+            scale=request.inherited.scale if request.inherited else fields.scale,
+            incomplete=fields.incomplete or ("fill" if request.fills_gaps else "reject"),
+            raw=request.raw,
+            time=time,
+            time_format=time_format,
+            every=parse_span(fields.every, "--every").length if fields.every else None,
+            key=key,
+            keep=keep,
+            describe=describe,
+            where=where,
+            missing=tuple(fields.missing),
+            entity=entity,
+            delete_when=delete_when,
+            surplus=f"x{width}" if width and not sample.batches[0].header else None,
+        )
+        return self._with_types(schema)
+
+    def _delete_condition(self) -> Condition | None:
+        """Only a few records may have its field, so the sample may lack it."""
+        if not self._request.delete_when:
+            return None
+        condition = parse_condition(self._request.delete_when, "--delete-when")
+        found = self.sample.find(condition.field)
+        if found is None and self.sample.batches[0].header:
+            found = self.sample.resolve(condition.field, "--delete-when")
+        if found is None and len(self.sample) > 1:
+            self.warnings.append(
+                f"--delete-when: none of the first records has a field {condition.field!r}."
+            )
+        return condition._replace(field=found or condition.field)
+
+    def _with_features(
+        self, tested: list[str], where: Sequence[Condition], delete_when: Condition | None
+    ) -> Flags:
+        """The records that should have the features."""
+        columns = self.sample.columns(Wanted({}, list(dict.fromkeys(tested))))
+        among = selected(columns, where)
+        if delete_when:
+            among &= ~matches(columns.texts, [delete_when])
+        if among.any():
+            return among
+        if where:
+            name = where[0].field
+            seen = columns.texts[name].drop_nulls().unique(maintain_order=True).to_list()
+            self.warnings.append(
+                f"--where matches none of the first {len(self.sample):,} records, "
+                f"in which {name} is {listed(seen, 10)}."
+            )
+        return selected(columns, ())
+
+    def _features(self, among: Flags, taken: set[str], keep: tuple[str, ...]) -> list[Feature]:
+        request, sample = self._request, self.sample
+        inherited = request.inherited.features if request.inherited else ()
+        if inherited and not (_is_positional(inherited) and request.fields.features):
+            if all(sample.find(feature.field) for feature in inherited if feature.field):
+                return [
+                    replace(one, field=one.field and sample.resolve(one.field, ""))
+                    for one in inherited
+                ]
+            if request.recorded:  # A field may have been empty in all that is recorded so far.
+                return list(inherited)
+        features = self._own_features(among, taken, keep)
+        if not inherited:
+            return (
+                _as_place(features, named=bool(request.fields.features))
+                if request.places
+                else features
+            )
+        # Where one side has no names, the features can only be matched by their order.
+        if not (_is_positional(inherited) or _is_positional(features)):
+            sample.resolve_all(
+                [one.field for one in inherited if one.field], "the model's features"
+            )
+        widths = [sum(one.length or 1 for one in side) for side in (inherited, features)]
+        if widths[0] != widths[1] or any(one.is_text for one in (*inherited, *features)):
+            raise UsageError(
+                f"the model was trained on {widths[0]} features, "
+                f"but the input has {listed([feature.term for feature in features])}"
+            )
+        return features
+
+    def _own_features(self, among: Flags, taken: set[str], keep: tuple[str, ...]) -> list[Feature]:
+        request, sample, fields = self._request, self.sample, self._request.fields
+        ignored = set(sample.resolve_optional(fields.ignore, "--ignore"))
+        if fields.features and not (
+            request.inherited and not _is_positional(request.inherited.features)
+        ):
+            named = parse_terms(fields.features, sample, bucketed=bool(fields.every))
+            if features := [feature for feature in named if feature.field not in ignored]:
+                return features
+            raise UsageError("--ignore leaves none of --features")
+        missing = missing_numbers(fields.missing)
+        if not fields.every:
+            features, self.left_out = choose_features(
+                sample, among, taken | ignored, keep, missing, with_text=request.raw
+            )
+            return features
+        features = []
+        with suppress(UsageError):  # Records without any measurement can still be counted.
+            features, self.left_out = choose_features(
+                sample, among, taken | ignored, keep, missing, with_text=False, or_else=False
+            )
+        means = [replace(feature, aggregate="mean") for feature in features]
+        return [Feature("", aggregate="count"), *means]
+
+    def _with_types(self, schema: Schema) -> Schema:
+        """Say which copied fields are written without quotes."""
+        if recorded := self._request.recorded:
+            return replace(schema, unquoted=recorded.unquoted, untyped=recorded.untyped)
+        unquoted, untyped = [], []
+        for name in schema.copied:
+            values = [value for value in self.sample.values.get(name, []) if value is not None]
+            texts = [value for value in values if isinstance(value, str)]
+            if self.sample.batches[0].header:
+                # A CSV file has only text, so the spelling decides: 17 is a number, 007 is not.
+                if all(re.match(JSON_SCALAR, text) for text in texts):
+                    unquoted.append(name)
+            elif values and not texts:
+                unquoted.append(name)
+            elif len(texts) < len(values) or not values:
+                untyped.append(name)
+        return replace(schema, unquoted=tuple(unquoted), untyped=tuple(untyped))
+
+    def _with_values(self) -> tuple[Feature, ...]:
+        """The features, with each category's commonest values and any marker for "no reading"."""
+        events = [batch.events for batch in self.decoded]
+        features = []
+        for feature, span in zip(self.schema.features, self._decoder.spans, strict=True):
+            if feature.kind == "category" and not self.schema.raw:
+                texts = (canonical(part.texts[feature.field].drop_nulls()) for part in events)
+                counts = Counter(text for part in texts for text in part if text)
+                commonest = sorted(text for text, _ in counts.most_common(FEW_VALUES))
+                feature = replace(feature, values=tuple(commonest))
+            elif not feature.is_text and not feature.length:
+                column = np.concatenate([part.readings[:, span.start] for part in events])
+                feature = self._with_marker(feature, _likely_marker(column))
+            features.append(feature)
+        return tuple(features)
+
+    def _with_marker(self, feature: Feature, marker: float | None) -> Feature:
+        if marker is None or self.schema.incomplete == "fill":
+            return replace(feature, marker=marker)
+        warning = (
+            f"{marker:.15g} recurs far below the other values, and is clustered as a reading. "
+            f"If it stands for 'no reading', add --missing {marker:.15g}."
+        )
+        self.warnings += [warning] * (warning not in self.warnings)
+        return feature
+
+
+def time_fields(sample: Sample, fields: Fields) -> tuple[tuple[str, ...], str | None]:
+    """The one or two fields that --time names, and their format."""
+    if not fields.time:
+        return (), None
+    names = sample.resolve_all(fields.time.split(","), "--time")
+    if len(names) > 2:
+        raise UsageError("--time takes one field, or two: a date and a time of day")
+    text = joined([sample.texts(name) for name in names])
+    return names, find_time_format(text, ",".join(names), fields.time_format)
+
+
+def name_parts(names: Sequence[str]) -> list[str]:
+    """Names in a form to compare. An option gives a name that holds commas in pieces."""
+    return [folded(part) for part in ",".join(names).split(",")]
+
+
+def _find_time(sample: Sample) -> tuple[tuple[str, ...], str | None]:
+    """The likeliest time field. A date and a time of day beside it are joined."""
+    found = time_candidates(sample)
+    pair = [name for name in found if folded(name) in ("date", "time")]
+    choices = [sorted(pair, key=folded)] * (len(pair) == 2) + [[name] for name in found]
+    for names in choices:
+        with suppress(UsageError):
+            return time_fields(sample, Fields(time=",".join(names)))
+    return (), None
+
+
+def _as_place(features: list[Feature], *, named: bool) -> list[Feature]:
+    """Latitude and then longitude, where their names tell which is which."""
+    order = place_order([feature.name for feature in features])
+    return (
+        [features[index] for index in order]
+        if order and (len(features) == 2 or not named)
+        else features
+    )
+
+
+def _disorder(times: Floats) -> float:
+    lateness = np.maximum.accumulate(times) - times
+    return float(lateness[lateness <= MOST_DISORDER].max(initial=0))
+
+
+def _is_positional(features: Sequence[Feature]) -> bool:
+    return tuple(feature.term for feature in features) == positional_names(len(features))
+
+
+def _likely_marker(values: Floats) -> float | None:
+    """A negative whole number that recurs far below all the readings, as -999 does."""
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    if len(distinct) <= 10 or counts[0] < max(_MARKER_SHARE * len(values), 5):
+        return None
+    marker, lowest, highest = distinct[[0, 1, -1]].tolist()
+    # Readings may span far more than the gap, if none of them is negative and the marker is large.
+    is_far = lowest - marker > highest - lowest or (lowest >= 0 and marker <= -99)
+    return float(marker) if marker < 0 and marker == round(marker) and is_far else None
