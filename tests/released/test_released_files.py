@@ -173,6 +173,6 @@ def test_spark_carries_on_from_its_checkpoints(released, monkeypatch):
         for (host,), rows in events.group_by("host"):
             alone = model.clone().update(rows[released_spark.FEATURES], times=rows["t"])
             found = verdicts.filter(host=host)
-            assert found["score"][-100:].is_not_null().all()  # not in warm-up again
+            assert found["score"].is_null().to_list() == np.isnan(alone.scores).tolist()
             if name == "dbscan":
                 assert found["cluster"].to_list() == alone.labels.tolist()

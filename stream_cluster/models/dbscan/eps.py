@@ -11,19 +11,25 @@ from stream_cluster.models import metrics
 from stream_cluster.models.dbscan.forest import Forest, enlarge_forest, insert, new_forest, new_tree
 from stream_cluster.models.dbscan.heap import Heap
 from stream_cluster.models.dbscan.lookup import keep_closest
+from stream_cluster.models.dbscan.percolation import cores_apart
 from stream_cluster.models.dbscan.space import (
     AXES_SAMPLE,
     METRICS,
     ROUNDING,
+    Space,
     choose_axes,
     length_of,
     metric_distances,
     new_space,
     put,
 )
-from stream_cluster.models.validation import as_rows
+from stream_cluster.models.validation import as_rows, read_only
 
 _QUERIES = 4000
+# A smaller eps than the knee's is taken if it has this share of the points in clusters besides the
+# largest, and this many times as many as the knee has.
+_LEAST_APART, _LEAST_GAIN = 0.15, 2
+_NEAR_PEAK = 0.9
 
 
 def k_distances(X: Any, min_samples: int = 5, metric: str = "euclidean") -> Floats:
@@ -31,6 +37,37 @@ def k_distances(X: Any, min_samples: int = 5, metric: str = "euclidean") -> Floa
 
     A long `X` is sampled evenly, but neighbours are sought among all its rows.
     """
+    code, rows = _checked(X, min_samples, metric)
+    return np.sort(metric_distances(code, _k_lengths(code, rows, min_samples)[1]))
+
+
+def suggest_eps(X: Any, min_samples: int = 5, metric: str = "euclidean") -> float:
+    """The eps at the knee of the k-distance curve, where clusters end and noise begins.
+
+    In many dimensions, clusters may have run into one by then. If so, it is the eps just before
+    they do. It depends on density, so `X` should be as many rows as the model's window will hold.
+    """
+    code, rows = _checked(X, min_samples, metric)
+    space, lengths = _k_lengths(code, rows, min_samples)
+    curve = np.sort(metric_distances(code, lengths))
+    # The knee is where the curve sags farthest under its chord. Outliers would tilt the chord, so
+    # the top half percent is left out. So are rows that are core at any eps.
+    first, end = np.count_nonzero(curve == 0), len(curve) - len(curve) // 200
+    if first >= end:
+        return _rounded_up(curve[first] / 2) if curve.any() else 1.0
+    body = curve[first:end]
+    knee = int((np.linspace(body[0], body[-1], len(body)) - body).argmax())
+    if space.sketched:
+        if len(rows) > _QUERIES:  # A sample's clusters join at about the same place on its curve.
+            sample = read_only(rows[np.arange(_QUERIES) * len(rows) // _QUERIES])
+            space, lengths = _k_lengths(code, sample, min_samples)
+        apart = cores_apart(space, lengths)[first : first + knee + 1]
+        if apart.max() > max(_LEAST_APART, _LEAST_GAIN * apart[knee]):
+            knee = int((apart >= _NEAR_PEAK * apart.max()).argmax())
+    return _rounded_up(body[knee])
+
+
+def _checked(X: Any, min_samples: int, metric: str) -> tuple[int, Matrix]:
     code = metrics.metric_code(metric, METRICS)
     rows, names = as_rows(X, None, None, are_places=code == metrics.HAVERSINE)
     metrics.check_rows(code, rows, names)
@@ -38,8 +75,13 @@ def k_distances(X: Any, min_samples: int = 5, metric: str = "euclidean") -> Floa
         raise ValueError(f"min_samples must be a positive whole number, not {min_samples!r}")
     if len(rows) < 2:
         raise ValueError("choosing eps needs at least two rows")
+    return code, rows
+
+
+def _k_lengths(metric: int, rows: Matrix, min_samples: int) -> tuple[Space, Floats]:
+    """A space that holds the rows, and the k-distances in it of evenly spaced ones."""
     wanted = min(max(min_samples - 1, 1), len(rows) - 1)
-    space = new_space(code, rows.shape[1], 1.0)
+    space = new_space(metric, rows.shape[1], 1.0)
     space.enlarge("rows", "scalings", rows=len(rows))
     if space.sketched:
         choose_axes(space, rows[:: 1 + len(rows) // AXES_SAMPLE])
@@ -48,22 +90,7 @@ def k_distances(X: Any, min_samples: int = 5, metric: str = "euclidean") -> Floa
     closest.enlarge("keys", "values", rows=wanted + 1)
     lengths = np.empty(min(len(rows), _QUERIES))
     _measure(forest, rows, closest, wanted, lengths)
-    return np.sort(metric_distances(code, lengths))
-
-
-def suggest_eps(X: Any, min_samples: int = 5, metric: str = "euclidean") -> float:
-    """The eps at the knee of the k-distance curve, where clusters end and noise begins.
-
-    It depends on density, so `X` should be as many rows as the model's window will hold.
-    """
-    curve = k_distances(X, min_samples, metric)
-    # The knee is where the curve sags farthest under its chord. Outliers would tilt the chord, so
-    # the top half percent is left out. So are rows that are core at any eps.
-    body = curve[: len(curve) - len(curve) // 200]
-    if body[-1] == 0:
-        return _rounded_up(curve[curve > 0][0] / 2) if curve.any() else 1.0
-    body = body[body > 0]
-    return _rounded_up(body[(np.linspace(body[0], body[-1], len(body)) - body).argmax()])
+    return space, lengths
 
 
 def _rounded_up(eps: float) -> float:
