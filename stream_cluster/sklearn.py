@@ -5,12 +5,13 @@ ways that one class cannot satisfy.
 """
 
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
 from stream_cluster.common import extras
 from stream_cluster.common.arrays import Floats, Ints, Matrix
+from stream_cluster.common.places import place_order
 from stream_cluster.common.spans import SpanLike
 from stream_cluster.models import dbscan, kmeans, metrics
 from stream_cluster.models.arrival import NOISE
@@ -38,7 +39,7 @@ _ALIASES = {"cityblock": "manhattan", "l1": "manhattan", "l2": "euclidean", "inf
 
 
 class _Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
-    metric: str
+    _fixed: ClassVar[tuple[str, ...]]  # the arguments that shape what has been learnt
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -59,17 +60,35 @@ class _Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
                 "give partial_fit fewer rows at a time, or reduce the features with TruncatedSVD"
             )
         rows = np.ascontiguousarray(X.toarray() if issparse(X) else X)
-        if self.metric == "haversine" and (abs(rows[:, 0]) > np.pi / 2).any():
+        if reset:
+            self._fitted_with = {name: getattr(self, name) for name in self._fixed}
+        rows = self._native(rows)
+        if self._has_places and (abs(rows[:, 0]) > 90).any():
             raise ValueError("haversine takes latitude and longitude in radians: use np.radians(X)")
-        return read_only(self._native(rows))
+        return read_only(rows)
 
-    # scikit-learn's haversine is in radians, and the native models' in degrees.
+    def _check_settings(self) -> None:
+        """In mid-stream only the alert rate can change. The rest waits for the next `fit`."""
+        for name, value in self._fitted_with.items():
+            if getattr(self, name) != value:
+                raise ValueError(f"{name} has changed since the first rows: start afresh with fit")
+        self.model_.alert_rate = self.alert_rate
+
+    # scikit-learn's haversine is in radians, and the native models' in degrees, latitude first.
+
+    @property
+    def _has_places(self) -> bool:
+        return bool(self._fitted_with["metric"] == "haversine")
 
     def _native(self, rows: Matrix) -> Matrix:
-        return np.degrees(rows) if self.metric == "haversine" else rows
+        return np.degrees(self._swapped(rows)) if self._has_places else rows
 
     def _shown(self, rows: Matrix) -> Matrix:
-        return np.radians(rows) if self.metric == "haversine" else rows
+        return np.radians(self._swapped(rows)) if self._has_places else rows
+
+    def _swapped(self, places: Matrix) -> Matrix:
+        is_backwards = place_order(getattr(self, "feature_names_in_", ())) == (1, 0)
+        return places[:, ::-1].copy() if is_backwards else places
 
 
 class OnlineKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Clusterer):  # type: ignore[misc]
@@ -82,6 +101,8 @@ class OnlineKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Clusterer
     >>> OnlineKMeans(2).partial_fit([[0], [10]]).partial_fit([[1], [12]]).cluster_centers_.tolist()
     [[0.5], [11.0]]
     """
+
+    _fixed = ("n_clusters", "metric", "half_life")
 
     def __init__(
         self,
@@ -128,10 +149,10 @@ class OnlineKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Clusterer
         distinct, totals = _distinct(rows, weights)
         default_start = self.n_init == "auto" and model.settings()["init"] == "k-means++"
         if default_start and len(distinct) > _MOST_ROWS_FOR_RESTARTS:
-            scout = model.clone({"half_life": None})
-            scout.update(distinct, sample_weight=totals)
-            if self.n_clusters in ("auto", len(scout.centers_)):
-                model = model.clone({"init": scout.centers_})
+            streamed = model.clone({"half_life": None})
+            streamed.update(distinct, sample_weight=totals)
+            if self.n_clusters in ("auto", len(streamed.centers_)):
+                model = model.clone({"init": streamed.centers_})
         n_init = 10 if self.n_init == "auto" else self.n_init
         self.model_ = model.fit(
             distinct, n_init=n_init, max_iter=self.max_iter, tol=self.tol, sample_weight=totals
@@ -144,6 +165,8 @@ class OnlineKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Clusterer
     ) -> Self:
         """Learn more rows. `labels_` and `inertia_` are then those of these rows."""
         is_first = not hasattr(self, "model_")
+        if not is_first:
+            self._check_settings()
         rows = self._rows(X, reset=is_first)
         weights = _weights(sample_weight, len(rows))
         model = self._new_model(rows) if is_first else self.model_
@@ -224,6 +247,8 @@ class IncrementalDBSCAN(_Clusterer):
     array([ 0,  0, -1,  0])
     """
 
+    _fixed = ("eps", "min_samples", "metric", "window", "p", "metric_params")
+
     def __init__(
         self,
         eps: float | Literal["auto"] = 0.5,
@@ -276,6 +301,8 @@ class IncrementalDBSCAN(_Clusterer):
     def partial_fit(self, X: Any, y: None = None, *, times: Any = None) -> Self:
         """Insert more rows. The attributes then cover all the stored rows, oldest first."""
         is_first = not hasattr(self, "model_")
+        if not is_first:
+            self._check_settings()
         rows = self._rows(X, reset=is_first)
         model = self._new_model(rows) if is_first else self.model_
         model.insert(rows, times=times)

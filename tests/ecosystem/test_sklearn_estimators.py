@@ -141,6 +141,28 @@ def test_pipeline_with_named_columns():
     assert adjusted_rand_score(moons, MOON_OF) > 0.98
 
 
+@pytest.mark.parametrize(
+    ("estimator", "change"),
+    [(OnlineKMeans(2), {"n_clusters": 3}), (IncrementalDBSCAN(1), {"eps": 2})],
+)
+def test_a_new_setting_takes_effect_at_fit_and_is_refused_in_mid_stream(estimator, change):
+    rows = np.arange(20.0).reshape(10, 2)
+    estimator.partial_fit(rows).set_params(alert_rate=0.1)
+    assert estimator.partial_fit(rows).model_.alert_rate == 0.1
+    with pytest.raises(ValueError, match=f"{next(iter(change))} has changed"):
+        estimator.set_params(**change).partial_fit(rows)
+    assert estimator.fit(rows).partial_fit(rows).model_.settings().items() >= change.items()
+
+
+def test_a_frames_names_tell_latitude_from_longitude():
+    places = pd.DataFrame(np.radians([[110, 60], [110.02, 60]]), columns=["lon", "lat"])
+    dbscan = IncrementalDBSCAN(1.5 / 6371, 2, metric="haversine").fit(places)
+    assert dbscan.labels_.tolist() == [0, 0]
+    assert dbscan.components_ == pytest.approx(places.to_numpy())
+    kmeans = OnlineKMeans(1, metric="haversine").fit(places)
+    assert kmeans.cluster_centers_[0] == pytest.approx(places.mean().to_numpy())
+
+
 def test_grid_search_finds_the_right_settings():
     def best(estimator, grid, *data, scoring="adjusted_rand_score"):
         search = GridSearchCV(estimator, grid, scoring=scoring, cv=3, error_score="raise")
