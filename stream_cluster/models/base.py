@@ -198,7 +198,7 @@ class Model(Estimator):
     # Figures
 
     def anomaly_scores(self, X: Any) -> Floats:
-        """Each row's score, higher for stranger ones. NaN in warm-up."""
+        """Each row's score, higher for stranger ones. NaN if the model has seen nothing."""
         return self.judge(X).scores
 
     def bad_rows(self, X: Any) -> dict[int, str]:

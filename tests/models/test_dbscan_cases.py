@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from naive_dbscan import NaiveDBSCAN
 from sklearn.cluster import DBSCAN
-from sklearn.datasets import make_moons
+from sklearn.datasets import make_blobs, make_moons
 from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import NearestNeighbors
 
@@ -232,6 +232,15 @@ def test_a_move_is_one_net_step(values, mover, to, changes, after):
     assert labels(model) == after
 
 
+@pytest.mark.parametrize("learnt", [299, 400])
+def test_a_model_in_warm_up_still_judges(learnt):
+    model = IncrementalDBSCAN(0.2)
+    model.update(np.random.default_rng(0).uniform(4, 6, (learnt, 1)))
+    before = snapshot.dumps(model.to_state())
+    assert model.judge(line(5, 41, 4.5)).anomalies.tolist() == [False, True, False]
+    assert snapshot.dumps(model.to_state()) == before
+
+
 def test_with_no_cluster_nothing_is_expected():
     model = IncrementalDBSCAN(1e-6, 5)
     model.update(np.random.default_rng(0).normal(size=(1000, 2)))
@@ -273,6 +282,30 @@ def test_the_suggested_eps_finds_shapes_among_noise():
     assert adjusted_rand_score(y, found) > 0.9
 
 
+def ari_with_lone_noise(y, labels):
+    return adjusted_rand_score(y, np.where(labels < 0, -1 - np.arange(len(y)), labels))
+
+
+@pytest.mark.parametrize(
+    ("rows", "spread", "metric"), [(1500, 4.6, "cosine"), (4500, 3.6, "euclidean")]
+)
+def test_the_suggested_eps_keeps_touching_groups_apart_in_many_dimensions(rows, spread, metric):
+    X, y = make_blobs(rows, 16, centers=rows // 100, cluster_std=spread, random_state=1)
+    tried = np.quantile(k_distances(X, 5, metric), [0.2, 0.35, 0.5, 0.65, 0.9])
+    found = [
+        ari_with_lone_noise(y, DBSCAN(eps, metric=metric, algorithm="brute").fit_predict(X))
+        for eps in (suggest_eps(X, 5, metric), *tried)
+    ]
+    assert found[0] > 0.75 * max(found) and found[-1] < 0.25 * max(found)
+
+
+@pytest.mark.parametrize("dimensions", [2, 3, 20])
+def test_the_suggested_eps_leaves_one_cloud_in_long_rows_whole(dimensions):
+    random = np.random.default_rng(0)
+    X = random.uniform(size=(1000, dimensions)) @ random.normal(size=(dimensions, 20))
+    assert (k_distances(X) <= suggest_eps(X)).mean() > 0.8
+
+
 def test_the_suggested_eps_follows_the_scale():
     X = np.random.default_rng(0).normal(size=(500, 3))
     for metric in ("euclidean", "manhattan", "chebyshev"):
@@ -288,7 +321,12 @@ def test_the_suggested_eps_is_in_the_metrics_units(metric):
 
 
 def test_the_suggested_eps_is_positive_on_repeated_values():
-    for X in (np.ones((50, 2)), line(*itertools.chain([0] * 500, [4] * 500, [9]))):
+    for X in (
+        np.ones((50, 2)),
+        np.ones((50, 20)),
+        np.eye(20)[[0] * 50 + [1, 2]],
+        line(*itertools.chain([0] * 500, [4] * 500, [9])),
+    ):
         assert suggest_eps(X) > 0
 
 

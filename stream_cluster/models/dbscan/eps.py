@@ -28,8 +28,9 @@ from stream_cluster.models.validation import as_rows, read_only
 _QUERIES = 4000
 # A smaller eps than the knee's is taken if it has this share of the points in clusters besides the
 # largest, and this many times as many as the knee has.
-_LEAST_APART, _LEAST_GAIN = 0.15, 2
-_NEAR_PEAK = 0.9
+_LEAST_APART, _LEAST_GAIN = 0.2, 2
+_NEAR_PEAK = 0.95  # At the peak itself the largest clusters have begun to merge.
+_FEW_DIMENSIONS = 4  # up to which even one smooth cloud falls into many pieces at a small eps
 
 
 def k_distances(X: Any, min_samples: int = 5, metric: str = "euclidean") -> Floats:
@@ -57,14 +58,23 @@ def suggest_eps(X: Any, min_samples: int = 5, metric: str = "euclidean") -> floa
         return _rounded_up(curve[first] / 2) if curve.any() else 1.0
     body = curve[first:end]
     knee = int((np.linspace(body[0], body[-1], len(body)) - body).argmax())
-    if space.sketched:
-        if len(rows) > _QUERIES:  # A sample's clusters join at about the same place on its curve.
-            sample = read_only(rows[np.arange(_QUERIES) * len(rows) // _QUERIES])
-            space, lengths = _k_lengths(code, sample, min_samples)
-        apart = cores_apart(space, lengths)[first : first + knee + 1]
-        if apart.max() > max(_LEAST_APART, _LEAST_GAIN * apart[knee]):
-            knee = int((apart >= _NEAR_PEAK * apart.max()).argmax())
+    if not space.sketched:
+        return _rounded_up(body[knee])
+
+    if len(rows) > _QUERIES:  # A sample's clusters merge at about the same place on its curve.
+        rows = read_only(rows[np.arange(_QUERIES) * len(rows) // _QUERIES])
+        space, lengths = _k_lengths(code, rows, min_samples)
+    apart = cores_apart(space, lengths)[first : first + knee + 1]
+    has_merged = apart.max() > max(_LEAST_APART, _LEAST_GAIN * apart[knee])
+    if has_merged and _fills_many_dimensions(code, rows, min_samples, lengths):
+        return _rounded_up(body[(apart >= _NEAR_PEAK * apart.max()).argmax()])
     return _rounded_up(body[knee])
+
+
+def _fills_many_dimensions(metric: int, rows: Matrix, min_samples: int, lengths: Floats) -> bool:
+    """In d dimensions, a ball must be 2 ** (1 / d) times as wide to hold twice the neighbours."""
+    doubled = _k_lengths(metric, rows, 2 * max(min_samples - 1, 1) + 1)[1]
+    return bool(np.median(doubled) < 2 ** (1 / _FEW_DIMENSIONS) * np.median(lengths))
 
 
 def _checked(X: Any, min_samples: int, metric: str) -> tuple[int, Matrix]:

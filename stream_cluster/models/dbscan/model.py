@@ -13,7 +13,7 @@ from stream_cluster.common.interrupts import uninterrupted
 from stream_cluster.common.spans import SpanLike, parse_span, spell_span
 from stream_cluster.compiled import NONE
 from stream_cluster.models import metrics
-from stream_cluster.models.arrival import ResultBuffer, new_buffer
+from stream_cluster.models.arrival import ResultBuffer, new_buffer, scoring_in_warm_up
 from stream_cluster.models.base import Model
 from stream_cluster.models.dbscan import learning, upkeep
 from stream_cluster.models.dbscan.advice import advice_on_eps
@@ -31,6 +31,7 @@ from stream_cluster.models.dbscan.space import METRICS, new_space
 from stream_cluster.models.dbscan.store import Store, new_store
 from stream_cluster.models.results import Change, ClusterReport, Points, Report, Verdicts
 from stream_cluster.models.stored import count_rows, require
+from stream_cluster.models.threshold import is_calibrated
 from stream_cluster.models.validation import NO_COLUMN, as_ids, read_only
 from stream_cluster.snapshot import State
 
@@ -250,7 +251,15 @@ class IncrementalDBSCAN(Model):
         return learning.learn_event(self._store, self._event, time, self._next_refit)
 
     def _judge(self, rows: Matrix, buffer: ResultBuffer) -> None:
-        learning.judge_rows(self._store, rows, buffer.labels, buffer)
+        if is_calibrated(self._arrival.threshold):
+            learning.judge_rows(self._store, rows, buffer.labels, buffer)
+        else:
+            self._judge_in_warm_up(rows, buffer)
+
+    @uninterrupted
+    def _judge_in_warm_up(self, rows: Matrix, buffer: ResultBuffer) -> None:
+        with scoring_in_warm_up(self._arrival):
+            learning.judge_rows(self._store, rows, buffer.labels, buffer)
 
     def _predict(self, rows: Matrix, labels: Ints) -> None:
         learning.judge_rows(self._store, rows, labels, _UNJUDGED)
