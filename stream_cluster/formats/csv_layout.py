@@ -6,13 +6,18 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
+from stream_cluster.common.arrays import Ints
 from stream_cluster.errors import UsageError
-from stream_cluster.formats.lines import NOT_TEXT
-from stream_cluster.formats.names import positional_names
+from stream_cluster.formats.base import HEAD_BYTES, HEAD_LINES, Head
+from stream_cluster.formats.framing import blank_rows
+from stream_cluster.formats.lines import NOT_TEXT, LineBuffer
+from stream_cluster.formats.names import distinct_names
 from stream_cluster.formats.numerals import Mark, decimal_mark, is_numeral
 from stream_cluster.formats.records import MAX_FIELDS, MAX_RECORD_BYTES
+from stream_cluster.formats.traces import LEVEL
 
-HEAD_LINES = 200
 _SEPARATORS = "\t;,| "  # in order of preference
 _ONE_COLUMN = "\x1f"  # a separator that no text holds
 _COMMENT = re.compile(r"\s*(#+|//|%+)\s*")
@@ -20,12 +25,17 @@ _DATE_LIKE = re.compile(r"\d{1,4}[-/.:]\w{1,3}[-/.:]\d|\d\d?:\d\d")
 _NO_VALUE = {"", "na", "n/a", "nan", "null", "none", "-", "?", "#n/a", "inf", "-inf"}
 _USUAL_NAME = re.compile(r"time(stamp)?|date(time)?|value|id|[xyz]|lat(itude)?|lon(gitude)?", re.I)
 _RAGGED_SHARE = 0.25
+_LEVEL = re.compile(LEVEL.replace("(?-u:", "(?:"))
+_MILLISECONDS = re.compile(
+    r"\[?[\d/-]+[ T]\d\d:\d\d:\d\d,\d{3}[ \]]"
+)  # as Python and Java log them
+_ROWS_OF_WORDS = 5  # that show a table with no numbers, where more may be on the way
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
 
 
 @dataclass(frozen=True)
-class Layout:
+class CsvLayout:
     separator: str
     names: tuple[str, ...]  # one for each cell of a full row
     required: int  # cells past this many are unnamed and empty, so a row may lack them
@@ -49,26 +59,54 @@ def split_cells(line: str, separator: str) -> list[str]:
     return next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True), [])
 
 
+def is_table(head: Head) -> bool:
+    """Whether some separator cuts these lines into columns, as it would not cut a log."""
+    lines = [line[:MAX_RECORD_BYTES].decode(errors="surrogateescape") + "\n" for line in head.lines]
+    if lines and sum(line.startswith("#") for line in lines) > len(lines) - _ROWS_OF_WORDS > 0:
+        return head.is_full  # a long commentary stands above tables only
+    table = _best_table(lines, None)
+    return table.is_plausible and (head.is_full or table.has_begun)
+
+
 def find_layout(
-    lines: list[str], separator: str | None, earlier: tuple[str, ...], *, patient: bool
-) -> tuple[Layout, int] | None:
+    lines: LineBuffer, separator: str | None, earlier: tuple[str, ...], *, patient: bool
+) -> tuple[CsvLayout, int] | None:
     """The layout and the number of lines above the records.
 
     A file without a header takes the `earlier` file's names, if they fit. While no row of
     values has come, the answer is None for a `patient` caller.
     """
+    top, rows = _top(lines)
+    table = _best_table(top, separator)
+    patient &= rows[len(top)] == len(lines) and len(lines.data) < MAX_RECORD_BYTES
+    if not table.rows or (patient and not table.has_begun):
+        return None
+    if table.width > MAX_FIELDS:
+        raise UsageError(f"rows of {table.width:,} cells are past the limit of {MAX_FIELDS:,}")
+    return table.layout(earlier), int(rows[table.lines_above()])
+
+
+def _top(lines: LineBuffer) -> tuple[list[str], Ints]:
+    """The first lines and their row numbers. One blank line stands for a run of them."""
+    blank = blank_rows(lines)
+    rows = np.flatnonzero(~(blank & np.append(False, blank[:-1])))
+    top: list[str] = []
+    counted = size = 0
+    while len(top) < len(rows) and counted < HEAD_LINES and (size < HEAD_BYTES or counted < 5):
+        line = lines.pick([rows[len(top)]])[0]
+        top.append(line[:MAX_RECORD_BYTES].decode(errors="surrogateescape") + "\n")
+        if line.strip() and (not line.startswith(b"#") or len(top) > 100 * HEAD_LINES):
+            counted, size = counted + 1, size + len(line)
+    return top, np.append(rows, len(lines))
+
+
+def _best_table(lines: list[str], separator: str | None) -> "_Table":
     declared = re.fullmatch(r'"?sep=(.)"?', lines[0].strip("\n ")) if lines else None
     if declared:
         separator, lines = separator or declared[1], ["\n", *lines[1:]]
     text = "".join(lines)
     separators = separator or [*(s for s in _SEPARATORS if s in text), _ONE_COLUMN]
-    tables = [_Table(lines, candidate) for candidate in separators]
-    table = max(tables, key=_Table.merit)
-    if not table.rows or (patient and not table.numerals):
-        return None
-    if table.width > MAX_FIELDS:
-        raise UsageError(f"rows of {table.width:,} cells are past the limit of {MAX_FIELDS:,}")
-    return table.layout(earlier), table.lines_above()
+    return max((_Table(lines, candidate) for candidate in separators), key=_Table.merit)
 
 
 class _Table:
@@ -89,6 +127,47 @@ class _Table:
             if 2 * sum(map(_is_value, column)) > sum(map(_is_word, column))
         ]
         self.header = self._find_header()
+        logged = 2 * sum(_MILLISECONDS.match(line) is not None for line in lines) > len(plain)
+        self.is_plausible = not logged and self._is_plausible()
+        self.has_begun = self.numerals > 0 or (self.is_plausible and len(body) > _ROWS_OF_WORDS)
+
+    def _is_plausible(self) -> bool:
+        above = self.lines_above() if self.rows else 0
+        rows = [row.cells for row in self.rows if row.start >= above and not row.comment]
+        body = [cells for cells in rows if len(cells) == self.width]
+        columns = list(zip(*body, strict=True))
+        numeric = sum(
+            2 * sum(map(is_numeral, column)) > sum(cell.lower() not in _NO_VALUE for cell in column)
+            for column in columns
+        )
+        even = len(body) / len(rows) if rows else 1
+        names = self.header.cells if self.header else []
+        if self.separator == _ONE_COLUMN:
+            return numeric > 0
+        if self.width < 2:
+            return False
+        if self.typed and len(names) >= self.width - (self.separator != " "):
+            return even > 0.6 if self.separator == " " else numeric > 0 or even > 0.6
+        if not self.typed:
+            # A header of words is known only by its short names, which do not come again below.
+            plain = all(len(name) <= 40 and name.count(" ") < 4 for name in names)
+            again = any(
+                name in column for name, column in zip(names, columns, strict=False) if name
+            )
+            return (
+                self.separator != " "
+                and len(names) == self.width
+                and plain
+                and not again
+                and even > 0.8
+            )
+        if not numeric or even < 0.5:
+            return False
+        levels = 2 * sum(any(map(_LEVEL.fullmatch, cells)) for cells in body) > len(body)
+        if self.separator != " ":
+            return not (levels and any(cell.count(" ") > 1 for cells in body for cell in cells))
+        words = sum(2 * sum(map(str.isalpha, column)) > len(column) for column in columns)
+        return not levels and (not words or (even > 0.9 and (numeric > words or words == 1)))
 
     def merit(self) -> tuple[int, ...]:
         cuts = self.width > 1 or self.separator == _ONE_COLUMN
@@ -101,7 +180,14 @@ class _Table:
             headed = (
                 headed and len(names) == self.width and not re.search("[\t;,|]", "".join(names))
             )
-        return cuts and self.numerals > 0, cuts, headed, self.width > 1, self.numerals
+        return (
+            self.is_plausible,
+            cuts and self.numerals > 0,
+            cuts,
+            headed,
+            self.width > 1,
+            self.numerals,
+        )
 
     def lines_above(self) -> int:
         if self.header:
@@ -109,7 +195,7 @@ class _Table:
         valued = (row for row in self.rows if not row.comment and any(map(_is_value, row.cells)))
         return next(valued, self.rows[0]).start
 
-    def layout(self, earlier: tuple[str, ...]) -> Layout:
+    def layout(self, earlier: tuple[str, ...]) -> CsvLayout:
         above = self.lines_above()
         body = [row.cells for row in self.rows if row.start >= above and not row.comment]
         given = list(self.header.cells) if self.header else []
@@ -125,9 +211,9 @@ class _Table:
         marks = [decimal_mark(column) for column in columns]
         shown = Counter(mark for mark in marks if mark).most_common(1)
         usual = {";": Mark.EITHER, ",": Mark.POINT}.get(self.separator, Mark.UNKNOWN)
-        return Layout(
+        return CsvLayout(
             separator=self.separator,
-            names=_distinct(given, width),
+            names=distinct_names(given, width),
             required=named,
             marks=tuple(mark or (shown[0][0] if shown else usual) for mark in marks),
             ragged=_is_ragged(body, named),
@@ -170,12 +256,13 @@ def _cut(lines: list[str], separator: str) -> list[_Row]:
         comment = _COMMENT.match(lines[start])
         if comment and lines[start][comment.end() :].startswith(separator):
             comment = None  # a column named "#"
-        rest = [lines[start][comment.end() :]] if comment else lines[start:]
+        first = lines[start][comment.end() :] if comment else lines[start]
+        rest = [first] if comment else (lines[at] for at in range(start, len(lines)))
         reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
         try:
             cells, taken = next(reader, []), max(reader.line_num, 1)
         except csv.Error:
-            cells, taken = rest[0].split(separator), 1
+            cells, taken = first.split(separator), 1
         cells = [cell.strip() for cell in cells]
         if any(cells):
             rows.append(_Row(cells, start, start + taken, comment is not None))
@@ -224,17 +311,3 @@ def _is_row_label(body: list[list[str]]) -> bool:
     """R leaves the row numbers in the first column out of the header."""
     counted = all(cells[0] == str(number) for number, cells in enumerate(body, 1))
     return counted and all(cells[-1] for cells in body)
-
-
-def _distinct(given: list[str], width: int) -> tuple[str, ...]:
-    names: dict[str, None] = {}
-    for index, fallback in enumerate(positional_names(width)):
-        name = stem = " ".join(given[index].split()) if index < len(given) else ""
-        if not name:
-            name = stem = f"column {index + 1}" if any(given) else fallback
-        copies = 1
-        while name in names:
-            copies += 1
-            name = f"{stem}_{copies}"
-        names[name] = None
-    return tuple(names)

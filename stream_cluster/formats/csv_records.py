@@ -1,17 +1,29 @@
 """Records that are rows of delimited text."""
 
 import csv
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from stream_cluster.common.arrays import Ints
-from stream_cluster.formats.csv_layout import Layout, split_cells
+from stream_cluster.formats.base import Batches, Head, TextFormat
+from stream_cluster.formats.csv_layout import CsvLayout, find_layout, is_table, split_cells
+from stream_cluster.formats.framing import (
+    MAX_LINES_IN_ROW,
+    blank_rows,
+    join_quoted,
+    split_lines,
+    without_blanks,
+)
 from stream_cluster.formats.lines import (
     NEWLINE,
+    SPACE,
+    LineBuffer,
     LineRecords,
-    Lines,
     UnreadableError,
     rows_with_gaps,
 )
@@ -19,15 +31,16 @@ from stream_cluster.formats.names import match_names
 from stream_cluster.formats.numerals import Mark, read_numbers
 from stream_cluster.formats.records import Columns, Wanted, absent_texts
 from stream_cluster.formats.tables import as_matrix
+from stream_cluster.options.reading import Reading
 
 QUOTE = ord('"')
 _BOM_LEAD = 0xEF
 
 
 class CsvRecords(LineRecords):
-    def __init__(self, lines: Lines, layout: Layout) -> None:
+    def __init__(self, lines: LineBuffer, layout: CsvLayout) -> None:
         super().__init__(lines)
-        self.layout = layout
+        self.layout = self.parser = layout
         self.header = layout.names
 
     def is_whole(self, line: bytes) -> bool:
@@ -37,15 +50,28 @@ class CsvRecords(LineRecords):
             return False
         return len(cells) >= self.layout.required and bool(cells[self.layout.required - 1])
 
-    def _misshapen(self) -> Ints:
+    def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
+        return self._each(rows, lambda line: self._record(line.decode()))
+
+    def _columns(self, wanted: Wanted) -> Columns:
+        """Polars parses the regular lines in bulk; the others are first mended one by one."""
+        lines, broken = self.lines.readable(self._filler())
+        lines, more = lines.mended(
+            self._misshapen(lines),
+            lambda line: self._regular(line.decode(), wanted).encode(),
+            self._filler(),
+        )
+        return self._read(lines, wanted, broken | more)
+
+    def _misshapen(self, lines: LineBuffer) -> Ints:
         """Rows with another number of cells, or with a quote anywhere but around a cell."""
-        codes, edges, separator = self.lines.codes, self.lines.edges, ord(self.layout.separator)
+        codes, edges, separator = lines.codes, lines.edges, ord(self.layout.separator)
         separators = np.flatnonzero(codes == separator)
         # Polars would drop a byte-order mark from the first line of a batch only.
         odd = codes[edges[:-1]] == _BOM_LEAD
-        if b"\r" in self.lines.data:
-            odd[self.lines.rows_at(np.flatnonzero(codes == ord("\r")))] = True
-        if b'"' in self.lines.data:
+        if b"\r" in lines.data:
+            odd[lines.rows_at(np.flatnonzero(codes == ord("\r")))] = True
+        if b'"' in lines.data:
             quotes = np.flatnonzero(codes == QUOTE)
             before_row = np.searchsorted(quotes, edges)
             per_row = np.diff(before_row)
@@ -93,7 +119,7 @@ class CsvRecords(LineRecords):
         cells += [""] * (len(self.header) - len(cells))
         return self.layout.separator.join('"' + cell.replace('"', '""') + '"' for cell in cells)
 
-    def _read(self, lines: Lines, wanted: Wanted, broken: dict[int, str]) -> Columns:
+    def _read(self, lines: LineBuffer, wanted: Wanted, broken: dict[int, str]) -> Columns:
         index = match_names([*wanted.numbers, *wanted.texts], self.header)
         marks = {name: self.layout.marks[at] for name, at in index.items()}
         as_text = {index.get(name) for name in wanted.texts}
@@ -111,7 +137,7 @@ class CsvRecords(LineRecords):
         if len(rows):
             gaps = np.isnan(numbers[rows])
             doubtful = {name: at for at, name in enumerate(direct) if gaps[:, at].any()}
-            again = Lines.of(lines.pick(rows))
+            again = LineBuffer.of(lines.pick(rows))
             cells = self._read_cells(again, {name: index[name] for name in doubtful}, floats=set())
             for name, at in doubtful.items():
                 spelled = read_numbers(cells[name], None, marks[name])[:, 0]
@@ -132,7 +158,7 @@ class CsvRecords(LineRecords):
         return Columns(numbers, texts, broken)
 
     def _read_cells(
-        self, lines: Lines, index: dict[str, int], floats: set[int]
+        self, lines: LineBuffer, index: dict[str, int], floats: set[int]
     ) -> dict[str, pl.Series]:
         if not index:
             return {}
@@ -148,3 +174,37 @@ class CsvRecords(LineRecords):
             ignore_errors=True,
         ).tail(len(lines))
         return {name: frame.get_column(str(at)) for name, at in index.items()}
+
+
+def read_csv(blocks: Iterator[bytes], reading: Reading, earlier: tuple[str, ...]) -> Batches:
+    batches, head, found = split_lines(blocks), LineBuffer(b""), None
+    for lines in batches:
+        if len(lines) > MAX_LINES_IN_ROW and (blank := blank_rows(lines)).mean() > 0.99:
+            lines = lines.without(blank)
+        if len(lines):
+            head = LineBuffer(head.data + lines.data) if len(head) else lines
+            if found := find_layout(head, reading.separator, earlier, patient=True):
+                break
+        yield None
+    found = found or find_layout(head, reading.separator, earlier, patient=False)
+    if found is None:
+        return
+    layout, above = found
+    batches = chain([head.slice(above, len(head))], batches)
+    del head
+    for rows in join_quoted(batches, layout.separator, len(layout.names)):
+        rows = without_blanks(rows, SPACE + b'"' + layout.separator.encode())
+        yield CsvRecords(rows, layout) if len(rows) else None
+
+
+def _read_tsv(blocks: Iterator[bytes], reading: Reading, earlier: tuple[str, ...]) -> Batches:
+    return read_csv(blocks, replace(reading, separator=reading.separator or "\t"), earlier)
+
+
+def _fits(head: Head) -> bool:
+    named = head.reading.format == "csv" or head.is_named(".csv", ".tsv")
+    return named or is_table(head)
+
+
+CSV = TextFormat(_fits, read=read_csv)
+TSV = TextFormat(lambda head: False, read=_read_tsv)

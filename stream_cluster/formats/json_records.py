@@ -1,9 +1,7 @@
 """Records that are JSON objects, one a line."""
 
-import json
 import re
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +9,22 @@ import orjson
 import polars as pl
 
 from stream_cluster.common.arrays import Ints
-from stream_cluster.formats.lines import LineRecords, Lines, UnreadableError, rows_with_gaps
+from stream_cluster.formats.json_framing import structure
+from stream_cluster.formats.json_values import MAX_DEPTH, shallow
+from stream_cluster.formats.lines import LineBuffer, LineRecords, UnreadableError, rows_with_gaps
 from stream_cluster.formats.names import key_paths, named_row
 from stream_cluster.formats.numerals import read_numbers
 from stream_cluster.formats.records import Columns, Wanted
 from stream_cluster.formats.tables import as_matrix
 
-_SURROGATE = re.compile(r"(?<=\\u)[dD](?=[89a-fA-F])")
-_SCREENED_DEPTH = 3  # deeper records are checked one by one, when a batch needs checking
+_FILLER = b"{}"
+_SURROGATES = re.compile(rb"\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(\\u[dD][89a-fA-F]..)")
+_STRINGS_AND_CONSTANTS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)')
+# Polars takes these numbers only as strings: integers past 128 bits, and very long exponents.
+_UNWIELDY = re.compile(rb"[0-9]{39}|[0-9][eE][+-]?[0-9]{9}")
+_STRINGS_AND_UNWIELDY = re.compile(
+    rb'"(?:[^"\\]++|\\.)*+"|(-?\d{39,}+(?![.eE])|-?[\d.]++[eE][+-]?\d{9,})|[-+.\deE]++'
+)
 
 Schema = dict[str, Any]  # key -> polars type, or the schema of a nested object
 
@@ -28,94 +34,95 @@ class JsonRecords(LineRecords):
 
     @classmethod
     def of(cls, texts: list[bytes]) -> "JsonRecords":
-        joined = Lines.of(texts)
+        joined = LineBuffer.of(texts)
         if np.count_nonzero(joined.codes == ord("\n")) > len(texts):
-            joined = Lines.of([text.replace(b"\n", b" ") for text in texts])
+            joined = LineBuffer.of([text.replace(b"\n", b" ") for text in texts])
         return cls(joined)
 
-    def _misshapen(self) -> Ints:
-        codes, edges = self.lines.codes, self.lines.edges
-        return np.flatnonzero((codes[edges[:-1]] != ord("{")) | (codes[edges[1:] - 2] != ord("}")))
+    def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
+        return self._each(rows, lambda line: _as_record(parse_json(line)))
 
-    def _filler(self) -> bytes:
-        return b"{}"
-
-    def _record(self, line: str) -> dict[str, Any]:
-        return _parse(line)[0]
-
-    def _regular(self, line: str, wanted: Wanted) -> str:
-        record, standard = _parse(line)
-        return line.strip() if standard else orjson.dumps(record).decode()
-
-    def _read(self, lines: Lines, wanted: Wanted, broken: dict[int, str]) -> Columns:
+    def _columns(self, wanted: Wanted) -> Columns:
+        lines, broken = self.lines.readable(_FILLER)
+        lines, more = lines.mended(_misshapen(lines), _as_object, _FILLER)
+        broken |= more
         try:
             return _read_valid(lines, wanted, broken)
         except pl.exceptions.ComputeError:
-            # One bad line fails the whole call, so find the doubtful ones in one more pass.
-            texts = pl.Series([lines.data]).cast(pl.String).str.split("\n").explode()[:-1]
-            doubtful = (~texts.str.contains(_surely_valid())).arg_true()
-            lines, more = self._mended(lines, doubtful.to_list(), wanted)
-        try:
+            # One bad line fails the whole call, so each is tried on its own.
+            lines, more = lines.mended(_invalid(lines), _as_object, _FILLER)
             return _read_valid(lines, wanted, broken | more)
-        except pl.exceptions.ComputeError:
-            refused = _refused_by_polars(lines, 0, len(lines))
-            more |= dict.fromkeys(refused, "not valid JSON: a bad escape or number, or too deep")
-            return _read_valid(lines.edited(dict.fromkeys(refused, b"{}")), wanted, broken | more)
 
 
-def _parse(line: str) -> tuple[dict[str, Any], bool]:
-    """The record, and whether the line is a standard JSON object as it stands."""
-    standard = True
+def parse_json(text: bytes) -> Any:
+    """The value, without what lies too deep to be written again. Raises UnreadableError."""
+    value = _loaded(text)[0]
+    nested = text.count(b"[") + text.count(b"{") > MAX_DEPTH
+    return (
+        shallow(value)
+        if nested and np.cumsum(structure(text)[2]).max(initial=0) > MAX_DEPTH
+        else value
+    )
+
+
+def _loaded(text: bytes) -> tuple[Any, bytes]:
+    """The value, and its text in standard JSON. Python's NaN and Infinity are read as null."""
     try:
-        value = orjson.loads(line)
+        return orjson.loads(text), text
     except orjson.JSONDecodeError as error:
-        bare = line.lstrip("\ufeff").rstrip(", \t")
-        try:
-            # Polars lets half a surrogate pair pass, so that must not count against a line here.
-            value = _loads_leniently(_SURROGATE.sub("0", bare))
-        except (ValueError, RecursionError, TypeError):
-            raise UnreadableError(f"not valid JSON: {error.msg} at column {error.colno}") from None
-        standard = bare == line and "NaN" not in line and "Infinity" not in line
+        reason = f"not valid JSON: {error.msg} at column {error.colno}"
+    text = text.removeprefix(b"\xef\xbb\xbf").lstrip(b"\x1e").rstrip(b", \t")
+    text = _SURROGATES.sub(lambda found: rb"\ufffd" if found[1] else found[0], text)
+    if b"NaN" in text or b"Infinity" in text:
+        text = _STRINGS_AND_CONSTANTS.sub(lambda found: b"null" if found[1] else found[0], text)
+    try:
+        return orjson.loads(text), text
+    except orjson.JSONDecodeError:
+        raise UnreadableError(reason) from None
+
+
+def _as_record(value: Any) -> dict[str, Any]:
     if isinstance(value, list):
-        return named_row(value), False
+        return named_row(value)
     if not isinstance(value, dict):
         raise UnreadableError("not a JSON object")
-    return value, standard
+    return value
 
 
-def _loads_leniently(line: str) -> Any:
-    """Python writes NaN and Infinity into JSON; they are read as null."""
-    if "NaN" in line or "Infinity" in line:
-        return orjson.loads(orjson.dumps(json.loads(line)))
-    return orjson.loads(line)
+def _as_object(line: bytes) -> bytes:
+    """The line as polars can read it."""
+    value, text = _loaded(line)
+    if not isinstance(value, dict):
+        text = orjson.dumps(_as_record(parse_json(text)))
+    if _UNWIELDY.search(text):
+        text = _STRINGS_AND_UNWIELDY.sub(
+            lambda found: b'"%s"' % found[1] if found[1] else found[0], text
+        )
+    return text.strip().replace(b"\n", b" ")
 
 
-@cache
-def _surely_valid() -> str:
-    """A pattern that only valid JSON objects match, though not all of them do."""
-    text = r'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"'
-    number = r"-?(?:0|[1-9][0-9]{0,18})(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?"
-    value = scalar = f"(?:{text}|{number}|true|false|null)"
-    for _ in range(_SCREENED_DEPTH):
-        member = f"{text} *: *{value} *"
-        record = rf"\{{ *(?:{member}(?:, *{member})*)?\}}"
-        value = rf"(?:{scalar}|{record}|\[ *(?:{value} *(?:, *{value} *)*)?\])"
-    return f"^{record}$"
+def _misshapen(lines: LineBuffer) -> Ints:
+    """Rows that polars would misread, rather than refuse."""
+    codes, edges = lines.codes, lines.edges
+    odd = (codes[edges[:-1]] != ord("{")) | (codes[edges[1:] - 2] != ord("}"))
+    if b"\\" in lines.data and (b"\\ud" in lines.data or b"\\uD" in lines.data):
+        halves = [found.start() for found in _SURROGATES.finditer(lines.data) if found[1]]
+        odd[lines.rows_at(np.array(halves, np.int64))] = True
+    return np.flatnonzero(odd)
 
 
-def _refused_by_polars(lines: Lines, start: int, stop: int) -> list[int]:
-    """The last resort, for lines on which the two JSON parsers disagree."""
-    try:
-        pl.read_ndjson(lines.slice(start, stop).data, schema={"": pl.String}, ignore_errors=True)
-    except pl.exceptions.ComputeError:
-        if stop - start == 1:
-            return [start]
-        middle = (start + stop) // 2
-        return _refused_by_polars(lines, start, middle) + _refused_by_polars(lines, middle, stop)
-    return []
+def _invalid(lines: LineBuffer) -> list[int]:
+    """Rows that polars refuses."""
+    rows = set(lines.text().str.contains(_UNWIELDY.pattern.decode()).arg_true())
+    for row, line in enumerate(lines.data.split(b"\n")[:-1]):
+        try:
+            orjson.loads(line)
+        except orjson.JSONDecodeError:
+            rows.add(row)
+    return list(rows)
 
 
-def _read_valid(lines: Lines, wanted: Wanted, broken: dict[int, str]) -> Columns:
+def _read_valid(lines: LineBuffer, wanted: Wanted, broken: dict[int, str]) -> Columns:
     types: dict[str, Any] = {
         name: pl.Float64 if length is None else pl.List(pl.Float64)
         for name, length in wanted.numbers.items()
@@ -130,7 +137,7 @@ def _read_valid(lines: Lines, wanted: Wanted, broken: dict[int, str]) -> Columns
             for name, span in wanted.spans().items()
             if np.isnan(numbers[rows, span]).any()
         }
-        again = lines if len(rows) == len(lines) else Lines.of(lines.pick(rows))
+        again = lines if len(rows) == len(lines) else LineBuffer.of(lines.pick(rows))
         for name, text in _read_fields(again, dict.fromkeys(spans, pl.String)).items():
             known = numbers[rows, spans[name]]
             spelled = read_numbers(text, wanted.numbers[name])
@@ -138,7 +145,7 @@ def _read_valid(lines: Lines, wanted: Wanted, broken: dict[int, str]) -> Columns
     return Columns(numbers, {name: found[name] for name in wanted.texts}, broken)
 
 
-def _read_fields(lines: Lines, types: Mapping[str, Any]) -> dict[str, pl.Series]:
+def _read_fields(lines: LineBuffer, types: Mapping[str, Any]) -> dict[str, pl.Series]:
     """One polars call, unless an object is wanted both whole and by its parts."""
     passes: list[tuple[Schema, list[tuple[str, tuple[str, ...]]]]] = []
     for name, dtype in (types or {"": pl.String}).items():

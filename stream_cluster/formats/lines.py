@@ -1,7 +1,7 @@
 """Records that are lines of text, held in one buffer."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from typing import Any, Self
@@ -11,16 +11,19 @@ import polars as pl
 from crc32c import crc32c
 from numpy.typing import NDArray
 
-from stream_cluster.common.arrays import Floats, Ints
+from stream_cluster.common.arrays import Flags, Floats, Ints
 from stream_cluster.formats.records import MAX_RECORD_BYTES, Columns, Records, Wanted, row_numbers
+from stream_cluster.formats.traces import Kind
 
 NEWLINE = ord("\n")
 NOT_TEXT = "not valid text in this encoding; name the right one with --encoding"
 TOO_LONG = f"longer than the limit of {MAX_RECORD_BYTES // 2**20} MiB for one record"
+SPACE = b" \t\r\x1a\x00"  # a DOS file ends in 1A, and a log cut under its writer starts with zeros
+COLOUR = r"\x1b\[[0-9;]*[A-Za-z]"  # a terminal's escape sequence
 _SHOWN_OF_LONG = 1000
 
 
-class Lines:
+class LineBuffer:
     """Line i is `data[edges[i]:edges[i + 1] - 1]`, and a newline follows each."""
 
     def __init__(self, buffer: bytes, bounds: Ints | None = None) -> None:
@@ -42,6 +45,11 @@ class Lines:
         sizes = np.fromiter(map(len, lines), np.int64, len(lines))
         return cls(b"\n".join([*lines, b""]), np.append(0, np.cumsum(sizes + 1)))
 
+    @classmethod
+    def of_text(cls, pieces: pl.Series) -> Self:
+        """From text that already has its newlines."""
+        return cls(pieces.str.join("").cast(pl.Binary).item())
+
     def __len__(self) -> int:
         return len(self._bounds) - 1
 
@@ -58,10 +66,10 @@ class Lines:
         spans = zip(self.edges[rows].tolist(), self.edges[rows + 1].tolist(), strict=True)
         return [self.data[start : stop - 1] for start, stop in spans]
 
-    def slice(self, start: int, stop: int) -> "Lines":
-        return Lines(self._buffer, self._bounds[start : stop + 1])
+    def slice(self, start: int, stop: int) -> "LineBuffer":
+        return LineBuffer(self._buffer, self._bounds[start : stop + 1])
 
-    def edited(self, changes: Mapping[int, bytes | None]) -> "Lines":
+    def edited(self, changes: Mapping[int, bytes | None]) -> "LineBuffer":
         """With these rows replaced, or dropped for None. The work in Python is for them alone."""
         if not changes:
             return self
@@ -71,12 +79,53 @@ class Lines:
             pieces += (view[done : self.edges[row]], b"" if line is None else line + b"\n")
             sizes[row] = len(pieces[-1])
             done = self.edges[row + 1]
-        return Lines(b"".join([*pieces, view[done:]]), np.append(0, np.cumsum(sizes[sizes > 0])))
+        return LineBuffer(
+            b"".join([*pieces, view[done:]]), np.append(0, np.cumsum(sizes[sizes > 0]))
+        )
+
+    def without(self, dropped: Flags) -> "LineBuffer":
+        if not dropped.any():
+            return self
+        runs = self.edges[np.flatnonzero(np.diff(np.concatenate([[True], dropped, [True]])))]
+        data = b"".join([self.data[start:stop] for start, stop in runs.reshape(-1, 2).tolist()])
+        return LineBuffer(data, np.append(0, np.cumsum(np.diff(self.edges)[~dropped])))
+
+    @cached_property
+    def first_lines(self) -> "LineBuffer":
+        """Each line up to any newline inside it."""
+        if np.count_nonzero(self.codes == NEWLINE) == len(self):
+            return self.slice(0, len(self))
+        parts = LineBuffer(self.data)
+        return parts.without(~np.isin(parts.edges[:-1], self.edges))
+
+    def text(self) -> pl.Series:
+        """For lines with no newline inside. Bytes that are not UTF-8 are replaced."""
+        data = self.data if self.data.isascii() else self.data.decode(errors="replace").encode()
+        # The empty line keeps polars from taking odd first bytes for a compression mark.
+        return pl.read_lines(b"\n" + data).to_series()[1:].rechunk()
+
+    def readable(self, filler: bytes = b"") -> tuple["LineBuffer", dict[int, str]]:
+        """With a filler for each line that is too long or is not text, and the reasons."""
+        broken = dict.fromkeys(self._not_utf8().tolist(), NOT_TEXT)
+        broken |= dict.fromkeys(np.flatnonzero(self.sizes > MAX_RECORD_BYTES).tolist(), TOO_LONG)
+        return self.edited(dict.fromkeys(broken, filler)), broken
+
+    def mended(
+        self, rows: Sequence[int] | Ints, mend: Callable[[bytes], bytes], filler: bytes
+    ) -> tuple["LineBuffer", dict[int, str]]:
+        """With these rows rewritten, or filled in where `mend` raises UnreadableError, and why."""
+        changes, broken = {}, {}
+        for row, line in zip(map(int, rows), self.pick(rows), strict=True):
+            try:
+                changes[row] = mend(line)
+            except UnreadableError as reason:
+                changes[row], broken[row] = filler, str(reason)
+        return self.edited(changes), broken
 
     def rows_at(self, offsets: Ints) -> Ints:
         return np.searchsorted(self.edges, offsets, side="right") - 1
 
-    def not_utf8(self) -> Ints:
+    def _not_utf8(self) -> Ints:
         if self.data.isascii():
             return np.empty(0, np.int64)
         # Each invalid byte comes back as a question mark.
@@ -91,13 +140,16 @@ class UnreadableError(Exception):
 
 
 class LineRecords(Records):
-    """Polars parses the regular lines in bulk; the few others are mended or refused one by one."""
+    """Records that keep their text until they are asked for fields."""
 
-    def __init__(self, lines: Lines) -> None:
+    parser: Hashable = None  # equal for batches whose lines are read alike
+    joins_lines = False  # whether a line may belong to the one above; see `kinds`
+
+    def __init__(self, lines: LineBuffer) -> None:
         self.lines = lines
         self.positions = row_numbers(len(lines))
 
-    def with_lines(self, lines: Lines) -> Self:
+    def with_lines(self, lines: LineBuffer) -> Self:
         """Other records of the same format."""
         other = copy(self)
         LineRecords.__init__(other, lines)
@@ -107,7 +159,8 @@ class LineRecords(Records):
         self.lines = self.lines.slice(start, stop)
 
     def digest(self, before: int) -> int:
-        return crc32c(self.lines.data, before)
+        # How much of a stack trace had come when its record was handed on must not matter.
+        return crc32c((self.lines.first_lines if self.joins_lines else self.lines).data, before)
 
     def texts(self, rows: Sequence[int]) -> list[str]:
         return [
@@ -117,60 +170,34 @@ class LineRecords(Records):
             for line in self.lines.pick(rows)
         ]
 
-    def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
-        records: list[dict[str, Any] | None] = []
-        for line in self.lines.pick(rows):
-            try:
-                records.append(self._record(_text(line)))
-            except UnreadableError:
-                records.append(None)
-        return records
-
     def columns(self, wanted: Wanted) -> Columns:
         if not len(self):
             nothing = dict.fromkeys(wanted.texts, pl.Series(dtype=pl.String))
             return Columns(np.empty((0, wanted.width)), nothing, {})
-        lines, broken = self._mended(self.lines, self._irregular(), wanted)
-        return self._read(lines, wanted, broken)
+        return self._columns(wanted)
 
     def is_whole(self, line: bytes) -> bool:
         """Whether this could be all of a record, rather than the start of one."""
-        return self.with_lines(Lines.of([line])).parsed([0]) != [None]
+        return self.with_lines(LineBuffer.of([line])).parsed([0]) != [None]
 
-    def _irregular(self) -> set[int]:
-        rows = set(np.flatnonzero(self.lines.sizes > MAX_RECORD_BYTES).tolist())
-        return rows.union(self.lines.not_utf8().tolist(), self._misshapen().tolist())
+    def kinds(self, lines: LineBuffer) -> Ints:
+        """Each line's `Kind`, by which lines are joined into records."""
+        return np.full(len(lines), Kind.OPENING.value)
 
-    def _mended(
-        self, lines: Lines, rows: Iterable[int], wanted: Wanted
-    ) -> tuple[Lines, dict[int, str]]:
-        rows = list(rows)
-        changes, broken = {}, {}
-        for row, line in zip(rows, lines.pick(rows), strict=True):
+    def _each(
+        self, rows: Sequence[int], parse: Callable[[bytes], dict[str, Any]]
+    ) -> list[dict[str, Any] | None]:
+        records: list[dict[str, Any] | None] = []
+        for line in self.lines.pick(rows):
             try:
-                changes[row] = self._regular(_text(line), wanted).encode()
-            except UnreadableError as reason:
-                changes[row], broken[row] = self._filler(), str(reason)
-        return lines.edited(changes), broken
+                records.append(parse(line) if len(line) <= MAX_RECORD_BYTES else None)
+            except (UnreadableError, UnicodeDecodeError):
+                records.append(None)
+        return records
 
     @abstractmethod
-    def _misshapen(self) -> Ints:
-        """Rows that polars must not be given as they are."""
-
-    @abstractmethod
-    def _regular(self, line: str, wanted: Wanted) -> str:
-        """The line as polars can read it, or UnreadableError."""
-
-    @abstractmethod
-    def _record(self, line: str) -> dict[str, Any]:
-        """The line's fields, or UnreadableError."""
-
-    @abstractmethod
-    def _filler(self) -> bytes:
-        """A regular line without values, which holds the place of a broken one."""
-
-    @abstractmethod
-    def _read(self, lines: Lines, wanted: Wanted, broken: dict[int, str]) -> Columns: ...
+    def _columns(self, wanted: Wanted) -> Columns:
+        """Of at least one record."""
 
 
 def rows_with_gaps(numbers: Floats, broken: Iterable[int]) -> Ints:
@@ -180,12 +207,3 @@ def rows_with_gaps(numbers: Floats, broken: Iterable[int]) -> Ints:
         return np.empty(0, np.int64)
     gaps[list(broken)] = False
     return np.unique(np.flatnonzero(gaps) // numbers.shape[1])
-
-
-def _text(line: bytes) -> str:
-    if len(line) > MAX_RECORD_BYTES:
-        raise UnreadableError(TOO_LONG)
-    try:
-        return line.decode()
-    except UnicodeDecodeError:
-        raise UnreadableError(NOT_TEXT) from None

@@ -1,6 +1,7 @@
 """Field names: loose matching, dotted paths, and names for values that have none."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -26,6 +27,22 @@ def match_names(wanted: Sequence[str], present: Sequence[str]) -> dict[str, int]
 @lru_cache(maxsize=64)
 def positional_names(width: int) -> tuple[str, ...]:
     return tuple(f"x{index}" for index in range(width))
+
+
+def distinct_names(given: list[str], width: int) -> tuple[str, ...]:
+    """Names for the columns under this header, of which none is empty or comes twice."""
+    names: dict[str, None] = {}
+    copies: Counter[str] = Counter()
+    is_headed = any(given)
+    for index, fallback in enumerate(positional_names(width)):
+        name = stem = " ".join(given[index].split()) if index < len(given) else ""
+        if not name:
+            name = stem = f"column {index + 1}" if is_headed else fallback
+        while name in names:
+            copies[stem] += 1
+            name = f"{stem}_{copies[stem] + 1}"
+        names[name] = None
+    return tuple(names)
 
 
 def named_row(row: Sequence[Any]) -> dict[str, Any]:

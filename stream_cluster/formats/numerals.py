@@ -1,4 +1,4 @@
-"""Numbers written as text: decimal commas, grouped thousands, arrays in brackets."""
+"""Numbers written as text: decimal commas, grouped thousands, units, arrays in brackets."""
 
 import re
 from collections.abc import Iterable
@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from stream_cluster.common.arrays import Floats
+from stream_cluster.formats.units import with_units, without_unit
 
 
 class Mark(Enum):
@@ -28,12 +29,16 @@ _DOUBTFUL_POINT = rf"^{_LEAD}\.\d{{3}}$"
 DOUBTFUL_COMMA = rf"^{_LEAD},\d{{3}}$"
 _BOOKKEEPERS_MINUS = r"^(?:\((\d[^()]*)\)|(\d[^-]*)-)$"
 _PLAIN = r"^[+\-\u2212]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?$"
+_OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
+_ADDRESS = rf"^{_OCTET}(?:\.{_OCTET}){{3}}$"
 _NUMERAL = re.compile(f"{_PLAIN}|{_GROUPED_BY_COMMAS}|{_GROUPED_BY_POINTS}|{_GROUPED_BY_SPACES}")
 _DOUBTFUL = re.compile(f"{_DOUBTFUL_POINT}|{DOUBTFUL_COMMA}")
 
 
 def is_numeral(text: str) -> bool:
-    text = text.strip()
+    text = without_unit(text.strip())
+    if text.count(".") == 3 and re.match(_ADDRESS, text):
+        return False
     return _NUMERAL.match(text) is not None or (
         (negative := re.match(_BOOKKEEPERS_MINUS, text)) is not None
         and _NUMERAL.match(negative[1] or negative[2]) is not None
@@ -43,7 +48,7 @@ def is_numeral(text: str) -> bool:
 def decimal_mark(cells: Iterable[str]) -> Mark | None:
     """The mark that these cells show beyond doubt, if they do."""
     votes = {".": 0, ",": 0}
-    for cell in cells:
+    for cell in map(without_unit, cells):
         last = max(cell.rfind("."), cell.rfind(","))
         if last >= 0 and is_numeral(cell) and not _DOUBTFUL.match(cell.strip()):
             mark = cell[last]
@@ -60,15 +65,11 @@ def read_numbers(text: pl.Series, length: int | None = None, mark: Mark = Mark.U
         items = text.str.replace_all('"', "", literal=True).str.strip_chars("[]{}() \t\n")
         items = items.str.replace_all(r"\s*[,;]\s*|\s+", ",")
         return read_arrays(items.str.split(",").cast(pl.List(pl.Float64), strict=False), length)
-    plain = text
-    if mark is Mark.COMMA:
-        # Rules out points, which may group thousands here.
-        plain = text.str.replace_many([".", ","], ["_", "."])
-    values = plain.cast(pl.Float64, strict=False)
-    if values.null_count() > text.null_count():
-        rows = (values.is_null() & text.is_not_null()).arg_true()
-        odd = text.gather(rows).to_frame("text")
-        values = values.scatter(rows, odd.select(_spelled_out(pl.col("text"), mark)).to_series())
+    values = _cast(text, mark)
+    for spelling in (_with_units, _spelled_out):
+        if values.null_count() > text.null_count():
+            rows = (values.is_null() & text.is_not_null()).arg_true()
+            values = values.scatter(rows, spelling(text.gather(rows), mark))
     return values.to_numpy().reshape(-1, 1)
 
 
@@ -81,9 +82,22 @@ def read_arrays(lists: pl.Series, length: int) -> Floats:
     return matrix
 
 
-def _spelled_out(text: pl.Expr, mark: Mark) -> pl.Expr:
+def _cast(text: pl.Series, mark: Mark) -> pl.Series:
+    # Where commas mark decimals, points are ruled out: they may group thousands.
+    plain = text.str.replace_many([".", ","], ["_", "."]) if mark is Mark.COMMA else text
+    return plain.cast(pl.Float64, strict=False)
+
+
+def _with_units(text: pl.Series, mark: Mark) -> pl.Series:
+    return with_units(
+        text, lambda number: pl.Series(read_numbers(number, None, mark)[:, 0], nan_to_null=True)
+    )
+
+
+def _spelled_out(cells: pl.Series, mark: Mark) -> pl.Series:
     text = (
-        text.str.normalize("NFKC")
+        pl.col("text")
+        .str.normalize("NFKC")
         .str.strip_chars()
         .str.replace("\u2212", "-", literal=True)
         .str.replace(_BOOKKEEPERS_MINUS, "-${1}${2}")
@@ -92,7 +106,9 @@ def _spelled_out(text: pl.Expr, mark: Mark) -> pl.Expr:
     commas = _GROUPED_BY_COMMAS + (f"|{DOUBTFUL_COMMA}" if mark is Mark.POINT else "")
     points = _GROUPED_BY_POINTS + (f"|{_DOUBTFUL_POINT}" if mark is Mark.COMMA else "")
     ungrouped = (
-        pl.when(text.str.contains(commas))
+        pl.when(text.str.contains(_ADDRESS) & (mark is not Mark.COMMA))
+        .then(None)
+        .when(text.str.contains(commas))
         .then(text.str.replace_all(",", "", literal=True))
         .when(text.str.contains(points))
         .then(text.str.replace_all(".", "", literal=True))
@@ -101,4 +117,5 @@ def _spelled_out(text: pl.Expr, mark: Mark) -> pl.Expr:
         .when(~text.str.contains(DOUBTFUL_COMMA) | (mark is not Mark.UNKNOWN))
         .then(text.replace({"true": "1", "false": "0"}))
     )
-    return ungrouped.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    number = ungrouped.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    return cells.to_frame("text").select(number).to_series()

@@ -46,12 +46,23 @@ class Recording(NamedTuple):
     model: dict[str, Any]  # the settings that gave the live verdicts
 
 
+class Dialect(NamedTuple):
+    """How a text input is read. It is told once, and then stored with the position."""
+
+    format: str  # with any container's wrapping before a colon
+    records: str  # the path to them in JSON, or the line that names their fields
+
+
+EARLIER_RELEASE = Dialect("", "")  # 0.2.0 stored none, and took all text for CSV or plain JSON
+
+
 class Records(ABC):
     """A batch of records as the source found them. Nothing is parsed until it is asked for."""
 
     positions: pl.Series  # Int64, or String in Kafka
     header: tuple[str, ...] = ()  # field names that the records do not carry themselves
     recording: Recording | None = None  # if one is being replayed
+    dialect: Dialect | None = None
 
     def __len__(self) -> int:
         return len(self.positions)

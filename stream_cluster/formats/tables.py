@@ -11,15 +11,20 @@ from crc32c import crc32c
 
 from stream_cluster.common.arrays import Floats
 from stream_cluster.errors import UsageError
+from stream_cluster.formats.json_values import json_record, json_text
+from stream_cluster.formats.json_values import to_json as to_json
 from stream_cluster.formats.names import match_names, named_row, positional_names
 from stream_cluster.formats.numerals import read_arrays, read_numbers
 from stream_cluster.formats.records import Columns, Records, Wanted, absent_texts, row_numbers
 
-_JSON_OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
+_DAYS_OF_PYTHON = (-719_161, 2_932_895)  # since 1970: the years 1 to 9999, in any zone
+_TICKS_IN_DAY = {"ms": 86_400_000, "us": 86_400_000_000}
 
 
 class FrameRecords(Records):
     def __init__(self, frame: pl.DataFrame) -> None:
+        if any(isinstance(dtype, pl.BaseExtension) for dtype in frame.dtypes):
+            frame = pl.DataFrame([column.ext.storage() for column in frame])
         self.frame = frame
         self.header = tuple(frame.columns)
         self.positions = row_numbers(frame.height)
@@ -28,16 +33,10 @@ class FrameRecords(Records):
         self.frame = self.frame.slice(start, stop - start)
 
     def columns(self, wanted: Wanted) -> Columns:
-        present = dict(_dotted(self.frame))
-        names = [*wanted.numbers, *wanted.texts]
-        series = list(present.values())
-        found = dict.fromkeys(names, absent_texts(len(self)))
-        found |= {name: series[at] for name, at in match_names(names, list(present)).items()}
-        texts = {name: _as_text(found[name]) for name in wanted.texts}
-        return Columns(as_matrix(found, wanted, len(self)), texts, {})
+        return columns_of(dict(_dotted(self.frame)), wanted, len(self))
 
     def texts(self, rows: Sequence[int]) -> list[str]:
-        return [to_json(record).decode() for record in self.frame[list(rows)].iter_rows(named=True)]
+        return [json_record(record).decode() for record in _rows(self.frame[list(rows)])]
 
     def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
         return [orjson.loads(text) for text in self.texts(rows)]
@@ -80,6 +79,62 @@ class ArrayRecords(Records):
         return _digest(self.matrix, before)
 
 
+class ExtendedRecords(Records):
+    """Records with fields that all of them share, as those of a partition do."""
+
+    def __init__(self, records: Records, fields: Mapping[str, str | None]) -> None:
+        self._records, self._fields = records, fields
+        self.positions, self.dialect = records.positions, records.dialect
+        self.header = records.header
+
+    def _narrow(self, start: int, stop: int) -> None:
+        self._records = self._records.slice(start, stop)
+
+    def columns(self, wanted: Wanted) -> Columns:
+        own = self._records.columns(wanted)
+        if not match_names([*wanted.numbers, *wanted.texts], list(self._fields)):
+            return own
+        shared = {
+            name: pl.repeat(text, len(self), dtype=pl.String, eager=True)
+            for name, text in self._fields.items()
+        }
+        return overlaid(own, columns_of(shared, wanted, len(self)))
+
+    def texts(self, rows: Sequence[int]) -> list[str]:
+        return self._records.texts(rows)
+
+    def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
+        return [
+            record
+            and record
+            | {name: text for name, text in self._fields.items() if record.get(name) is None}
+            for record in self._records.parsed(rows)
+        ]
+
+    def digest(self, before: int) -> int:
+        return self._records.digest(before)
+
+
+def columns_of(present: Mapping[str, pl.Series], wanted: Wanted, height: int) -> Columns:
+    names, series = [*wanted.numbers, *wanted.texts], list(present.values())
+    found = dict.fromkeys(names, absent_texts(height))
+    found |= {
+        name: series[at].alias("value") for name, at in match_names(names, list(present)).items()
+    }
+    texts = {name: _as_text(found[name]) for name in wanted.texts}
+    return Columns(as_matrix(found, wanted, height), texts, {})
+
+
+def overlaid(first: Columns, second: Columns) -> Columns:
+    """The values of the first, and those of the second where it has none."""
+    numbers = np.where(np.isnan(first.numbers), second.numbers, first.numbers)
+    texts = {
+        name: text.zip_with(text.is_not_null(), second.texts[name])
+        for name, text in first.texts.items()
+    }
+    return Columns(numbers, texts, first.broken)
+
+
 def as_matrix(found: Mapping[str, pl.Series], wanted: Wanted, height: int) -> Floats:
     """The wanted numbers of these columns, whatever their types, side by side."""
     if wanted.numbers and all(
@@ -94,8 +149,15 @@ def as_matrix(found: Mapping[str, pl.Series], wanted: Wanted, height: int) -> Fl
     return matrix
 
 
-def to_json(value: object) -> bytes:
-    return orjson.dumps(value, default=_plain, option=_JSON_OPTIONS)
+def from_array(array: np.ndarray) -> Records:
+    if array.dtype.names:
+        return FrameRecords(pl.DataFrame(array))
+    if array.dtype.kind in "biuf":
+        return ArrayRecords(array)
+    columns = zip(positional_names(array.shape[1]), array.T, strict=True)
+    return FrameRecords(
+        pl.DataFrame({name: _json_texts(cells.tolist()) for name, cells in columns})
+    )
 
 
 def from_pandas(frame: Any) -> pl.DataFrame:
@@ -121,7 +183,7 @@ def from_pandas(frame: Any) -> pl.DataFrame:
 
 def _from_objects(column: Any) -> pl.Series:
     values = [value.tolist() if isinstance(value, np.ndarray) else value for value in column]
-    with suppress(TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
+    with suppress(TypeError, ValueError, OverflowError, RecursionError, pl.exceptions.PolarsError):
         series = pl.Series(values)
         if series.dtype != pl.Object and not any(isinstance(value, list) for value in values):
             return series
@@ -129,19 +191,42 @@ def _from_objects(column: Any) -> pl.Series:
 
 
 def _json_texts(values: list[Any]) -> pl.Series:
-    texts = [v if v is None or isinstance(v, str) else to_json(v).decode() for v in values]
-    return pl.Series(texts, dtype=pl.String)
+    return pl.Series(list(map(json_text, values)), dtype=pl.String)
 
 
-def _plain(value: Any) -> object:
-    """What orjson has no spelling for."""
-    if isinstance(value, Mapping):
-        return dict(value)
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    if isinstance(value, float):
-        return float(value)
-    return value.isoformat() if hasattr(value, "isoformat") else str(value)
+def _rows(frame: pl.DataFrame) -> list[dict[str, Any]]:
+    rows = zip(*map(_values, frame), strict=True)
+    names = frame.columns
+    return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def _values(column: pl.Series) -> list[Any]:
+    """As Python's objects, with None for those that Python has none for."""
+    if column.dtype == pl.Struct and column.struct.fields:
+        rows = zip(_rows(column.struct.unnest()), column.is_null(), strict=True)
+        return [None if absent else row for row, absent in rows]
+    try:
+        return _within_calendar(column).to_list()
+    except (ValueError, OverflowError, pl.exceptions.PanicException):
+        return (
+            [None]
+            if len(column) == 1
+            else [_values(column[at : at + 1])[0] for at in range(len(column))]
+        )
+
+
+def _within_calendar(column: pl.Series) -> pl.Series:
+    """With null for a date that cannot be written, and with UTC for a zone that is an offset."""
+    dtype, ticks = column.dtype, 1
+    if isinstance(dtype, pl.Datetime):
+        if (dtype.time_zone or "").startswith(("+", "-")):
+            column = column.to_physical().cast(pl.Datetime(dtype.time_unit, "UTC"))
+        ticks = _TICKS_IN_DAY.get(dtype.time_unit, 0)  # every count of nanoseconds is a date
+    if not (ticks and isinstance(dtype, pl.Date | pl.Datetime)):
+        return column
+    first, last = _DAYS_OF_PYTHON
+    inside = column.to_physical().is_between(first * ticks, last * ticks)
+    return column if inside.all() else column.clone().scatter((~inside).arg_true(), None)
 
 
 def _dotted(frame: pl.DataFrame, prefix: str = "") -> Iterator[tuple[str, pl.Series]]:
@@ -164,12 +249,14 @@ def _holds_arrays(column: pl.Series) -> bool:
 
 
 def _as_text(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.String:
+        return column
     if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary):
-        return _json_texts(column.to_list())
+        return _json_texts(_values(column))
     if column.dtype == pl.Duration:
         column = column.dt.total_microseconds() / 1e6
     if column.dtype.is_temporal():
-        return column.dt.to_string("iso:strict")
+        return _within_calendar(column).dt.to_string("iso:strict")
     if column.dtype.is_float():
         # As JSON numbers are read, so that 7 is one key whether its column holds ints or floats.
         return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")

@@ -2,19 +2,24 @@
 
 import codecs
 from dataclasses import dataclass
-from typing import Literal, get_args
 
 from stream_cluster.errors import UsageError
-
-Format = Literal["csv", "tsv", "jsonl", "json", "parquet"]
+from stream_cluster.options.checking import OptionGroup
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class Reading(OptionGroup):
     """How records are taken from a source."""
 
-    format: Format | None = None
-    """The input's format. Default: told from its content."""
+    format: str | None = None
+    """csv, tsv, jsonl, json, access, syslog, logfmt, zeek, w3c, text, parquet, arrow, avro, npy or
+    xlsx. Default: told from the content."""
+
+    pattern: str | None = None
+    """A regular expression for the lines of any other log. Its named groups are the fields."""
+
+    records: str | None = None
+    """Where the records lie in JSON, such as data.items, or a workbook's sheet. Default: found."""
 
     separator: str | None = None
     """The character between CSV cells ('tab' for a tab). Default: told from the first lines."""
@@ -38,8 +43,7 @@ class Reading:
     """Pace a replay by event time: 1 is real time, 60 is a minute each second."""
 
     def __post_init__(self) -> None:
-        if self.format is not None:
-            _check_choice("--format", self.format, get_args(Format))
+        super().__post_init__()
         if self.separator in ("tab", r"\t"):
             object.__setattr__(self, "separator", "\t")
         if self.separator is not None and (
@@ -57,8 +61,3 @@ class Reading:
                 raise UsageError(f"--{option.replace('_', '-')} must be above 0, not {value}")
         if self.sort and self.follow:
             raise UsageError("--sort needs the whole input, so it cannot go with --follow")
-
-
-def _check_choice(option: str, value: str, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise UsageError(f"{option} must be one of {', '.join(choices)}, not {value!r}")

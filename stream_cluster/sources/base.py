@@ -46,7 +46,10 @@ class Source(Protocol):
         """Hear that a snapshot holding this position is safely stored."""
 
     def stop(self) -> None:
-        """Take in nothing more. A pipe or generator gives what it has already taken, and ends."""
+        """Take in nothing more. It is safe in a signal handler.
+
+        A source that is not rewindable then gives the whole records that it has taken, and ends.
+        """
 
     def progress(self) -> Progress: ...
 

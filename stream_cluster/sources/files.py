@@ -2,29 +2,27 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 
 from crc32c import crc32c
 
 from stream_cluster.errors import UsageError
-from stream_cluster.formats.detection import read_stream
-from stream_cluster.formats.parquet import is_parquet, read_parquet
-from stream_cluster.formats.records import Records
-from stream_cluster.formats.streams import BLOCK_BYTES, DECOMPRESSORS, StoppedError
+from stream_cluster.formats.reader import Known, read_file, read_stream
+from stream_cluster.formats.streams import BLOCK_BYTES, StoppedError
+from stream_cluster.formats.tables import ExtendedRecords
 from stream_cluster.options.reading import Reading
 from stream_cluster.sources.background import Background
-from stream_cluster.sources.base import Position
+from stream_cluster.sources.position import FilePosition
 from stream_cluster.sources.resumable import (
     ChangedError,
+    PlacedBatches,
     ResumableSource,
-    Steps,
     counted,
-    part_start,
     resumed,
-    rewound,
 )
 
 STDIN = Path("-")
@@ -32,37 +30,49 @@ _SAMPLED_BYTES = 65_536
 
 
 class FileSource(ResumableSource):
-    def __init__(self, paths: Sequence[Path], reading: Reading) -> None:
-        super().__init__()
-        self.paths = paths
-        self.reading = reading
+    """`partitions` has the fields that a file's folders give to its records."""
 
-    def _open(self, position: Position) -> Steps:
-        finished = list(position.get("finished", []))
-        if len(finished) >= len(self.paths):
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        reading: Reading,
+        partitions: Mapping[Path, Mapping[str, str | None]],
+    ) -> None:
+        super().__init__()
+        self.paths, self.reading, self._partitions = paths, reading, partitions
+        self._offsets = [0, *accumulate(path.stat().st_size for path in paths)]
+
+    def _open(self, position: FilePosition) -> PlacedBatches:
+        if len(position.finished) >= len(self.paths):
             raise ChangedError
-        for path, known in zip(self.paths, finished, strict=False):
+        for path, known in zip(self.paths, position.finished, strict=False):
             if _fingerprint(path) != known:
                 raise ChangedError(path)
-        for index in range(len(finished), len(self.paths)):
-            for step in self._read_file(index, position):
-                position = step.after if step else position
-                yield step
+        for index in range(len(position.finished), len(self.paths)):
+            for batch in self._read_file(index, position):
+                position = batch.after if batch else position
+                yield batch
             if index + 1 < len(self.paths):
-                finished = [*finished, _fingerprint(self.paths[index])]
-                position = next_part(position) | {"finished": finished}
+                finished = (*position.finished, _fingerprint(self.paths[index]))
+                position = replace(position.next_part(), finished=finished)
 
-    def _read_file(self, index: int, position: Position) -> Steps:
-        path = self.paths[index]
-        sizes = [path.stat().st_size if path.exists() else 0 for path in self.paths]
-        before, total = sum(sizes[:index]), max(sum(sizes), 1)
-        batches = (
-            (records, (before + share * sizes[index]) / total)
-            for records, share in read_file(path, self.reading, position)
+    def _read_file(self, index: int, position: FilePosition) -> PlacedBatches:
+        path, shared = self.paths[index], self._partitions.get(self.paths[index])
+        before, after = (
+            offset / max(self._offsets[-1], 1) for offset in self._offsets[index : index + 2]
         )
-        start = rewound(position) | {"fraction": before / total}
+        known = Known(path.name, position.header, position.dialect)
+        batches = (
+            (
+                ExtendedRecords(records, shared) if records and shared else records,
+                before + share * (after - before),
+            )
+            for records, share in read_file(path, self.reading, known)
+        )
         with blaming(path):
-            yield from resumed(counted(batches, start), position)
+            yield from resumed(
+                counted(batches, replace(position.rewound(), fraction=before)), position
+            )
 
 
 class PipeSource(ResumableSource):
@@ -77,40 +87,18 @@ class PipeSource(ResumableSource):
         self.paths = [path for path in paths if path != STDIN]
         self.reading = reading
 
-    def _open(self, position: Position) -> Steps:
+    def _open(self, position: FilePosition) -> PlacedBatches:
         yield None
         for path in self._inputs:
+            if self._stopped:
+                return
             with blaming("standard input" if path == STDIN else path), suppress(StoppedError):
                 blocks = _arrivals(path, lambda: self._stopped)
-                batches = read_stream(blocks, self.reading, tuple(position["header"]))
-                for step in counted(((records, None) for records in batches), position):
-                    position = step.after if step else position
-                    yield step
-
-
-def next_part(position: Position) -> Position:
-    return position | part_start(position["count"], header=position["header"])
-
-
-def read_file(
-    path: Path, reading: Reading, position: Position
-) -> Iterator[tuple[Records | None, float]]:
-    """A file's batches from its start, each with the share of the file that has been read."""
-    with path.open("rb") as file:
-        head = file.peek(8)[:8]
-        if reading.format in (None, "parquet") and is_parquet(head):
-            yield from read_parquet(path)
-            return
-        size = BLOCK_BYTES // 8 if head.startswith(tuple(DECOMPRESSORS)) else BLOCK_BYTES
-        blocks = iter(lambda: file.read(size), b"")
-        for records in read_stream(blocks, for_file(path, reading), tuple(position["header"])):
-            yield records, file.tell() / max(os.fstat(file.fileno()).st_size, file.tell(), 1)
-
-
-def for_file(path: Path, reading: Reading) -> Reading:
-    """Only a name that promises JSON is believed: ".csv" is put on all sorts of things."""
-    promised = {".json", ".jsonl", ".ndjson"}.intersection(path.suffixes[-2:])
-    return replace(reading, format="json") if promised and not reading.format else reading
+                known = Known(path.name, position.header, position.next_part().dialect)
+                batches = ((records, None) for records in read_stream(blocks, self.reading, known))
+                for batch in counted(batches, position):
+                    position = batch.after if batch else position
+                    yield batch
 
 
 @contextmanager
@@ -126,13 +114,13 @@ def blaming(name: object) -> Iterator[None]:
         raise UsageError(f"cannot read {name}: {error.strerror or error}") from None
 
 
-def _fingerprint(path: Path) -> list[int]:
+def _fingerprint(path: Path) -> tuple[int, int]:
     """Enough to know a finished file again, without reading it all."""
     with blaming(path), path.open("rb") as file:
         digest = crc32c(file.read(_SAMPLED_BYTES))
         size = file.seek(0, os.SEEK_END)
         file.seek(max(size - _SAMPLED_BYTES, 0))
-        return [size, crc32c(file.read(), digest)]
+        return size, crc32c(file.read(), digest)
 
 
 def _arrivals(path: Path, stopped: Callable[[], bool]) -> Iterator[bytes]:

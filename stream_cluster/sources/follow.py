@@ -1,24 +1,24 @@
 """Follow a growing file through rotation and truncation, as `tail -F` does."""
 
 import logging
-import os
-import re
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO
 
 from stream_cluster.errors import UsageError
-from stream_cluster.formats.detection import read_stream
-from stream_cluster.formats.parquet import is_parquet
-from stream_cluster.formats.streams import BLOCK_BYTES
+from stream_cluster.formats.records import row_numbers
+from stream_cluster.formats.streams import CutShortError, StoppedError
+from stream_cluster.options.reading import Reading
 from stream_cluster.sources.base import IDLE_WAIT, Position
-from stream_cluster.sources.files import FileSource, blaming, for_file, next_part, read_file
-from stream_cluster.sources.resumable import Step, Steps, counted, part_start, resumed, rewound
+from stream_cluster.sources.files import FileSource, blaming
+from stream_cluster.sources.log_file import LogFile
+from stream_cluster.sources.position import FilePosition
+from stream_cluster.sources.resumable import ChangedError, PlacedBatch, PlacedBatches
+from stream_cluster.sources.rotation import RotatedFile, rotated_files
 
-_POLL = 0.004
-_REMEMBERED_BYTES = 256
+_SEARCHED_FOR_LATE_LINES = 3  # files, counting back from the one that was being read
 
 log = logging.getLogger("stream_cluster")
 
@@ -27,123 +27,188 @@ class FollowedSource(FileSource):
     """Files in order, of which the last never ends."""
 
     finite = False
-    _first: Position | None = None
+    _first: FilePosition | None = None
 
     def position(self) -> Position:
         """Until the followed file is reached, its first record is noted, to know it again by."""
-        position = super().position()
-        reached = position["taken"] and len(position.get("finished", [])) + 1 == len(self.paths)
-        if reached or position.get("first"):
-            return position
+        position = self._position
+        reached = position.taken and len(position.finished) + 1 == len(self.paths)
+        if reached or position.first:
+            return position.to_json()
         self._first = self._first or self._after_first_record()
-        return position | {"first": self._first}
+        return replace(position, first=self._first).to_json()
 
-    def _after_first_record(self) -> Position | None:
-        steps = self._steps_of(self.paths[-1], part_start())
-        with closing(steps), suppress(UsageError, OSError):
-            for step in filter(None, steps):
-                return step.split(1)[0].after
+    def _after_first_record(self) -> FilePosition | None:
+        with suppress(UsageError, OSError), closing(LogFile(self.paths[-1], self.reading)) as file:
+            for batch in file.to_its_end():
+                return batch.split(1)[0].after
         return None
 
-    def _read_file(self, index: int, position: Position) -> Steps:
-        path = self.paths[index]
+    def _read_file(self, index: int, position: FilePosition) -> PlacedBatches:
         if index + 1 < len(self.paths):
             yield from super()._read_file(index, position)
             return
-        with blaming(path):
-            known = position if position["taken"] else position.get("first") or position
-            replaced = not self._continues(path, known)
-            yield None
-            while True:
-                if replaced:
-                    position = yield from self._catch_up(path, position, known)
-                position = known = yield from _tracking(self._tail(path, position), position)
-                replaced = True
+        yield None
+        position = replace(position, first=position.first or self._first)
+        follower = _Follower(self.paths[index], self.reading, position)
+        with blaming(self.paths[index]), closing(follower):
+            yield from follower.batches()
 
-    def _tail(self, path: Path, position: Position) -> Iterator[Step | None]:
-        with path.open("rb", buffering=0) as file:
-            if is_parquet(file.read(8)):
-                raise UsageError("--follow needs lines of text, and this is a Parquet file")
-            file.seek(0)
-            blocks = _growth(file, path)
-            batches = read_stream(blocks, for_file(path, self.reading), tuple(position["header"]))
-            steps = counted(((records, None) for records in batches), rewound(position))
-            yield from resumed(steps, position, live=True) if position["taken"] else steps
 
-    def _steps_of(self, path: Path, position: Position, *, quiet: bool = False) -> Steps:
-        steps = counted(read_file(path, self.reading, position), rewound(position))
-        return resumed(steps, position, quiet=quiet)
+class _Follower:
+    """Reads each generation of a log in turn, and watches the one before it for late lines."""
 
-    def _continues(self, path: Path, position: Position) -> bool:
-        try:
-            next(self._steps_of(path, position, quiet=True))
-        except (UsageError, OSError):
-            return False
-        return True
+    def __init__(self, path: Path, reading: Reading, position: FilePosition) -> None:
+        self._path, self._reading, self._count = path, reading, position.count
+        own = replace(position, first=None, older=None, newer=None)
+        self._newest: FilePosition = position.newer or own
+        self._resumed_older: FilePosition | None = own if position.newer else position.older
+        # What the newest file that has been read is known by, if it cannot be by its inode.
+        self._anchor = self._newest if self._newest.taken else position.first
+        self._files: list[LogFile] = []  # the last two that gave records, the newest last
+        self._opened: list[LogFile] = []
 
-    def _catch_up(
-        self, path: Path, position: Position, known: Position
-    ) -> Generator[Step | None, None, Position]:
-        """Read on from `position` in the rotated files. The old one is that which holds `known`."""
-        rotated = _rotated(path) if known["taken"] else []
-        old = next((file for file in reversed(rotated) if self._continues(file, known)), None)
-        if old is None:
+    def close(self) -> None:
+        self._close_all_but([])
+
+    def batches(self) -> PlacedBatches:
+        while True:
+            *rotated, current = yield from self._unread_files()
+            for file in rotated:
+                log.info("%s was rotated to %s.", self._path, file.name)
+                # What a compressor has yet to write is read later, as late lines are.
+                with suppress(CutShortError):
+                    yield from self._merged(file, self._begun(file).to_its_end())
+            # An empty file may be filled, copied and emptied again unseen, so its first line
+            # leads to another look at the rotated files.
+            growing = self._begun(current).as_it_grows(
+                self._path, only_while_empty=self._anchor is not None
+            )
+            with suppress(StoppedError, ChangedError, CutShortError):
+                yield from self._merged(current, growing)
+
+    def _begun(self, file: LogFile) -> LogFile:
+        if file not in self._files:
+            file.position = replace(self._newest, taken=0, digest=0, last_size=0)
+        return file
+
+    def _merged(self, file: LogFile, batches: Iterable[PlacedBatch | None]) -> PlacedBatches:
+        for batch in batches:
+            for other in self._files:
+                if other is not file:
+                    yield from (self._placed(other, late) for late in other.late_batches())
+            yield batch and self._placed(file, batch)
+
+    def _placed(self, file: LogFile, batch: PlacedBatch) -> PlacedBatch:
+        """The batch, numbered among those of all files, and with the place in the other file."""
+        if file not in self._files:
+            self._files = [*self._files[-1:], file]
+        older, newer = None, None
+        if file is self._files[-1]:
+            self._anchor = self._newest = batch.after
+            older = self._files[0].position if len(self._files) > 1 else None
+        else:
+            newer = self._newest
+        # A half-written line that is read again keeps its number, if no other has come between.
+        again = batch.before.taken < file.position.taken and file.position.count == self._count
+        first, records = self._count - again, batch.records
+        self._count, file.position = first + len(records), batch.after
+        if records.recording is None and first != batch.before.count:
+            records.positions = row_numbers(len(records), first)
+        before = replace(batch.before, count=first, older=older, newer=newer)
+        return PlacedBatch(
+            records, before, replace(batch.after, count=self._count, older=older, newer=newer)
+        )
+
+    def _unread_files(self) -> Generator[None, None, list[LogFile]]:
+        """Those with lines yet to be read, oldest first. The last is the one that has the name."""
+        while True:
+            self._close_all_but(self._files)
+            schemes = rotated_files(self._path)
+            try:
+                current = self._open(self._path)
+                holder, later, earlier = self._locate(current, schemes)
+                unread = [self._open(file.path) for file in reversed(later)]
+                older = self._holder(self._resumed_older, earlier)
+            except FileNotFoundError:
+                time.sleep(IDLE_WAIT)
+                yield None
+                continue
+            # A rotation in the meantime may have put other files under these names.
+            if _identities(rotated_files(self._path)) == _identities(schemes):
+                break
+        if unread and unread[-1].is_copy_of(current):
+            unread.pop()
+        if older and self._resumed_older:
+            older.position, self._files = self._resumed_older, [older]
+        self._resumed_older = None
+        unread = [*self._adopt(holder, current), *unread]
+        unread += [] if holder is current else [current]
+        self._close_all_but([*self._files, *unread])
+        return unread
+
+    def _locate(
+        self, current: LogFile, schemes: list[list[RotatedFile]]
+    ) -> tuple[LogFile | None, list[RotatedFile], list[RotatedFile]]:
+        """The file that was being read, the rotated ones after it, and a few from before it."""
+        held = self._held()
+        for files in schemes:
+            for at, file in enumerate(files):
+                if held and file.inode == held.inode:
+                    return held, files[:at], []
+        if self._anchor is None:
+            return None, [], []
+        # After a restart it has most likely not moved, and after a rotation it most likely has.
+        newest = [file for files in schemes for file in files[:_SEARCHED_FOR_LATE_LINES]]
+        if not self._files and current.holds(self._anchor):
+            return current, [], newest
+        for files in schemes:
+            for at, file in enumerate(files):
+                if holder := self._holder(self._anchor, [file]):
+                    return holder, files[:at], files[at + 1 :][:_SEARCHED_FOR_LATE_LINES]
+        return current if self._files and current.holds(self._anchor) else None, [], []
+
+    def _adopt(self, holder: LogFile | None, current: LogFile) -> list[LogFile]:
+        """Carry on in the file that holds what was read, unless that has been read to its end."""
+        held = self._held()
+        if holder is None and self._anchor is not None:
+            self._anchor = None
             log.warning(
                 "%s was truncated or replaced, and is read from its start. "
                 "Any lines added to the old one since it was last read cannot be found.",
-                path,
+                self._path,
             )
-            return next_part(position)
-        log.info("%s was rotated to %s.", path, old.name)
-        for file in rotated[rotated.index(old) :]:
-            steps = filter(None, self._steps_of(file, position))
-            position = next_part((yield from _tracking(steps, position)))
-        return position
+        if holder is None or (held and holder is not current):
+            return []
+        holder.position = self._newest
+        self._files = [
+            *(file for file in self._files if file.position is not self._newest),
+            holder,
+        ][-2:]
+        return [holder]
+
+    def _held(self) -> LogFile | None:
+        """The newest file that has been read, if it is still open and as it was."""
+        return next((f for f in self._files if f.position is self._newest and f.is_intact), None)
+
+    def _holder(self, position: FilePosition | None, files: list[RotatedFile]) -> LogFile | None:
+        for rotated in files if position else ():
+            file = self._open(rotated.path)
+            if position and file.holds(position):
+                return file
+            file.close()
+        return None
+
+    def _open(self, path: Path) -> LogFile:
+        self._opened.append(LogFile(path, self._reading))
+        return self._opened[-1]
+
+    def _close_all_but(self, kept: list[LogFile]) -> None:
+        for file in self._opened:
+            if file not in kept:
+                file.close()
+        self._opened = [file for file in self._opened if file in kept]
 
 
-def _tracking(
-    steps: Iterator[Step | None], position: Position
-) -> Generator[Step | None, None, Position]:
-    for step in steps:
-        position = step.after if step else position
-        yield step
-    return position
-
-
-def _rotated(path: Path) -> list[Path]:
-    """Files such as app.log.1, app.log.2.gz and app-20240131.log, oldest first."""
-    stamp = r"[._-](?:\d[\dT_.:-]*|old|bak)"
-    name, stem, suffix = map(re.escape, (path.name, path.stem, path.suffix))
-    pattern = re.compile(rf"(?:{name}{stamp}|{stem}{stamp}{suffix})(?:\.gz|\.zst)?")
-    files = [file for file in path.parent.iterdir() if pattern.fullmatch(file.name)]
-    # Among files of one age, a higher number is older.
-    files.sort(key=lambda file: (len(file.name), file.name), reverse=True)
-    return sorted(files, key=lambda file: file.stat().st_mtime_ns)
-
-
-def _growth(file: BinaryIO, path: Path) -> Iterator[bytes]:
-    """Blocks as they are written. It ends when the file is cut short, or another takes its name."""
-    tail, waited = b"", 0.0
-    while True:
-        # Looked at before the read, so that the old file's last lines are not missed.
-        moved = _has_successor(file, path)
-        offset = file.tell()
-        file.seek(offset - len(tail))
-        seen, block = file.read(len(tail)), file.read(BLOCK_BYTES)
-        if seen != tail or (moved and not block):
-            return
-        if block or waited >= IDLE_WAIT:
-            tail, waited = (tail + block[-_REMEMBERED_BYTES:])[-_REMEMBERED_BYTES:], 0.0
-            yield block
-        else:
-            time.sleep(_POLL)
-            waited += _POLL
-
-
-def _has_successor(file: BinaryIO, path: Path) -> bool:
-    """An empty new file does not count, as the writer may still be using the old one."""
-    try:
-        named = path.stat()
-    except FileNotFoundError:
-        return False
-    return named.st_size > 0 and not os.path.samestat(named, os.fstat(file.fileno()))
+def _identities(schemes: list[list[RotatedFile]]) -> set[tuple[Path, int]]:
+    return {(file.path, file.inode) for files in schemes for file in files}

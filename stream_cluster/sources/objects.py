@@ -6,16 +6,16 @@ from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
-import orjson
 import polars as pl
 
 from stream_cluster.formats.json_records import JsonRecords
+from stream_cluster.formats.json_values import json_record
 from stream_cluster.formats.names import named_row
 from stream_cluster.formats.records import Records
-from stream_cluster.formats.tables import ArrayRecords, FrameRecords, from_pandas, to_json
+from stream_cluster.formats.tables import ArrayRecords, FrameRecords, from_array, from_pandas
 from stream_cluster.sources.background import Background
-from stream_cluster.sources.base import Position
-from stream_cluster.sources.resumable import ResumableSource, Steps, counted, resumed, rewound
+from stream_cluster.sources.position import FilePosition
+from stream_cluster.sources.resumable import PlacedBatches, ResumableSource, counted, resumed
 
 _ITEMS_IN_BATCH = 16_384
 _CELLS_IN_BATCH = 2**20
@@ -31,8 +31,8 @@ class CollectionSource(ResumableSource):
         super().__init__()
         self._items = items
 
-    def _open(self, position: Position) -> Steps:
-        return resumed(counted(self._batches(), rewound(position)), position)
+    def _open(self, position: FilePosition) -> PlacedBatches:
+        return resumed(counted(self._batches(), position.rewound()), position)
 
     def _batches(self) -> Iterator[tuple[Records, float]]:
         total = len(self._items)
@@ -62,7 +62,7 @@ class IteratorSource(ResumableSource):
         super().__init__()
         self._items = items
 
-    def _open(self, position: Position) -> Steps:
+    def _open(self, position: FilePosition) -> PlacedBatches:
         yield None
         yield from counted(((records, None) for records in self._batches()), position)
 
@@ -103,20 +103,18 @@ def _table(table: Any) -> Records:
     if hasattr(table, "iloc"):
         return FrameRecords(from_pandas(table))
     array = np.asarray(table.toarray() if hasattr(table, "toarray") else table)
-    if array.dtype.names:
-        return FrameRecords(pl.DataFrame(array))
-    if array.dtype.kind in "biuf":
-        return ArrayRecords(array)
+    if array.dtype.names or array.dtype.kind in "biuf":
+        return from_array(array)
     return JsonRecords.of([_line(row) for row in array])
 
 
 def _piece(item: Any) -> Piece:
     if type(item) is dict:
-        return _dumped(item)
+        return json_record(item)
     if type(item) is tuple and len(item) == 2 and _holds_values(item[0]):
         item = item[0]  # river's (x, y)
     if type(item) in (list, tuple):
-        return _dumped(named_row(item))
+        return json_record(named_row(item))
     if isinstance(item, np.ndarray) and item.dtype.kind in "biuf" and item.ndim <= 2:
         # Copied, since a generator may fill the same array again.
         return np.array(item, np.float64, ndmin=2)
@@ -146,27 +144,7 @@ def _line(item: Any) -> bytes:
         item = named_row([item])
     elif not isinstance(item, dict) and not dataclasses.is_dataclass(item):
         item = repr(item)
-    return _dumped(item)
-
-
-def _dumped(record: Any) -> bytes:
-    try:
-        return orjson.dumps(record)
-    except TypeError:
-        pass
-    try:
-        return to_json(record)
-    except TypeError:
-        # Such as a 128-bit id, which need not cost the record its other fields.
-        fields = record.items() if isinstance(record, dict) else ()
-        return b"{%s}" % b",".join(_dumped_field(key, value) for key, value in fields)
-
-
-def _dumped_field(key: object, value: object) -> bytes:
-    try:
-        return to_json({key: value})[1:-1]
-    except TypeError:
-        return to_json({ascii(key).strip("'"): ascii(value)})[1:-1]
+    return json_record(item)
 
 
 def _weight(piece: Piece) -> int:

@@ -5,10 +5,13 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, cast
+from urllib.parse import unquote
 
 import polars as pl
 
 from stream_cluster.errors import UsageError
+from stream_cluster.formats.archives import is_data
+from stream_cluster.formats.table import check_format
 from stream_cluster.options.reading import Reading
 from stream_cluster.sources.base import Source
 from stream_cluster.sources.files import STDIN, FileSource, PipeSource, blaming
@@ -20,6 +23,7 @@ def open_source(source: Any, reading: Reading) -> Source:
     """`source` is a path, a list of paths, "-", an iterable, an array, a frame or a `Source`."""
     if hasattr(source, "rewindable"):
         return cast(Source, source)
+    check_format(reading)
     names = [source] if isinstance(source, str | os.PathLike) else source
     if isinstance(names, list | tuple) and names and all(map(_is_path, names)):
         return _open_paths([Path(name) for name in names], reading)
@@ -38,19 +42,45 @@ def _is_path(name: object) -> bool:
     return isinstance(name, os.PathLike) or (isinstance(name, str) and not name.startswith("{"))
 
 
-def _open_paths(paths: list[Path], reading: Reading) -> Source:
+def _open_paths(named: list[Path], reading: Reading) -> Source:
+    paths: list[Path] = []
+    partitions: dict[Path, dict[str, str | None]] = {}
+    for path in named:
+        if path != STDIN and path.is_dir():
+            files = _files_in(path)
+            partitions |= {file: _partition(file.relative_to(path)) for file in files}
+            paths += files
+        else:
+            paths.append(path)
     for path in paths:
         if path != STDIN:
             _check_readable(path)
     if any(path == STDIN or not path.is_file() for path in paths):
         return PipeSource(paths, reading)
-    return FollowedSource(paths, reading) if reading.follow else FileSource(paths, reading)
+    if reading.follow and named[-1].is_dir():
+        raise UsageError(f"--follow needs a file, and {named[-1]} is a folder")
+    return (FollowedSource if reading.follow else FileSource)(paths, reading, partitions)
+
+
+def _files_in(folder: Path) -> list[Path]:
+    with blaming(folder):
+        files = [file for file in folder.rglob("*") if is_data(file.relative_to(folder))]
+        if files := sorted(filter(Path.is_file, files)):
+            return files
+        raise UsageError("there are no files in this folder")
+
+
+def _partition(relative: Path) -> dict[str, str | None]:
+    """The fields that folders such as day=2024-03-31 stand for, as Hive and Spark write them."""
+    pairs = (part.split("=", 1) for part in relative.parent.parts if "=" in part)
+    return {
+        unquote(name): None if text == "__HIVE_DEFAULT_PARTITION__" else unquote(text)
+        for name, text in pairs
+    }
 
 
 def _check_readable(path: Path) -> None:
     with blaming(path):
-        if path.is_dir():
-            raise UsageError("this is a folder; name the files in it")
         if path.is_file():
             path.open("rb").close()
         elif not path.exists():

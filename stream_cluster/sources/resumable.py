@@ -9,18 +9,20 @@ import logging
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.json_records import JsonRecords
-from stream_cluster.formats.lines import LineRecords, Lines
+from stream_cluster.formats.lines import LineBuffer, LineRecords
 from stream_cluster.formats.records import Records, row_numbers
 from stream_cluster.sources.base import Position, Progress
+from stream_cluster.sources.position import FilePosition
 
 log = logging.getLogger("stream_cluster")
 
-NO_RECORDS = JsonRecords(Lines(b""))
+NO_RECORDS = JsonRecords(LineBuffer(b""))
 
 
 class ChangedError(UsageError):
@@ -33,99 +35,82 @@ class ChangedError(UsageError):
         )
 
 
-class Step(NamedTuple):
+class PlacedBatch(NamedTuple):
     """A batch, and where the source stands on either side of it."""
 
     records: Records
-    before: Position
-    after: Position
+    before: FilePosition
+    after: FilePosition
 
-    def split(self, count: int) -> tuple["Step", "Step"]:
+    def split(self, count: int) -> tuple["PlacedBatch", "PlacedBatch"]:
         head, tail = self.records.slice(0, count), self.records.slice(count, len(self.records))
-        share = count / len(self.records)
-        middle = _advanced(self.before, head) if count else dict(self.before)
-        if self.after.get("fraction") is not None:
-            start = self.before.get("fraction") or 0
-            middle["fraction"] = start + share * (self.after["fraction"] - start)
-        return Step(head, self.before, middle), Step(tail, middle, self.after)
+        middle = self.before.after(head) if count else self.before
+        if self.after.fraction is not None:
+            start = self.before.fraction or 0
+            share = count / len(self.records) * (self.after.fraction - start)
+            middle = replace(middle, fraction=start + share)
+        return PlacedBatch(head, self.before, middle), PlacedBatch(tail, middle, self.after)
 
 
 # None stands for a source that is idle.
-Steps = Generator[Step | None, None, None]
-
-
-def part_start(count: int = 0, **details: object) -> Position:
-    """The start of a file or collection that `count` records came before."""
-    return {"count": count, "taken": 0, "digest": 0, "header": [], **details}
-
-
-def rewound(position: Position) -> Position:
-    """The start of the part that this position is in."""
-    return position | {"count": position["count"] - position["taken"], "taken": 0, "digest": 0}
-
-
-def _advanced(position: Position, records: Records) -> Position:
-    return position | {
-        "count": position["count"] + len(records),
-        "taken": position["taken"] + len(records),
-        "digest": records.digest(position["digest"]),
-        "header": list(records.header),
-        "last_size": int(records.lines.edges[-1] - records.lines.edges[-2] - 1)
-        if isinstance(records, LineRecords)
-        else 0,
-    }
+PlacedBatches = Generator[PlacedBatch | None, None, None]
 
 
 def counted(
-    batches: Iterable[tuple[Records | None, float | None]], start: Position, *, number: bool = True
-) -> Steps:
-    """Steps for batches that each come with the share of the input read so far."""
+    batches: Iterable[tuple[Records | None, float | None]],
+    start: FilePosition,
+    *,
+    number: bool = True,
+) -> PlacedBatches:
+    """Place batches that each come with the share of the input read so far."""
     before = start
     for records, fraction in batches:
         if records is None or not len(records):
             yield None
             continue
         if number and records.recording is None:
-            records.positions = row_numbers(len(records), before["count"])
-        after = _advanced(before, records) | {"fraction": fraction}
-        yield Step(records, before, after)
+            records.positions = row_numbers(len(records), before.count)
+        after = replace(before.after(records), fraction=fraction)
+        yield PlacedBatch(records, before, after)
         before = after
 
 
-def resumed(steps: Steps, position: Position, *, live: bool = False, quiet: bool = False) -> Steps:
-    """The steps past `position`. Unless `live`, the first is None and comes once all is checked."""
-    if position["taken"]:
-        for step in steps:
-            if step is not None and step.after["taken"] >= position["taken"]:
+def resumed(
+    batches: PlacedBatches, position: FilePosition, *, live: bool = False, quiet: bool = False
+) -> PlacedBatches:
+    """What lies past `position`. Unless `live`, None comes first, once all is checked."""
+    if position.taken:
+        for batch in batches:
+            if batch is not None and batch.after.taken >= position.taken:
                 break
-            if step is None and live:
+            if batch is None and live:
                 yield None
         else:
             raise ChangedError
-        rest = _rest_of(step, position, quiet)
+        rest = _rest_of(batch, position, quiet)
         if not live:
             yield None
         if len(rest.records):
             yield rest
     else:
         yield None
-    yield from steps
+    yield from batches
 
 
-def _rest_of(step: Step, position: Position, quiet: bool) -> Step:
-    _, from_last = step.split(position["taken"] - step.before["taken"] - 1)
+def _rest_of(batch: PlacedBatch, position: FilePosition, quiet: bool) -> PlacedBatch:
+    _, from_last = batch.split(position.taken - batch.before.taken - 1)
     last, rest = from_last.split(1)
-    if last.after["header"] != position["header"]:
+    if last.after.header != position.header:
         raise ChangedError
-    if last.after["digest"] == position["digest"]:
+    if last.after.digest == position.digest:
         return rest
     # The last line had no newline when it was read, and may have grown since.
     records = last.records
     if not isinstance(records, LineRecords):
         raise ChangedError
     line = records.lines.pick([0])[0]
-    start = line[: position["last_size"]]
-    if records.with_lines(Lines.of([start])).digest(last.before["digest"]) != position["digest"]:
+    start = line[: position.last_size]
+    if records.with_lines(LineBuffer.of([start])).digest(last.before.digest) != position.digest:
         raise ChangedError
     judged = records.is_whole(start) and records.is_whole(line)
     if not quiet and line[len(start) :].strip():
@@ -138,34 +123,34 @@ def _rest_of(step: Step, position: Position, quiet: bool) -> Step:
 
 
 class ResumableSource(ABC):
-    """A `Source` over a generator of steps."""
+    """A `Source` over a generator of batches."""
 
     rewindable = True
     finite = True
     paths: Sequence[Path] = ()
 
     def __init__(self) -> None:
-        self._position = part_start()
-        self._steps: Steps | None = None
-        self._ahead: deque[Step] = deque()
+        self._position = FilePosition()
+        self._reader: PlacedBatches | None = None
+        self._ahead: deque[PlacedBatch] = deque()
         self._demand = 1  # records that the caller still wants, for sources that pull by the item
         self._stopped = False
 
     @abstractmethod
-    def _open(self, position: Position) -> Steps:
-        """The steps from `position` on. The first is None, and comes once the input is checked."""
+    def _open(self, position: FilePosition) -> PlacedBatches:
+        """The batches from `position` on. None comes first, once the input is checked."""
 
     def read(self, limit: int) -> Records | None:
         if not self._ahead and not self._fetch(limit):
             return None
         if not self._ahead:
             return NO_RECORDS
-        step = self._ahead.popleft()
-        if len(step.records) > limit:
-            step, rest = step.split(limit)
+        batch = self._ahead.popleft()
+        if len(batch.records) > limit:
+            batch, rest = batch.split(limit)
             self._ahead.appendleft(rest)
-        self._position = step.after
-        return step.records
+        self._position = batch.after
+        return batch.records
 
     def peek(self, limit: int) -> Iterator[Records]:
         index = 0
@@ -180,16 +165,18 @@ class ResumableSource(ABC):
             yield records
 
     def position(self) -> Position:
-        return {name: value for name, value in self._position.items() if name != "fraction"}
+        return self._position.to_json()
 
     def seek(self, position: Position) -> None:
-        if not position.keys() >= part_start().keys():
-            raise ChangedError
+        try:
+            place = FilePosition.from_json(position)
+        except KeyError:  # a topic's
+            raise ChangedError from None
         if self.rewindable:
-            self._start(position)
-        elif self._steps is None:
-            self._position = part_start(position["count"])
-        elif position["count"] != self._position["count"]:
+            self._start(place)
+        elif self._reader is None:
+            self._position = replace(place.next_part(), header=(), finished=())
+        elif place.count != self._position.count:
             raise UsageError("a pipe or generator cannot be read a second time")
 
     def commit(self, position: Position) -> None:  # noqa: B027 - only Kafka has anyone to tell
@@ -199,26 +186,26 @@ class ResumableSource(ABC):
         self._stopped = True
 
     def progress(self) -> Progress:
-        return Progress(fraction=self._position.get("fraction") if self.finite else None)
+        return Progress(fraction=self._position.fraction if self.finite else None)
 
     def close(self) -> None:
-        if self._steps is not None:
-            self._steps.close()
+        if self._reader is not None:
+            self._reader.close()
 
-    def _start(self, position: Position) -> Steps:
-        steps = self._open(position)
-        next(steps)
+    def _start(self, position: FilePosition) -> PlacedBatches:
+        batches = self._open(position)
+        next(batches)
         ResumableSource.close(self)
-        self._steps, self._position = steps, position
+        self._reader, self._position = batches, position
         self._ahead.clear()
-        return steps
+        return batches
 
     def _fetch(self, demand: int) -> bool:
-        """Get another step, unless the source is idle. False at the end."""
+        """Get another batch, unless the source is idle. False at the end."""
         self._demand = demand
-        for step in self._steps or self._start(self._position):
-            if step is not None:
-                self._ahead.append(step)
-            if step is not None or not self.finite:
+        for batch in self._reader or self._start(self._position):
+            if batch is not None:
+                self._ahead.append(batch)
+            if batch is not None or not self.finite:
                 return True
         return False

@@ -12,17 +12,20 @@ from numpy.typing import NDArray
 from stream_cluster.common.arrays import Floats, Ints
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.json_records import JsonRecords
-from stream_cluster.formats.lines import LineRecords, Lines
-from stream_cluster.formats.records import Columns, Records, Wanted
+from stream_cluster.formats.json_values import json_record
+from stream_cluster.formats.lines import LineBuffer, LineRecords
+from stream_cluster.formats.records import EARLIER_RELEASE, Columns, Records, Wanted
+from stream_cluster.formats.streams import spooling
+from stream_cluster.formats.tables import ExtendedRecords
 from stream_cluster.options.fields import Fields
 from stream_cluster.options.reading import Reading
-from stream_cluster.schema.draft import time_fields
-from stream_cluster.schema.sample import Sample, concatenated
-from stream_cluster.schema.surveying import SURVEY_RECORDS
+from stream_cluster.schema.inference import time_fields
+from stream_cluster.schema.sample import SAMPLE_RECORDS, Sample, concatenated
 from stream_cluster.schema.times import joined, read_times
 from stream_cluster.sources import open_source
-from stream_cluster.sources.base import Position, Source
-from stream_cluster.sources.resumable import ResumableSource, Steps, counted, resumed, rewound
+from stream_cluster.sources.base import Source
+from stream_cluster.sources.position import FilePosition
+from stream_cluster.sources.resumable import PlacedBatches, ResumableSource, counted, resumed
 
 _BATCH_RECORDS = 32_768
 
@@ -46,9 +49,15 @@ class SortedSource(ResumableSource):
         self._source, self._fields = source, fields
         self._spool: _Spool | None = None
 
-    def _open(self, position: Position) -> Steps:
+    def _open(self, position: FilePosition) -> PlacedBatches:
+        if (
+            position.dialect == EARLIER_RELEASE
+            and not self._spool
+            and isinstance(self._source, ResumableSource)
+        ):
+            self._source.seek(FilePosition(dialect=EARLIER_RELEASE).to_json())
         self._spool = self._spool or _Spool(self._source, self._fields)
-        return resumed(counted(self._spool.batches(), rewound(position), number=False), position)
+        return resumed(counted(self._spool.batches(), position.rewound(), number=False), position)
 
     def close(self) -> None:
         super().close()
@@ -62,12 +71,12 @@ class _Spool:
     def __init__(self, source: Source, fields: Fields) -> None:
         self._formats: list[LineRecords] = []
         self._order = np.empty(0, np.int64)
-        sample = Sample(source.peek(SURVEY_RECORDS))
+        sample = Sample(source.peek(SAMPLE_RECORDS))
         if not len(sample):
             return
         names, time_format = time_fields(sample, fields)
         times, sizes, formats, positions = [], [], [], []
-        with TemporaryFile() as file:
+        with spooling("--sort"), TemporaryFile() as file:
             while (records := source.read(_BATCH_RECORDS)) is not None:
                 if not len(records):
                     continue
@@ -88,7 +97,7 @@ class _Spool:
         for start in range(0, len(self._order), _BATCH_RECORDS):
             rows = self._order[start : start + _BATCH_RECORDS]
             spans = zip(self._edges[rows].tolist(), self._edges[rows + 1].tolist(), strict=True)
-            lines = Lines.of([self._text[first : last - 1] for first, last in spans])
+            lines = LineBuffer.of([self._text[first : last - 1] for first, last in spans])
             records: Records = self._formats[0].with_lines(lines)
             if len(self._formats) > 1:
                 records = _MixedRecords(lines, self._formats, self._format_ids[rows])
@@ -96,18 +105,17 @@ class _Spool:
             yield records, (start + len(rows)) / len(self._order)
 
     def _format_of(self, records: LineRecords) -> int:
-        layouts = [getattr(known, "layout", None) for known in self._formats]
-        layout = getattr(records, "layout", None)
-        if layout not in layouts:
-            self._formats.append(records.with_lines(Lines(b"")))
-        return [*layouts, layout].index(layout)
+        parsers = [known.parser for known in self._formats]
+        if records.parser not in parsers:
+            self._formats.append(records.with_lines(LineBuffer(b"")))
+        return [*parsers, records.parser].index(records.parser)
 
 
 class _MixedRecords(Records):
-    """Lines from files of different formats, interleaved."""
+    """LineBuffer from files of different formats, interleaved."""
 
     def __init__(
-        self, lines: Lines, formats: list[LineRecords], format_ids: NDArray[np.int32]
+        self, lines: LineBuffer, formats: list[LineRecords], format_ids: NDArray[np.int32]
     ) -> None:
         self._lines, self._formats, self._format_ids = lines, formats, format_ids
         self.header = formats[0].header
@@ -137,13 +145,19 @@ class _MixedRecords(Records):
 
     def _alike(self, rows: Sequence[int] | Ints) -> LineRecords:
         alike = self._formats[int(self._format_ids[rows[0]])]
-        return alike.with_lines(Lines.of(self._lines.pick(rows)))
+        return alike.with_lines(LineBuffer.of(self._lines.pick(rows)))
 
 
 def _as_lines(records: Records) -> LineRecords:
     if isinstance(records, LineRecords):
         return records
-    return JsonRecords.of([text.encode() for text in records.texts(range(len(records)))])
+    rows = range(len(records))
+    if not isinstance(records, ExtendedRecords):
+        return JsonRecords.of([text.encode() for text in records.texts(rows)])
+    pairs = zip(records.parsed(rows), records.texts(rows), strict=True)
+    return JsonRecords.of(
+        [json_record(record) if record else text.encode() for record, text in pairs]
+    )
 
 
 def _filled_forward(times: Floats) -> Floats:

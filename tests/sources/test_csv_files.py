@@ -77,8 +77,11 @@ def test_wavelengths_are_a_header(tmp_path):
 
 
 def test_prose_is_not_an_empty_table(tmp_path):
-    with pytest.raises(UsageError, match="no numeric field"):
-        read_all(saved(tmp_path, "dear reader\nthere is no data here\n"))
+    outcome = read_all(saved(tmp_path, "dear reader\nthere is no data here\n"), keep="message")
+    assert [row["message"] for row in outcome.copied] == [
+        '"dear reader"',
+        '"there is no data here"',
+    ]
 
 
 @pytest.mark.parametrize(

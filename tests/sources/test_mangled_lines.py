@@ -6,9 +6,10 @@ import random
 import pytest
 from reading import drain, read_all, saved, schema_of
 
+from stream_cluster.formats import streams
 from stream_cluster.options.conditions import Condition
 from stream_cluster.options.reading import Reading
-from stream_cluster.sources import files, open_source
+from stream_cluster.sources import open_source
 
 SCHEMA = schema_of(
     "x", "y", time=("t",), time_format="s", keep=("note",), where=(Condition("kind", "=", "a"),)
@@ -83,7 +84,7 @@ def test_records_in_equal_events_plus_rejects_plus_filtered(tmp_path, monkeypatc
         assert text == lines[position].removesuffix(b"\r").decode(errors="backslashreplace")
 
     assert read(path, 1, format) == whole
-    monkeypatch.setattr(files, "BLOCK_BYTES", rng.randint(200, 600))
+    monkeypatch.setattr(streams, "BLOCK_BYTES", rng.randint(200, 600))
     assert read(path, 7, format) == whole
 
 
@@ -100,5 +101,5 @@ def test_block_boundaries_never_show(tmp_path, monkeypatch, text, block):
     path = saved(tmp_path, text)
     whole = read_all(path, keep="note")
     assert len(whole.rows) == 3
-    monkeypatch.setattr(files, "BLOCK_BYTES", block)
+    monkeypatch.setattr(streams, "BLOCK_BYTES", block)
     assert read_all(path, keep="note") == whole

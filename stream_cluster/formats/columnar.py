@@ -1,0 +1,55 @@
+"""Parquet and Arrow files, read a slice at a time."""
+
+import logging
+import os
+import re
+from pathlib import Path
+
+import polars as pl
+
+from stream_cluster.formats.base import BinaryFormat, FileBatches
+from stream_cluster.formats.refusals import read_as
+from stream_cluster.formats.tables import FrameRecords
+from stream_cluster.options.reading import Reading
+
+_BYTES_IN_BATCH = 64 * 2**20
+_TOO_PRECISE = re.compile(r"Decimal\(precision=(39|[4-9]\d)")
+
+log = logging.getLogger("stream_cluster")
+
+
+def _read_parquet(path: Path, reading: Reading) -> FileBatches:
+    with path.open("rb") as file, read_as("Parquet"):
+        _allow_any_zone()
+        yield from _slices(pl.scan_parquet(file))
+
+
+def _read_arrow(path: Path, reading: Reading) -> FileBatches:
+    with path.open("rb") as file, read_as("Arrow"):
+        _allow_any_zone()
+        is_file = file.read(6) == b"ARROW1"
+        file.seek(0)
+        yield from _slices(pl.scan_ipc(file) if is_file else pl.read_ipc_stream(file).lazy())
+
+
+def _allow_any_zone() -> None:
+    """Without this, polars cannot open a file that has a zone such as +05:30 in any column."""
+    os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
+
+
+def _slices(scan: pl.LazyFrame) -> FileBatches:
+    for name, dtype in scan.collect_schema().items():
+        if _TOO_PRECISE.search(str(dtype)):
+            log.info("The column %r is not read: its decimals have over 38 digits.", name)
+            scan = scan.drop(pl.selectors.matches(f"^{pl.escape_regex(name)}$"))
+    height = scan.select(pl.len()).collect().item()
+    row_bytes = scan.head(100).collect().estimated_size() / max(min(height, 100), 1)
+    # Large steps, because each one decodes its first row group from the start.
+    step = max(1000, int(_BYTES_IN_BATCH / max(row_bytes, 64)))
+    for start in range(0, height, step):
+        frame = scan.slice(start, step).collect()
+        yield FrameRecords(frame), (start + frame.height) / height
+
+
+PARQUET = BinaryFormat(rb"PAR1[^0-9A-Za-z,;\t]", _read_parquet)
+ARROW = BinaryFormat(rb"ARROW1\0|\xff\xff\xff\xff", _read_arrow)

@@ -1,0 +1,128 @@
+"""Lines that Docker, Compose or Kubernetes has wrapped around a program's own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stream_cluster.common.arrays import Ints
+from stream_cluster.formats.base import Head
+from stream_cluster.formats.csv_layout import is_table
+from stream_cluster.formats.json_records import JsonRecords
+from stream_cluster.formats.lines import COLOUR, LineBuffer, LineRecords
+from stream_cluster.formats.records import Columns, Wanted
+from stream_cluster.formats.tables import columns_of, overlaid
+from stream_cluster.formats.traces import ISO_TIME, LEVEL, Kind
+
+# Nine decimals tell the runtime's time from one that the program wrote.
+_STAMP = r"(?P<time>[0-9-]{10}T[0-9:]{8}\.[0-9]{9}(?:Z|[+-][0-9:]{5}))(?: |$)"
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    """`pattern` has the program's `line`, a group `part` if that is unfinished, and fields."""
+
+    title: str
+    pattern: str
+
+    def unwrap(self, lines: LineBuffer) -> pl.DataFrame:
+        """The line is null where the wrapping is not there."""
+        groups = lines.text().str.extract_groups(self.pattern).struct.unnest()
+        part = pl.col("part").is_not_null() if "part" in groups.columns else pl.lit(False)
+        return groups.with_columns(part=part)
+
+    def inner_head(self, head: Head) -> Head:
+        inner = self.unwrap(LineBuffer.of(head.lines)).drop_nulls("line")
+        return replace(head, data=_joined(inner).str.join("").item().encode(), name="")
+
+
+class _Docker(Wrapper):
+    def unwrap(self, lines: LineBuffer) -> pl.DataFrame:
+        texts = JsonRecords(lines).columns(Wanted({}, ["log", "time", "stream"])).texts
+        log = texts.pop("log")
+        line = log.str.strip_suffix("\n").str.strip_suffix("\r").str.replace_all("\n", " ")
+        part = ~log.str.ends_with("\n").fill_null(True)
+        return pl.DataFrame(texts | {"line": line, "part": part})
+
+
+WRAPPERS = {
+    "docker": _Docker(
+        "Docker", r'^\{ ?"log": ?".*", ?"stream": ?"std[a-z]+",.*"time": ?"[^"]+" ?\}$'
+    ),
+    "cri": Wrapper(
+        "Kubernetes",
+        f"^(?P<time>{ISO_TIME}) (?P<stream>stdout|stderr) (?:F|(?P<part>P))(?: |$)(?P<line>.*)",
+    ),
+    "kubectl": Wrapper("kubectl", rf"^\[pod/(?P<pod>[^ \]]+)\](?: |$)(?:{_STAMP})?(?P<line>.*)"),
+    "compose": Wrapper(
+        "Compose",
+        rf"^(?:{COLOUR})*(?P<service>[A-Za-z][A-Za-z0-9_.-]*) +\| ?(?:{COLOUR} ?)*"
+        f"(?:{_STAMP})?(?P<line>.*)",
+    ),
+    "timestamps": Wrapper("a container", f"^{_STAMP}(?P<line>.*)"),
+}
+
+
+def find_wrapper(head: Head) -> str:
+    name = next((name for name, wrapper in WRAPPERS.items() if head.mostly(wrapper.pattern)), "")
+    if name in ("compose", "timestamps") and (head.mostly(f"^{LEVEL}") or is_table(head)):
+        return ""
+    return name
+
+
+class WrappedRecords(LineRecords):
+    """The program's fields, and the wrapper's where the program has none of that name."""
+
+    joins_lines = True
+
+    def __init__(self, wrapper: Wrapper, inner: LineRecords, *, outer_first: bool) -> None:
+        super().__init__(LineBuffer(b""))
+        self._wrapper, self._inner, self._outer_first = wrapper, inner, outer_first
+        self.parser = (wrapper, inner.parser)
+
+    def kinds(self, lines: LineBuffer) -> Ints:
+        outer = self._wrapper.unwrap(lines)
+        inner = outer["line"].fill_null("?")
+        kinds = self._inner.kinds(LineBuffer.of_text(inner + "\n"))
+        kinds[outer["line"].is_null().to_numpy()] = Kind.OPENING
+        kinds[(inner.str.strip_chars() == "").to_numpy()] = Kind.BLANK
+        kinds[outer["part"].to_numpy()] = Kind.PART
+        return kinds
+
+    def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
+        inner, outer, broken = self._unwrapped(LineBuffer.of(self.lines.pick(rows)))
+        records = inner.parsed(range(len(inner)))
+        for row, fields in enumerate(outer.iter_rows(named=True)):
+            if row in broken or (record := records[row]) is None:
+                records[row] = None
+                continue
+            for name, value in fields.items():
+                if value is not None and (self._outer_first or record.get(name) is None):
+                    record[name] = value
+        return records
+
+    def _columns(self, wanted: Wanted) -> Columns:
+        inner, outer, broken = self._unwrapped(self.lines)
+        own, added = inner.columns(wanted), columns_of(outer.to_dict(), wanted, len(self))
+        both = overlaid(added, own) if self._outer_first else overlaid(own, added)
+        return both._replace(broken=own.broken | broken)
+
+    def _unwrapped(self, records: LineBuffer) -> tuple[LineRecords, pl.DataFrame, dict[int, str]]:
+        records, broken = records.readable()
+        lines = LineBuffer(records.data)
+        firsts = np.searchsorted(lines.edges, records.edges)
+        outer = self._wrapper.unwrap(lines)
+        bare = outer["line"].gather(firsts[:-1]).is_null().arg_true().to_list()
+        broken = dict.fromkeys(bare, f"not a line as {self._wrapper.title} writes them") | broken
+        unfinished = outer["part"].clone().scatter(firsts[1:] - 1, False)
+        inner = LineBuffer.of_text(_joined(outer.with_columns(part=unfinished)))
+        inner = LineBuffer(inner.data, inner.edges[firsts])
+        return self._inner.with_lines(inner), outer.drop("line", "part")[firsts[:-1]], broken
+
+
+def _joined(outer: pl.DataFrame) -> pl.Series:
+    """Each line with the newline that ends it, which a part lacks."""
+    ending = pl.when("part").then(pl.lit("")).otherwise(pl.lit("\n"))
+    return outer.select(pl.col("line").fill_null("") + ending).to_series()

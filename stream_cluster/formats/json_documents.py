@@ -1,0 +1,126 @@
+"""The three ways that JSON is read: by the line, as a stream of documents, or as one table."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+
+from stream_cluster.errors import UsageError
+from stream_cluster.formats.base import Batches, Head, TextFormat, TooEarlyError
+from stream_cluster.formats.framing import split_lines, without_blanks
+from stream_cluster.formats.json_framing import lists_at, split_documents
+from stream_cluster.formats.json_places import is_json, records_path, top_value
+from stream_cluster.formats.json_records import JsonRecords, parse_json
+from stream_cluster.formats.json_values import to_json
+from stream_cluster.formats.json_wrappers import (
+    SHAPES,
+    WHOLE_VALUES,
+    rows_of,
+    unwrapped,
+    value_at,
+)
+from stream_cluster.formats.lines import TOO_LONG, LineBuffer, UnreadableError
+from stream_cluster.formats.recordings import is_recording, stored_header, stored_positions
+from stream_cluster.formats.records import MAX_RECORD_BYTES
+from stream_cluster.options.reading import Reading
+
+_MAX_TABLE_BYTES = 256 * 2**20
+_ROWS_IN_BATCH = 32_768
+_VOTING_LINES = 20
+_OPENS_ARRAY = re.compile(rb"\s*\[\s*([\[{\]]|$)|\s*\[[ \r]*\n")
+
+
+def _is_table(head: Head) -> bool:
+    """Whether the records are spread over the columns of one document."""
+    top = top_value(head)
+    if top is None or not top.is_alone or (path := records_path(head)) == WHOLE_VALUES:
+        return False
+    found = value_at(top.value, path)
+    if isinstance(found, list):
+        return len(found) > 1 and not any(isinstance(row, dict | list) for row in found)
+    return bool(path) and isinstance(found, dict)
+
+
+def _is_documents(head: Head) -> bool:
+    """Lines are preferred where there are several, since a bad one then spoils only itself."""
+    if _OPENS_ARRAY.match(head.data):
+        if not (head.lines or head.ended or len(head.data) > 1000):
+            raise TooEarlyError
+        by_lines = len(head.lines) > 1 or not head.ended
+        by_lines &= head.reading.records != WHOLE_VALUES and bool(head.lines)
+        return not (by_lines and re.match(rb"\s*\[\s*\{", head.data) and is_json(head.lines[0]))
+    if head.lines and head.lines[0].strip() == b"{":
+        return True
+    top = top_value(head)
+    if top is None or not isinstance(top.value, dict) or records_path(head) == WHOLE_VALUES:
+        return False
+    if top.is_alone and records_path(head):
+        return isinstance(value_at(top.value, records_path(head)), list) or not top.is_whole
+    return top.is_whole and bool(head.lines) and not is_json(head.lines[0])
+
+
+def _is_lines(head: Head) -> bool:
+    if len(head.data) > MAX_RECORD_BYTES and b"\n" not in head.data[: MAX_RECORD_BYTES + 2]:
+        raise UsageError(f"the first line is {TOO_LONG}")
+    lines = [line.strip() for line in head.lines[:_VOTING_LINES]]
+    votes = sum(
+        re.match(rb'\x1e?\{\s*["}]', line) is not None or (line[:1] == b"[" and is_json(line))
+        for line in lines
+    )
+    return bool(lines) and 4 * votes >= len(lines)
+
+
+def _read_lines(blocks: Iterator[bytes], reading: Reading, header: tuple[str, ...]) -> Batches:
+    batches = map(without_blanks, split_lines(blocks))
+    return _batches(unwrapped(lines, reading.records or "")[0] for lines in batches)
+
+
+def _read_documents(blocks: Iterator[bytes], reading: Reading, header: tuple[str, ...]) -> Batches:
+    path = "" if reading.records == WHOLE_VALUES else reading.records or ""
+    # The head comes as one block, so the first shows what the top values are.
+    first = next(blocks)
+    in_array, blocks = first.lstrip().startswith(b"["), chain([first], blocks)
+    del first
+    if path and not in_array:
+        blocks, in_array, path = lists_at(blocks, path), True, path if path in SHAPES else ""
+    batches = split_documents(blocks, in_array=in_array)
+    yield from _batches(unwrapped(lines, path or WHOLE_VALUES)[0] for lines in batches)
+
+
+def _read_table(blocks: Iterator[bytes], reading: Reading, header: tuple[str, ...]) -> Batches:
+    """No row is whole before the last column has come."""
+    data = bytearray()
+    for block in blocks:
+        data += block
+        if len(data) > _MAX_TABLE_BYTES:
+            raise UsageError(
+                f"a JSON table by columns is read whole, up to {_MAX_TABLE_BYTES // 2**20} MiB; "
+                'write it with to_json(orient="records", lines=True)'
+            )
+        yield None
+    try:
+        value = value_at(parse_json(bytes(data)), reading.records or "")
+    except UnreadableError as error:
+        raise UsageError(str(error)) from None
+    rows = rows_of(value) or iter([value])
+    while lines := list(map(to_json, islice(rows, _ROWS_IN_BATCH))):
+        yield JsonRecords.of(lines)
+
+
+def _batches(batches: Iterable[LineBuffer]) -> Batches:
+    recording, started = None, False
+    for lines in batches:
+        if len(lines) and not started:
+            started = True
+            if is_recording(lines.data):
+                recording = stored_header(lines.pick([0])[0])
+                lines = lines.slice(1, len(lines))
+        records = JsonRecords(lines)
+        if recording is not None and len(records):
+            records.recording = recording
+            records.positions = stored_positions(records)
+        yield records if len(records) else None
+
+
+TABLE = TextFormat(_is_table, read=_read_table, locate=records_path)
+DOCUMENTS = TextFormat(_is_documents, read=_read_documents, locate=records_path)
+LINES = TextFormat(_is_lines, lambda reading: JsonRecords.of([]), _read_lines, records_path)

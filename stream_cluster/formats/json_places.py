@@ -1,0 +1,159 @@
+"""Find where the records lie in JSON, from the start of the input."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from stream_cluster.errors import UsageError
+from stream_cluster.formats.base import HEAD_BYTES, Head, TooEarlyError, once
+from stream_cluster.formats.json_framing import first_document
+from stream_cluster.formats.json_records import parse_json
+from stream_cluster.formats.json_values import to_json
+from stream_cluster.formats.json_wrappers import (
+    ROOT,
+    SHAPES,
+    WHOLE_VALUES,
+    is_measurement,
+    rows_of,
+    value_at,
+)
+from stream_cluster.formats.lines import UnreadableError
+from stream_cluster.formats.names import leaves
+from stream_cluster.formats.recordings import is_recording
+from stream_cluster.formats.records import MAX_RECORD_BYTES
+
+_USUAL_PLACES = ("Records", "logEvents")
+_FEW = 10  # rows. A list of fewer is overlooked beside a long one
+_MANY = 100  # rows. A value with this many is no record, whatever follows it
+_LONGER_THAN_A_VECTOR = 5000
+_VOTING_LINES = 20
+
+
+class TopValue(NamedTuple):
+    """The first JSON value of an input, or as much of it as has come."""
+
+    value: Any
+    is_whole: bool
+    is_alone: bool  # whether it is a document of its own, rather than the first of many
+
+
+def is_json(line: bytes) -> bool:
+    return _parsed(line) is not None
+
+
+@once
+def top_value(head: Head) -> TopValue | None:
+    start = head.data[: MAX_RECORD_BYTES + 2].lstrip()
+    if not re.match(rb"\x1e?\{|\[\s*[-\d]", start) or head.reading.records == WHOLE_VALUES:
+        return None
+    if len(head.lines) > 1 and (value := _parsed(head.lines[0])) is not None:
+        return TopValue(value, is_whole=True, is_alone=False)
+    text, end = first_document(start)
+    if (value := _parsed(text)) is None:
+        return None
+    if end is not None and start[end:].strip():
+        return TopValue(value, is_whole=True, is_alone=False)
+    is_alone = head.ended or len(head.data) > MAX_RECORD_BYTES
+    is_alone = is_alone or max(_places(value).values(), default=0) >= _MANY
+    if end is None and not is_alone:
+        raise TooEarlyError
+    return TopValue(value, end is not None, is_alone)
+
+
+@once
+def records_path(head: Head) -> str:
+    """The dotted path, or nothing if the top values are the records or lists of them."""
+    given, top = head.reading.records, top_value(head)
+    if top is None or is_recording(head.data):
+        return given or ""
+    values = [top.value, *filter(None, map(_parsed, head.lines[1:_VOTING_LINES]))]
+    values = values[:1] if top.is_alone else values
+    places = _places(top.value)
+    if given:
+        found = given == ROOT or any(value_at(value, given) is not None for value in values)
+        if found or not top.is_whole or given in SHAPES:
+            return given
+        raise UsageError(f"--records: there is nothing at {given!r}. {_choices(places)}")
+    if usual := _usual_place(top.value):
+        return usual
+    if not top.is_alone:
+        places = {path: rows for path, rows in places.items() if _only_wrap(values, path)}
+    most = max(places.values(), default=0)
+    places = {path: rows for path, rows in places.items() if rows >= _FEW or _FEW * rows > most}
+    if len(places) > 1:
+        raise UsageError(f"the records could lie in several places. {_choices(places)}")
+    if top.is_alone and not places and len(head.data) > HEAD_BYTES and isinstance(top.value, dict):
+        raise UsageError(
+            "this is one large JSON object, with no list of records near its start. "
+            "Say where they lie with --records PATH"
+        )
+    path = next(iter(places), "")
+    return path if most > 1 or _only_wrap(values, path) else ""
+
+
+def _choices(places: dict[str, int]) -> str:
+    listed = [f"--records {path[:80]!r} ({rows:,} seen)" for path, rows in places.items()]
+    return "Choose " + ", or ".join([*listed[:10], "--records . for each top value as it is"])
+
+
+def _usual_place(value: Any) -> str | None:
+    if not isinstance(value, dict):
+        return None
+    if value.get("type") in ("FeatureCollection", "Feature"):
+        return "features"
+    if "schema" in value and isinstance(value.get("data"), list):
+        return "data"
+    for path in (*_USUAL_PLACES, *SHAPES):
+        rows = value_at(value, path)
+        if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows[:1]):
+            continue
+        if path not in SHAPES or (SHAPES[path](rows[0]) if rows else "." in path):
+            return path
+    return None
+
+
+def _places(value: Any) -> dict[str, int]:
+    """Each path that leads to rows, with their number."""
+    return dict(_walk(value, ""))
+
+
+def _walk(value: Any, path: str) -> Iterator[tuple[str, int]]:
+    if isinstance(value, list):
+        nested = value and isinstance(value[0], dict | list)
+        if nested or len(value) >= (_LONGER_THAN_A_VECTOR if path else _FEW):
+            yield path or ROOT, len(value)
+    elif isinstance(value, dict):
+        inner = [
+            place
+            for key, part in value.items()
+            if isinstance(part, dict | list)
+            for place in _walk(part, f"{path}.{key}" if path else key)
+        ]
+        rows = sum(1 for _ in rows_of(value) or ())
+        is_split = rows > 1 and "columns" in value
+        if is_split or (rows >= _FEW and rows >= max((count for _, count in inner), default=0)):
+            yield path or ROOT, rows
+        else:
+            yield from inner
+
+
+def _only_wrap(values: list[Any], path: str) -> bool:
+    """Whether these values hold little else than a list of objects there."""
+    votes = 0
+    for value in values:
+        rows = value_at(value, path)
+        if isinstance(value, dict) and isinstance(rows, list):
+            measured = any(is_measurement(*leaf) for leaf in leaves(value))
+            inside = [leaf for row in rows if isinstance(row, dict) for leaf in leaves(row)]
+            fills = 2 * len(to_json(rows)) > len(to_json(value))
+            votes += not measured and (
+                any(is_measurement(*leaf) for leaf in inside) or (fills and bool(inside))
+            )
+    return 2 * votes > len(values)
+
+
+def _parsed(text: bytes) -> Any:
+    with suppress(UnreadableError):
+        return parse_json(text)
+    return None

@@ -1,0 +1,59 @@
+"""The values of a topic's messages as records, in any format whose lines stand alone."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from stream_cluster.common.arrays import Ints
+from stream_cluster.errors import UsageError
+from stream_cluster.formats.base import HEAD_LINES, Head
+from stream_cluster.formats.json_records import JsonRecords
+from stream_cluster.formats.json_wrappers import unwrapped
+from stream_cluster.formats.lines import LineBuffer
+from stream_cluster.formats.records import Dialect, Records
+from stream_cluster.formats.table import (
+    LINE_FORMATS,
+    check_format,
+    empty_batch,
+    settled,
+    text_dialect,
+)
+from stream_cluster.formats.text import is_surely_a_log
+from stream_cluster.options.reading import Reading
+
+_JSON = re.compile(rb'\s*(\{|\[\s*[\[{"])')
+
+
+def settle_format(values: list[bytes], reading: Reading) -> Reading:
+    """With `format` and `records` filled in from a topic's first values."""
+    check_format(reading)
+    if reading.format == "json":
+        reading = replace(reading, format="jsonl")
+    if reading.format and reading.format.rpartition(":")[2] not in LINE_FORMATS:
+        choices = ", ".join(name for name in LINE_FORMATS if name != "pattern")
+        raise UsageError(f"a topic's --format is one of {choices}, not {reading.format}")
+    lines = [
+        value.replace(b"\n", b" ") if _JSON.match(value) else value.partition(b"\n")[0]
+        for value in values[:HEAD_LINES]
+        if value.strip() and b"\0" not in value
+    ]
+    if not lines and not (reading.format or reading.pattern):
+        reading = replace(reading, format="jsonl")
+    # A lone message is still one of many, and not a document that stands alone.
+    lines *= 2 if len(lines) == 1 else 1
+    head = Head(b"\n".join([*lines, b""]), replace(reading, separator=None), ended=True)
+    dialect = text_dialect(head, LINE_FORMATS)
+    if dialect.format == "text" and not reading.format and not is_surely_a_log(head):
+        dialect = Dialect("jsonl", reading.records or "")  # a few bad messages came first
+    return settled(reading, dialect)
+
+
+def read_messages(values: list[bytes], reading: Reading) -> tuple[Records, Ints]:
+    """The records of these values, and how many each gave: at least one. `reading` is settled."""
+    if reading.format in (None, "json", "jsonl"):
+        lines = JsonRecords.of(values).lines
+        lines, counts = unwrapped(lines, reading.records or "", keep_empty=True)
+        return JsonRecords(lines), counts
+    lines = LineBuffer.of([value.rstrip(b"\r\n") for value in values])
+    return empty_batch(reading).with_lines(lines), np.ones(len(values), np.int64)

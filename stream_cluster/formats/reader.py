@@ -1,0 +1,149 @@
+"""From the bytes of a file or pipe to batches of records."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import NamedTuple, cast
+
+from stream_cluster.errors import UsageError
+from stream_cluster.formats import streams
+from stream_cluster.formats.archives import ZIP_SIGNATURE, members
+from stream_cluster.formats.base import (
+    HEAD_BYTES,
+    Batches,
+    BinaryFormat,
+    FileBatches,
+    Head,
+    TooEarlyError,
+)
+from stream_cluster.formats.framing import line_batches
+from stream_cluster.formats.records import EARLIER_RELEASE, Dialect, Records
+from stream_cluster.formats.refusals import refuse_binary
+from stream_cluster.formats.streams import as_utf8, decompressed, decompressor, peek, spooling
+from stream_cluster.formats.table import (
+    FORMATS,
+    JSON_FORMATS,
+    TEXT_FORMATS,
+    binary_format,
+    empty_batch,
+    settled,
+    text_dialect,
+)
+from stream_cluster.options.reading import Reading
+
+_SIGNATURE_BYTES = 512
+_ZIP = "zip"
+
+
+class Known(NamedTuple):
+    """What is known of an input before it is read."""
+
+    name: str = ""
+    header: tuple[str, ...] = ()  # of the input before it
+    dialect: Dialect | None = None  # if it has been read before
+    is_member: bool = False  # of a zip archive
+
+
+def read_file(path: Path, reading: Reading, known: Known) -> Iterator[tuple[Records | None, float]]:
+    """Batches, each with the share of the file that has been read."""
+    with path.open("rb") as file:
+        start = file.peek(_SIGNATURE_BYTES)
+        if not decompressor(start) and (name := _whole_file_format(start, reading)):
+            yield from _read_binary(path, name, reading)
+            return
+        size = streams.BLOCK_BYTES // 8 if decompressor(start) else streams.BLOCK_BYTES
+        for records in read_stream(iter(lambda: file.read(size), b""), reading, known):
+            yield records, file.tell() / max(os.fstat(file.fileno()).st_size, file.tell(), 1)
+
+
+def read_stream(blocks: Iterator[bytes], reading: Reading, known: Known) -> Batches:
+    """The records in these blocks. An empty block means that the source is idle."""
+    start, blocks = yield from peek(blocks, _signature)
+    if make := decompressor(start):
+        start, blocks = yield from peek(decompressed(blocks, make), _signature)
+    if name := _whole_file_format(start, reading):
+        if name == _ZIP and known.is_member:
+            raise UsageError("this is an archive inside an archive; unpack the outer one")
+        yield from _read_spooled(blocks, name, reading)
+        return
+    refuse_binary(start)
+
+    def tell(data: bytes, ended: bool) -> tuple[Dialect, bool]:
+        top = data[:HEAD_BYTES].rstrip()
+        if not (top or ended):
+            raise TooEarlyError
+        lone_returns = b"\r" in top and b"\n" not in top
+        data = data.replace(b"\r", b"\n") if lone_returns else data
+        return _dialect(Head(data, reading, ended, known.name), known.dialect), lone_returns
+
+    text = as_utf8(blocks, reading.encoding)
+    (dialect, lone_returns), text = yield from peek(text, tell, is_text=True)
+    if lone_returns:
+        text = (block.replace(b"\r", b"\n") for block in text)
+    entry, reading = TEXT_FORMATS.get(dialect.format), settled(reading, dialect)
+    if entry and entry.read:
+        batches = entry.read(text, reading, known.header)
+    else:
+        batches = line_batches(text, empty_batch(reading))
+    for records in batches:
+        if records is not None:
+            records.dialect = dialect
+        yield records
+
+
+def _signature(start: bytes, ended: bool) -> bytes:
+    """The first bytes, once there are enough to know any binary format by, or a line of text."""
+    if len(start) < _SIGNATURE_BYTES and not (ended or b"\n" in start or decompressor(start)):
+        raise TooEarlyError
+    return start[:_SIGNATURE_BYTES]
+
+
+def _dialect(head: Head, earlier: Dialect | None) -> Dialect:
+    """An input is read on as it was begun, unless the options now say otherwise."""
+    reading = head.reading
+    if earlier == EARLIER_RELEASE:
+        as_then = replace(head, reading=replace(reading, records=reading.records or "."))
+        return text_dialect(as_then, ["json", "jsonl", "csv"])
+    if earlier:
+        name = earlier.format.rpartition(":")[2]
+        named = "pattern" if reading.pattern else reading.format or name
+        same = named in (name, earlier.format) or (named == "json" and name in JSON_FORMATS)
+        same &= name != "pattern" or reading.pattern is not None
+        if same and reading.records in (None, earlier.records):
+            return earlier
+    return text_dialect(head)
+
+
+def _read_spooled(blocks: Iterator[bytes], name: str, reading: Reading) -> Batches:
+    """A binary format is not read from front to back, so it must all be there first."""
+    with spooling(f"{name} input"), NamedTemporaryFile() as spool:
+        for block in blocks:
+            spool.write(block)
+            yield None
+        spool.flush()
+        yield from (records for records, _ in _read_binary(Path(spool.name), name, reading))
+
+
+def _whole_file_format(start: bytes, reading: Reading) -> str | None:
+    is_workbook = reading.format == "xlsx" or binary_format(start, Reading()) == "xlsx"
+    if re.match(ZIP_SIGNATURE, start, re.DOTALL) and not is_workbook:
+        return _ZIP
+    return binary_format(start, reading)
+
+
+def _read_binary(path: Path, name: str, reading: Reading) -> FileBatches:
+    if name != _ZIP:
+        yield from cast(BinaryFormat, FORMATS[name]).read(path, reading)
+        return
+    header: tuple[str, ...] = ()
+    for member, blocks, share in members(path):
+        try:
+            for records in read_stream(blocks, reading, Known(member, header, is_member=True)):
+                if records is not None:
+                    header = records.header
+                    yield records, share
+        except UsageError as error:
+            raise UsageError(f"{member!r}: {error}") from None

@@ -1,0 +1,122 @@
+"""The table of formats, and how an input's content picks one."""
+
+import re
+from dataclasses import replace
+
+from stream_cluster.errors import UsageError
+from stream_cluster.formats import (
+    access,
+    avro,
+    columnar,
+    csv_records,
+    directives,
+    json_documents,
+    logfmt,
+    npy,
+    pattern,
+    syslog,
+    text,
+    xlsx,
+)
+from stream_cluster.formats.base import BinaryFormat, Head, TextFormat, TooEarlyError
+from stream_cluster.formats.containers import WRAPPERS, WrappedRecords, find_wrapper
+from stream_cluster.formats.lines import NOT_TEXT, TOO_LONG, LineRecords
+from stream_cluster.formats.records import MAX_RECORD_BYTES, Dialect
+from stream_cluster.formats.refusals import refuse_text
+from stream_cluster.options.reading import Reading
+
+# The first that fits an input is taken.
+FORMATS: dict[str, BinaryFormat | TextFormat] = {
+    "parquet": columnar.PARQUET,
+    "arrow": columnar.ARROW,
+    "avro": avro.FORMAT,
+    "npy": npy.FORMAT,
+    "xlsx": xlsx.FORMAT,
+    "pattern": pattern.FORMAT,
+    "pandas": json_documents.TABLE,
+    "json": json_documents.DOCUMENTS,
+    "jsonl": json_documents.LINES,
+    "zeek": directives.ZEEK,
+    "w3c": directives.W3C,
+    "access": access.FORMAT,
+    "syslog": syslog.FORMAT,
+    "logfmt": logfmt.FORMAT,
+    "csv": csv_records.CSV,
+    "tsv": csv_records.TSV,
+    "text": text.FORMAT,
+}
+TEXT_FORMATS = {name: entry for name, entry in FORMATS.items() if isinstance(entry, TextFormat)}
+LINE_FORMATS = [name for name, entry in TEXT_FORMATS.items() if entry.records]
+JSON_FORMATS = ["pandas", "json", "jsonl"]
+
+
+def check_format(reading: Reading) -> None:
+    """Refuse wrong options before any input is waited for."""
+    wrapper, _, name = (reading.format or "text").rpartition(":")
+    if name not in FORMATS or (wrapper and (wrapper not in WRAPPERS or name not in LINE_FORMATS)):
+        raise UsageError(f"--format must be one of {', '.join(FORMATS)}, not {reading.format!r}")
+    if reading.format and (name == "pattern") != (reading.pattern is not None):
+        raise UsageError("--pattern is a format of its own: give it, and leave out --format")
+    if reading.pattern is not None:
+        pattern.group_names(reading.pattern)
+
+
+def binary_format(start: bytes, reading: Reading) -> str | None:
+    """The binary format that was named, or else that which these first bytes show."""
+    for name, entry in FORMATS.items():
+        if isinstance(entry, BinaryFormat) and (
+            reading.format == name
+            or (reading.format is None and re.match(entry.signature, start, re.DOTALL))
+        ):
+            return name
+    return None
+
+
+def text_dialect(head: Head, among: list[str] | None = None) -> Dialect:
+    """The last of the formats to choose `among` stands if none fits. Raises TooEarlyError."""
+    given = "pattern" if head.reading.pattern and not head.reading.format else head.reading.format
+    wrapper, _, given = (given or "").rpartition(":")
+    _check_start(head)
+    if not given and head.reading.separator:
+        given = "csv"
+    if not wrapper and given in ["", *LINE_FORMATS] and given != "jsonl":
+        wrapper = find_wrapper(head) if head.reading.records != "." else ""
+    if wrapper:
+        head, among = WRAPPERS[wrapper].inner_head(head), LINE_FORMATS
+    elif not given and head.is_named(".json", ".jsonl", ".ndjson", ".geojson"):
+        given = "json"
+    names = JSON_FORMATS if given == "json" else [given] if given else among or list(TEXT_FORMATS)
+    # A format that was named is still asked, so that it can refuse the input.
+    name = next((name for name in names if TEXT_FORMATS[name].fits(head)), names[-1])
+    if not head.ended and not head.lines and name not in ("pandas", "json"):
+        raise TooEarlyError
+    if not given:
+        refuse_text(head, name)
+    if name == "text" and not given and not (head.is_full or text.is_surely_a_log(head)):
+        raise TooEarlyError  # these lines may be a title above a table
+    return Dialect(f"{wrapper}:{name}" if wrapper else name, TEXT_FORMATS[name].locate(head))
+
+
+def settled(reading: Reading, dialect: Dialect) -> Reading:
+    return replace(reading, format=dialect.format, records=dialect.records)
+
+
+def empty_batch(reading: Reading) -> LineRecords:
+    """For a settled format whose lines stand alone."""
+    wrapper, _, name = (reading.format or "").rpartition(":")
+    make = TEXT_FORMATS[name].records
+    assert make is not None
+    if not wrapper:
+        return make(reading)
+    # Plain text may give times in several spellings, or none, and its wrapper always has the same.
+    return WrappedRecords(WRAPPERS[wrapper], make(reading), outer_first=name == "text")
+
+
+def _check_start(head: Head) -> None:
+    start = head.data[:400].lstrip()
+    if start.startswith((b"{", b"[")) and b"\0" not in start[:2]:
+        return
+    if b"\0" in start.partition(b"\n")[0] or start.count(b"\0") >= 8:
+        raise UsageError(f"this is no format that can be read, or it is {NOT_TEXT}")
+    if len(head.data) > MAX_RECORD_BYTES and b"\n" not in head.data[: MAX_RECORD_BYTES + 2]:
+        raise UsageError(f"the first line is {TOO_LONG}")
