@@ -1,0 +1,110 @@
+"""One categorical feature: a value never seen before, or a rush of rare ones."""
+
+import math
+from typing import Any
+
+from stream_cluster.compiled import NONE, inline, kernel
+from stream_cluster.compiled.bits import bits_of
+from stream_cluster.models.detector import evidence as found
+from stream_cluster.models.detector.evidence import record, weigh
+from stream_cluster.models.detector.runs import learn_run
+from stream_cluster.models.detector.series import judge_run
+from stream_cluster.models.detector.state import CATEGORY_SETS, CATEGORY_WAYS, Stream
+from stream_cluster.models.detector.view import learn, remoteness
+
+_EVENTS_FOR_A_FIRST = 500  # a new value is strange if they have been rarer than this
+_LONGEST_MEMORY = 4000  # events, of how often new values come
+_HALVED_AT = 1 << 16  # events, so that counts follow the stream
+_RARE = 1 / 50  # a share of the events
+_WINDOW = 16
+_LEAST_WIDTH = 0.4  # of the share of rare values
+
+
+@kernel
+def judge_category(stream: Stream, category: Any, code: float, is_next: bool) -> None:
+    evidence = stream.evidence[category.column]
+    found.clear(evidence, code)
+    if math.isnan(code):
+        if is_next:
+            judge_run(stream, evidence, category.empty, found.EMPTY, math.nan)
+        return
+    slot = _find(category, code)
+    if slot == NONE:
+        # Good and Turing: the chance of a new value is the share of recent events that had one.
+        # One is forgiven, so that a first fault does not hide a second.
+        firsts = max(category.recent_firsts - 1, 0.05)
+        score = category.recent_events / firsts / _EVENTS_FOR_A_FIRST
+        if weigh(evidence, 0.0, min(score, 1 + math.log(score)), stream.threshold, found.NEW):
+            record(evidence, code, commonest(category), category.rarities.seen)
+    elif is_next and _is_rare(category, slot):
+        rarity = _next_rarity(category, True)
+        score = remoteness(category.rarities, rarity, _LEAST_WIDTH)
+        if weigh(evidence, 0.0, score, stream.threshold, found.RARE):
+            record(evidence, code, commonest(category), _WINDOW)
+
+
+@kernel
+def learn_category(category: Any, code: float) -> None:
+    learn_run(category.empty, math.isnan(code))
+    if math.isnan(code):
+        return
+    slot = _find(category, code)
+    # The memory grows with the stream, so the first values, which are all new, soon fade.
+    kept = 1 - 1 / min(1 + category.rarities.seen / 4, _LONGEST_MEMORY)
+    category.recent_events = kept * category.recent_events + 1
+    category.recent_firsts = kept * category.recent_firsts + (slot == NONE)
+    if slot == NONE:
+        slot = _rarest_of_set(category, code)
+        category.codes[slot], category.counts[slot] = code, 0.0
+    category.rarity = _next_rarity(category, _is_rare(category, slot))
+    learn(category.rarities, category.rarity, 1, _LEAST_WIDTH)
+    category.counts[slot] += 1
+    category.total += 1
+    if category.total >= _HALVED_AT:
+        category.total /= 2
+        for other in range(len(category.counts)):
+            category.counts[other] /= 2
+
+
+@kernel
+def commonest(category: Any) -> float:
+    best = 0
+    for slot in range(len(category.counts)):
+        if category.counts[slot] > category.counts[best]:
+            best = slot
+    return float(category.codes[best])
+
+
+@inline
+def _is_rare(category: Any, slot: int) -> bool:
+    return bool(category.counts[slot] < _RARE * category.total)
+
+
+@inline
+def _next_rarity(category: Any, is_rare: bool) -> float:
+    return float(category.rarity + (is_rare - category.rarity) / _WINDOW)
+
+
+@inline
+def _first_of_set(code: float) -> int:
+    """A code can lie only in one small set of slots, as in a processor's cache."""
+    mixed = (bits_of(code + 0.0) * 0x2545F4914F6CDD1D) >> 57
+    return int(mixed & (CATEGORY_SETS - 1)) * CATEGORY_WAYS
+
+
+@inline
+def _find(category: Any, code: float) -> int:
+    first = _first_of_set(code)
+    for slot in range(first, first + CATEGORY_WAYS):
+        if category.codes[slot] == code and category.counts[slot] > 0:
+            return slot
+    return NONE
+
+
+@inline
+def _rarest_of_set(category: Any, code: float) -> int:
+    first = rarest = _first_of_set(code)
+    for slot in range(first, first + CATEGORY_WAYS):
+        if category.counts[slot] < category.counts[rarest]:
+            rarest = slot
+    return rarest

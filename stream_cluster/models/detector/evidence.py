@@ -1,0 +1,52 @@
+"""What was found strange about one feature of the event being judged."""
+
+from typing import Any
+
+import numpy as np
+
+from stream_cluster.compiled import inline
+
+# The plainest first: of those that are over their limit, the first one explains the flag.
+CAUSES = ("empty", "new", "rare", "value", "hour", "step", "flat", "level", "noise", "combination")
+EMPTY, NEW, RARE, VALUE, HOUR, STEP, FLAT, LEVEL, NOISE, COMBINATION = range(len(CAUSES))
+_NO_CAUSE = len(CAUSES)
+
+EVIDENCE = np.dtype(
+    [
+        ("score", "f8"),  # the highest ratio to a limit
+        ("firm", "f8"),  # the same, of only the tests that a long tail cannot set off
+        ("hint", "f8"),  # the same, also of tests that are not yet due
+        ("cause", "i8"),
+        ("observed", "f8"),
+        ("expected", "f8"),
+        ("events", "i8"),
+        ("is_excused", "?"),  # it comes on schedule
+        ("is_rate", "?"),
+    ],
+    align=True,
+)
+Evidence = Any
+
+
+@inline
+def clear(evidence: Evidence, value: float) -> None:
+    evidence.score = evidence.firm = evidence.hint = 0.0
+    evidence.cause, evidence.events = _NO_CAUSE, 1
+    evidence.is_excused = evidence.is_rate = False
+    evidence.observed = evidence.expected = value
+
+
+@inline
+def weigh(evidence: Evidence, passing: float, firm: float, threshold: float, cause: int) -> bool:
+    """Take in one test. Returns whether it now explains the flag, and so should say what it saw."""
+    score = max(passing, firm)
+    evidence.score, evidence.firm = max(evidence.score, score), max(evidence.firm, firm)
+    explains = score > threshold and cause < evidence.cause
+    if explains:
+        evidence.cause = cause
+    return bool(explains)
+
+
+@inline
+def record(evidence: Evidence, observed: float, expected: float, events: int) -> None:
+    evidence.observed, evidence.expected, evidence.events = observed, expected, events

@@ -1,0 +1,35 @@
+"""Runs of events in which a feature is empty, or does not change."""
+
+from typing import Any
+
+import numpy as np
+
+from stream_cluster.compiled import inline
+from stream_cluster.compiled.bits import remainder
+from stream_cluster.models.detector.peaks import BLOCK, FEWEST_BLOCKS, PEAKS, add_peak, exceeded_in
+
+_SHORTEST = 8  # events: no run up to this length is strange
+_TIMES_USUAL = 6
+
+RUN = np.dtype(
+    [("seen", "i8"), ("length", "i8"), ("block_longest", "i8"), ("longest", PEAKS)], align=True
+)
+Run = Any
+
+
+@inline
+def overrun(run: Run) -> float:
+    """The length that one more event would give the run, as a ratio to its limit."""
+    if run.longest.blocks < FEWEST_BLOCKS or run.length < _SHORTEST:
+        return 0.0
+    return float((run.length + 1) / (_SHORTEST + _TIMES_USUAL * exceeded_in(run.longest, 1 / 8)))
+
+
+@inline
+def learn_run(run: Run, goes_on: bool) -> None:
+    run.length = run.length + 1 if goes_on else 0
+    run.block_longest = max(run.block_longest, run.length)
+    run.seen += 1
+    if remainder(run.seen, BLOCK) == 0:
+        add_peak(run.longest, float(run.block_longest))
+        run.block_longest = 0

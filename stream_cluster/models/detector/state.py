@@ -1,0 +1,212 @@
+"""All that a detector knows, as arrays that kernels work on."""
+
+import copy
+import math
+from typing import Annotated, Any
+
+import numpy as np
+
+from stream_cluster.common.arrays import Cube, Floats, Ints, Matrix
+from stream_cluster.compiled import Struct
+from stream_cluster.models.arrival import Arrival
+from stream_cluster.models.detector.counters import COUNTER
+from stream_cluster.models.detector.evidence import EVIDENCE
+from stream_cluster.models.detector.intervals import MOST_INTERVALS
+from stream_cluster.models.detector.runs import RUN
+from stream_cluster.models.detector.schedule import SCHEDULE
+from stream_cluster.models.detector.seasons import SEASONS
+from stream_cluster.models.detector.view import VIEW
+from stream_cluster.models.stored import require
+from stream_cluster.snapshot import State
+
+VIEWS = 8  # of each numeric feature
+SAMPLE = 256  # events that stand for all, when the features are judged together
+HANDS = 16  # that the sample is dealt into
+MOST_CORRELATED = 64  # features: the sample is too small to measure the correlations of more
+MOST_CLUSTERS = 8
+CATEGORY_SETS, CATEGORY_WAYS = 128, 8
+
+SERIES = np.dtype(
+    [
+        ("column", "i8"),
+        ("level", "f8"),  # the recent mean, without what was flagged
+        ("has_fractions", "?"),
+        ("counter", COUNTER),
+        ("empty", RUN),
+        ("flat", RUN),
+        ("seasons", SEASONS),
+    ],
+    align=True,
+)
+CATEGORY = np.dtype(
+    [
+        ("column", "i8"),
+        ("total", "f8"),
+        ("recent_events", "f8"),  # faded, like `recent_firsts`
+        ("recent_firsts", "f8"),
+        ("rarity", "f8"),  # the recent mean surprise
+        ("empty", RUN),
+        ("rarities", VIEW),
+        ("codes", "f8", CATEGORY_SETS * CATEGORY_WAYS),
+        ("counts", "f4", CATEGORY_SETS * CATEGORY_WAYS),
+    ],
+    align=True,
+)
+
+
+class Joint(Struct):
+    """The numeric features taken together."""
+
+    events: int
+    next_fit: int
+    fitted: int  # the rows of the sample at the last fit
+    sample: Matrix  # as they came
+    points: Matrix  # the same in even units as of the last fit, a row for each feature
+    medians: Floats
+    scales: Floats  # one over the mean absolute deviation, or 0 for a constant feature
+    mean: Floats  # of the typical points
+    factor: Matrix  # the Cholesky factor of their covariance; no rows if there are too many
+    norms: Matrix  # the median and the deviation of each of the two distances
+    views: Annotated[Any, VIEW]
+    point: Floats  # the event being judged...
+    whitened: Floats
+    distances: Floats  # ...and its two distances
+    work: Matrix
+
+
+class Clusters(Struct):
+    """Normal behaviour, for reports."""
+
+    count: int
+    next_id: int
+    noise: int
+    ids: Ints
+    moments: Cube  # for each cluster, the features' means and their sums of squared deviations
+    sizes: Floats
+    newcomers: Floats  # events since the last tidying
+
+
+class Stream(Struct):
+    arrival: Arrival
+    threshold: float
+    time: float  # of the latest event, or NaN
+    usual_gap: float
+    gaps: int
+    forgot_at_event: int
+    forgot_at_time: float
+    fatigue: float
+    last_flagged: int
+    is_passing: bool  # the latest spell of flags has had no firm one
+    breadth: float  # each feature is one more chance of a false alarm, so limits grow with them
+    caution: float  # what passing surprises are divided by
+    values: Floats  # of the event being judged: the numeric features, with rates for counters
+    signals: Matrix  # for each of those and each view
+    evidence: Annotated[Any, EVIDENCE]  # for each column, and last for all together
+    schedules: Annotated[Any, SCHEDULE]  # likewise
+    series: Annotated[Any, SERIES]
+    views: Annotated[Any, VIEW]
+    categories: Annotated[Any, CATEGORY]
+    joint: Joint
+    clusters: Clusters
+
+
+_KEPT = {
+    Stream: (
+        *("time", "usual_gap", "gaps", "forgot_at_event", "forgot_at_time", "fatigue"),
+        *("last_flagged", "is_passing", "schedules", "series", "views", "categories"),
+    ),
+    Joint: (
+        *("events", "next_fit", "fitted", "sample", "points", "medians", "scales", "mean"),
+        *("factor", "norms", "views"),
+    ),
+    Clusters: ("count", "next_id", "noise", "ids", "moments", "sizes", "newcomers"),
+}
+
+
+def new_stream(arrival: Arrival, dimensions: int, categorical: tuple[int, ...]) -> Stream:
+    numeric = [column for column in range(dimensions) if column not in categorical]
+    count = len(numeric)
+    correlated = count if 1 < count <= MOST_CORRELATED else 0
+    stream = Stream(
+        arrival=arrival,
+        breadth=1 + math.log(max(count, 1)) / 4,
+        time=np.nan,
+        forgot_at_time=np.nan,
+        values=np.zeros(count),
+        signals=np.zeros((count, VIEWS)),
+        evidence=np.zeros(dimensions + 1, EVIDENCE),
+        schedules=np.zeros(dimensions + 1, SCHEDULE),
+        series=np.zeros(count, SERIES),
+        views=np.zeros(count * VIEWS, VIEW),
+        categories=np.zeros(dimensions - count, CATEGORY),
+        joint=Joint(
+            sample=np.zeros((SAMPLE, count)),
+            points=np.zeros((count, SAMPLE)),
+            medians=np.zeros(count),
+            scales=np.zeros(count),
+            mean=np.zeros(count),
+            factor=np.zeros((correlated, correlated)),
+            norms=np.zeros((2, 2)),
+            views=np.zeros(2 if count > 1 else 0, VIEW),
+            point=np.zeros(count),
+            whitened=np.zeros(count),
+            distances=np.zeros(2),
+            work=np.zeros((2, SAMPLE)),
+        ),
+        clusters=Clusters(
+            ids=np.zeros(MOST_CLUSTERS + 1, np.int64),
+            moments=np.zeros((MOST_CLUSTERS + 1, 2, count)),
+            sizes=np.zeros(MOST_CLUSTERS + 1),
+            newcomers=np.zeros(MOST_CLUSTERS + 1),
+        ),
+    )
+    stream.series["column"] = numeric
+    stream.categories["column"] = sorted(categorical)
+    return stream
+
+
+def export_stream(stream: Stream) -> State:
+    return {
+        name: {field: copy.copy(_plain(getattr(part, field))) for field in _KEPT[type(part)]}
+        for name, part in _parts(stream).items()
+    }
+
+
+def import_stream(stream: Stream, saved: State) -> None:
+    """Fill a new stream. Kernels check no index, so whatever serves as one is checked here."""
+    columns = _columns(stream)
+    for name, part in _parts(stream).items():
+        for field in _KEPT[type(part)]:
+            blank, value = getattr(part, field), saved[name][field]
+            if isinstance(blank, np.ndarray):
+                _plain(blank)[...] = np.reshape(value, _plain(blank).shape)
+            else:
+                setattr(part, field, value)
+    views = (stream.views, stream.joint.views, stream.categories["rarities"])
+    runs = (stream.series["empty"], stream.series["flat"], stream.categories["empty"])
+    for view in views:
+        require(
+            [view["known"]["count"], view["fresh"]["count"]], "a count", below=MOST_INTERVALS + 1
+        )
+        require([view["seen"], view["lows"]["blocks"], view["highs"]["blocks"]], "a count")
+    for run in runs:
+        require(run["longest"]["blocks"], "a count")
+    require(stream.joint.events, "a count")
+    require(stream.joint.fitted, "the size of the sample", below=SAMPLE + 1)
+    require(stream.clusters.count, "the number of clusters", below=MOST_CLUSTERS + 1)
+    if columns != _columns(stream) or stream.joint.fitted % HANDS:
+        raise ValueError("the detector's layout is wrong")
+
+
+def _columns(stream: Stream) -> tuple[list[int], list[int]]:
+    return stream.series["column"].tolist(), stream.categories["column"].tolist()
+
+
+def _parts(stream: Stream) -> dict[str, Struct]:
+    return {"stream": stream, "joint": stream.joint, "clusters": stream.clusters}
+
+
+def _plain(value: Any) -> Any:
+    """Snapshots keep an array of records as its bytes."""
+    is_records = isinstance(value, np.ndarray) and value.dtype.names
+    return value.view(np.uint8) if is_records else value

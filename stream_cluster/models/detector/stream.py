@@ -1,0 +1,254 @@
+"""One event's path through the detector: judge each feature and all together, then learn."""
+
+import math
+from typing import Any, NamedTuple
+
+from stream_cluster.common.arrays import Flags, Floats, Ints, Matrix
+from stream_cluster.compiled import NONE, entry, inline, kernel, release_gil, retake_gil
+from stream_cluster.models.arrival import LARGE_BATCH, NOISE
+from stream_cluster.models.detector import evidence as found
+from stream_cluster.models.detector.categories import judge_category, learn_category
+from stream_cluster.models.detector.clusters import (
+    drop_clusters,
+    join_cluster,
+    nearest_cluster,
+    tidy_clusters,
+)
+from stream_cluster.models.detector.evidence import weigh
+from stream_cluster.models.detector.joint import (
+    forget_feature,
+    in_own_units,
+    learn_sample,
+    measure,
+    nearest_sampled,
+)
+from stream_cluster.models.detector.schedule import is_on_schedule, note_spell
+from stream_cluster.models.detector.seasons import DAY, advance, clear_seasons
+from stream_cluster.models.detector.series import VALUE, judge_alone, judge_series, learn_series
+from stream_cluster.models.detector.state import VIEWS, Stream
+from stream_cluster.models.detector.view import WARM_UP, forget, learn, weigh_signal
+from stream_cluster.models.drift import note_error
+
+LEARN, JUDGE_NEXT, JUDGE_ALONE = range(3)
+
+_HIGHEST_SCORE = 1e6
+_MEMORY_EVENTS, _MEMORY_SECONDS = 20_000, 15 * DAY  # a value is known for at least both
+_NEAR_MISS = 0.5  # of the threshold: enough to count towards a schedule
+_JOINT_LEAST_WIDTH = 1.0  # in even units
+
+# Passing surprises that keep coming are a long tail, not news. Each spell of them adds one to the
+# fatigue, which drains slowly, and fatigue beyond an allowance raises their limits.
+_SPELL = 50  # events without a flag that end one
+_DRAINED_IN, _ALLOWANCE, _MOST_FATIGUE, _CAUTION_EACH = 12_000, 4.0, 16.0, 0.25
+
+
+class Results(NamedTuple):
+    """The verdicts of a batch. The last two have rows for the flagged events only."""
+
+    labels: Ints
+    scores: Floats
+    flags: Flags
+    nearest: Ints
+    evidence: Any  # for each column
+
+
+@entry
+def run_rows(
+    stream: Stream, rows: Matrix, times: Floats, mode: int, results: Results, row: int
+) -> tuple[int, int]:
+    """From `row` on, while there is room for evidence. Returns the row reached, and the flags."""
+    gil, flagged = release_gil(len(rows) - row >= LARGE_BATCH), 0
+    while row < len(rows) and flagged < len(results.nearest):
+        if len(times):
+            _set_clock(stream, times[row])
+        time = stream.time if len(times) else stream.time + stream.usual_gap
+        score = _judge(stream, rows[row], time, mode != JUDGE_ALONE)
+        is_flagged = score > stream.threshold
+        if is_flagged:
+            results.nearest[flagged] = _label(stream)
+            _explain(stream, results.evidence[flagged])
+            flagged += 1
+        results.scores[row], results.flags[row] = score, is_flagged
+        if mode == LEARN:
+            results.labels[row] = _learn(stream, rows[row], time, is_flagged)
+        else:
+            results.labels[row] = NOISE if is_flagged else _label(stream)
+        row += 1
+    retake_gil(gil)
+    return row, flagged
+
+
+@inline
+def _set_clock(stream: Stream, time: float) -> None:
+    if math.isnan(stream.time):
+        _start_clock(stream, time)
+    elif time > stream.time:
+        gap = time - stream.time
+        stream.gaps += 1
+        gap = min(gap, 4 * stream.usual_gap) if stream.usual_gap else gap
+        stream.usual_gap += (gap - stream.usual_gap) / min(stream.gaps, 64)
+        stream.time = time
+        for series in stream.series:
+            advance(series.seasons, time)
+
+
+@inline
+def _judge(stream: Stream, row: Floats, time: float, is_next: bool) -> float:
+    stream.caution = stream.breadth * (1 + _CAUTION_EACH * max(stream.fatigue - _ALLOWANCE, 0.0))
+    for feature in range(len(stream.series)):
+        reading = row[stream.series[feature].column]
+        if is_next:
+            judge_series(stream, feature, reading, time)
+        else:
+            judge_alone(stream, feature, reading)
+    for category in stream.categories:
+        judge_category(stream, category, row[category.column], is_next)
+    strangeness = _judge_together(stream)
+    if stream.arrival.threshold.events < WARM_UP:
+        return math.nan
+    score = 0.0
+    for part in range(len(stream.evidence)):
+        evidence = stream.evidence[part]
+        if evidence.score > stream.threshold and is_next and not math.isnan(time):
+            evidence.is_excused |= evidence.cause != found.NEW and is_on_schedule(
+                stream.schedules[part], time, _departure(stream, part)
+            )
+        if not evidence.is_excused:
+            score = max(score, evidence.score)
+    if score > stream.threshold:
+        return min(score, _HIGHEST_SCORE)
+    # What is not flagged is ranked by how unlike the others it is.
+    rank = 0.5 + 0.5 * strangeness / (8 + abs(strangeness))
+    return max(score, rank * stream.threshold) if len(row) == 1 else rank * stream.threshold
+
+
+@inline
+def _judge_together(stream: Stream) -> float:
+    joint, evidence = stream.joint, stream.evidence[len(stream.evidence) - 1]
+    found.clear(evidence, math.nan)
+    if not joint.fitted:
+        return 0.0
+    strangeness = measure(joint, stream.values)
+    for kind in range(len(joint.views) if _is_complete(stream.values) else 0):
+        view, distance = joint.views[kind], joint.distances[kind]
+        if distance > view.high:
+            passing, firm = weigh_signal(view, distance, 1, _JOINT_LEAST_WIDTH)
+            weigh(
+                evidence, passing / (2 * stream.caution), firm, stream.threshold, found.COMBINATION
+            )
+    return strangeness
+
+
+@kernel
+def _departure(stream: Stream, part: int) -> float:
+    """How far a number is from its usual level, to compare it with earlier spells."""
+    for feature in range(len(stream.series)):
+        series = stream.series[feature]
+        if series.column == part and not math.isnan(stream.values[feature]):
+            return float(stream.values[feature] - stream.views[feature * VIEWS + VALUE].middle)
+    return 0.0
+
+
+@kernel
+def _label(stream: Stream) -> int:
+    place, _ = nearest_cluster(stream.clusters, stream.values, stream.joint.scales)
+    return NOISE if place == NONE else int(stream.clusters.ids[place])
+
+
+@kernel
+def _explain(stream: Stream, columns: Any) -> None:
+    """Copy out the evidence. If no feature is strange by itself, the combination is to blame."""
+    joint, is_explained = stream.joint, False
+    for column in range(len(columns)):
+        columns[column] = stream.evidence[column]
+        if columns[column].is_excused:
+            found.clear(columns[column], columns[column].observed)
+        is_explained |= columns[column].score > stream.threshold
+    if is_explained:
+        return
+    nearest = nearest_sampled(joint)
+    for feature in range(len(stream.series)):
+        evidence, usual = columns[stream.series[feature].column], joint.points[feature, nearest]
+        evidence.cause, evidence.score = found.COMBINATION, abs(joint.point[feature] - usual)
+        found.record(evidence, stream.values[feature], in_own_units(joint, feature, usual), 1)
+
+
+@inline
+def _learn(stream: Stream, row: Floats, time: float, is_flagged: bool) -> int:
+    """Returns the event's label."""
+    arrival, joint, label = stream.arrival, stream.joint, NOISE
+    _note_spells(stream, time, is_flagged)
+    for kind in range(len(joint.views) if joint.fitted and _is_complete(stream.values) else 0):
+        learn(joint.views[kind], joint.distances[kind], 1, _JOINT_LEAST_WIDTH)
+    for feature in range(len(stream.series)):
+        if learn_series(stream, feature, row[stream.series[feature].column], time):
+            stream.values[feature] = math.nan
+            forget_feature(joint, feature)
+            drop_clusters(stream.clusters)
+    for category in stream.categories:
+        learn_category(category, row[category.column])
+    if is_flagged or arrival.threshold.events < WARM_UP:
+        stream.clusters.noise += 1
+    else:
+        label, squares = join_cluster(stream.clusters, stream.values, joint.medians, joint.scales)
+        note_error(arrival.errors, squares)
+    if len(stream.values) and learn_sample(joint, stream.values):
+        tidy_clusters(stream.clusters, joint.scales)
+    arrival.id += 1
+    arrival.threshold.events += 1
+    arrival.threshold.flagged += is_flagged
+    is_long_ago = not time - stream.forgot_at_time < _MEMORY_SECONDS
+    if is_long_ago and arrival.threshold.events - stream.forgot_at_event >= _MEMORY_EVENTS:
+        _forget(stream, time)
+    return label
+
+
+@inline
+def _note_spells(stream: Stream, time: float, is_flagged: bool) -> None:
+    firm, event = 0.0, stream.arrival.threshold.events
+    for part in range(len(stream.evidence)):
+        evidence = stream.evidence[part]
+        firm = max(firm, evidence.firm)
+        is_near_miss = max(evidence.score, evidence.hint) > _NEAR_MISS * stream.threshold
+        if is_near_miss and not math.isnan(time):
+            note_spell(stream.schedules[part], time, _departure(stream, part))
+    stream.fatigue = max(stream.fatigue - 1 / _DRAINED_IN, 0.0)
+    if is_flagged:
+        if event - stream.last_flagged > _SPELL:
+            stream.fatigue, stream.is_passing = min(stream.fatigue + 1, _MOST_FATIGUE), True
+        if stream.is_passing and firm > stream.threshold:
+            stream.fatigue, stream.is_passing = max(stream.fatigue - 1, 0.0), False
+        stream.last_flagged = event
+
+
+@kernel
+def _forget(stream: Stream, time: float) -> None:
+    stream.forgot_at_event, stream.forgot_at_time = stream.arrival.threshold.events, time
+    for view in stream.views:
+        forget(view)
+    for view in stream.joint.views:
+        forget(view)
+
+
+@inline
+def _is_complete(values: Floats) -> bool:
+    total = 0.0
+    for value in values:
+        total += value
+    return not math.isnan(total)
+
+
+@entry
+def put_clock_back(stream: Stream, time: float) -> None:
+    """What was learnt about the time of day went by a wrong clock, so it is dropped."""
+    _start_clock(stream, time)
+
+
+@kernel
+def _start_clock(stream: Stream, time: float) -> None:
+    stream.time = stream.forgot_at_time = time
+    for series in stream.series:
+        clear_seasons(series.seasons, time)
+        series.counter.time = time
+    for schedule in stream.schedules:
+        schedule.spells = 0

@@ -1,0 +1,29 @@
+"""The options that say how flags become incidents."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stream_cluster.common.spans import SpanLike, parse_span
+from stream_cluster.options.checking import OptionGroup
+from stream_cluster.options.conditions import parse_condition
+from stream_cluster.options.writing import Target
+
+
+@dataclass(frozen=True, kw_only=True)
+class Alerts(OptionGroup):
+    """Each key's flags are grouped into incidents."""
+
+    incidents: Target | None = None
+    """Write a line here when an incident opens, gets much worse or is resolved."""
+
+    quiet_for: SpanLike = 50
+    """How many of a key's events, or how long, without a flag resolves one. Default: 50."""
+
+    mute: Sequence[str] = ()
+    """Judge and learn events like FIELD=VALUE, but open no incident. May be repeated."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        parse_span(self.quiet_for, "--quiet-for")
+        for text in self.mute:
+            parse_condition(text, "--mute")
