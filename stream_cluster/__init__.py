@@ -1,4 +1,4 @@
-"""Online k-means and exact incremental DBSCAN for event streams."""
+"""Online k-means, exact incremental DBSCAN and anomaly alerts for event streams."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -7,13 +7,23 @@ if TYPE_CHECKING:
     from stream_cluster.api.engine import Engine
     from stream_cluster.api.loading import load
     from stream_cluster.models.dbscan import IncrementalDBSCAN, suggest_eps
+    from stream_cluster.models.detector import Detector
     from stream_cluster.models.kmeans import OnlineKMeans
     from stream_cluster.models.results import Report
 
-__all__ = ["Engine", "IncrementalDBSCAN", "OnlineKMeans", "Report", "load", "suggest_eps"]
+__all__ = [
+    "Detector",
+    "Engine",
+    "IncrementalDBSCAN",
+    "OnlineKMeans",
+    "Report",
+    "load",
+    "suggest_eps",
+]
 
 # Imported on first use, so that `stream-cluster --help` does not wait for numba and polars.
 _HOMES = {
+    "Detector": "models.detector",
     "Engine": "api.engine",
     "IncrementalDBSCAN": "models.dbscan",
     "OnlineKMeans": "models.kmeans",

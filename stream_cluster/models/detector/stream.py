@@ -133,9 +133,8 @@ def _judge_together(stream: Stream) -> float:
         view, distance = joint.views[kind], joint.distances[kind]
         if distance > view.high:
             passing, firm = weigh_signal(view, distance, 1, _JOINT_LEAST_WIDTH)
-            weigh(
-                evidence, passing / (2 * stream.caution), firm, stream.threshold, found.COMBINATION
-            )
+            passing /= 2 * stream.caution  # Each refit moves the distances a little.
+            weigh(evidence, passing, firm, stream.threshold, found.COMBINATION)
     return strangeness
 
 
