@@ -132,7 +132,7 @@ class Start:
     ) -> RunState:
         schema = inference.schema
         if not provisional:
-            has_gaps = any(np.isnan(part.events.readings.sum()) for part in inference.decoded)
+            has_gaps = any(np.isnan(part.events.readings).any() for part in inference.decoded)
             schema = replace(schema, has_gaps=has_gaps or schema.is_derived)
         state = self._new_state(schema, earlier)
         if schema.time and (

@@ -161,7 +161,8 @@ class Buckets(Stage):
                 if is_new or had_doubt:
                     self._active[timeline.key] = timeline
                     timeline.lag = max(int(lags[event]), 0)
-                    self._close(timeline, now - margin, event, expecting=True)
+                    if events.times[event] == events.trusted_times[event]:
+                        self._close(timeline, now - margin, event, expecting=True)
         reason = "its time is far ahead of the records before and after it"
         rejects = [
             Reject(int(events.rows[event]), at, reason, text) for event, at, text in set_aside
@@ -299,6 +300,9 @@ class Buckets(Stage):
             for one in closed
         ]
         starts = (np.array(firsts)[places] + within) * self._every
+        trusted = np.minimum(
+            starts, clock[places]
+        )  # A wild record's bucket is judged in the present.
         keys = pl.Series([one.timeline.key for one in closed], dtype=pl.String)
         copied = {
             name: pl.Series([own[column] for own in texts], dtype=pl.String)[places]
@@ -312,8 +316,8 @@ class Buckets(Stage):
             texts=pl.DataFrame(copied),
             keys=keys[places] if self._schema.key else None,
             times=starts,
-            trusted_times=starts,
-            key_clock=starts,
+            trusted_times=trusted,
+            key_clock=trusted,
             stream_clock=clock[places],
             bucket_sizes=sizes[places],
         )

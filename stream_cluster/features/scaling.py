@@ -16,6 +16,7 @@ _LIKE_SPREADS = 4.0  # the widest may be this many times the narrowest
 _WILD_SHARE = 0.005  # at each end, which does not count towards a spread
 _HEAVY_TAIL = 7.0  # the 99th percentile over the median. An exponential has 6.6
 _ORDERS_OF_MAGNITUDE = 100.0
+_RELATIVE_WIDTH = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,9 +172,11 @@ def _heavy_tailed(readings: Matrix, columns: list[int]) -> list[int]:
         column, median, top = sizes[:, index], medians[index], tops[index]
         tail = np.log(column[(column >= median) & (column <= top)])
         # A far cluster leaves a gap where a tail would have none.
-        is_unbroken = np.diff(tail).max() < (tail[-1] - tail[0]) / 3
-        is_magnitude = not (readings[:, columns[index]] < 0).any()
-        if is_unbroken or (is_magnitude and top > _ORDERS_OF_MAGNITUDE * median):
+        steps = np.diff(tail)
+        is_unbroken = steps.max() < (tail[-1] - tail[0]) / 3
+        # Groups of sizes, such as of files, also leave gaps, but each is as wide as it is far.
+        is_wide = tail[steps.argmax() + 1 :].std() > _RELATIVE_WIDTH
+        if is_unbroken or (is_wide and top > _ORDERS_OF_MAGNITUDE * median):
             heavy.append(columns[index])
     return heavy
 

@@ -27,9 +27,9 @@ def copied_plainly(schema: Schema, events: Events) -> pl.DataFrame | None:
     columns = []
     for text in _copied(schema, events):
         column = text.cast(pl.Int64, strict=False) if text.name in schema.unquoted else text
-        if text.name in schema.untyped or not (
-            column is text or column.cast(pl.String).equals(text)
-        ):
+        if column is not text and not column.cast(pl.String).equals(text):
+            return None
+        if text.name in schema.untyped and _is_json(text).sum() > text.null_count():
             return None
         columns.append(column)
     return pl.DataFrame(columns)

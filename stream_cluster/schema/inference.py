@@ -273,7 +273,7 @@ class Inference:
                     unquoted.append(name)
             elif values and not texts:
                 unquoted.append(name)
-            elif len(texts) < len(values) or not values:
+            elif len(texts) < len(values) or not any(re.match(JSON_SCALAR, one) for one in texts):
                 untyped.append(name)
         return replace(schema, unquoted=tuple(unquoted), untyped=tuple(untyped))
 
