@@ -8,19 +8,23 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from stream_cluster.common.arrays import Floats, Ints, Matrix
+from stream_cluster.common.interrupts import uninterrupted
 from stream_cluster.common.spans import SpanLike, parse_span, spell_span
 from stream_cluster.models import metrics
 from stream_cluster.models.arrival import ResultBuffer, scoring_in_warm_up
 from stream_cluster.models.base import Model
 from stream_cluster.models.kmeans import batch, learning, upkeep
 from stream_cluster.models.kmeans.describe import describe
+from stream_cluster.models.kmeans.merging import absorb_state
 from stream_cluster.models.kmeans.recalibrate import end_warm_up
 from stream_cluster.models.kmeans.recluster import MicroClusters, Reclustering, label_summary
 from stream_cluster.models.kmeans.seeding import SEEDINGS
-from stream_cluster.models.kmeans.state import export_state, import_state, new_state
+from stream_cluster.models.kmeans.state import new_state
+from stream_cluster.models.kmeans.stored import check_stored, export_state, import_state
+from stream_cluster.models.preprocessing import Preprocessing
 from stream_cluster.models.results import Change, ClusterReport, Verdicts
 from stream_cluster.models.threshold import WARM_UP, is_calibrated
-from stream_cluster.models.validation import NO_COLUMN, as_weights
+from stream_cluster.models.validation import NO_COLUMN, as_rows, as_weights
 from stream_cluster.snapshot import State
 
 METRICS = ("euclidean", "cosine", "correlation", "haversine", "kl")
@@ -96,6 +100,16 @@ class OnlineKMeans(Model):
         elif init not in SEEDINGS:
             raise ValueError(f"init must be an array or one of {', '.join(SEEDINGS)}, not {init!r}")
 
+    @property
+    def preprocessing(self) -> Preprocessing | None:
+        return self._preprocessing
+
+    @preprocessing.setter
+    def preprocessing(self, preprocessing: Preprocessing | None) -> None:
+        Model.preprocessing.fset(self, preprocessing)  # type: ignore[attr-defined]
+        if not isinstance(self.init, str) and not self.events:
+            self._start_from(self.init)  # Those centres are in the user's units.
+
     def update(self, X: Any, *, times: Any = None, sample_weight: Any = None) -> Verdicts:
         """Judge and learn each row of `X` in order. A row of weight zero is only judged."""
         with self._lock:
@@ -111,6 +125,7 @@ class OnlineKMeans(Model):
             learn = partial(self._learn, rows, clock, NO_COLUMN)
             return self._feed(rows, self.feature_names, learn)
 
+    @uninterrupted
     def redate(self, time: float) -> None:
         """Only the clock is put back. An event's weight stays as it was learnt."""
         with self._lock:
@@ -134,7 +149,9 @@ class OnlineKMeans(Model):
         """
         if n_init < 1 or max_iter < 1 or tol < 0:
             raise ValueError("n_init and max_iter must be at least 1, and tol not negative")
-        fresh = self.clone()
+        fresh = OnlineKMeans(**self._given_settings())
+        if self._preprocessing:
+            fresh.feature_names, fresh.preprocessing = self.feature_names, self._preprocessing
         rows, names = fresh._checked(X)
         weights = as_weights(
             np.ones(len(rows)) if sample_weight is None else sample_weight, len(rows)
@@ -160,11 +177,15 @@ class OnlineKMeans(Model):
         fresh._feed(rows, names, lambda buffer: fresh._learn(rows, NO_COLUMN, weights, buffer))
         fresh._state.pinned = False
         fresh._arrival.threshold.flagged = 0
-        self._replace_with(fresh)
-        return self
+        return self.become(fresh)
 
+    @uninterrupted
     def merge(self, other: "OnlineKMeans") -> Self:
-        """Absorb a model that saw other events. This model's settings and cluster ids stay."""
+        """Absorb a model that saw other events. This model's settings and cluster ids stay.
+
+        So does its scaling, into which the other's summary is converted. A blank model has none,
+        and takes the other's.
+        """
         if not isinstance(other, OnlineKMeans) or other.metric != self.metric:
             raise ValueError(
                 f"only another OnlineKMeans with the {self.metric} metric can be merged"
@@ -174,8 +195,13 @@ class OnlineKMeans(Model):
             if not other.events:
                 return self
             order = self._order_of_features(other)
+            is_blank = not (self._dimensions or self._preprocessing)
+            if is_blank and order == sorted(order):
+                self.preprocessing = other.preprocessing
             self._begin(len(order), self.feature_names or other.feature_names)
-            batch.absorb_state(self._state, other._state, order)
+            absorb_state(
+                self._state, other._state, order, partial(self._from_units_of, other, order)
+            )
             upkeep.resolve(self._state, automatic=self._automatic)
             upkeep.bound_summary(self._state, automatic=self._automatic)
             return self
@@ -203,20 +229,30 @@ class OnlineKMeans(Model):
             return MicroClusters(self._readings(self._restored(clustering.points[:size])), weights)
 
     def recluster(self, estimator: Any) -> Reclustering:
-        """Fit a scikit-learn clusterer on `micro_clusters()`."""
-        centres, weights = self.micro_clusters()
-        if not len(centres):
-            raise ValueError("there is nothing to recluster: the model has seen no events")
-        nearest_micro = OnlineKMeans("auto", metric=self.metric, init=centres)
+        """Fit a scikit-learn clusterer on `micro_clusters()`, scaled as the model's events are."""
+        with self._lock:
+            weights = self.micro_clusters().weights
+            if not len(weights):
+                raise ValueError("there is nothing to recluster: the model has seen no events")
+            vectors = self._restored(self._state.clustering.points[: len(weights)])
+        nearest_micro = OnlineKMeans("auto", metric=self.metric, init=self._readings(vectors))
         nearest_micro.feature_names = self.feature_names
-        return Reclustering(estimator, label_summary(estimator, centres, weights), nearest_micro)
+        nearest_micro.preprocessing = self._preprocessing
+        return Reclustering(estimator, label_summary(estimator, vectors, weights), nearest_micro)
 
     def settings(self) -> dict[str, Any]:
         init = self.init if isinstance(self.init, str) else np.asarray(self.init, float).tolist()
         return super().settings() | {"init": init, "half_life": spell_span(self.horizon)}
 
     def _start_from(self, centres: Any) -> None:
-        rows, names = self._checked(centres)
+        rows, names = as_rows(
+            centres,
+            self.feature_names,
+            self._dimensions,
+            are_places=self._metric == metrics.HAVERSINE,
+        )
+        rows = self._preprocessing.to_vectors(rows) if self._preprocessing else rows
+        metrics.check_rows(self._metric, rows)
         if not len(rows) or self.n_clusters not in ("auto", len(rows)):
             raise ValueError(f"init has {len(rows)} centres, but n_clusters is {self.n_clusters}")
         self._begin(rows.shape[1], names)
@@ -230,6 +266,11 @@ class OnlineKMeans(Model):
         upkeep.resolve(trial._state, automatic=True)
         return len(trial.cluster_ids_)
 
+    def _from_units_of(self, other: "OnlineKMeans", order: list[int], vectors: Matrix) -> Matrix:
+        """Convert vectors that are in this model's order of features, but in the other's units."""
+        readings = other._readings(vectors[:, np.argsort(order)])[:, order]
+        return self._preprocessing.to_vectors(readings) if self._preprocessing else readings
+
     def _order_of_features(self, other: "OnlineKMeans") -> list[int]:
         """Where each of this model's features stands in `other`."""
         mine, theirs = self.feature_names, other.feature_names
@@ -242,10 +283,6 @@ class OnlineKMeans(Model):
             "cannot merge models with different features: "
             f"{mine or self._dimensions} and {theirs or other._dimensions}"
         )
-
-    def _replace_with(self, other: "OnlineKMeans") -> None:
-        with self._lock:
-            self.__dict__.update(other.__dict__ | {"_lock": self._lock, "init": self.init})
 
     def _learn(
         self, rows: Matrix, times: Floats, weights: Floats, buffer: ResultBuffer
@@ -300,4 +337,5 @@ class OnlineKMeans(Model):
         return export_state(self._state)
 
     def _import(self, learnt: State) -> None:
+        check_stored(learnt, self._state, MOST_CLUSTERS)
         import_state(self._state, learnt)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_cluster.common.arrays import Floats, Ints, Matrix
+from stream_cluster.models.arrival import NOISE
 from stream_cluster.models.base import Model
 
 
@@ -24,7 +25,8 @@ class Reclustering:
     _nearest_micro: Model
 
     def predict(self, X: Any) -> Ints:
-        return self.labels[self._nearest_micro.predict(X)]
+        micros = self._nearest_micro.predict(X)
+        return np.where(micros == NOISE, NOISE, self.labels[micros])
 
 
 def label_summary(estimator: Any, points: Matrix, weights: Floats) -> Ints:

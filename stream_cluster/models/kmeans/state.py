@@ -1,4 +1,4 @@
-"""All that a k-means model holds, and its stored form."""
+"""All that a k-means model holds."""
 
 import math
 
@@ -19,16 +19,6 @@ from stream_cluster.models.kmeans.clustering import (
 )
 from stream_cluster.models.kmeans.swaps import Swaps, new_swaps
 from stream_cluster.models.metrics import embedded_dimensions
-from stream_cluster.snapshot import State
-
-_NUMBERS = (
-    "next_cluster_id",
-    "opening_gap",
-    "variance",
-    "noise",
-    "last_wild",
-    "previous_wild",
-)
 
 
 class Fading(Struct):
@@ -161,33 +151,12 @@ def make_room(state: KMeansState, micros: int, clusters: int) -> None:
     state.swaps = new_swaps(micros, clusters, width, shared=shared)
     state.ids = np.arange(clusters)
     state.clustering.size, state.clustering.count = old.size, old.count
-    _fill(state, *old_columns)
+    fill(state, *old_columns)
 
 
-def export_state(state: KMeansState) -> State:
-    size, count = state.clustering.size, state.clustering.count
-    return {
-        "micro_clusters": {k: column[:size].copy() for k, column in micro_columns(state).items()},
-        "clusters": {k: column[:count].copy() for k, column in cluster_columns(state).items()},
-        "baseline": state.baseline.export("recent_total", "resolution"),
-        "fading": state.fading.export("clock", "epoch", "unit"),
-        "schedule": state.schedule.export(),
-        **state.export(*_NUMBERS),
-    }
-
-
-def import_state(state: KMeansState, stored: State) -> None:
-    size, count = len(stored["micro_clusters"]["weight"]), len(stored["clusters"]["id"])
-    state.schedule.assign(stored["schedule"])
-    state.fading.assign(stored["fading"])
-    state.assign({name: stored[name] for name in _NUMBERS})
-    make_room(state, max(size, state.schedule.room), count)
-    state.clustering.size, state.clustering.count = size, count
-    state.baseline.assign(stored["baseline"])
-    _fill(state, stored["micro_clusters"], stored["clusters"])
-
-
-def _fill(state: KMeansState, micros: State, clusters: State) -> None:
+def fill(
+    state: KMeansState, micros: dict[str, np.ndarray], clusters: dict[str, np.ndarray]
+) -> None:
     for name, column in micro_columns(state).items():
         column[: len(micros[name])] = micros[name]
     for name, column in cluster_columns(state).items():

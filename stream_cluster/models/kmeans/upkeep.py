@@ -1,5 +1,6 @@
 """What happens between events: solve on the summary, compress it, and plan the next stop."""
 
+from stream_cluster.common.interrupts import uninterrupted
 from stream_cluster.models.kmeans.auto import natural_count
 from stream_cluster.models.kmeans.clustering import SMALL_SUMMARY
 from stream_cluster.models.kmeans.rearrange import change_count, improve
@@ -24,6 +25,7 @@ _POINT_WORK = 100  # the same for a point in a pass of Lloyd's algorithm
 _YOUNG_CAPACITIES = (48, SMALL_SUMMARY)  # Thousands of small models must stay small.
 
 
+@uninterrupted
 def do_upkeep(state: KMeansState, *, automatic: bool, held: bool) -> list[Change]:
     """Do what is due. While the centres are `held`, only the summary is looked after."""
     changes = []

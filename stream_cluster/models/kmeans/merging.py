@@ -1,0 +1,108 @@
+"""Merging one state into another, which may have other units and another order of features."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from stream_cluster.common.arrays import Matrix
+from stream_cluster.models.kmeans.clustering import place_centre
+from stream_cluster.models.kmeans.fading import rescale
+from stream_cluster.models.kmeans.state import KMeansState, make_room, micro_columns
+from stream_cluster.models.metrics import COSINE, HAVERSINE
+
+Conversion = Callable[[Matrix], Matrix]  # Each feature is converted on its own.
+
+
+def absorb_state(
+    state: KMeansState, other: KMeansState, feature_order: list[int], convert: Conversion
+) -> None:
+    """Append the micro-clusters of `other`, which is used up, and add up the counters.
+
+    `convert` takes vectors in the order of `state` from the units of `other` to its own.
+    """
+    theirs = {
+        name: column[: other.clustering.size] for name, column in micro_columns(other).items()
+    }
+    has_same_units = True
+    if state.clustering.metric != HAVERSINE:
+        for column in theirs.values():
+            if column.ndim == 2:
+                column[:] = column[:, feature_order]
+        probes = np.vstack([theirs["mean"], theirs["mean"] + 1])
+        has_same_units = np.allclose(convert(probes), probes, rtol=1e-12, atol=1e-12)
+    if not has_same_units:
+        if state.clustering.metric >= COSINE:
+            raise ValueError("directions that were scaled differently cannot be merged")
+        _change_units(theirs, convert)
+    _share_clock(state, other)
+    _append(state, other, theirs)
+    _add_counters(state, other, has_same_units)
+
+
+def _change_units(micros: dict[str, np.ndarray], convert: Conversion) -> None:
+    """Move the micro-clusters, and stretch their spreads by the conversion's slopes there."""
+    means = micros["mean"]
+    # Scatter is one sum over all features. The first events show how it is shared among them.
+    shares = np.square(micros["anchor"] - means).sum(axis=0) + 1e-300
+    shares /= shares.sum()
+    deviations = np.sqrt(np.outer(micros["scatter"] / micros["weight"], shares))
+    steps = np.maximum(deviations, 1e-6 * (1 + np.abs(means)))
+    stretches = np.square((convert(means + steps) - convert(means - steps)) / (2 * steps))
+    micros["scatter"] *= stretches @ shares
+    micros["near_variance"] *= stretches @ shares
+    micros["reach"] *= stretches.max(axis=1)
+    for column in micros.values():
+        if column.ndim == 2:
+            column[:] = convert(column)
+
+
+def _append(state: KMeansState, other: KMeansState, theirs: dict[str, np.ndarray]) -> None:
+    start, added = state.clustering.size, other.clustering.size
+    distinct = len(np.unique(np.vstack([_means(state), _means(other)]), axis=0))
+    count = max(state.clustering.count, min(state.wanted_clusters, distinct))
+    make_room(state, start + added, count)
+    for name, column in micro_columns(state).items():
+        column[start : start + added] = theirs[name]
+    clustering = state.clustering
+    clustering.size = start + added
+    clustering.owners[start : clustering.size] = 0
+    for cluster in range(clustering.count, count):
+        place_centre(clustering, cluster, clustering.points[start + cluster % added])
+    clustering.count = count
+    state.baseline.history["stale_at"] = 0
+
+
+def _add_counters(state: KMeansState, other: KMeansState, has_same_units: bool) -> None:
+    """The threshold is that of the state with more events, unless its scores are in other units."""
+    state.baseline.recent_total += other.baseline.recent_total
+    state.noise += other.noise
+    mine, theirs = state.arrival.threshold, other.arrival.threshold
+    totals = {
+        "alert_rate": mine.alert_rate,
+        "events": mine.events + theirs.events,
+        "flagged": mine.flagged + theirs.flagged,
+    }
+    if theirs.events > mine.events and has_same_units:
+        mine.assign(theirs.export())
+        state.arrival.errors.assign(other.arrival.errors.export())
+    mine.assign(totals)
+    state.arrival.id += other.arrival.id
+
+
+def _share_clock(state: KMeansState, other: KMeansState) -> None:
+    """Rescale both states' weights so that an event at the later of their clocks weighs 1."""
+    on_time = state.fading.timed and other.fading.timed
+    clock = max(state.fading.clock, other.fading.clock) if on_time else state.fading.clock
+    for each in (state, other):
+        fading = each.fading
+        behind = (
+            (clock - fading.clock) / fading.half_life if on_time and fading.clock < clock else 0
+        )
+        rescale(each, 0.5**behind / fading.unit)
+    if state.fading.half_life and not state.fading.timed:
+        clock = state.arrival.id + other.arrival.id - 1.0
+    state.fading.assign({"clock": clock, "epoch": clock, "unit": 1.0})
+
+
+def _means(state: KMeansState) -> Matrix:
+    return state.clustering.points[: state.clustering.size]
