@@ -9,9 +9,9 @@ from typing import Any
 import orjson
 
 from stream_cluster.alerts.digests import line_count
-from stream_cluster.alerts.receivers import Message, make_receiver
+from stream_cluster.alerts.receivers import Message, Receiver
 from stream_cluster.alerts.sender import Sender
-from stream_cluster.errors import RunError
+from stream_cluster.errors import RunError, UsageError
 from stream_cluster.sinks import to_json
 
 log = logging.getLogger("stream_cluster")
@@ -29,11 +29,12 @@ class Delivery:
     def __init__(self, addresses: Sequence[str]) -> None:
         names = [f"--notify address {number}" for number in range(1, len(addresses) + 1)]
         self.senders = [
-            Sender(make_receiver(address, name), name)
+            Sender(_make_receiver(address, name), name)
             for address, name in zip(addresses, names, strict=True)
         ]
         # Two bytes tell a run's addresses apart, and are too few to give one away.
         self._tags = [zlib.crc32(address.encode()) & 0xFFFF for address in addresses]
+        self._has_given_up = False
         self._unclaimed: list[dict[str, Any]] = []
 
     def restore(self, saved: dict[str, Any]) -> None:
@@ -75,6 +76,9 @@ class Delivery:
     def unsent(self) -> int:
         return sum(_lines(sender.unsent()) for sender in self.senders)
 
+    def delivered(self) -> int:
+        return sum(sender.delivered for sender in self.senders)
+
     def failures(self) -> int:
         return sum(sender.failures for sender in self.senders)
 
@@ -90,7 +94,8 @@ class Delivery:
                 left, deadline = unsent, now + patience
             if stopped():
                 deadline = min(deadline, now + _PATIENCE_WHEN_STOPPED)
-            if now >= deadline:
+            if self._has_given_up or now >= deadline:
+                self._has_given_up = True
                 return
             time.sleep(_POLL_SECONDS)
 
@@ -110,6 +115,23 @@ class Delivery:
     def close(self) -> None:
         for sender in self.senders:
             sender.close()
+
+
+def _make_receiver(address: str, name: str) -> Receiver:
+    """`name` stands for the address in errors."""
+    # Imported here, since most runs have no address.
+    from stream_cluster.alerts.apprise_service import AppriseService
+    from stream_cluster.alerts.webhook import Webhook
+
+    is_webhook = address.lower().startswith(("http://", "https://"))
+    try:
+        return Webhook(address) if is_webhook else AppriseService(address)
+    except UsageError:
+        raise
+    except ValueError:
+        raise UsageError(
+            f"{name} is neither a valid http(s):// address nor one that Apprise knows"
+        ) from None
 
 
 def _lines(messages: Sequence[Message]) -> int:

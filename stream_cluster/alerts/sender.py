@@ -22,7 +22,7 @@ _SECONDS_BETWEEN_WARNINGS = 600.0
 class Sender:
     def __init__(self, receiver: Receiver, name: str) -> None:
         self.name = name
-        self.failures = 0  # attempts, since the start of the run
+        self.delivered = self.failures = 0  # attempts, since the start of the run
         self.error: DeliveryError | None = None  # of the latest attempt
         self._receiver = receiver
         self._outbox = Outbox()
@@ -96,6 +96,7 @@ class Sender:
             del self._outbox.messages[0]
             self._outbox.is_sending = False
             self.error, self._tries = None, 0
+            self.delivered += 1
         if self._warned_at > -math.inf:
             log.info(f"{self.name} takes messages again.")
             self._warned_at = -math.inf

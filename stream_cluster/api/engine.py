@@ -8,19 +8,22 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from stream_cluster.alerts.delivery import Delivery
 from stream_cluster.common.forks import refuse_after_fork
 from stream_cluster.dashboard.watching import watching
 from stream_cluster.engine.context import Context
 from stream_cluster.engine.folder import StateFolder, read_state
+from stream_cluster.engine.kept_fields import with_kept_fields
 from stream_cluster.engine.observer import Observer
 from stream_cluster.engine.opening import open_given
 from stream_cluster.engine.outputs import Outputs
 from stream_cluster.engine.reports import Reports, Tally
 from stream_cluster.engine.run import run
 from stream_cluster.engine.settings import check_options, check_source, default_settings
+from stream_cluster.engine.stages.paging import Paging
 from stream_cluster.engine.start import Start
 from stream_cluster.engine.state import RunState
-from stream_cluster.errors import UsageError
+from stream_cluster.errors import OutputClosedError, RunError, UsageError
 from stream_cluster.kafka import KafkaSource, ValueDecoder
 from stream_cluster.models.base import Model
 from stream_cluster.models.results import Report
@@ -59,13 +62,13 @@ class Engine:
         self.decoder = decoder
         self.options = Options.from_keywords(options)
         self.observers = list(observers)
-        self.defaults = default_settings(
-            model
-        )  # Where it has these, `start_from` may bring others.
+        # Where the model has these settings, `start_from` may bring others.
+        self.defaults = default_settings(model)
         self.reports: Reports | None = None  # from the end of the last run
         self.url: str | None = None
         self._state: RunState | None = None
         self._stopping = False
+        self._snapshot_requests = 0
         check_options(model, self.options)
 
     @property
@@ -114,9 +117,14 @@ class Engine:
         """End the run after its current batch, with a snapshot. Safe in a signal handler."""
         self._stopping = True
 
+    def request_snapshot(self) -> None:
+        """After the current batch, let go of renamed outputs and take a snapshot, as for SIGHUP."""
+        self._snapshot_requests += 1
+
     def _steps(self, given: object, options: Options, extra: Sequence[Stage]) -> Generator[None]:
         refuse_after_fork()
-        self.reports, folder = None, None
+        self.reports, folder, self._snapshot_requests = None, None, 0
+        delivery = Delivery(options.notifying.addresses())
         with ExitStack() as stack:
             stack.callback(setattr, self, "_stopping", False)
             # Before any record is read, so that a port in use costs none.
@@ -148,17 +156,37 @@ class Engine:
             self._state = state
             observers = [*self.observers, *dashboard.observers]
             context = Context(
-                state, options, start.request, source, outputs, observers, source.progress()
+                state,
+                options,
+                start.request,
+                source,
+                outputs,
+                observers,
+                lambda: self._snapshot_requests,
+                source.progress(),
             )
+            paging = Paging(delivery, context, lambda: self._stopping)
             try:
-                yield from run(context, folder, [*extra, *dashboard.stages(state)], start.stopped)
+                yield from run(
+                    context, folder, [*extra, paging, *dashboard.stages(state)], start.stopped
+                )
+            except OutputClosedError as error:
+                if source.finite:  # as when `head` has seen enough
+                    raise
+                raise RunError(f"{error}. Its reader has gone") from None
             finally:
                 self.reports = context.final_reports
 
     def _find_state(self, start: Start, saved: RunState | None) -> RunState | None:
         running = self.options.running
         if saved and saved.resume_point:
-            return start.resume(saved)
+            asked, keep = saved.resume_point.asked, list(self.options.fields.keep)
+            is_same, asked["keep"] = asked.get("keep") == keep, keep
+            state = start.resume(saved)
+            if not is_same:
+                state.schema = with_kept_fields(state.schema, start.request, start.source)
+                state.models.use_schema(state.schema)
+            return state
         if saved:  # a merged state has models, but has read nothing yet
             return start.begin(saved, f"the state in {running.state}")
         if self._state is None and running.start_from is not None:

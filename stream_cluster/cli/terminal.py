@@ -63,13 +63,20 @@ def has_advised() -> bool:
     return any(isinstance(handler, _Notices) and handler.has_advised for handler in handlers)
 
 
-def stop_on_signals(stop: Callable[[], None]) -> None:
-    """From now on Ctrl-C and SIGTERM call `stop`. A second Ctrl-C ends the process at once."""
+def stop_on_signals(stop: Callable[[], None], hang_up: Callable[[], None] = lambda: None) -> None:
+    """From now on Ctrl-C and SIGTERM call `stop`. A second Ctrl-C ends the process at once.
+
+    SIGHUP calls `hang_up`, as logrotate expects, unless it comes from a terminal that has closed.
+    """
+    had_terminal = sys.stderr.isatty()
 
     def handle(number: int, frame: FrameType | None) -> None:
         if number == signal.SIGINT:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
-        stop()
+        if number == signal.SIGHUP and had_terminal == sys.stderr.isatty():
+            hang_up()
+        else:
+            stop()
 
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, handle)

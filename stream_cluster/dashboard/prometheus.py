@@ -1,7 +1,7 @@
 """`/metrics`. They are totals without labels, so no key or cluster can add a series."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -22,6 +22,7 @@ class Metrics(Collector):
         self.reports: Reports | None = None
         self._progress = Progress()
         self._records = 0
+        self._figures: Callable[[], dict[str, int]] = dict
         self._saved_at: float | None = None
         self.registry = CollectorRegistry()
         self.registry.register(self)
@@ -35,6 +36,7 @@ class Metrics(Collector):
 
     def progressed(self, status: Status) -> None:
         self.tally, self._progress = status.tally, status.progress
+        self._figures = status.state.figures
         if status.tally.records != self._records:
             self._records = status.tally.records
             self._batch_seconds.observe(status.batch_seconds)
@@ -43,20 +45,24 @@ class Metrics(Collector):
         self._saved_at = time.monotonic()
 
     def collect(self) -> Iterator[Metric]:
-        tally = self.tally
+        tally, figures = self.tally, self._figures()
         for name, count, meaning in (
             ("events", tally.events, "Events that got a verdict."),
             ("anomalies", tally.anomalies, "Events that were flagged."),
             ("rejected", tally.rejected, "Records that were rejected."),
             ("filtered", tally.filtered, "Records that --where left out."),
             ("late", tally.late, "Events that came too late for the window."),
+            ("dropped_keys", figures.get("dropped_keys", 0), "Keys dropped at --max-keys."),
+            ("failed_deliveries", figures.get("failed_deliveries", 0), "Failed tries to notify."),
         ):
             yield CounterMetricFamily(_PREFIX + name, meaning, count)
-        for name, value, meaning in self._gauges():
+        for name, value, meaning in self._gauges(figures):
             if value is not None:
                 yield GaugeMetricFamily(_PREFIX + name, meaning, value)
 
-    def _gauges(self) -> Iterator[tuple[str, float | None, str]]:
+    def _gauges(self, figures: dict[str, int]) -> Iterator[tuple[str, float | None, str]]:
+        yield "open_incidents", figures.get("open_incidents"), "Incidents that are not resolved."
+        yield "unsent_lines", figures.get("unsent"), "Incident lines that wait for a receiver."
         yield "lag_records", self._progress.lag, "Records waiting in the topic."
         yield "progress_ratio", self._progress.fraction, "Share of a finite input that is read."
         if self._saved_at is not None:

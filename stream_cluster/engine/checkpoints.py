@@ -8,6 +8,7 @@
 The stream waits only for step 1. Steps 2 and 3 run on a thread of their own.
 """
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -22,6 +23,7 @@ from stream_cluster.sources import Position
 
 _DEFAULT_SECONDS = 30.0
 _DEFAULT_SHARE_OF_TIME = 0.05  # the most that snapshots may take, unless a schedule is given
+_URGENT_SHARE_OF_TIME = 0.25
 
 
 class Checkpoints:
@@ -42,6 +44,7 @@ class Checkpoints:
         self._pending: tuple[Future[None], Position] | None = None
         self._last_taken, self._last_cost = time.monotonic(), 0.0
         self._saved_counts = self._counts()
+        self._requests = 0
         self._is_sound = True  # False in mid-batch, when the stages disagree on what has come
 
     def begin(self) -> None:
@@ -58,16 +61,24 @@ class Checkpoints:
 
     def take_if_due(self) -> None:
         self._settle(wait=False)
-        if self._counts() == self._saved_counts:
-            return
-        if self._every and not self._every.timed:
-            is_due = self._state.tally.records % self._every.length == 0
-        else:
-            default = max(_DEFAULT_SECONDS, self._last_cost / _DEFAULT_SHARE_OF_TIME)
-            interval = self._every.length if self._every else default
-            is_due = self._pending is None and time.monotonic() - self._last_taken >= interval
-        if is_due:
+        if self._requests != (requests := self._context.snapshot_requests()):
+            self._requests = requests
+            self._context.outputs.positions()  # With no folder too, files let go of old names.
             self.take(wait=False)
+        elif self._counts() != self._saved_counts and self._is_due():
+            self.take(wait=False)
+
+    def _is_due(self) -> bool:
+        records, every = self._state.tally.records, self._every
+        affordable = self._last_cost / _DEFAULT_SHARE_OF_TIME
+        interval = every.length if every else max(_DEFAULT_SECONDS, affordable)
+        if every and not every.timed:
+            if records % every.length == 0 and records != self._saved_counts[0]:
+                return True
+            interval = math.inf
+        if any(stage.wants_snapshot() for stage in self._pipeline.stages):
+            interval = min(interval, self._last_cost / _URGENT_SHARE_OF_TIME)
+        return self._pending is None and time.monotonic() - self._last_taken >= interval
 
     def take(self, *, wait: bool) -> None:
         if self._folder:
@@ -85,8 +96,9 @@ class Checkpoints:
                 self.take(wait=True)
             self._settle(wait=True)
 
-    def _counts(self) -> tuple[int, int]:
-        return self._state.tally.records, self._state.tally.events
+    def _counts(self) -> tuple[int, int, int]:
+        revision = sum(stage.revision() for stage in self._pipeline.stages)
+        return self._state.tally.records, self._state.tally.events, revision
 
     def _settle(self, *, wait: bool) -> None:
         """Finish with the snapshot being written, raising its error if it failed."""

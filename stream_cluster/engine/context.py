@@ -1,6 +1,6 @@
 """What the stages of one pass over a source share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from stream_cluster.engine.observer import Observer
@@ -20,7 +20,9 @@ class Context:
     source: Source
     outputs: Outputs
     observers: Sequence[Observer]
+    snapshot_requests: Callable[[], int]  # how many the caller has made
     progress: Progress = field(default_factory=Progress)  # after the events judged so far
+    is_caught_up: bool = False  # whether a live source had little or nothing waiting
     reached_end: bool = False
     final_reports: Reports | None = None
 

@@ -12,8 +12,10 @@ from stream_cluster.engine.observer import Status
 from stream_cluster.engine.reader import Reader
 from stream_cluster.engine.reports import Tally
 from stream_cluster.engine.stages.positions import Positions
-from stream_cluster.pipeline import Pipeline, Stage
+from stream_cluster.pipeline import Batch, Pipeline, Stage
 from stream_cluster.sources import Progress
+
+_FEW_RECORDS = 200  # A read of a backlog gives more.
 
 
 def run(
@@ -30,6 +32,7 @@ def run(
         while True:
             models.frozen = running.freeze or (running.two_pass and not context.is_learning_pass)
             pipeline = build_pipeline(context, extra)
+            context.state.figures = pipeline.figures
             for stage in pipeline.stages:
                 stack.callback(stage.close)
             yield from _one_pass(context, folder, pipeline, stopped)
@@ -52,7 +55,7 @@ def _one_pass(
         checkpoints.begin()
         with closing(reader.batches()) as batches:
             for batch, position in batches:
-                began = time.perf_counter()
+                began, context.is_caught_up = time.perf_counter(), _is_caught_up(context, batch)
                 with checkpoints.moving_to(position):
                     pipeline.process(batch)
                 _tell_observers(context, batch.progress, time.perf_counter() - began)
@@ -61,6 +64,7 @@ def _one_pass(
                 if stopped() and reader.stop():
                     break
         context.reached_end = not stopped()
+        pipeline.drain()
         # Open buckets wait in the snapshot for the next run, unless there will be none.
         is_over = context.reached_end and (reader.is_exhausted or context.is_learning_pass)
         if is_over or not folder:
@@ -69,6 +73,7 @@ def _one_pass(
                 save = False
             with checkpoints.moving_to(source.position()):
                 pipeline.flush()
+            pipeline.drain()
             yield
         context.outputs.flush()
     except GeneratorExit:
@@ -77,6 +82,13 @@ def _one_pass(
         raise
     finally:
         checkpoints.end(save=save)
+
+
+def _is_caught_up(context: Context, batch: Batch) -> bool:
+    reading = context.options.reading
+    is_live = not context.source.finite or reading.speed is not None
+    waiting = len(batch.rows) + (batch.progress.lag or 0)
+    return is_live and waiting < min(_FEW_RECORDS, reading.batch_size)
 
 
 def _tell_observers(context: Context, progress: Progress, seconds: float) -> None:

@@ -1,7 +1,7 @@
 """All that a snapshot holds."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
@@ -48,6 +48,7 @@ class RunState:
     stages: dict[str, State] = field(default_factory=dict)  # what each other stage last saved
     is_provisional: bool = False  # whether a live source's next records may change the schema
     inferred_from: int = 0  # records
+    figures: Callable[[], dict[str, int]] = dict  # of the running stages; not in the snapshot
     _extractor: Extractor | None = None
 
     @property

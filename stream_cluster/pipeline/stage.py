@@ -38,6 +38,21 @@ class Stage:
         """Whether a batch should end here, with `report_due` set, if the schedule allows."""
         return False
 
+    def revision(self) -> int:
+        """A count that grows when its snapshot changes although no record has come."""
+        return 0
+
+    def wants_snapshot(self) -> bool:
+        """Whether its latest changes should not wait for the next scheduled snapshot."""
+        return False
+
+    def figures(self) -> dict[str, int]:
+        """Counts for `/metrics`. It is called from another thread."""
+        return {}
+
+    def drain(self) -> None:
+        """Wait for its work on other threads, since the run is ending."""
+
     def saved(self) -> None:
         """A snapshot is safely stored."""
 
@@ -76,6 +91,13 @@ class Pipeline:
         for index, stage in enumerate(self.stages):
             for piece in stage.flush():
                 yield from self.results(piece, index + 1)
+
+    def drain(self) -> None:
+        for stage in self.stages:
+            stage.drain()
+
+    def figures(self) -> dict[str, int]:
+        return {name: count for stage in self.stages for name, count in stage.figures().items()}
 
     def snapshot(self) -> dict[str, State]:
         return {stage.name: stage.snapshot() for stage in self.stages if stage.name}

@@ -37,7 +37,7 @@ class FileSink(StreamSink):
         self._path = path
         self._overwrite = overwrite
         self._checkpointed: int | None = None  # the size at the snapshot, if the file still fits it
-        self._replace = False
+        self._replace = self._has_checked_columns = False
 
     def resume(self, saved: SinkPosition | None) -> None:
         with self._content(self._path) as content:
@@ -71,7 +71,10 @@ class FileSink(StreamSink):
             self._put(b"\n")
 
     def write(self, lines: Lines) -> None:
-        self._put(lines.encode(csv=self._csv, first=not self._follow_rotation()))
+        is_empty = not self._follow_rotation()
+        if self._csv and self._checkpointed and not is_empty and not self._has_checked_columns:
+            self._check_columns(lines)
+        self._put(lines.encode(csv=self._csv, first=is_empty))
 
     def position(self) -> SinkPosition:
         size = self._follow_rotation()
@@ -86,6 +89,16 @@ class FileSink(StreamSink):
     def confirm(self) -> None:
         with self._failures_explained():
             os.fsync(self._file.fileno())
+
+    def _check_columns(self, lines: Lines) -> None:
+        header = lines.encode(csv=True, first=True).partition(b"\n")[0]
+        with self._content(self._path) as content:
+            if content.find(header + b"\n") < 0:
+                raise UsageError(
+                    f"{self._path} has other columns than this run writes. Move it away, or name "
+                    "another file"
+                )
+        self._has_checked_columns = True
 
     def _bytes_to_keep(self, content: bytes, replaying: bool) -> int:
         if self._replace:

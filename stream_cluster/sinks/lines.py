@@ -1,7 +1,7 @@
 """Batches of output lines, which can spell themselves as JSON Lines or as CSV."""
 
 import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -28,9 +28,6 @@ class Table:
     columns: pl.DataFrame
     json_texts: pl.DataFrame
     sparse: pl.Series | None = None
-
-    def __iter__(self) -> Iterator[pl.DataFrame]:
-        return iter((self.columns, self.json_texts))
 
     def encode(self, *, csv: bool, first: bool) -> bytes:
         sparse = [] if self.sparse is None else [_json_lists(self.sparse)]
