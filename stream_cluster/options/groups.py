@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 from stream_cluster.errors import UsageError
+from stream_cluster.options.alerts import Alerts
 from stream_cluster.options.checking import checked
 from stream_cluster.options.config import read_config
 from stream_cluster.options.config import unknown_option as unknown_option
@@ -24,6 +25,7 @@ class Options:
     writing: Writing = Writing()
     running: Running = Running()
     entities: Entities = Entities()
+    alerts: Alerts = Alerts()
     notifying: Notifying = Notifying()
     kafka: Kafka = Kafka()
 

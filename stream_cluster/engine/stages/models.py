@@ -98,8 +98,12 @@ class KeyedModel(Stage):
             self.by_key[None].model = model
 
     def set_alert_rate(self, rate: float) -> None:
+        self.change("alert_rate", rate)
+
+    def change(self, setting: str, value: float) -> None:
+        """Give every model, and those to come, a setting that may change at any time."""
         for model in (self.fitter.template, *(own.model for own in self.by_key.values())):
-            model.alert_rate = rate
+            setattr(model, setting, value)
 
     def snapshot(self) -> State:
         return {
