@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from stream_cluster.common.arrays import Matrix
+from stream_cluster.common.places import place_order
 from stream_cluster.engine.first_window import events_within, first_window, most_events
 from stream_cluster.engine.inputs import Inputs
 from stream_cluster.features.extraction import Faults
@@ -53,6 +54,7 @@ class Fitter:
         units_matter = (
             schema.raw
             or len(features) == 1
+            or (len(features) == 2 and place_order([*self.layout.names, ""]) is not None)
             or metric not in _PLAIN_DISTANCES
             or isinstance(settings.get("eps"), Real)
             or isinstance(settings.get("init"), list)

@@ -84,7 +84,7 @@ class Buckets(Stage):
         timelines = [
             [
                 *(one.key, one.texts, list(map(stored, one.open.values()))),
-                *(one.next, one.last_filled, one.filled, one.lag, one.doubted),
+                *(one.next, one.last_filled, one.filled, one.lag, one.now, one.doubted),
             ]
             for one in self._timelines.values()
         ]
@@ -160,7 +160,7 @@ class Buckets(Stage):
                 buckets[number] = timeline.open.get(index)
                 if is_new or had_doubt:
                     self._active[timeline.key] = timeline
-                    timeline.lag = max(int(lags[event]), 0)
+                    timeline.lag, timeline.now = max(int(lags[event]), 0), now
                     if events.times[event] == events.trusted_times[event]:
                         self._close(timeline, now - margin, event, expecting=True)
         reason = "its time is far ahead of the records before and after it"

@@ -38,6 +38,7 @@ class Timeline:
     last_filled: int = 0
     filled: int = 0  # buckets with records so far
     lag: int = 0  # the buckets by which the key's time trails the stream's
+    now: int = 0  # the bucket that its clock was in, when one last opened
     doubted: tuple[int, str] | None = None  # a bucket, and its one record, whose time is in doubt
 
     @property
@@ -59,10 +60,13 @@ class Timeline:
     def close(self, before: float, *, expecting: bool) -> Iterator[Bucket | Empty]:
         """The buckets before an index. If `expecting`, also empty ones after the last record."""
         for index in sorted(index for index in self.open if index < before):
-            if self.next is not None and self.next < index <= self.last_filled + LONGEST_GAP:
+            is_doubted = self.doubted is not None and self.doubted[0] == index
+            # A bucket ahead of the clock, which later records did not reach, is a wild record's.
+            reach = min(index if is_doubted else self.now, self.last_filled + LONGEST_GAP)
+            if self.next is not None and self.next < index <= reach:
                 yield Empty(self.next, index - self.next)
             self.next, self.last_filled, self.filled = index + 1, index, self.filled + 1
-            if self.doubted and self.doubted[0] == index:
+            if is_doubted:
                 self.doubted = None
             yield self.open.pop(index)
         if expecting and self.next is not None:

@@ -36,6 +36,7 @@ JSON_SCALAR = r"^(?:-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?|tru
 MOST_DISORDER = 120.0  # seconds. A record that is further out of order is late, or wild.
 
 _MARKER_SHARE = 0.01
+_ENOUGH_NUMERALS = 20
 
 log = logging.getLogger("stream_cluster")
 
@@ -64,8 +65,14 @@ class Inference:
         self.records = len(sample)  # of the source, up to the last one in the sample
         self.left_out: dict[str, str] = {}
         self.warnings: list[str] = []
+        self._markers: list[float] = []
         self._decode(self._infer())
-        if not request.inherited and (features := self._with_values()) != self.schema.features:
+        features = self.schema.features if request.inherited else self._with_values()
+        self._markers = [one.marker for one in features if one.marker is not None]
+        if self._markers and not (request.inherited or request.fields.features):
+            self._decode(self._infer())  # Without them, a field may turn out to be often empty.
+            features = self._with_values()
+        if features != self.schema.features:
             self._decode(replace(self.schema, features=features))
         if self.schema.every:
             disorder = request.recorded.disorder if request.recorded else _disorder(self.times)
@@ -245,7 +252,7 @@ class Inference:
             if features := [feature for feature in named if feature.field not in ignored]:
                 return features
             raise UsageError("--ignore leaves none of --features")
-        missing = missing_numbers(fields.missing)
+        missing = np.append(missing_numbers(fields.missing), self._markers)
         if not fields.every:
             features, self.left_out = choose_features(
                 sample, among, taken | ignored, keep, missing, with_text=request.raw
@@ -269,11 +276,12 @@ class Inference:
             texts = [value for value in values if isinstance(value, str)]
             if self.sample.batches[0].header:
                 # A CSV file has only text, so the spelling decides: 17 is a number, 007 is not.
-                if all(re.match(JSON_SCALAR, text) for text in texts):
+                if all(map(_is_scalar, texts)):
                     unquoted.append(name)
             elif values and not texts:
                 unquoted.append(name)
-            elif len(texts) < len(values) or not any(re.match(JSON_SCALAR, one) for one in texts):
+            # Asking each record is slow, so a field of numerals that were all text is taken as text.
+            elif len(texts) < len(values) or sum(map(_is_scalar, texts)) < _ENOUGH_NUMERALS:
                 untyped.append(name)
         return replace(schema, unquoted=tuple(unquoted), untyped=tuple(untyped))
 
@@ -339,6 +347,10 @@ def _as_place(features: list[Feature], *, named: bool) -> list[Feature]:
         if order and (len(features) == 2 or not named)
         else features
     )
+
+
+def _is_scalar(text: str) -> bool:
+    return re.match(JSON_SCALAR, text) is not None
 
 
 def _disorder(times: Floats) -> float:

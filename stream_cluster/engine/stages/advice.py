@@ -58,9 +58,14 @@ class FitNotice(Stage):
             steps += ["evened out the features' spreads"] * bool((scaling.spreads != 1).any())
             undo = " --scale none keeps the units." if fitter.schema.scale == "auto" else ""
             log.info("%s", f"Scale {fitter.schema.scale}: {' and '.join(steps)}{whose}.{undo}")
-        if not self._said_settings and fit.settings:
-            chosen = (f"{option_of(name)} {value}" for name, value in fit.settings.items())
-            log.info("%s", f"Chose {' '.join(chosen)} from the first events{whose}.")
+        for name, value in () if self._said_settings else fit.settings.items():
+            if name == "metric":
+                log.info(f"Words are compared by --metric {value}.")
+            else:
+                units = "" if scaling.is_identity else ", in scaled units,"
+                log.info(
+                    "%s", f"Chose {option_of(name)} {value}{units} from the first events{whose}."
+                )
         self._said_scale = self._said_settings = True
 
 
