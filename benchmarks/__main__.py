@@ -2,8 +2,11 @@ import argparse
 from importlib import import_module
 from pathlib import Path
 
-USUAL = ("kmeans", "quality", "dbscan", "anomaly", "commands", "kafka", "serving", "keys")
-ON_REQUEST = ("interfaces", "stress", "soak", "spark")
+USUAL = (
+    *("kmeans", "quality", "dbscan", "anomaly", "watching", "features", "commands", "formats"),
+    *("kafka", "serving", "keys", "many_keys", "webhook"),
+)
+ON_REQUEST = ("interfaces", "stress", "soak", "watch_soak", "spark", "patches")
 
 parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
 parser.add_argument(

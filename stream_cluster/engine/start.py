@@ -190,9 +190,13 @@ class Start:
         """Put the caller's model object in charge. Returns the alert rate that they asked for."""
         option = self.options.running.alert_rate
         rate = self.model.alert_rate if option is None else option
-        models.adopt(self.model)
+        others = self.model._mutable_attributes - {"alert_rate"}  # such as a sensitivity
+        changes = {name: getattr(self.model, name) for name in others}
         if option is not None or rate != rate_before:
-            models.set_alert_rate(rate)
+            changes["alert_rate"] = rate
+        models.adopt(self.model)
+        for name, value in changes.items():
+            models.change(name, value)
         return rate
 
 

@@ -61,12 +61,18 @@ class Buckets(Stage):
         self._timelines: dict[Key, Timeline] = {}
         self._clock: float | None = saved["clock"] if saved else None
         self._disorder: float = saved["disorder"] if saved else 0.0
+
+        def renamed(texts: list[str | None]) -> tuple[str | None, ...]:
+            """`--keep` may have changed since."""
+            by_name = dict(zip(saved["copied"] if saved else (), texts, strict=True))
+            return tuple(map(by_name.get, self._copied))
+
         for key, texts, buckets, *rest, doubted in saved["timelines"] if saved else ():
-            timeline = self._timelines[key] = Timeline(key, tuple(texts), {}, *rest)
+            timeline = self._timelines[key] = Timeline(key, renamed(texts), {}, *rest)
             timeline.doubted = doubted and tuple(doubted)
             for index, totals, sketches, size, position, own in buckets:
                 restored = self._aggregates.sketches(sketches)
-                timeline.open[index] = Bucket(index, totals, restored, size, position, tuple(own))
+                timeline.open[index] = Bucket(index, totals, restored, size, position, renamed(own))
         self._active = {key: self._timelines[key] for key in (saved["active"] if saved else ())}
 
     def snapshot(self) -> State:
@@ -89,7 +95,12 @@ class Buckets(Stage):
             for one in self._timelines.values()
         ]
         times = {"clock": self._clock, "disorder": self._disorder}
-        return {"timelines": timelines, "active": list(self._active), **times}
+        return {
+            "timelines": timelines,
+            "active": list(self._active),
+            "copied": self._copied,
+            **times,
+        }
 
     def process(self, batch: Batch) -> Iterable[Batch]:
         self._closed: list[_Closed] = []

@@ -280,7 +280,7 @@ class Inference:
                     unquoted.append(name)
             elif values and not texts:
                 unquoted.append(name)
-            # Asking each record is slow, so a field of numerals that were all text is taken as text.
+            # Asking each record is slow, so a field whose numerals were all text is taken as text.
             elif len(texts) < len(values) or sum(map(_is_scalar, texts)) < _ENOUGH_NUMERALS:
                 untyped.append(name)
         return replace(schema, unquoted=tuple(unquoted), untyped=tuple(untyped))

@@ -14,13 +14,14 @@ from stream_cluster.formats.names import leaves
 from stream_cluster.formats.numerals import is_numeral
 from stream_cluster.models.threshold import WARM_UP
 from stream_cluster.pipeline import Batch, Stage
-from stream_cluster.schema import Events, Key, listed
+from stream_cluster.schema import SAMPLE_RECORDS, Events, Key, listed
 
 log = logging.getLogger("stream_cluster")
 advice = logging.getLogger("stream_cluster.advice")
 
-_RECORDS_READ = 500
-_FEWEST_RECORDS = 200
+_STRIDE = 7  # a prime, so that series which take turns are all met
+_FEWEST_RECORDS = 28
+_LIVE_EVENTS = 1000
 _LABELS_KEPT = 256
 _FEWEST_LABELS = 20
 
@@ -76,19 +77,30 @@ class MixedSeriesAdvice(Stage):
         self._state = context.state
         self._records: list[dict[str, Any]] = []
         self._values: list[float] = []
+        self._seen, self._wanted = 0, SAMPLE_RECORDS if context.source.finite else _LIVE_EVENTS
         self._is_done = bool(context.state.tally.records) or context.state.models.is_trained
 
     def process(self, batch: Batch) -> Iterable[Batch]:
         schema, events = batch.schema, batch.events
         numbers = [one for one in schema.features if one.kind == "number"]
         is_lone = len(numbers) == 1 and numbers[0] == schema.features[0] and not numbers[0].length
-        if self._is_done or not is_lone or schema.key or schema.where or schema.every:
+        if (
+            self._is_done
+            or not len(events)
+            or not is_lone
+            or schema.key
+            or schema.where
+            or schema.every
+        ):
             return (batch,)
-        count = _RECORDS_READ - len(self._records)
-        records = events.records.parsed(events.rows[:count].tolist())
+        chosen = np.arange(
+            -self._seen % _STRIDE, min(len(events), self._wanted - self._seen), _STRIDE
+        )
+        records = events.records.parsed(events.rows[chosen].tolist())
         self._records += [dict(leaves(record or {})) for record in records]
-        self._values += events.readings[:count, 0].tolist()
-        if len(self._records) >= _RECORDS_READ:
+        self._values += events.readings[chosen, 0].tolist()
+        self._seen += len(events)
+        if self._seen >= self._wanted:
             self.finish()
         return (batch,)
 
@@ -177,7 +189,7 @@ def _series_field(
             texts, groups = np.unique(
                 [str(one.get(name))[:200] for one in records], return_inverse=True
             )
-            if len(texts) <= len(records) / 10:
+            if len(texts) <= len(records) / 5:
                 explained[name] = (np.bincount(groups, offsets) ** 2 / np.bincount(groups)).sum()
     best = max(explained, key=explained.__getitem__, default=None)
     return best if best and explained[best] > offsets @ offsets / 2 else None
