@@ -1,4 +1,4 @@
-# docker compose -f docker/compose.yaml up --build, then open http://127.0.0.1:8000
+# docker compose -f docker/compose.yaml up --build, then open http://127.0.0.1:8000/?token=demo
 name: stream-cluster
 
 x-program: &program
@@ -65,9 +65,11 @@ services:
       - --features=x,y
       - --half-life=5000
       - --anomalies=kafka://kafka:19092/anomalies
-      - --state=/data/state
+      - --state=state
       - --group=stream-cluster
       - --serve=0.0.0.0:8000
+    environment:
+      STREAM_CLUSTER_TOKEN: ${STREAM_CLUSTER_TOKEN:-demo}
     ports: ["127.0.0.1:8000:8000"]
     volumes: ["state:/data"]
     stop_grace_period: 30s

@@ -1,9 +1,9 @@
 """The seam: the little that differs between the two client libraries."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from stream_cluster.common.arrays import Ints
 from stream_cluster.common.extras import needed
@@ -13,9 +13,6 @@ from stream_cluster.kafka.settings import Settings
 from stream_cluster.options.kafka import Kafka
 
 EARLIEST, LATEST = -2, -1  # the protocol's stand-ins for a time
-CONNECT_SECONDS = 8.0
-REQUEST_SECONDS = 3.0
-FETCH_WAIT_MS = 10  # bounds the delay that a fetch for idle partitions puts on the others
 POLL_RECORDS = 10_000
 
 Offsets = dict[int, int]  # by partition
@@ -23,6 +20,10 @@ Offsets = dict[int, int]  # by partition
 
 class ClientError(Exception):
     """The client library failed. The message has the cause, and no secret."""
+
+
+class RefusedError(ClientError):
+    """The broker will not allow it, so to try again is no use."""
 
 
 class OutOfRangeError(ClientError):
@@ -37,13 +38,42 @@ class Fetched(NamedTuple):
     timestamps: Ints  # epoch milliseconds
     keys: list[bytes | None] | None  # None unless they were asked for
     values: list[bytes | None]
+    schema_ids: list[bytes | None]  # from their headers; empty unless they were asked for
+
+
+class FetchOptions(NamedTuple):
+    with_keys: bool
+    with_schema_ids: bool
+    until_end: bool
+
+    @property
+    def wait_ms(self) -> int:
+        """How long a broker may hold a fetch open. It answers as soon as it has a message."""
+        return 10 if self.until_end else 500
+
+
+class TopicIdentity(NamedTuple):
+    """What tells a topic from another of its name. An old broker gives no ids."""
+
+    cluster_id: str | None = None
+    topic_id: str | None = None
+
+    def differs(self, other: "TopicIdentity") -> bool:
+        return self.cluster_differs(other) or len({self.topic_id, other.topic_id} - {None}) > 1
+
+    def cluster_differs(self, other: "TopicIdentity") -> bool:
+        return len({self.cluster_id, other.cluster_id} - {None}) > 1
+
+
+class TopicDescription(NamedTuple):
+    leaders: dict[int, int]  # the broker of each partition, or -1. Empty if there is no such topic
+    identity: TopicIdentity
 
 
 class Admin(Protocol):
     """Asks about the topic, on a connection where no fetch is in the way."""
 
-    def leaders(self) -> dict[int, int]:
-        """The broker that leads each partition. Empty if there is no such topic."""
+    def describe(self) -> TopicDescription: ...
 
     def topics(self) -> Collection[str]: ...
 
@@ -59,7 +89,7 @@ class Reader(Protocol):
     def assign(self, offsets: Offsets) -> None:
         """Read just these partitions, from these offsets. None of them is paused."""
 
-    def poll(self, seconds: float, *, with_keys: bool) -> list[Fetched]:
+    def poll(self, seconds: float) -> list[Fetched]:
         """Return as soon as there is a message."""
 
     def reached(self, partition: int) -> int:
@@ -92,7 +122,7 @@ class Client(Protocol):
 
     def admin(self) -> Admin: ...
 
-    def reader(self) -> Reader: ...
+    def reader(self, options: FetchOptions) -> Reader: ...
 
     def writer(self) -> Writer: ...
 
@@ -108,11 +138,20 @@ def make_client(address: Address, options: Kafka) -> Client:
     return ConfluentClient(address, settings, options.group)
 
 
+def schema_ids(headers: Sequence[Any]) -> list[bytes | None]:
+    """From each message's list of headers, the one in which a serializer may name its schema."""
+    if not any(headers):
+        return []
+    return [dict(pairs).get("__value_schema_id") if pairs else None for pairs in headers]
+
+
 @contextmanager
 def connecting(address: Address) -> Iterator[None]:
     """At the start, a broker that cannot be used is most likely a mistake in the options."""
     try:
         yield
+    except RefusedError as error:
+        raise UsageError(f"Kafka at {address.servers} refuses this user: {error}") from None
     except ClientError as error:
         raise UsageError(
             f"cannot reach Kafka at {address.servers}: {error}. Check the address, and the TLS "
@@ -120,10 +159,10 @@ def connecting(address: Address) -> Iterator[None]:
         ) from None
 
 
-def find_topic(admin: Admin, address: Address) -> Mapping[int, int]:
-    """The leaders of a topic that must exist."""
-    if leaders := admin.leaders():
-        return leaders
+def find_topic(admin: Admin, address: Address) -> TopicDescription:
+    """A topic that must exist."""
+    if (description := admin.describe()).leaders:
+        return description
     near = get_close_matches(address.topic, list(admin.topics()), n=1, cutoff=0.75)
     raise UsageError(
         f"Kafka at {address.servers} has no topic {address.topic!r} that this user may see"

@@ -1,5 +1,6 @@
 """The seam on confluent-kafka."""
 
+import struct
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import filterfalse, groupby
@@ -14,25 +15,34 @@ from confluent_kafka import (
     KafkaException,
     Message,
     Producer,
+    TopicCollection,
     TopicPartition,
 )
+from confluent_kafka.admin import AdminClient
 
 from stream_cluster.errors import UsageError
 from stream_cluster.kafka.address import Address
 from stream_cluster.kafka.client import (
-    CONNECT_SECONDS,
-    FETCH_WAIT_MS,
     POLL_RECORDS,
-    REQUEST_SECONDS,
     ClientError,
     Fetched,
+    FetchOptions,
     Offsets,
     OutOfRangeError,
+    RefusedError,
+    TopicDescription,
+    TopicIdentity,
+    schema_ids,
 )
 from stream_cluster.kafka.settings import LIBRDKAFKA_NAMES, Settings
 
 _WAKING_SECONDS = 0.02
-_OUT_OF_RANGE = (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE)
+_ERROR_KINDS = {
+    KafkaError._AUTO_OFFSET_RESET: OutOfRangeError,
+    KafkaError._LOG_TRUNCATION: OutOfRangeError,
+    KafkaError.OFFSET_OUT_OF_RANGE: OutOfRangeError,
+    KafkaError.TOPIC_AUTHORIZATION_FAILED: RefusedError,
+}
 # The library retries these by itself, and a reader has no use for its group.
 _PASSING = (
     KafkaError._TRANSPORT,
@@ -49,17 +59,15 @@ class ConfluentClient:
         given = dict(settings.values)
         given.pop("api_version", None)  # librdkafka always asks the broker
         if check := given.pop("ssl_check_hostname", None):
-            algorithm = "none" if check.lower() == "false" else "https"
+            algorithm = "none" if str(check).lower() == "false" else "https"
             given["ssl_endpoint_identification_algorithm"] = algorithm
-        self._given = {
-            LIBRDKAFKA_NAMES.get(name, name).replace("_", "."): text for name, text in given.items()
-        }
+        self._given = {_spelled(name): value for name, value in given.items()}
 
     def admin(self) -> "_Admin":
         return _Admin(self)
 
-    def reader(self) -> "_Reader":
-        return _Reader(self, self.consumer())
+    def reader(self, options: FetchOptions) -> "_Reader":
+        return _Reader(self, self.consumer({"fetch.wait.max.ms": options.wait_ms}), options)
 
     def writer(self) -> "_Writer":
         own = {
@@ -68,9 +76,9 @@ class ConfluentClient:
             "linger.ms": 1,
             "message.timeout.ms": 120_000,
         }
-        return _Writer(self, self._make(Producer, own))
+        return _Writer(self, self.make(Producer, own))
 
-    def consumer(self, **callbacks: object) -> Any:
+    def consumer(self, more: dict[str, Any]) -> Any:
         own = {
             "group.id": self._group or "stream-cluster",
             "enable.auto.commit": False,
@@ -78,19 +86,18 @@ class ConfluentClient:
             "auto.offset.reset": "error",
             "isolation.level": "read_committed",
             "enable.partition.eof": True,
-            "fetch.wait.max.ms": FETCH_WAIT_MS,
             "fetch.queue.backoff.ms": 10,
         }
-        return self._make(Consumer, own | callbacks)
+        return self.make(Consumer, own | more)
 
     def named(self, offsets: Offsets) -> list[TopicPartition]:
         return [TopicPartition(self.address.topic, *pair) for pair in offsets.items()]
 
     def failure(self, error: Any) -> ClientError:
-        kind = OutOfRangeError if error.code() in _OUT_OF_RANGE else ClientError
+        kind = _ERROR_KINDS.get(error.code(), ClientError)
         return kind(self.settings.without_secrets(error.str()))
 
-    def _make(self, kind: Any, own: dict[str, Any]) -> Any:
+    def make(self, kind: Any, own: dict[str, Any]) -> Any:
         common = {
             "bootstrap.servers": self.address.servers,
             "client.id": "stream-cluster",
@@ -108,24 +115,32 @@ class _Admin:
     def __init__(self, client: ConfluentClient) -> None:
         self._client = client
         self._cause: Any = None
-        self._consumer = client.consumer(error_cb=self._note)
-        self._patience = CONNECT_SECONDS
+        self._consumer = client.consumer({"error_cb": self._note})
+        self._admin = client.make(AdminClient, {})  # only this kind of client gives a topic's id
+        self._topic_id: str | None = None
+        self._seconds = client.settings.request_seconds
+        self._patience = client.settings.connect_seconds
 
-    def leaders(self) -> dict[int, int]:
+    def describe(self) -> TopicDescription:
         name = self._client.address.topic
         with self._failures():
-            topic = self._consumer.list_topics(name, self._patience).topics[name]
-        self._patience = REQUEST_SECONDS
-        return {number: partition.leader for number, partition in topic.partitions.items()}
+            cluster = self._consumer.list_topics(name, self._patience)
+            partitions = cluster.topics[name].partitions
+        if partitions and cluster.controller_id in cluster.brokers:
+            with suppress(KafkaException):  # a topic can be read while the controller is away
+                self._topic_id = self._ask_topic_id()
+        self._patience = self._seconds
+        leaders = {number: partition.leader for number, partition in partitions.items()}
+        return TopicDescription(leaders, TopicIdentity(cluster.cluster_id, self._topic_id))
 
     def topics(self) -> Collection[str]:
         with self._failures():
-            return list(self._consumer.list_topics(timeout=REQUEST_SECONDS).topics)
+            return list(self._consumer.list_topics(timeout=self._seconds).topics)
 
     def offsets(self, partitions: Collection[int], when: int) -> Offsets:
         asked = self._client.named(dict.fromkeys(partitions, when))
         with self._failures():
-            found = _checked(self._consumer.offsets_for_times(asked, REQUEST_SECONDS))
+            found = _checked(self._consumer.offsets_for_times(asked, self._seconds))
         return {one.partition: one.offset for one in found if one.offset >= 0}
 
     def commit(self, offsets: Offsets) -> None:
@@ -134,6 +149,15 @@ class _Admin:
 
     def close(self) -> None:
         self._consumer.close()
+        del self._admin  # it has no other way to be closed
+
+    def _ask_topic_id(self) -> str | None:
+        name = self._client.address.topic
+        self._admin.poll(0)  # which renews a token
+        asked = self._admin.describe_topics(TopicCollection([name]), request_timeout=self._seconds)
+        id_ = asked[name].result().topic_id
+        halves = id_.get_most_significant_bits(), id_.get_least_significant_bits()
+        return struct.pack(">qq", *halves).hex() if any(halves) else None
 
     def _note(self, error: Any) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
@@ -152,8 +176,8 @@ class _Admin:
 
 
 class _Reader:
-    def __init__(self, client: ConfluentClient, consumer: Any) -> None:
-        self._client, self._consumer = client, consumer
+    def __init__(self, client: ConfluentClient, consumer: Any, options: FetchOptions) -> None:
+        self._client, self._consumer, self._options = client, consumer, options
         self._reached: Offsets = {}
         self._failure: ClientError | None = None
 
@@ -162,7 +186,7 @@ class _Reader:
         self.resume(one.partition for one in self._consumer.assignment())
         self._consumer.assign(self._client.named(offsets))
 
-    def poll(self, seconds: float, *, with_keys: bool) -> list[Fetched]:
+    def poll(self, seconds: float) -> list[Fetched]:
         if self._failure:
             raise self._failure
         # `consume` waits for a full batch, so it is only ever asked to wait for one message.
@@ -178,7 +202,7 @@ class _Reader:
                 self._note(notice)
             messages = list(filterfalse(Message.error, messages))
         runs = groupby(messages, Message.partition)
-        return [_fetched(partition, list(run), with_keys) for partition, run in runs]
+        return [_fetched(partition, list(run), self._options) for partition, run in runs]
 
     def reached(self, partition: int) -> int:
         return self._reached.get(partition, 0)
@@ -250,7 +274,7 @@ class _Delivery:
         return not self._missing
 
 
-def _fetched(partition: Any, run: list[Any], with_keys: bool) -> Fetched:
+def _fetched(partition: Any, run: list[Any], options: FetchOptions) -> Fetched:
     """Each call on a message costs, so offsets are read one by one only if they have gaps."""
     first, last, count = run[0].offset(), run[-1].offset(), len(run)
     if last - first + 1 == count:
@@ -261,9 +285,16 @@ def _fetched(partition: Any, run: list[Any], with_keys: bool) -> Fetched:
         partition,
         offsets,
         np.fromiter(map(itemgetter(1), map(Message.timestamp, run)), np.int64, count),
-        list(map(Message.key, run)) if with_keys else None,
+        list(map(Message.key, run)) if options.with_keys else None,
         list(map(Message.value, run)),
+        schema_ids(list(map(Message.headers, run))) if options.with_schema_ids else [],
     )
+
+
+def _spelled(name: str) -> str:
+    """librdkafka parts words with dots, but for its callbacks and a few old names."""
+    keeps_underscores = name.endswith("_cb") or name in ("log_level", "enabled_events")
+    return name if keeps_underscores else LIBRDKAFKA_NAMES.get(name, name).replace("_", ".")
 
 
 def _checked(answers: list[Any]) -> list[Any]:

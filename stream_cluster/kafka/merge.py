@@ -1,10 +1,11 @@
-"""One order for the messages of many partitions: by time, then partition, then offset.
+"""One order for the records of many partitions: by time, then partition, then offset.
 
-Always taking the earliest of the partitions' next messages comes to the same as sorting by the
-running maximum of each partition's times. That order needs no memory of earlier messages, so it
-does not depend on the sizes of fetches, nor on restarts.
+Always taking the earliest of the partitions' next records comes to the same as sorting by the
+running maximum of each partition's times. That order does not depend on the sizes of fetches, nor
+on restarts.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -14,8 +15,7 @@ import numpy as np
 from stream_cluster.common.arrays import Floats
 from stream_cluster.kafka.messages import Messages
 
-_WILD_SECONDS = 86_400
-_OVERHEAD_BYTES = 100  # of a message in memory, beside its value
+LOOKAHEAD = 2  # how many later records it takes to give a record its place
 
 
 @dataclass
@@ -24,6 +24,7 @@ class PartitionBuffer:
 
     fetched: int  # the offset after those fetched
     end: int  # the end of its backlog, as last heard
+    time_before: float = math.nan  # of the record before those that wait
     waiting: list[Messages] = field(default_factory=list)
     count: int = 0
     size: float = 0  # roughly, in bytes
@@ -33,35 +34,45 @@ class PartitionBuffer:
         return self.fetched < self.end
 
     def add(self, messages: Messages) -> None:
-        some = messages.values[::32]
         self.waiting.append(messages)
         self.count += len(messages)
-        self.size += len(messages) * (_OVERHEAD_BYTES + sum(map(len, some)) / len(some))
-        self.fetched = int(messages.offsets[-1]) + 1
+        self.size += messages.size()
 
     def take(self, count: int) -> Messages:
         messages = Messages.joined(self.waiting)
         self.waiting = [messages[count:]] if count < self.count else []
         self.size *= 1 - count / self.count
         self.count -= count
+        self.time_before = float(messages.times[count - 1])
         return messages[:count]
 
     def ranks(self) -> Floats:
-        """The place in time of each waiting message, as far as it is certain."""
+        """The place in time of each waiting record, as far as it is certain."""
         times = np.concatenate([messages.times for messages in self.waiting])
-        # One time far in the future must not hold back the rest of its partition.
-        times[:-1][times[:-1] - times[1:] > _WILD_SECONDS] = np.nan
-        ranks = np.maximum.accumulate(np.where(np.isnan(times), -np.inf, times))
-        return ranks[:-1] if self.is_behind else ranks
+        ranks = np.maximum.accumulate(_confirmed(times, self.time_before))
+        return ranks[:-LOOKAHEAD] if self.is_behind else ranks
 
 
-def is_held_up(partitions: Mapping[int, PartitionBuffer], needed: int = 2) -> bool:
+def _confirmed(times: Floats, before: float) -> Floats:
+    """A time counts only as far as the next record bears it out.
+
+    If that record has no time, or one from before the previous record, it is the odd one, and the
+    record after it is asked. So one wrong time, early or late, moves no other record.
+    """
+    padded = np.concatenate([[before], times, np.full(LOOKAHEAD, np.inf)])
+    previous, following, after_that = padded[:-3], padded[2:-1], padded[3:]
+    is_odd = np.isnan(following) | (following < previous)
+    witness = np.where(is_odd, after_that, following)
+    return np.where(np.isnan(times), -np.inf, np.fmin(times, witness))
+
+
+def is_held_up(partitions: Mapping[int, PartitionBuffer]) -> bool:
     """Whether a partition has a backlog, too little of which has come to give it a place."""
-    return any(one.is_behind and one.count < needed for one in partitions.values())
+    return any(one.is_behind and one.count <= LOOKAHEAD for one in partitions.values())
 
 
 def release(partitions: Mapping[int, PartitionBuffer]) -> Messages | None:
-    """In order, the messages that no backlog still to be fetched could come before."""
+    """In order, the records that no backlog still to be fetched could come before."""
     if is_held_up(partitions):
         return None
     ranks = {number: one.ranks() for number, one in sorted(partitions.items()) if one.count}

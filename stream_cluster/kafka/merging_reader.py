@@ -1,39 +1,76 @@
-"""From a client's fetches to messages in their final order, in bounded memory."""
+"""From a client's fetches to records in their final order, in bounded memory."""
 
 import gc
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from stream_cluster.kafka.client import Fetched, Offsets, Reader
-from stream_cluster.kafka.merge import PartitionBuffer, is_held_up, release
+from stream_cluster.kafka.client import (
+    POLL_RECORDS,
+    Fetched,
+    Offsets,
+    OutOfRangeError,
+    Reader,
+)
+from stream_cluster.kafka.merge import LOOKAHEAD, PartitionBuffer, release
 from stream_cluster.kafka.messages import Messages
+from stream_cluster.kafka.positions import Fingerprint, PartitionPosition, Positions
 from stream_cluster.kafka.time_field import TimeField
-from stream_cluster.schema.surveying import SURVEY_RECORDS
+from stream_cluster.kafka.values import ValueReader
+from stream_cluster.schema.sample import SAMPLE_RECORDS
 from stream_cluster.sources.base import IDLE_WAIT
 
 MOST_WAITING_BYTES = 128 * 2**20  # shared by the partitions that are ahead of the others
 LEAST_SHARE_BYTES = 3 * 2**20  # more than one fetch, since to pause and resume is slow
 
 
+class DivergedError(OutOfRangeError):
+    """A partition has another message where one was read."""
+
+    def __init__(self, partition: int) -> None:
+        self.partition = partition
+
+
+@dataclass
+class _Buffer(PartitionBuffer):
+    """Messages wait in `undecoded` until they are decoded together, and join the merge."""
+
+    start: PartitionPosition = PartitionPosition(0)  # noqa: RUF009 (it is a tuple)
+    last: Fingerprint | None = None  # the message fetched last
+    undecoded: list[Messages] = field(default_factory=list)
+    undecoded_bytes: float = 0
+
+    @property
+    def held_bytes(self) -> float:
+        return self.size + self.undecoded_bytes
+
+    @property
+    def held(self) -> int:
+        return self.count + sum(map(len, self.undecoded))
+
+    def position(self) -> PartitionPosition:
+        """Where it stands, once it holds nothing."""
+        records_read = self.start.records_read if self.fetched == self.start.offset else 0
+        return PartitionPosition(self.fetched, records_read, self.last, self.time_before)
+
+
 class MergingReader:
     def __init__(
         self,
         reader: Reader,
-        clock: TimeField | None,
-        to_json: Callable[[list[bytes | None]], list[bytes]],
+        values: ValueReader,
+        time_field: TimeField | None,
         *,
-        with_keys: bool,
         until_end: bool,
     ) -> None:
-        self._reader, self._clock, self._to_json = reader, clock, to_json
-        self._with_keys, self._until_end = with_keys, until_end
-        self.partitions: dict[int, PartitionBuffer] = {}
-        self._untimed: list[Messages] = []
+        self._reader, self._values, self._time_field = reader, values, time_field
+        self._until_end = until_end
+        self.partitions: dict[int, _Buffer] = {}
         self._paused: set[int] = set()
-        self._assigned = False
+        self._assigned = self._has_sampled = self._is_waiting_to_decode = False
 
     @property
     def is_behind(self) -> bool:
@@ -41,31 +78,32 @@ class MergingReader:
 
     @property
     def is_drained(self) -> bool:
-        return not any(one.is_behind or one.count for one in self.partitions.values())
+        return not any(one.is_behind or one.held for one in self.partitions.values())
 
     def clear(self) -> None:
-        self.partitions, self._untimed = {}, []
+        self.partitions, self._has_sampled = {}, False
 
-    def read_from(self, offsets: Offsets, ends: Offsets) -> None:
-        """Add partitions, or move them on. What they have waiting stays."""
-        for number, offset in offsets.items():
-            self.partitions.setdefault(
-                number, PartitionBuffer(offset, ends[number])
-            ).fetched = offset
+    def read_from(self, positions: Positions, ends: Offsets) -> None:
+        """Add partitions, or begin them again."""
+        for number, at in positions.items():
+            end = ends[number]
+            self.partitions[number] = _Buffer(at.offset, end, at.last_time, start=at, last=at.last)
         self._assigned = False
 
     def pull(self, wanted: int) -> Messages | None:
-        """The next messages, after a short wait at most. It aims at `wanted` from a backlog."""
-        partitions, needed = self.partitions, self._needed()
+        """The next records, after a short wait at most. It aims at `wanted` from a backlog."""
+        if self._is_waiting_to_decode:
+            time.sleep(IDLE_WAIT)
+            return self._release()
         deadline = time.monotonic() + IDLE_WAIT
         patience = IDLE_WAIT
         while (count := self._poll(patience)) and self.is_behind and time.monotonic() < deadline:
             wanted -= count
-            held_up = is_held_up(partitions, needed)
+            held_up = self._is_held_up()
             if wanted <= 0 and not held_up:
                 break
             patience = IDLE_WAIT if held_up else 0
-        return None if is_held_up(partitions, needed) else self._release()
+        return None if self._is_held_up() else self._release()
 
     def flush(self) -> Messages | None:
         """All that was fetched, without waiting for the rest of any backlog."""
@@ -78,72 +116,113 @@ class MergingReader:
         return messages
 
     def _needed(self) -> int:
-        """Messages to wait for from each backlog: more at first, to tell the time's format by."""
-        is_learning = self._clock is not None and self._clock.format is None
-        return max(2, SURVEY_RECORDS // len(self.partitions)) if is_learning else 2
+        """Messages to wait for from each backlog: more at first, for a sample."""
+        is_told = self._values.is_settled and (not self._time_field or self._time_field.format)
+        sample = 0 if is_told or self._has_sampled else SAMPLE_RECORDS // len(self.partitions)
+        return max(LOOKAHEAD + 1, sample)
+
+    def _is_held_up(self) -> bool:
+        needed = self._needed()
+        return any(one.is_behind and one.held < needed for one in self.partitions.values())
 
     def _poll(self, seconds: float) -> int:
         """Poll once, and return the number of messages that came."""
         if not self._assigned:
-            self._reader.assign({number: one.fetched for number, one in self.partitions.items()})
+            # The last message is fetched again, to see that it is still the same.
+            buffers = self.partitions.items()
+            self._reader.assign({n: b.last.offset if b.last else b.fetched for n, b in buffers})
             self._assigned, self._paused = True, set()
         self._hold_back()
-        with _no_garbage_collection():
-            fetches = self._reader.poll(seconds, with_keys=self._with_keys)
-        for fetched in fetches:
-            self._add(fetched)
+        try:
+            with _no_garbage_collection():
+                fetches = self._reader.poll(seconds)
+            for fetched in fetches:
+                self._add(fetched)
+        except OutOfRangeError:
+            self._assigned = False
+            raise
         # The last offsets of a compacted or transactional partition may hold no message.
         needed = self._needed()
         for number, one in self.partitions.items():
-            if one.is_behind and one.count < needed:
+            if one.is_behind and one.held < needed:
                 one.fetched = max(one.fetched, min(one.end, self._reader.reached(number)))
         return sum(len(fetched.offsets) for fetched in fetches)
 
     def _add(self, fetched: Fetched) -> None:
-        one, count = self.partitions[fetched.partition], len(fetched.offsets)
-        keys = fetched.keys
-        messages = Messages(
-            np.full(count, fetched.partition),
-            fetched.offsets,
-            fetched.timestamps,
-            np.fromiter(keys, object, count) if keys else np.empty(count, object),
-            np.fromiter(self._to_json(fetched.values), object, count),
-            fetched.timestamps / 1000,
-        )
-        first, end = np.searchsorted(fetched.offsets, [one.fetched, one.end])
-        messages = messages[first : end if self._until_end else count]
+        one, messages = self.partitions[fetched.partition], Messages.of(fetched)
+        if one.last and messages.offsets[0] <= one.last.offset:
+            for row in np.flatnonzero(messages.offsets == one.last.offset).tolist():
+                if Fingerprint.of(messages, row) != one.last:
+                    raise DivergedError(fetched.partition)
+        first, end = np.searchsorted(messages.offsets, [one.fetched, one.end])
+        has_passed_end = self._until_end and end < len(messages)
+        messages = messages[first : end if self._until_end else None]
         if len(messages):
-            one.add(messages)
-            if self._clock:
-                self._untimed.append(messages)
-        if self._until_end and end < count:
+            one.undecoded.append(messages)
+            one.undecoded_bytes += messages.size()
+            one.last = Fingerprint.of(messages, -1)
+            one.fetched = one.last.offset + 1
+        if has_passed_end:
             one.fetched = max(one.fetched, one.end)
 
     def _hold_back(self) -> None:
-        """Pause partitions that are finished, or too far ahead until half of that has gone."""
+        """Pause partitions that are too far ahead, until half of that has gone.
+
+        While there is a backlog, also pause those that have none. A broker holds a fetch for idle
+        partitions open, and the others would wait behind it.
+        """
         share = max(MOST_WAITING_BYTES / len(self.partitions), LEAST_SHARE_BYTES)
-        needed = self._needed()
+        needed, buffers = self._needed(), self.partitions.items()
         paused = {
             number
-            for number, one in self.partitions.items()
-            if (self._until_end and not one.is_behind)
-            or (one.count >= needed and one.size > (share / 2 if number in self._paused else share))
+            for number, one in buffers
+            if one.held >= needed
+            and one.held_bytes > (share / 2 if number in self._paused else share)
         }
+        has_backlog = any(one.end - one.fetched > POLL_RECORDS for _, one in buffers)
+        if self._until_end or paused or has_backlog:
+            paused |= {number for number, one in buffers if not one.is_behind}
         if paused != self._paused:
             self._reader.pause(paused - self._paused)
             self._reader.resume(self._paused - paused)
             self._paused = paused
 
     def _release(self) -> Messages | None:
-        if self._clock and self._untimed:
-            if self._clock.format is None:
-                waiting = (one.waiting for _, one in sorted(self.partitions.items()) if one.count)
-                self._clock.learn([Messages.joined(parts)[: self._needed()] for parts in waiting])
-            times = self._clock.times(Messages.joined(self._untimed))
-            for messages in self._untimed:
-                messages.times[:], times = times[: len(messages)], times[len(messages) :]
-            self._untimed = []
+        parts = [part for _, one in sorted(self.partitions.items()) for part in one.undecoded]
+        if parts:
+            decoded = self._values.decoded(Messages.joined(parts))
+            self._is_waiting_to_decode = decoded is None
+            if decoded is None:
+                return None
+            self._buffer(self._as_timed_records(decoded))
         return release(self.partitions)
+
+    def _as_timed_records(self, messages: Messages) -> Messages:
+        if not self._values.is_settled:
+            self._values.settle(self._sample(messages))
+        messages = self._values.split(messages)
+        if time_field := self._time_field:
+            if time_field.format is None:
+                time_field.learn(self._sample(messages))
+            messages = replace(messages, times=time_field.times(messages))
+        self._has_sampled = True
+        return messages
+
+    def _sample(self, messages: Messages) -> Messages:
+        """The first rows of each partition, taken in turn, whatever else has been fetched."""
+        ranks = np.arange(len(messages)) - np.searchsorted(messages.partitions, messages.partitions)
+        rows = np.flatnonzero(ranks < max(1, SAMPLE_RECORDS // len(self.partitions)))
+        return messages[rows[np.argsort(ranks[rows], kind="stable")]]
+
+    def _buffer(self, records: Messages) -> None:
+        for number, one in self.partitions.items():
+            if one.undecoded:
+                first, end = np.searchsorted(records.partitions, [number, number + 1])
+                if records.offsets[first] == one.start.offset:
+                    first += min(one.start.records_read, records.counts[first])
+                if first < end:
+                    one.add(records[first:end])
+                one.undecoded, one.undecoded_bytes = [], 0
 
 
 @contextmanager

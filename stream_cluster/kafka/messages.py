@@ -1,12 +1,24 @@
-"""Messages in columns."""
+"""Messages in columns. Once their values are split, a message has a row for each of its records."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_cluster.common.arrays import Floats, Ints
+from stream_cluster.kafka.client import Fetched
+
+Objects = NDArray[np.object_]
+
+# What a row's value is. A kind above zero is the number of a flat Avro schema.
+TEXT = 0  # text in the topic's format
+ROW = -1  # one record of JSON
+DELETE = -2  # the same, for a message that deletes its entity
+UNREADABLE = -3  # the reason why the message holds no record
+
+_OVERHEAD_BYTES = 100  # of a row, beside its value
 
 
 @dataclass(frozen=True)
@@ -14,19 +26,61 @@ class Messages:
     partitions: Ints
     offsets: Ints
     timestamps: Ints
-    keys: NDArray[np.object_]  # bytes or None
-    values: NDArray[np.object_]  # bytes of JSON
+    keys: Objects | None  # None unless they are needed
+    originals: Objects  # the values as the broker has them; None for a tombstone
+    values: Objects
+    kinds: NDArray[np.int32]
+    indexes: NDArray[np.int32]  # which of its message's records a row is
+    counts: NDArray[np.int32]  # how many records its message has
     times: Floats  # what they are merged by, in seconds; NaN where it cannot be read
+
+    @classmethod
+    def of(cls, fetched: Fetched) -> Self:
+        count = len(fetched.offsets)
+        values = originals = as_objects(fetched.values)
+        if any(fetched.schema_ids):  # an id in a header is put where it usually is
+            pairs = zip(fetched.schema_ids, fetched.values, strict=True)
+            values = as_objects([v if id_ is None or v is None else id_ + v for id_, v in pairs])
+        return cls(
+            partitions=np.full(count, fetched.partition),
+            offsets=fetched.offsets,
+            timestamps=fetched.timestamps,
+            keys=None if fetched.keys is None else as_objects(fetched.keys),
+            originals=originals,
+            values=values,
+            kinds=np.full(count, TEXT, np.int32),
+            indexes=np.zeros(count, np.int32),
+            counts=np.ones(count, np.int32),
+            times=fetched.timestamps / 1000,
+        )
 
     def __len__(self) -> int:
         return len(self.offsets)
 
-    def __getitem__(self, rows: slice | Ints) -> "Messages":
-        return Messages(*(column[rows] for column in vars(self).values()))
+    def __getitem__(self, rows: slice | Ints) -> Self:
+        return replace(self, **{name: column[rows] for name, column in self._columns().items()})
 
-    @staticmethod
-    def joined(parts: Sequence["Messages"]) -> "Messages":
+    def size(self) -> float:
+        """Roughly, the bytes that they take in memory."""
+        sizes = [len(value or b"") for value in self.originals[::32]] / self.counts[::32]
+        return len(self) * (_OVERHEAD_BYTES + float(sizes.mean()))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
         if len(parts) == 1:
             return parts[0]
-        columns = zip(*(vars(part).values() for part in parts), strict=True)
-        return Messages(*map(np.concatenate, columns))
+        columns: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts])
+            for name in parts[0]._columns()
+        }
+        return replace(parts[0], **columns)
+
+    def _columns(self) -> dict[str, Any]:
+        return {name: column for name, column in vars(self).items() if column is not None}
+
+
+def as_objects(values: Sequence[object]) -> Objects:
+    return np.fromiter(values, object, len(values))
+
+
+NO_MESSAGES = Messages.of(Fetched(0, np.empty(0, np.int64), np.empty(0, np.int64), [], [], []))

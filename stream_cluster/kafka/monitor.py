@@ -4,47 +4,57 @@ A poll looks the same on an idle topic as with the broker down. This is what tel
 """
 
 import logging
-import math
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
+from functools import partial
 from threading import Event, Lock, Thread
+from typing import TypeVar
 
 from stream_cluster.errors import UsageError
 from stream_cluster.kafka.client import (
     LATEST,
-    REQUEST_SECONDS,
     Client,
     ClientError,
     Offsets,
+    RefusedError,
     find_topic,
 )
+from stream_cluster.kafka.outage import Outage
 
 log = logging.getLogger("stream_cluster")
 
+Answer = TypeVar("Answer")
+
 _SECONDS_BETWEEN_LOOKS = 1.0
-_SECONDS_BETWEEN_WARNINGS = 30.0
+_SECONDS_BETWEEN_TRIES = 0.2
 
 
 class TopicMonitor:
     """`ends` has the end offset of each partition that is to be read, new ones included."""
 
-    def __init__(self, client: Client, chosen: Collection[int], group: str | None) -> None:
-        self._address, self._chosen, self._group = client.address, set(chosen), group
+    def __init__(
+        self,
+        client: Client,
+        chosen: Collection[int],
+        group: str | None,
+        stopped: Callable[[], bool],
+    ) -> None:
+        self.address, self._chosen, self._group = client.address, set(chosen), group
+        self._stopped, self._request_seconds = stopped, client.settings.request_seconds
+        self.outage = Outage(str(self.address))
         self._admin = client.admin()
         self._admin_lock = Lock()
         with ExitStack() as on_failure:
             on_failure.callback(self._admin.close)
-            self.leaders = find_topic(self._admin, self._address)
+            self.leaders, self.identity = find_topic(self._admin, self.address)
             for missing in sorted(self._chosen - self.leaders.keys()):
                 raise UsageError(
-                    f"--partitions: {self._address.topic} has no partition {missing}. "
+                    f"--partitions: {self.address.topic} has no partition {missing}. "
                     f"It has {len(self.leaders)}, numbered from 0"
                 )
             self.ends = self.offsets(self._chosen or self.leaders, LATEST)
             on_failure.pop_all()
-        self.trouble: tuple[float, str] | None = None  # since when the broker fails, and how
-        self._warned = -math.inf
         self._saved: Offsets = {}
         self._committed: Offsets = {}
         self._commit_failed = self._closing = False
@@ -53,8 +63,10 @@ class TopicMonitor:
         self._thread.start()
 
     def offsets(self, partitions: Collection[int], when: int) -> Offsets:
-        with self._admin_lock:
-            return self._admin.offsets(partitions, when)
+        return self._retried(partial(self._admin.offsets, partitions, when))
+
+    def refresh(self) -> None:
+        self._retried(self._look)
 
     def commit(self, offsets: Offsets) -> None:
         if self._group:
@@ -64,9 +76,27 @@ class TopicMonitor:
     def close(self) -> None:
         self._closing = True
         self._woken.set()
-        self._thread.join(2 * REQUEST_SECONDS)
+        self._thread.join(2 * self._request_seconds)
         if self._saved != self._committed:
             log.warning(f"The group {self._group} lacks the last offsets. The snapshot has them.")
+
+    def _retried(self, ask: Callable[[], Answer]) -> Answer:
+        """The cluster has answered before, so a failure is most likely an election or a restart."""
+        while True:
+            try:
+                with self._admin_lock:
+                    answer = ask()
+            except RefusedError:
+                raise
+            except ClientError as error:
+                self.outage.failed(error)
+                self.outage.give_up_if_long()
+                if self._stopped():
+                    raise
+                time.sleep(_SECONDS_BETWEEN_TRIES)
+            else:
+                self.outage.ended()
+                return answer
 
     def _run(self) -> None:
         next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
@@ -76,36 +106,30 @@ class TopicMonitor:
             with self._admin_lock:
                 self._commit()
                 if time.monotonic() >= next_look and not self._closing:
-                    self._look()
+                    try:
+                        self._look()
+                    except ClientError as error:
+                        self.outage.failed(error)
+                    else:
+                        self.outage.ended()
                     next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
         self._commit()
         self._admin.close()
 
     def _look(self) -> None:
-        try:
-            leaders = self._admin.leaders()
-            if not leaders:
-                raise ClientError("the topic is gone")
-            for partition, leader in leaders.items():
-                if self.leaders.get(partition, leader) != leader and leader not in (None, -1):
-                    log.info(f"Broker {leader} now leads {self._address.topic}/{partition}.")
-            self.leaders = leaders
-            self.ends = self._admin.offsets(self._chosen or leaders, LATEST)
-        except ClientError as error:
-            now = time.monotonic()
-            self.trouble = (self.trouble[0] if self.trouble else now), str(error)
-            if now - self._warned >= _SECONDS_BETWEEN_WARNINGS:
-                self._warned = now
-                log.warning(f"Cannot reach {self._address}: {error}. Waiting for it to come back.")
-        else:
-            if self.trouble:
-                log.info(f"{self._address} is back. Carrying on.")
-            self.trouble, self._warned = None, -math.inf
+        leaders, identity = self._admin.describe()
+        if not leaders:
+            raise ClientError("the topic is gone")
+        for partition, leader in leaders.items():
+            if self.leaders.get(partition, leader) != leader and leader >= 0:
+                log.info(f"Broker {leader} now leads {self.address.topic}/{partition}.")
+        self.leaders, self.identity = leaders, identity
+        self.ends = self._admin.offsets(self._chosen or leaders, LATEST)
 
     def _commit(self) -> None:
         """The group's offsets are only for others to see, so a failure never stops the run."""
         offsets = self._saved
-        if offsets == self._committed or self.trouble:
+        if offsets == self._committed or self.outage.is_on:
             return
         try:
             self._admin.commit(offsets)

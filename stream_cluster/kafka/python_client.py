@@ -8,27 +8,31 @@ from typing import Any
 
 import numpy as np
 from kafka import KafkaConsumer, KafkaProducer, OffsetAndMetadata, TopicPartition, errors
+from kafka.consumer.fetcher import Fetcher
 
 from stream_cluster.errors import UsageError
 from stream_cluster.kafka.address import Address
 from stream_cluster.kafka.client import (
-    CONNECT_SECONDS,
     EARLIEST,
-    FETCH_WAIT_MS,
     LATEST,
     POLL_RECORDS,
-    REQUEST_SECONDS,
     ClientError,
     Fetched,
+    FetchOptions,
     Offsets,
     OutOfRangeError,
+    RefusedError,
+    TopicDescription,
+    TopicIdentity,
+    schema_ids,
 )
 from stream_cluster.kafka.settings import Settings
 from stream_cluster.options.groups import unknown_option
 
-_REQUEST_MS = 1000 * REQUEST_SECONDS
+_POSITION_WAIT_MS = 10
 _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 _OFFSET, _TIMESTAMP, _KEY, _VALUE = map(attrgetter, ("offset", "timestamp", "key", "value"))
+_HEADERS = attrgetter("headers")
 
 
 class _ConnectionLog(logging.Handler):
@@ -41,6 +45,16 @@ class _ConnectionLog(logging.Handler):
             for detail in record.args:
                 if isinstance(detail, Exception) and type(detail) is not errors.KafkaTimeoutError:
                     self.cause = str(detail)
+
+
+class _PartitionRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
+    """The library fails on a transaction's marker that compaction has emptied."""
+
+    def _contains_abort_marker(self, batch: Any) -> bool:
+        try:
+            return bool(super()._contains_abort_marker(batch))
+        except StopIteration:
+            return False
 
 
 def _above_debug(record: logging.LogRecord) -> bool:
@@ -56,17 +70,25 @@ class PythonClient:
                 logging.getLogger(name).addFilter(_above_debug)
 
     def admin(self) -> "_Admin":
-        consumer = self._consumer(
-            group_id=self._group, metadata_max_age_ms=2000, request_timeout_ms=2 * _REQUEST_MS
-        )
-        return _Admin(self, consumer)
+        timeout = 2000 * self.settings.request_seconds
+        return _Admin(self, self._consumer(group_id=self._group, request_timeout_ms=timeout))
 
-    def reader(self) -> "_Reader":
-        # A poll sleeps this long if a fetch happens to complete just as the poll begins.
-        return _Reader(self, self._consumer(retry_backoff_ms=5))
+    def reader(self, options: FetchOptions) -> "_Reader":
+        consumer = self._consumer(
+            fetch_max_wait_ms=options.wait_ms,
+            # A poll sleeps this long if a fetch happens to complete just as the poll begins.
+            retry_backoff_ms=5,
+            # In a session, a fetch can go out for the idle partitions alone, and delay the others.
+            enable_incremental_fetch_sessions=False,
+        )
+        consumer._fetcher.PartitionRecords = _PartitionRecords
+        return _Reader(self, consumer, options)
 
     def writer(self) -> "_Writer":
-        own = {"batch_size": 2**18, "max_block_ms": 1000 * CONNECT_SECONDS}
+        own = {
+            "batch_size": min(2**18, self.settings.message_bytes),
+            "max_block_ms": 1000 * self.settings.connect_seconds,
+        }
         with self.failures():
             return _Writer(self, KafkaProducer(**self._config(KafkaProducer, own)))
 
@@ -77,8 +99,10 @@ class PythonClient:
     def failures(self) -> Iterator[None]:
         try:
             yield
-        except errors.OffsetOutOfRangeError:
+        except (errors.OffsetOutOfRangeError, errors.LogTruncationError):
             raise OutOfRangeError("an offset is out of range") from None
+        except errors.TopicAuthorizationFailedError:
+            raise RefusedError("topic authorization failed") from None
         except (errors.KafkaError, OSError, RuntimeError, ValueError) as error:
             cause = "no answer in time" if isinstance(error, errors.KafkaTimeoutError) else error
             raise ClientError(self.settings.without_secrets(str(cause))) from None
@@ -88,7 +112,6 @@ class PythonClient:
             "enable_auto_commit": False,
             "auto_offset_reset": "none",  # anything else skips lost events in silence
             "isolation_level": "read_committed",
-            "fetch_max_wait_ms": FETCH_WAIT_MS,
         }
         consumer, connections = None, _ConnectionLog()
         logging.getLogger("kafka.net").addHandler(connections)
@@ -99,7 +122,7 @@ class PythonClient:
                 # deadline, and `consumer.bootstrap` would wait for it for ever.
                 manager = consumer._manager
                 bootstrap = manager.bootstrap_async(refresh=False)
-                manager.run(manager.wait_for, bootstrap, 1000 * CONNECT_SECONDS)
+                manager.run(manager.wait_for, bootstrap, 1000 * self.settings.connect_seconds)
         except ClientError as error:
             if consumer:
                 consumer.close(autocommit=False, timeout_ms=0)
@@ -112,7 +135,7 @@ class PythonClient:
     def _config(self, kind: Any, own: dict[str, Any]) -> dict[str, Any]:
         common = {
             "bootstrap_servers": list(self.address.brokers),
-            "bootstrap_timeout_ms": 1000 * CONNECT_SECONDS,
+            "bootstrap_timeout_ms": 1000 * self.settings.connect_seconds,
             "client_id": "stream-cluster",
             "allow_auto_create_topics": False,
             "reconnect_backoff_max_ms": 1000,
@@ -125,16 +148,16 @@ class PythonClient:
 class _Admin:
     def __init__(self, client: PythonClient, consumer: Any) -> None:
         self._client, self._consumer = client, consumer
+        self._cluster, self._ms = consumer._cluster, 1000 * client.settings.request_seconds
 
-    def leaders(self) -> dict[int, int]:
-        with self._client.failures():
-            partitions = self._consumer.partitions_for_topic(self._client.address.topic)
-            named = self._client.named(partitions)
-            if named and not self._consumer.assignment():
-                self._consumer.assign(named)  # it never polls, but this keeps the metadata fresh
-            return {
-                one.partition: self._consumer._cluster.leader_for_partition(one) for one in named
-            }
+    def describe(self) -> TopicDescription:
+        topic = self._client.address.topic
+        self._refresh()
+        partitions = self._cluster.partitions_for_topic(topic) or ()
+        leaders = {number: self._leader(number) for number in sorted(partitions)}
+        topic_id = self._cluster.topic_id(topic)
+        identity = TopicIdentity(self._cluster.cluster_id, topic_id and topic_id.hex)
+        return TopicDescription(leaders, identity)
 
     def topics(self) -> Collection[str]:
         with self._client.failures():
@@ -142,26 +165,50 @@ class _Admin:
 
     def offsets(self, partitions: Collection[int], when: int) -> Offsets:
         named, consumer = self._client.named(partitions), self._consumer
-        with self._client.failures():
+        # The library does not ask about a partition without a leader, and does not say so.
+        with self._client.failures(), suppress(KeyError):
             if when in (EARLIEST, LATEST):
                 ask = consumer.beginning_offsets if when == EARLIEST else consumer.end_offsets
-                return {one.partition: at for one, at in ask(named, _REQUEST_MS).items()}
-            found = consumer.offsets_for_times(dict.fromkeys(named, when), _REQUEST_MS)
-            return {one.partition: first.offset for one, first in found.items() if first}
+                return {one.partition: at for one, at in ask(named, self._ms).items()}
+            if self._have_leaders(partitions):
+                found = consumer.offsets_for_times(dict.fromkeys(named, when), self._ms)
+                if self._have_leaders(partitions):
+                    return {one.partition: first.offset for one, first in found.items() if first}
+        self._refresh()
+        raise ClientError("a partition has no leader")
 
     def commit(self, offsets: Offsets) -> None:
         named = self._client.named(offsets)
         with self._client.failures():
             marks = {one: OffsetAndMetadata(offsets[one.partition], "", -1) for one in named}
-            self._consumer.commit(marks, _REQUEST_MS)
+            self._consumer.commit(marks, self._ms)
 
     def close(self) -> None:
         self._consumer.close(autocommit=False, timeout_ms=0)
 
+    def _refresh(self) -> None:
+        """The public calls answer from a cache, or wait without a deadline."""
+        manager, cluster, topic = self._consumer._manager, self._cluster, self._client.address.topic
+        # The topic is named only once it is known to exist, since that can create it.
+        cluster.need_all_topic_metadata = not cluster.partitions_for_topic(topic)
+        with self._client.failures():
+            # A request that is under way is shared, and may not be for the topic.
+            for _ in range(1 + cluster.metadata_refresh_in_progress):
+                manager.run(manager.wait_for, manager.call_soon(cluster.refresh_metadata), self._ms)
+        if cluster.partitions_for_topic(topic):
+            cluster.set_topics([topic])
+
+    def _leader(self, partition: int) -> int:
+        leader = self._cluster.leader_for_partition(*self._client.named([partition]))
+        return -1 if leader is None else int(leader)
+
+    def _have_leaders(self, partitions: Collection[int]) -> bool:
+        return all(self._leader(partition) >= 0 for partition in partitions)
+
 
 class _Reader:
-    def __init__(self, client: PythonClient, consumer: Any) -> None:
-        self._client, self._consumer = client, consumer
+    def __init__(self, client: PythonClient, consumer: Any, options: FetchOptions) -> None:
+        self._client, self._consumer, self._options = client, consumer, options
 
     def assign(self, offsets: Offsets) -> None:
         named = self._client.named(offsets)
@@ -170,7 +217,7 @@ class _Reader:
         for one in named:
             self._consumer.seek(one, offsets[one.partition])
 
-    def poll(self, seconds: float, *, with_keys: bool) -> list[Fetched]:
+    def poll(self, seconds: float) -> list[Fetched]:
         with self._client.failures():
             polled = self._consumer.poll(1000 * seconds, POLL_RECORDS)
         return [
@@ -178,15 +225,16 @@ class _Reader:
                 one.partition,
                 np.fromiter(map(_OFFSET, records), np.int64, len(records)),
                 np.fromiter(map(_TIMESTAMP, records), np.int64, len(records)),
-                list(map(_KEY, records)) if with_keys else None,
+                list(map(_KEY, records)) if self._options.with_keys else None,
                 list(map(_VALUE, records)),
+                schema_ids(list(map(_HEADERS, records))) if self._options.with_schema_ids else [],
             )
             for one, records in polled.items()
         ]
 
     def reached(self, partition: int) -> int:
         with self._client.failures():
-            return self._consumer.position(*self._client.named([partition]), FETCH_WAIT_MS) or 0
+            return self._consumer.position(*self._client.named([partition]), _POSITION_WAIT_MS) or 0
 
     def pause(self, partitions: Iterable[int]) -> None:
         self._consumer.pause(*self._client.named(partitions))
@@ -231,11 +279,13 @@ class _Delivery:
         return not self._futures
 
 
-def _typed(name: str, text: str) -> object:
+def _typed(name: str, text: object) -> object:
     """A setting's text as the type that the library expects."""
     defaults = KafkaConsumer.DEFAULT_CONFIG | KafkaProducer.DEFAULT_CONFIG
     if name not in defaults:
         raise UsageError(f"--kafka-option: {unknown_option(name, sorted(defaults))}")
+    if not isinstance(text, str):
+        return text
     try:
         if name == "api_version":
             return tuple(map(int, text.split(".")))

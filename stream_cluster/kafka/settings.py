@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stream_cluster.errors import UsageError
+from stream_cluster.options.kafka import split_setting
 
 ENVIRONMENT_PREFIX = "STREAM_CLUSTER_KAFKA_"
+_REGISTRY_PREFIX = "schema_registry_"
 
 # Either spelling works with either client.
 LIBRDKAFKA_NAMES = {
@@ -25,7 +27,9 @@ LIBRDKAFKA_NAMES = {
     "sasl_mechanism": "sasl_mechanisms",
 }
 _USUAL_NAMES = {theirs: ours for ours, theirs in LIBRDKAFKA_NAMES.items()}
-_SECRET_NAME = re.compile(r"password|passphrase|secret|token|jaas|_pem|oauthbearer_config|proxy")
+_SECRET_NAME = re.compile(
+    r"password|passphrase|secret|token|jaas|_pem|bearer_config|proxy|user_info"
+)
 _RESERVED = {
     "bootstrap_servers": "the brokers are named in the address",
     "group_id": "use --group",
@@ -43,29 +47,44 @@ _RESERVED = {
 
 
 class Settings:
-    """Texts by kafka-python's names. An option overrides the environment."""
+    """Values by kafka-python's names. An option overrides the environment."""
 
     def __init__(self, options: Sequence[str]) -> None:
-        pairs = [
+        pairs: list[tuple[str, object]] = [
             (name.removeprefix(ENVIRONMENT_PREFIX), value)
             for name, value in os.environ.items()
             if name.startswith(ENVIRONMENT_PREFIX) and value
         ]
-        pairs += [option.partition("=")[::2] for option in options]
-        self.values = {_usual_name(name): value for name, value in pairs}
+        pairs += [split_setting(option) for option in options]
+        self._all = {_usual_name(name): value for name, value in pairs}
+        self.values = {n: v for n, v in self._all.items() if not n.startswith(_REGISTRY_PREFIX)}
+        self.of_registry = {
+            name.removeprefix(_REGISTRY_PREFIX): str(value)
+            for name, value in self._all.items()
+            if name not in self.values
+        }
         for name in self.values.keys() & _RESERVED:
             raise UsageError(f"the Kafka option {name} cannot be set: {_RESERVED[name]}")
         if "0" in (self.values.get("acks"), self.values.get("request_required_acks")):
             raise UsageError("the Kafka option acks cannot be 0: every send has to be confirmed")
         for name in ("ssl_cafile", "ssl_certfile", "ssl_keyfile", "ssl_crlfile"):
-            if name in self.values and not Path(self.values[name]).exists():
+            if name in self.values and not Path(str(self.values[name])).exists():
                 raise UsageError(f"the Kafka option {name} names a file that does not exist")
+        self.request_seconds = max(3.0, self._number("request_timeout_ms", 0) / 1000)
+        self.connect_seconds = max(8.0, self.request_seconds)
+        self.message_bytes = self._number("max_request_size", 1_000_000)
 
     def without_secrets(self, text: str) -> str:
-        for name, value in self.values.items():
-            if value and _SECRET_NAME.search(name):
+        for name, value in self._all.items():
+            if value and isinstance(value, str) and _SECRET_NAME.search(name):
                 text = text.replace(value, "***").replace(repr(value)[1:-1], "***")
         return text
+
+    def _number(self, name: str, default: int) -> int:
+        text = str(self.values.get(name, default))
+        if not text.isdecimal():
+            raise UsageError(f"the Kafka option {name} cannot be {text!r}")
+        return int(text)
 
 
 def _usual_name(name: str) -> str:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from stream_cluster.errors import RunError
 from stream_cluster.kafka.address import Address
 from stream_cluster.kafka.client import ClientError, Delivery, connecting, find_topic, make_client
+from stream_cluster.kafka.shortening import shortened
 from stream_cluster.options.kafka import Kafka
 from stream_cluster.sinks import Keyed, Lines, SinkPosition
 
@@ -20,6 +21,7 @@ MOST_UNCONFIRMED_LINES = 20_000
 MOST_UNCONFIRMED_BYTES = 32 * 2**20
 
 _LINES_PER_SEND = 1_000
+_FRAMING_BYTES = 200  # that the protocol adds to a message
 _SECONDS_BEFORE_WARNING = 3.0
 _SECONDS_BETWEEN_CHECKS = 0.002
 
@@ -43,6 +45,7 @@ class KafkaSink:
         self._lines = self._bytes = 0
         self._begun = self._is_stalled = False
         self._failure: str | None = None
+        self._last_shortened = ""
 
     def resume(self, saved: SinkPosition | None) -> None:
         with connecting(self._address), closing(self._client.admin()) as admin:
@@ -58,6 +61,7 @@ class KafkaSink:
         keys = lines.keys() if isinstance(lines, Keyed) else []
         keys = [None] * (len(values) - len(keys)) + keys  # a header has no key
         self._begun = True
+        self._shorten(keys, values)
         for start in range(0, len(values), _LINES_PER_SEND):
             part = slice(start, start + _LINES_PER_SEND)
             self._wait(self._lines - MOST_UNCONFIRMED_LINES, self._bytes - MOST_UNCONFIRMED_BYTES)
@@ -79,6 +83,25 @@ class KafkaSink:
         with closing(self._writer):
             if not self._failure:
                 self.confirm()
+
+    def _shorten(self, keys: list[bytes | None], values: list[bytes]) -> None:
+        """A message that is too long would stop the run, and again at every restart."""
+        room = self._client.settings.message_bytes - _FRAMING_BYTES
+        longest_key = max(map(len, filter(None, keys)), default=0)
+        if longest_key + max(map(len, values), default=0) <= room:
+            return
+        for row, (key, value) in enumerate(zip(keys, values, strict=True)):
+            if len(key or b"") + len(value) > room:
+                keys[row] = key = key and key[: room // 4]
+                values[row], fields = shortened(value, room - len(key or b""))
+                what = ", ".join(fields[:5]) or "the key"
+                if what != self._last_shortened:
+                    log.warning(
+                        f"A line of {len(value):,} bytes is too long for {self._address}, so "
+                        f"{what!r} was shortened. If the topic takes longer ones, raise "
+                        "max_request_size with --kafka-option."
+                    )
+                self._last_shortened = what
 
     def _wait(self, lines: int, size: int) -> None:
         """Return when the first so many lines, and the first so many bytes, are confirmed."""

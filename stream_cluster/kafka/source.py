@@ -1,9 +1,8 @@
 """A topic as a source. Its offsets live in the snapshot, and a group only hears of them."""
 
 import logging
-import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -12,30 +11,35 @@ import numpy as np
 import orjson
 
 from stream_cluster.errors import RunError, UsageError
+from stream_cluster.formats.records import Records
+from stream_cluster.kafka import positions
 from stream_cluster.kafka.address import Address
 from stream_cluster.kafka.client import (
     ClientError,
-    Offsets,
+    FetchOptions,
     OutOfRangeError,
+    TopicIdentity,
     connecting,
     make_client,
 )
-from stream_cluster.kafka.merging_reader import MergingReader
-from stream_cluster.kafka.messages import Messages
+from stream_cluster.kafka.decoder import ValueDecoder
+from stream_cluster.kafka.merging_reader import DivergedError, MergingReader
+from stream_cluster.kafka.messages import NO_MESSAGES, Messages
 from stream_cluster.kafka.monitor import TopicMonitor
-from stream_cluster.kafka.offsets import checked_offsets, first_offsets
+from stream_cluster.kafka.positions import (
+    PartitionPosition,
+    Positions,
+    checked_positions,
+    first_positions,
+)
 from stream_cluster.kafka.records import KafkaRecords, MessageFields
 from stream_cluster.kafka.time_field import TimeField, WrittenTime
-from stream_cluster.kafka.values import ValueDecoder, as_json
+from stream_cluster.kafka.values import WHOLE_JSON, ValueFormat, ValueReader
 from stream_cluster.options import Options
 from stream_cluster.options.kafka import is_kafka_address
-from stream_cluster.sources import Position, Progress, Records
+from stream_cluster.sources import Position, Progress
 
 log = logging.getLogger("stream_cluster")
-
-OUTAGE_SECONDS = 120.0  # after which a run that should end gives up; a live one never does
-
-_NOTHING = Messages(*(np.empty(0, kind) for kind in (int, int, int, object, object, float)))
 
 
 class KafkaSource:
@@ -61,34 +65,33 @@ class KafkaSource:
                 "--group gets offsets after each snapshot, so without --state it gets none."
             )
 
-        layout, deletes = (
-            MessageFields.of(self._address.topic, options),
-            options.entities.is_message_key,
-        )
-        self._as_records = partial(KafkaRecords, layout)
+        client = make_client(self._address, options.kafka)
+        added, entity = MessageFields.of(self._address.topic, options), options.entities.entity
+        self._values = ValueReader(options, client.settings, decoder)
+        self._as_records = partial(KafkaRecords, added, self._values)
         by_field = options.fields.time and options.fields.time.casefold() != "@timestamp"
-        self._clock = TimeField(options.fields, self._as_records) if by_field else None
-        self._dating = self._clock if deletes else None
+        self._time_field = TimeField(options.fields, self._as_records) if by_field else None
+        self._dating = self._time_field if entity else None
         self._ready: deque[Messages] = deque()  # in their final order, not yet read
         self._time_read: WrittenTime = {}
         self._time_ready: WrittenTime = {}
 
-        client = make_client(self._address, options.kafka)
+        fetching = FetchOptions(
+            with_keys=bool(outputs or entity) or "@key" in added.fields,
+            with_schema_ids=bool(self._values.registry),
+            until_end=self.finite,
+        )
         with ExitStack() as stack, connecting(self._address):
             chosen = [int(number) for number in options.kafka.partitions]
-            self._monitor = TopicMonitor(client, chosen, options.kafka.group)
+            self._monitor = TopicMonitor(client, chosen, options.kafka.group, stopped)
             stack.callback(self._monitor.close)
-            reader = client.reader()
+            reader = client.reader(fetching)
             stack.callback(reader.close)
             self._reader = MergingReader(
-                reader,
-                self._clock,
-                partial(as_json, decoder=decoder, deletes=deletes),
-                with_keys=bool(outputs) or "@key" in layout.fields,
-                until_end=self.finite,
+                reader, self._values, self._time_field, until_end=self.finite
             )
-            self._ends = self._monitor.ends
-            self._offsets = first_offsets(self._monitor, self._ends, options.kafka)
+            self._ends, self._identity = self._monitor.ends, self._monitor.identity
+            self._positions = first_positions(self._monitor, self._ends, options.kafka)
             self._start()
             self._opened = stack.pop_all()
 
@@ -102,7 +105,7 @@ class KafkaSource:
                 self._ready.appendleft(messages[limit:])
             parts.append(messages[:limit])
             limit -= len(parts[-1])
-        messages = Messages.joined(parts or [_NOTHING])
+        messages = Messages.joined(parts or [NO_MESSAGES])
         self._advance(messages)
         return None if not parts and self._has_ended else self._as_records(messages)
 
@@ -118,15 +121,17 @@ class KafkaSource:
             else:
                 # The backlog ends here, even if a busy topic would never let a poll come up empty.
                 if self._reader.is_drained or self._stopped():
-                    yield self._as_records(_NOTHING)
+                    yield self._as_records(NO_MESSAGES)
                 self._pull(limit)
 
     def position(self) -> Position:
-        clock = self._clock
+        time_field, told = self._time_field, self._values.format
         return {
             "topic": self._address.topic,
-            "offsets": [list(pair) for pair in sorted(self._offsets.items())],
-            "clock": clock and [list(clock.names), clock.format],
+            "identity": list(self._identity),
+            **positions.as_json(self._positions),
+            "values": told and list(told),
+            "clock": time_field and [list(time_field.names), time_field.format],
             "time": orjson.dumps(self._time_read).decode(),
         }
 
@@ -137,12 +142,16 @@ class KafkaSource:
                 f"this state has read {other}, not {self._address}. To keep its model, pass its "
                 "folder to --start-from, with a new --state"
             )
-        saved: Offsets = dict(position["offsets"])
-        with self._failures_explained():
-            self._offsets = saved | self._checked(saved)
-        if self._clock and position["clock"]:
-            self._clock.names, self._clock.format = position["clock"]
+        self._positions = positions.from_json(position)
+        self._identity = TopicIdentity(*position.get("identity", ()))
+        told = position.get("values", WHOLE_JSON)  # as every value was read before this was kept
+        self._values.resume(told and ValueFormat(*told))
+        if self._time_field and position["clock"]:
+            self._time_field.names, self._time_field.format = position["clock"]
         self._time_read = self._time_ready = orjson.loads(position["time"])
+        with self._failures_explained():
+            checked = self._checked(self._positions)
+        self._positions |= checked
         self._start()
 
     def commit(self, position: Position) -> None:
@@ -150,8 +159,10 @@ class KafkaSource:
         self._monitor.commit({number: at for number, at in position["offsets"] if number in own})
 
     def progress(self) -> Progress:
-        partitions = self._reader.partitions.items()
-        lag = sum(max(one.end, one.fetched) - self._offsets[number] for number, one in partitions)
+        lag = sum(
+            max(one.end, one.fetched) - self._positions[number].offset
+            for number, one in self._reader.partitions.items()
+        )
         return Progress(1 - lag / max(self._backlog, 1) if self.finite else None, lag)
 
     def stop(self) -> None:
@@ -167,52 +178,75 @@ class KafkaSource:
     def _start(self) -> None:
         self._ready.clear()
         self._reader.clear()
-        self._reader.read_from({n: self._offsets[n] for n in self._ends}, self._ends)
-        self._backlog = sum(
-            max(0, one.end - one.fetched) for one in self._reader.partitions.values()
-        )
+        self._reader.read_from({n: self._positions[n] for n in self._ends}, self._ends)
+        buffers = self._reader.partitions.values()
+        self._backlog = sum(max(0, one.end - one.fetched) for one in buffers)
 
-    def _checked(self, offsets: Offsets) -> Offsets:
-        checked = checked_offsets(self._monitor, self._address.topic, offsets, self._options)
-        return {number: checked[number] for number in self._ends}
+    def _checked(self, saved: Positions, diverged: Collection[int] = ()) -> Positions:
+        """The positions to go on from. This also takes up the topic's id and ends as they are."""
+        monitor, accept_loss = self._monitor, self._options.accept_loss
+        checked = checked_positions(
+            monitor, saved, self._identity, accept_loss=accept_loss, diverged=diverged
+        )
+        ends = {n: end for n, end in monitor.ends.items() if n in checked}
+        if self.finite:  # it stops at the ends that it saw first, unless the log is shorter now
+            ends = {n: min(end, self._ends[n]) for n, end in ends.items() if n in self._ends}
+        self._identity, self._ends = monitor.identity, ends
+        self._positions = {n: at for n, at in self._positions.items() if n in monitor.leaders}
+        return {n: checked[n] for n in ends}
 
     def _pull(self, wanted: int) -> None:
-        """Make more messages ready, if there are any."""
+        """Make more records ready, if there are any."""
         with self._failures_explained():
-            self._follow_topic()
             try:
+                self._follow_topic()
                 messages = self._reader.pull(wanted)
-            except OutOfRangeError:
+            except OutOfRangeError as error:
                 # What was fetched may be gone from the broker too, so it is learnt first.
                 messages = self._reader.flush()
-                fetched = {number: one.fetched for number, one in self._reader.partitions.items()}
-                self._reader.read_from(fetched if messages else self._checked(fetched), self._ends)
+                if not messages:
+                    self._recover([error.partition] if isinstance(error, DivergedError) else [])
         if messages:
             if self._dating:
-                self._time_ready = self._dating.date_tombstones(messages, self._time_ready)
+                self._time_ready = self._dating.date_deletes(messages, self._time_ready)
             self._ready.append(messages)
 
+    def _recover(self, diverged: Collection[int]) -> None:
+        buffers = self._reader.partitions
+        if not any(one.held for one in buffers.values()):
+            checked = self._checked({n: one.position() for n, one in buffers.items()}, diverged)
+            self._positions = checked | self._positions
+            self._reader.clear()
+            self._reader.read_from(checked, self._ends)
+
     def _follow_topic(self) -> None:
+        monitor = self._monitor
+        if self._identity.differs(monitor.identity):
+            raise OutOfRangeError("the topic was replaced")
         if self.finite:
-            since, cause = self._monitor.trouble or (time.monotonic(), "")
-            if time.monotonic() - since > OUTAGE_SECONDS:
-                raise ClientError(f"no answer for {OUTAGE_SECONDS:.0f} s ({cause})")
-        elif self._ends is not (ends := self._monitor.ends):
-            self._ends, partitions = ends, self._reader.partitions
-            if added := sorted(ends.keys() - partitions.keys()):
+            monitor.outage.give_up_if_long()
+            if self._values.registry:
+                self._values.registry.outage.give_up_if_long()
+        elif self._ends is not (ends := monitor.ends):
+            self._ends, buffers = ends, self._reader.partitions
+            if added := sorted(ends.keys() - buffers.keys()):
                 log.info(f"Reading new partitions of {self._address.topic} too: {added}.")
-                self._offsets |= dict.fromkeys(added, 0)
-                self._reader.read_from(dict.fromkeys(added, 0), ends)
+                starts = dict.fromkeys(added, PartitionPosition(0))
+                self._positions |= starts
+                self._reader.read_from(starts, ends)
             for number, end in ends.items():
-                partitions[number].end = end
+                buffers[number].end = end
 
     def _advance(self, read: Messages) -> None:
-        nexts = np.zeros(read.partitions.max(initial=0) + 1, np.int64)
-        np.maximum.at(nexts, read.partitions, read.offsets + 1)
-        self._offsets |= {number: at for number, at in enumerate(nexts.tolist()) if at}
+        lasts = np.full(read.partitions.max(initial=0) + 1, -1)
+        np.maximum.at(lasts, read.partitions, np.arange(len(read)))
+        for number, row in enumerate(lasts.tolist()):
+            if row >= 0:
+                self._positions[number] = PartitionPosition.after(read, row)
         if not self._ready:  # so that the position passes offsets that hold no message
-            partitions = self._reader.partitions.items()
-            self._offsets |= {number: one.fetched for number, one in partitions if not one.count}
+            for number, one in self._reader.partitions.items():
+                if not one.held:
+                    self._positions[number] = one.position()
         if self._dating:
             self._time_read = self._dating.last_written(read, self._time_read)
 

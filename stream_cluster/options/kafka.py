@@ -1,11 +1,15 @@
 """The options for reading and writing Kafka topics."""
 
+import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Literal, get_args
+from typing import Any, Literal
+from urllib.parse import unquote, urlsplit
 
 from stream_cluster.errors import UsageError
+from stream_cluster.options.checking import OptionGroup
 
 ClientName = Literal["kafka-python", "confluent"]
 
@@ -17,7 +21,7 @@ def is_kafka_address(name: object) -> bool:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Kafka:
+class Kafka(OptionGroup):
     """For `kafka://HOST:PORT/TOPIC`. In Python, `--from` is spelled `from_`."""
 
     from_: str = "earliest"
@@ -33,7 +37,10 @@ class Kafka:
     """Commit offsets to this consumer group after each snapshot, for lag tools to see."""
 
     accept_loss: bool = False
-    """Carry on with a warning when retention has removed events that were not read yet."""
+    """Carry on with a warning when unread events are gone, or the topic was replaced."""
+
+    schema_registry: str | None = None
+    """The URL of the registry, for values framed as Avro, Protobuf or JSON Schema."""
 
     kafka_option: Sequence[str] = field(default=(), repr=False)
     """A client setting as NAME=VALUE, such as security_protocol=SSL. May be repeated."""
@@ -42,12 +49,16 @@ class Kafka:
     """The client library. confluent is faster, and needs the extra of that name."""
 
     def __post_init__(self) -> None:
+        settings = client_options(self.kafka_option)
+        super().__post_init__()
+        if self.schema_registry is not None:
+            # Credentials move to the settings, which are never shown.
+            url, credentials = _registry(self.schema_registry)
+            object.__setattr__(self, "schema_registry", url)
+            if credentials:
+                settings += (f"schema_registry_basic_auth_user_info={credentials}",)
+        object.__setattr__(self, "kafka_option", settings)
         object.__setattr__(self, "partitions", _partitions(self.partitions))
-        object.__setattr__(self, "kafka_option", client_options(self.kafka_option))
-        if self.kafka_client not in get_args(ClientName):
-            raise UsageError(
-                f"--kafka-client must be kafka-python or confluent, not {self.kafka_client!r}"
-            )
         self.start_time()
 
     def start_time(self) -> int | None:
@@ -71,8 +82,19 @@ class Kafka:
 
     def source_options(self) -> list[str]:
         """Those that were given and make sense only when a topic is read."""
-        names = ("from_", "until_end", "partitions", "group", "accept_loss")
+        names = ("from_", "until_end", "partitions", "group", "accept_loss", "schema_registry")
         return [name.rstrip("_") for name in names if getattr(self, name) != getattr(Kafka, name)]
+
+
+class _ObjectSetting(str):
+    """NAME= for a setting that cannot be text, such as a token provider."""
+
+    value: object
+
+
+def split_setting(setting: str) -> tuple[str, object]:
+    name, _, text = setting.partition("=")
+    return name, setting.value if isinstance(setting, _ObjectSetting) else text
 
 
 def client_options(given: Any) -> tuple[str, ...]:
@@ -88,12 +110,29 @@ def client_options(given: Any) -> tuple[str, ...]:
 def _setting_texts(name: str, value: Any) -> list[str]:
     if isinstance(value, Mapping):  # TOML reads sasl.username as a table within a table
         return [f"{name}.{text}" for text in client_options(value)]
+    if not isinstance(value, str | int | float | list | tuple | os.PathLike):
+        setting = _ObjectSetting(f"{name}=")
+        setting.value = value
+        return [setting]
     parts = value if isinstance(value, list | tuple) else [value]
     return [f"{name}={'.'.join(map(str, parts))}"]
 
 
-def _partitions(given: Any) -> tuple[str, ...]:
-    listed = str(given) if isinstance(given, str | int) else ",".join(map(str, given or ()))
+def _registry(given: str) -> tuple[str, str]:
+    """A URL without its USER:PASSWORD, and those. The error does not repeat the text."""
+    scheme, _, rest = given.partition("://")
+    credentials, _, place = rest.rpartition("@")  # a secret may hold a slash
+    url = f"{scheme}://{place}".rstrip("/")
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        is_plain = not (parts.query or parts.fragment) and parts.port != 0
+        if parts.scheme in ("http", "https") and parts.hostname and is_plain:
+            return url, unquote(credentials)
+    raise UsageError("--schema-registry must be a URL, such as https://registry:8081")
+
+
+def _partitions(given: Sequence[str]) -> tuple[str, ...]:
+    listed = ",".join(given)
     names = tuple(name.strip() for name in listed.split(",") if name.strip())
     if not all(name.isdecimal() for name in names):
         raise UsageError(f"--partitions takes numbers, such as 0,1, not {listed!r}")

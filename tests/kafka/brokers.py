@@ -1,4 +1,4 @@
-"""Brokers to test against: librdkafka's mock cluster, or the real one in KAFKA_TEST_BROKERS."""
+"""What the tests do with any cluster, and librdkafka's mock one. `apache.py` has the real one."""
 
 import ctypes
 import json
@@ -11,11 +11,16 @@ from pathlib import Path
 
 import confluent_kafka
 from confluent_kafka import Consumer, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 from crc32c import crc32c
 from kafka.record.default_records import DefaultRecordBatchBuilder
 
-PRODUCE, FETCH, OFFSET_COMMIT = 0, 1, 8  # the protocol's numbers for these requests
+PRODUCE, FETCH, LIST_OFFSETS, OFFSET_COMMIT = (
+    0,
+    1,
+    2,
+    8,
+)  # the protocol's numbers for these requests
+_POINTERS = ctypes.POINTER(ctypes.c_void_p)
 
 
 class Cluster:
@@ -30,31 +35,26 @@ class Cluster:
     def url(self, topic):
         return f"kafka://{self.servers}/{topic}"
 
-    def topic(self, partitions=3):
+    def topic(self, partitions=3, **settings):
         name = f"test-{uuid.uuid4().hex[:12]}"
-        self.create(name, partitions)
+        self.create(name, partitions, **settings)
         return name
-
-    def create(self, name, partitions):
-        admin = AdminClient(self._config)
-        admin.create_topics([NewTopic(name, partitions, 1)])[name].result()
-
-    def widen(self, name, partitions):
-        admin = AdminClient(self._config)
-        admin.create_partitions([NewPartitions(name, partitions)])[name].result()
 
     def topics(self):
         return set(Producer(self._config).list_topics(timeout=10).topics)
 
     def produce(self, topic, messages, **config):
         """Each message is a dict of `produce` arguments. A dict as its value is sent as JSON."""
-        producer = Producer(self._config | {"batch.num.messages": 200} | config)
+        own = {"batch.num.messages": 200, "enable.idempotence": True}
+        producer, errors = Producer(self._config | own | config), []
         producer.list_topics(topic, 10)
         for message in messages:
             value = message["value"]
             value = json.dumps(value) if isinstance(value, dict) else value
-            producer.produce(topic, **message | {"value": value})
-        assert producer.flush(20) == 0
+            noted = {"value": value, "on_delivery": lambda error, _: errors.append(error)}
+            producer.produce(topic, **message | noted)
+        assert producer.flush(90) == 0
+        assert not any(errors)
 
     def consume(self, topic):
         """All the messages there are, partition by partition."""
@@ -63,7 +63,7 @@ class Cluster:
         consumer.assign([TopicPartition(topic, partition, 0) for partition in left])
         messages = []
         while left:
-            message = consumer.poll(20)
+            message = consumer.poll(90)
             if message.error():
                 left.discard(message.partition())
             else:
@@ -93,7 +93,7 @@ def _librdkafka():
         *site.glob("confluent_kafka/.dylibs/librdkafka*"),
     ]
     library = ctypes.CDLL(str(found[0]))
-    for name in ("conf_new", "new", "mock_cluster_new"):
+    for name in ("conf_new", "new", "mock_cluster_new", "mock_get_requests"):
         getattr(library, f"rd_kafka_{name}").restype = ctypes.c_void_p
     library.rd_kafka_mock_cluster_bootstraps.restype = ctypes.c_char_p
     return library
@@ -102,7 +102,8 @@ def _librdkafka():
 class MockCluster(Cluster):
     """It speaks the real protocol over loopback TCP, and fails on demand."""
 
-    options = ("api_version=2.3",)
+    # Unlike a broker, it sits out a fetch's whole wait even if a message comes.
+    options = ("api_version=2.3", "fetch_max_wait_ms=10")
 
     def __init__(self, brokers=1):
         library, error = _librdkafka(), ctypes.create_string_buffer(512)
@@ -124,6 +125,17 @@ class MockCluster(Cluster):
         self.call("topic_delete", name)
         self.create(name, partitions)
 
+    def delete(self, name):
+        self.call("topic_delete", name)
+
+    def count_requests(self, kind):
+        """Since `start_request_tracking` was called."""
+        count = ctypes.c_size_t()
+        requests = ctypes.cast(self.call("get_requests", ctypes.byref(count)), _POINTERS)
+        api_key = _librdkafka().rd_kafka_mock_request_api_key
+        api_key.restype = ctypes.c_int16
+        return sum(api_key(ctypes.c_void_p(one)) == kind for one in requests[: count.value])
+
     def fail(self, request, *codes):
         errors = (ctypes.c_int * len(codes))(*codes)
         self.call("push_request_errors_array", request, ctypes.c_size_t(len(codes)), errors)
@@ -139,11 +151,16 @@ class MockCluster(Cluster):
             == 0
         )
 
-    def append_commit_marker(self, topic, partition):
-        """As a broker does when a transaction ends: it takes an offset, and is no message."""
-        builder = DefaultRecordBatchBuilder(2, 0, False, -1, -1, -1, 2**20)
+    def append_commit_marker(self, topic, partition, *, emptied=False):
+        """As a broker does when a transaction ends: it takes an offset, and is no message.
+
+        Compaction later empties it, and leaves the batch.
+        """
+        builder = DefaultRecordBatchBuilder(2, 0, False, 7, 0, 0, 2**20)
         builder.append(0, 1, struct.pack(">hh", 0, 1), struct.pack(">hi", 0, 0), [])
         batch = bytearray(builder.build())
+        if emptied:
+            batch = batch[:8] + struct.pack(">i", 49) + batch[12:57] + bytes(4)
         batch[22] |= 0x20  # the attribute of a control batch
         batch[17:21] = struct.pack(">I", crc32c(bytes(batch[21:])))
         request = struct.pack(">hhihhhiih", PRODUCE, 3, 1, -1, -1, 1, 1000, 1, len(topic))

@@ -1,5 +1,6 @@
 """Every test that takes `kafka`, `engine` or `command` runs once for each client library."""
 
+import logging
 import os
 import subprocess
 import sys
@@ -7,11 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 import pytest
-from brokers import Cluster, MockCluster
+from brokers import MockCluster
 
 from stream_cluster import Engine, OnlineKMeans
 
-REAL_BROKERS = os.environ.get("KAFKA_TEST_BROKERS")
+
+@pytest.fixture(autouse=True)
+def notices(caplog):
+    caplog.set_level(logging.INFO, "stream_cluster")
 
 
 @pytest.fixture(params=["kafka-python", "confluent"])
@@ -20,16 +24,20 @@ def client(request):
 
 
 @pytest.fixture
-def cluster(request):
-    """A test that asks for `mock` too has faults to inject, which a real broker does not offer."""
-    real = REAL_BROKERS and "mock" not in request.fixturenames
-    with closing(Cluster(REAL_BROKERS) if real else MockCluster()) as cluster:
+def mock():
+    with closing(MockCluster()) as cluster:
         yield cluster
 
 
 @pytest.fixture
-def mock(cluster):
-    return cluster
+def cluster(mock):
+    """A test that needs only this also runs on Apache Kafka, if `test_kafka_apache` lists it."""
+    return mock
+
+
+@pytest.fixture
+def topic(cluster):
+    return cluster.topic()
 
 
 @pytest.fixture

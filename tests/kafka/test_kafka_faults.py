@@ -1,22 +1,29 @@
+import ctypes
 import json
-import logging
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
 import pytest
-from brokers import FETCH, OFFSET_COMMIT, PRODUCE, MockCluster, eventually, lines, points, positions
+from brokers import (
+    FETCH,
+    LIST_OFFSETS,
+    OFFSET_COMMIT,
+    PRODUCE,
+    MockCluster,
+    eventually,
+    lines,
+    points,
+    positions,
+)
 from confluent_kafka import KafkaError
 
 from stream_cluster import Engine, OnlineKMeans, load
 from stream_cluster.errors import RunError, UsageError
-from stream_cluster.kafka import KafkaSource, sink, source
-
-
-@pytest.fixture(autouse=True)
-def notices(caplog):
-    caplog.set_level(logging.INFO, "stream_cluster")
+from stream_cluster.kafka import KafkaSource, outage, sink
+from stream_cluster.options import Options
 
 
 def sent_positions(cluster, topic):
@@ -27,7 +34,8 @@ def test_kill_and_resume_learns_each_event_once(cluster, command, tmp_path):
     topic, copies, count = cluster.topic(), cluster.topic(), 6000
     messages, output = points(count), tmp_path / "out.jsonl"
     arguments = ["kmeans", cluster.url(topic), "-k", 2, "--state", "state", "--output", output]
-    arguments += ["--snapshot-every", 700, "--batch-size", 100, "--record", cluster.url(copies)]
+    arguments += ["--snapshot-every", 700, "--batch-size", 100, "--scale", "none"]
+    arguments += ["--record", cluster.url(copies)]
 
     cluster.produce(topic, messages[:4000])
     process = command(*arguments)
@@ -63,7 +71,7 @@ def test_the_broker_goes_down_and_comes_back(mock, live, caplog, tmp_path):
 
 @pytest.mark.slow
 def test_a_run_that_should_end_gives_up_on_a_broker_that_stays_down(mock, engine, monkeypatch):
-    monkeypatch.setattr(source, "OUTAGE_SECONDS", 0.5)
+    monkeypatch.setattr(outage, "OUTAGE_SECONDS", 0.5)
     topic = mock.topic()
     mock.produce(topic, points(30))
     opened = KafkaSource(mock.url(topic), engine().options)
@@ -216,11 +224,80 @@ def test_retention_overtakes_a_run(mock, engine, accept_loss):
             Engine(OnlineKMeans(2)).run(opened)
 
 
-def test_a_topic_that_was_made_anew_is_refused(mock, engine, tmp_path):
-    topic = mock.topic()
-    mock.produce(topic, points(30))
+def make_anew(cluster, topic, count):
+    cluster.delete(topic)
+    cluster.create(topic, 3)
+    cluster.produce(topic, points(count, first=3000))
+
+
+@pytest.mark.parametrize("count", [0, 900])
+def test_a_topic_that_was_made_anew_is_refused(cluster, topic, engine, count, tmp_path):
+    cluster.produce(topic, points(300))
+    engine(state=tmp_path).run(cluster.url(topic))
+    make_anew(cluster, topic, count)
+    with pytest.raises(UsageError, match=r"made anew.*--accept-loss"):
+        engine(state=tmp_path).run(cluster.url(topic))
+    assert load(tmp_path).events == 300
+
+
+def test_a_mirror_with_other_offsets_is_refused(mock, topic, engine, tmp_path):
+    mock.produce(topic, points(300))
     engine(state=tmp_path).run(mock.url(topic))
-    mock.call("topic_delete", topic)
-    mock.create(topic, 3)
-    with pytest.raises(UsageError, match="made anew"):
-        engine(state=tmp_path).run(mock.url(topic))
+    with closing(MockCluster()) as mirror:
+        mirror.create(topic, 3)
+        mirror.produce(topic, points(600, first=150))
+        with pytest.raises(UsageError, match="another cluster"):
+            engine(state=tmp_path).run(mirror.url(topic))
+
+
+@pytest.mark.slow
+# The mock crashes if confluent fetches from such a partition. Apache Kafka's tests have that case.
+@pytest.mark.parametrize(
+    ("client", "when"),
+    [("kafka-python", "at the start"), ("kafka-python", "later"), ("confluent", "at the start")],
+)
+def test_a_partition_without_a_leader_is_waited_for(mock, topic, live, caplog, when, tmp_path):
+    output = tmp_path / "out.jsonl"
+    mock.produce(topic, points(30))
+    if when == "at the start":
+        mock.call("partition_set_leader", topic, 1, -1)
+    with live(mock.url(topic), output=output):
+        if when == "later":
+            eventually(lambda: len(lines(output)) == 30)
+            mock.call("partition_set_leader", topic, 1, -1)
+        eventually(lambda: "Waiting for it" in caplog.text)
+        mock.call("partition_set_leader", topic, 1, 1)
+        mock.produce(topic, points(30, first=30))
+        eventually(lambda: len(lines(output)) == 60 and "is back" in caplog.text)
+
+
+def test_offsets_that_are_not_available_at_the_start_are_asked_for_again(mock, topic, engine):
+    mock.produce(topic, points(30))
+    mock.fail(LIST_OFFSETS, *[KafkaError.OFFSET_NOT_AVAILABLE] * 2)
+    assert engine().run(mock.url(topic)).events == 30
+
+
+@pytest.mark.slow
+def test_a_slow_link_can_be_given_longer(mock, topic, kafka, caplog):
+    options = kafka | {"kafka_option": [*mock.options, "request_timeout_ms=60000"]}
+    mock.call("broker_push_request_error_rtts", 1, LIST_OFFSETS, ctypes.c_size_t(1), 0, 3500)
+    KafkaSource(mock.url(topic), Options.from_keywords(options)).close()
+    assert "Cannot reach" not in caplog.text
+
+
+def test_a_marker_that_compaction_has_emptied_is_passed(mock, engine):
+    topic = mock.topic(1)
+    for first in (0, 10):
+        mock.produce(topic, points(10, 1, first))
+        mock.append_commit_marker(topic, 0, emptied=True)
+    assert engine().run(mock.url(topic)).events == 20
+
+
+@pytest.mark.slow
+def test_an_idle_topic_is_fetched_only_a_few_times_a_second(mock, topic, client):
+    options = Options.from_keywords({"kafka_client": client, "kafka_option": "api_version=2.3"})
+    with closing(KafkaSource(mock.url(topic), options)) as source:
+        began = time.monotonic()
+        mock.call("start_request_tracking")
+        eventually(lambda: len(source.read(1)) == 0 and mock.count_requests(FETCH) >= 5)
+        assert mock.count_requests(FETCH) <= 2 + 3 * (time.monotonic() - began)

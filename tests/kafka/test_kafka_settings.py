@@ -124,3 +124,9 @@ def test_spellings_of_a_start_time(text):
 def test_options_that_make_no_sense(options):
     with pytest.raises(UsageError, match="--" + next(iter(options)).strip("_").replace("_", "-")):
         Engine(OnlineKMeans(), **options).run([{"x": 1}])
+
+
+def test_the_log_level_of_confluent_can_be_set(cluster, topic):
+    options = {"kafka_client": "confluent", "kafka_option": "log_level=1", "until_end": True}
+    cluster.produce(topic, points(3))
+    assert Engine(OnlineKMeans(1), **options).run(cluster.url(topic)).events == 3

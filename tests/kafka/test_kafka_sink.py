@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 from brokers import lines, points, positions
 
@@ -67,3 +68,40 @@ def test_a_refused_output_topic_leaves_the_other_outputs_alone(cluster, engine, 
         )
     assert lines(output) == [{}]
     assert "absent" not in cluster.topics()
+
+
+def test_a_report_too_long_for_a_message_is_shortened(cluster, kafka, caplog):
+    reports = cluster.topic(1)
+    X = np.random.default_rng(0).normal(size=(200, 768))
+    Engine(OnlineKMeans(80), reports=cluster.url(reports), report_every=200, **kafka).run(X)
+
+    report = json.loads(cluster.consume(reports)[-1].value())
+    assert (report["events"], len(report["clusters"])) == (200, 80)
+    assert sum(one["size"] for one in report["clusters"]) == 200
+    assert any(name.startswith("clusters.center") for name in report["shortened"])
+    assert "clusters.center" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "value", ["\x01é" * 30_000, [[0.5] * 9] * 9000, {"a" * 90_000: 1}], ids=type
+)
+def test_a_line_is_cut_to_the_size_that_the_topic_takes(cluster, kafka, value):
+    flagged = cluster.topic(1)
+    kafka["kafka_option"] += ["max_request_size=20000"]
+    events = [{"x": n, "note": value if n == 1 else "short"} for n in range(3)]
+    Engine(OnlineKMeans(1), features="x", keep="note", output=cluster.url(flagged), **kafka).run(
+        events
+    )
+
+    sent = [message.value() for message in cluster.consume(flagged)]
+    assert max(map(len, sent)) < 20_000
+    assert [json.loads(line)["position"] for line in sent] == [0, 1, 2]
+    assert [json.loads(line).get("shortened") for line in sent] == [None, ["note"], None]
+
+
+def test_a_long_binary_value_does_not_stop_a_run_that_sends_rejects(cluster, topic, engine):
+    rejects = cluster.topic(1)
+    cluster.produce(topic, [*points(30), {"value": b"\x02\xff" * 200_000, "key": b"k" * 400_000}])
+    assert engine(rejects=cluster.url(rejects)).run(cluster.url(topic)).rejected == 1
+    [sent] = cluster.consume(rejects)
+    assert json.loads(sent.value())["position"].startswith(topic)

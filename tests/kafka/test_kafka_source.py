@@ -14,11 +14,6 @@ from stream_cluster.options import Options
 SMALL_FETCHES = ["max_partition_fetch_bytes=2000"]
 
 
-@pytest.fixture
-def topic(cluster):
-    return cluster.topic()
-
-
 def read(engine, source):
     return [verdict.position for verdict in engine.stream(source)]
 
@@ -61,8 +56,9 @@ def test_the_time_field_orders_a_backlog_so_that_nothing_is_late(cluster, topic,
 
     found = read(timed, cluster.url(topic))
 
-    assert found == [at for n, at in enumerate(positions(topic, 3000)) if n != 30]
-    assert (timed.reports.overall().late, timed.reports.overall().rejected) == (0, 1)
+    found.remove(wild := positions(topic, 3000)[30])
+    assert found == [at for at in positions(topic, 3000) if at != wild]
+    assert (timed.reports.overall().late, timed.reports.overall().rejected) == (0, 0)
 
 
 def test_key_timestamp_and_partition_are_fields(cluster, topic, engine):
@@ -112,7 +108,7 @@ def test_poison_messages_are_rejected_with_their_positions(cluster, engine, tmp_
     pretty = {"value": json.dumps({"x": 1, "y": 2}, indent=2)}
     cluster.produce(topic, [*({"key": "k", "value": v} for v in poison), pretty, *points(20, 1)])
 
-    report = engine(rejects=tmp_path / "bad.jsonl").run(cluster.url(topic))
+    report = engine(rejects=tmp_path / "bad.jsonl", incomplete="reject").run(cluster.url(topic))
 
     rejects = lines(tmp_path / "bad.jsonl")
     assert [reject["position"] for reject in rejects] == positions(topic, 6, 1)
@@ -243,7 +239,7 @@ def test_the_backlog_serves_for_eps_and_for_two_passes(cluster, topic, engine, c
     cluster.produce(topic, points(900))
     twice = engine(IncrementalDBSCAN("auto"), two_pass=True)
     assert read(twice, cluster.url(topic)) == positions(topic, 900)
-    assert "from the first 900 points" in caplog.text
+    assert "from the first events" in caplog.text
 
 
 def test_a_state_refuses_another_input(cluster, topic, engine, tmp_path):
