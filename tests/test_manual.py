@@ -45,7 +45,7 @@ def test_the_readmes_example_does_what_it_says(tmp_path):
     assert printed.count("3 clusters") == printed.count("anomaly=True") == 2
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/jobs.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/jobs.md", "docs/features.md"])
 def test_commands_run(page, tmp_path):
     random, start = np.random.default_rng(0), datetime(2024, 3, 1)
     a, b = random.normal(30, 2, (2, 2000)) + 20 * random.integers(2, size=2000)

@@ -8,7 +8,7 @@ from stream_cluster.engine.outputs import Outputs
 from stream_cluster.engine.reports import Reports
 from stream_cluster.engine.state import RunState
 from stream_cluster.options import Options
-from stream_cluster.schema.inference import Request
+from stream_cluster.schema.request import Request
 from stream_cluster.sources import Progress, Source
 
 

@@ -7,6 +7,7 @@ import polars as pl
 
 from stream_cluster.engine.fitting import Fit
 from stream_cluster.engine.settings import verdict_settings
+from stream_cluster.engine.stages.models import KeyedModel
 from stream_cluster.engine.state import RunState
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.names import folded
@@ -19,7 +20,8 @@ from stream_cluster.formats.recordings import (
 from stream_cluster.formats.records import Recording
 from stream_cluster.pipeline.columns import layout_of
 from stream_cluster.schema import Events, Key, Schema
-from stream_cluster.schema.inference import Request, name_parts
+from stream_cluster.schema.request import Request
+from stream_cluster.schema.inference import name_parts
 from stream_cluster.sinks import to_json
 from stream_cluster.snapshot.version1 import upgrade_recording
 
@@ -77,6 +79,19 @@ class Recorded(NamedTuple):
             or (stored if is_same and stored.raw == request.raw else None),
             recorded=stored,
         )
+
+    def hand_fits_to(self, models: KeyedModel) -> None:
+        """A setting that the recorded run chose holds only if this one leaves it open too."""
+        template, first = models.fitter.template, models.fitter.first_fit()
+
+        def adapted(fit: Fit) -> Fit:
+            if not template.needs_tuning:
+                return fit._replace(settings=first.settings)
+            return first if template.clone(fit.settings).needs_tuning else fit
+
+        models.usual_fit = adapted(self.usual_fit)
+        fits = {key: adapted(fit) for key, fit in self.fits.items()}
+        models.fits = {key: fit for key, fit in fits.items() if fit.is_final}
 
 
 def header_of(state: RunState) -> str:

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from stream_cluster.engine.fitting import Fit
+from stream_cluster.engine.inheriting import inheriting
+from stream_cluster.formats.records import Records
 from stream_cluster.engine.recording import Recorded
 from stream_cluster.engine.sampling import backlog_of, fit_ahead, infer_schema
 from stream_cluster.engine.settings import (
@@ -27,7 +29,8 @@ from stream_cluster.options import Fields, Options
 from stream_cluster.options.running import TOMBSTONE_FIELD
 from stream_cluster.pipeline.columns import layout_of
 from stream_cluster.schema import Schema
-from stream_cluster.schema.inference import Inference, Request, name_parts
+from stream_cluster.schema.inference import Inference
+from stream_cluster.schema.request import Request
 from stream_cluster.sources import Source
 
 log = logging.getLogger("stream_cluster")
@@ -43,10 +46,8 @@ class Start:
     is_topic: bool = False
 
     def __post_init__(self) -> None:
-        entities, is_place = (
-            self.options.entities,
-            self.model.settings().get("metric") == "haversine",
-        )
+        entities = self.options.entities
+        is_place = self.model.settings().get("metric") == "haversine"
         deletes = f"{TOMBSTONE_FIELD}=true" if self.is_topic and entities.entity else None
         self.request = Request(
             self.options.fields,
@@ -77,7 +78,7 @@ class Start:
                 "are not in the model."
             )
         if state.models.is_trained:
-            self._inherit(schema, "the state")
+            self._inherit(state, "the state")
         point.alert_rate = self._take_over(state.models, point.alert_rate)
         return state
 
@@ -89,32 +90,17 @@ class Start:
             refuse_changes(model_settings(self.model), stored, self.defaults, origin)
         elif self.model.next_id or (self.model.feature_names and not self.model.preprocessing):
             earlier = RunState.of_model(self.model)
-        model = earlier.models.model if earlier else self.model
-        if self.options.running.freeze and not (
-            (earlier and earlier.models.keyed) or model.report().clusters
-        ):
-            raise UsageError("--freeze needs a model that has learnt: name one with --start-from")
         if earlier:
-            self._inherit(earlier.schema, origin)
-        if not self.request.raw and self.options.fields.every and not self.source.rewindable:
-            self._check_options(model, has_time=bool(self.request.fields.time), has_key=True)
+            self._inherit(earlier, origin)
+        elif self.options.running.freeze and not self.model.report().clusters:
+            raise UsageError("--freeze needs a model that has learnt: name one with --start-from")
 
         backlog = backlog_of(self.source, self.stopped)
-        recorded = Recorded.of(backlog[0].recording) if backlog and backlog[0].recording else None
-        self.request = recorded.completed(self.request) if recorded else self.request
-        if recorded and recorded.is_provisional and self.request.inherited is recorded.schema:
-            state = self._new_state(recorded.schema, earlier)
-            state.is_provisional = True
-        elif backlog and (
-            sampled := infer_schema(self.source, backlog, self.request, self.stopped)
-        ):
-            state = self._from_sample(*sampled, earlier)
-        else:
+        recording = backlog[0].recording if backlog else None
+        recorded = Recorded.of(recording) if recording else None
+        if not backlog or not (state := self._first_state(backlog, recorded, earlier)):
             return None
-
         models = state.models
-        if recorded and not earlier and self.request.inherited is recorded.schema:
-            _use_recorded_fits(models, recorded)
         if not (state.is_provisional or models.is_trained or models.fits):
             fit_ahead(state, self.source, self.options)
         if not models.keyed and None not in models.by_key:
@@ -127,6 +113,22 @@ class Start:
         state.resume_point = ResumePoint(asked, alert_rate, position, first)
         return state
 
+    def _first_state(
+        self, backlog: list[Records], recorded: Recorded | None, earlier: RunState | None
+    ) -> RunState | None:
+        self.request = recorded.completed(self.request) if recorded else self.request
+        if recorded and self.request.inherited is not recorded.schema:
+            recorded = None  # The options ask for other features, so this is no repeat of its run.
+        if recorded and recorded.is_provisional:
+            state = replace(self._new_state(recorded.schema, earlier), is_provisional=True)
+        elif sampled := infer_schema(self.source, backlog, self.request, self.stopped):
+            state = self._from_sample(*sampled, earlier)
+        else:
+            return None
+        if recorded:
+            recorded.hand_fits_to(state.models)
+        return state
+
     def _from_sample(
         self, inference: Inference, provisional: bool, earlier: RunState | None
     ) -> RunState:
@@ -135,9 +137,8 @@ class Start:
             has_gaps = any(np.isnan(part.events.readings).any() for part in inference.decoded)
             schema = replace(schema, has_gaps=has_gaps or schema.is_derived)
         state = self._new_state(schema, earlier)
-        if schema.time and (
-            schema.is_derived or runs_on_time(state.models.fitter.template, self.options)
-        ):
+        is_timed = runs_on_time(state.models.fitter.template, self.options)
+        if schema.time and (schema.is_derived or is_timed):
             inference.check_order()
         inference.announce()
         inference.warn()
@@ -173,18 +174,11 @@ class Start:
     def _check(self, model: Model, schema: Schema) -> None:
         if schema.entity and not model.stores_points:
             raise UsageError("this recording has entities, which only DBSCAN can replay")
-        self._check_options(model, has_time=bool(schema.time), has_key=bool(schema.key))
+        check_times_and_keys(model, self.options, has_time=bool(schema.time), has_key=bool(schema.key))
 
-    def _check_options(self, model: Model, *, has_time: bool, has_key: bool) -> None:
-        check_times_and_keys(model, self.options, has_time=has_time, has_key=has_key)
-
-    def _inherit(self, schema: Schema, origin: object) -> None:
-        fields = _inherited_fields(self.options.fields, schema, origin)
-        needs_time = schema.is_derived or schema.raw or runs_on_time(self.model, self.options)
-        if needs_time and not fields.time:
-            fields = replace(fields, time=",".join(schema.time) or None)
-        fills_gaps = self.request.fills_gaps and schema.incomplete == "fill"
-        self.request = replace(self.request, fields=fields, inherited=schema, fills_gaps=fills_gaps)
+    def _inherit(self, earlier: RunState, origin: object) -> None:
+        is_timed = runs_on_time(earlier.models.fitter.template, self.options)
+        self.request = inheriting(self.request, earlier.schema, origin, is_timed=is_timed)
 
     def _take_over(self, models: KeyedModel, rate_before: float) -> float:
         """Put the caller's model object in charge. Returns the alert rate that they asked for."""
@@ -200,42 +194,3 @@ class Start:
         return rate
 
 
-def _inherited_fields(fields: Fields, inherited: Schema, origin: object) -> Fields:
-    """Fill in what the model depends on, and refuse features or a scale other than its own."""
-    spellings = [inherited.terms, [feature.field for feature in inherited.features]]
-    is_named = not inherited.terms[0].startswith("x0")
-    if (
-        fields.features
-        and is_named
-        and set(name_parts(fields.features)) not in [set(name_parts(one)) for one in spellings]
-    ):
-        asked, stored = list(fields.features), list(inherited.terms)
-        refuse_changes({"features": asked}, {"features": stored}, {}, origin)
-    if not (fields.scale == "none" and inherited.scale == "auto"):
-        refuse_changes(
-            {"scale": fields.scale}, {"scale": inherited.scale}, {"scale": "auto"}, origin
-        )
-    every = inherited.every and f"{inherited.every:f}s"
-    if fields.every:
-        length = span_of(fields.every)
-        refuse_changes({"every": length and length.length}, {"every": inherited.every}, {}, origin)
-    return replace(
-        fields,
-        every=every or None,
-        key=fields.key or inherited.key,
-        missing=fields.missing or inherited.missing,
-    )
-
-
-def _use_recorded_fits(models: KeyedModel, recorded: Recorded) -> None:
-    """A setting that the recorded run chose holds only if this one leaves it open too."""
-    template, first = models.fitter.template, models.fitter.first_fit()
-
-    def adapted(fit: Fit) -> Fit:
-        if not template.needs_tuning:
-            return fit._replace(settings=first.settings)
-        return first if template.clone(fit.settings).needs_tuning else fit
-
-    models.usual_fit = adapted(recorded.usual_fit)
-    fits = {key: adapted(fit) for key, fit in recorded.fits.items()}
-    models.fits = {key: fit for key, fit in fits.items() if fit.is_final}

@@ -26,6 +26,8 @@ from stream_cluster.schema.choosing import (
 from stream_cluster.schema.conditions import canonical, matches
 from stream_cluster.schema.decoder import Decoder, missing_numbers, selected
 from stream_cluster.schema.events import Decoded
+from stream_cluster.schema.features import FeatureFinder
+from stream_cluster.schema.request import Request
 from stream_cluster.schema.sample import Sample, check_width, listed
 from stream_cluster.schema.schema import Feature, Schema
 from stream_cluster.schema.terms import parse_terms
@@ -39,20 +41,6 @@ _MARKER_SHARE = 0.01
 _ENOUGH_NUMERALS = 20
 
 log = logging.getLogger("stream_cluster")
-
-
-@dataclass(frozen=True)
-class Request:
-    """What the options and the model ask of a schema."""
-
-    fields: Fields
-    entity: str | None = None
-    delete_when: str | None = None
-    fills_gaps: bool = True  # unless `fields` says otherwise
-    raw: bool = False  # The model takes raw values, so text and time are found for it too.
-    places: bool = False  # The features are a latitude and a longitude.
-    inherited: Schema | None = None  # of a trained model or a recording, whose features stay
-    recorded: Schema | None = None
 
 
 class Inference:
@@ -156,7 +144,8 @@ class Inference:
         # A field that is compared with a bound still varies, and so is still worth measuring.
         fixed = [one.field for one in (*where, delete_when) if one and one.operator == "="]
         taken = {*time, *key, *fixed, *filter(None, [entity, describe])}
-        features = self._features(among, taken, keep)
+        finder = FeatureFinder(request, sample, among, taken, keep, self._markers)
+        features, self.left_out = finder.find()
         check_width(sum(feature.length or 1 for feature in features))
         width = usual_row_width(sample.values)
         schema = Schema(
@@ -211,61 +200,6 @@ class Inference:
             )
         return selected(columns, ())
 
-    def _features(self, among: Flags, taken: set[str], keep: tuple[str, ...]) -> list[Feature]:
-        request, sample = self._request, self.sample
-        inherited = request.inherited.features if request.inherited else ()
-        if inherited and not (_is_positional(inherited) and request.fields.features):
-            if all(sample.find(feature.field) for feature in inherited if feature.field):
-                return [
-                    replace(one, field=one.field and sample.resolve(one.field, ""))
-                    for one in inherited
-                ]
-            if request.recorded:  # A field may have been empty in all that is recorded so far.
-                return list(inherited)
-        features = self._own_features(among, taken, keep)
-        if not inherited:
-            return (
-                _as_place(features, named=bool(request.fields.features))
-                if request.places
-                else features
-            )
-        # Where one side has no names, the features can only be matched by their order.
-        if not (_is_positional(inherited) or _is_positional(features)):
-            sample.resolve_all(
-                [one.field for one in inherited if one.field], "the model's features"
-            )
-        widths = [sum(one.length or 1 for one in side) for side in (inherited, features)]
-        if widths[0] != widths[1] or any(one.is_text for one in (*inherited, *features)):
-            raise UsageError(
-                f"the model was trained on {widths[0]} features, "
-                f"but the input has {listed([feature.term for feature in features])}"
-            )
-        return features
-
-    def _own_features(self, among: Flags, taken: set[str], keep: tuple[str, ...]) -> list[Feature]:
-        request, sample, fields = self._request, self.sample, self._request.fields
-        ignored = set(sample.resolve_optional(fields.ignore, "--ignore"))
-        if fields.features and not (
-            request.inherited and not _is_positional(request.inherited.features)
-        ):
-            named = parse_terms(fields.features, sample, bucketed=bool(fields.every))
-            if features := [feature for feature in named if feature.field not in ignored]:
-                return features
-            raise UsageError("--ignore leaves none of --features")
-        missing = np.append(missing_numbers(fields.missing), self._markers)
-        if not fields.every:
-            features, self.left_out = choose_features(
-                sample, among, taken | ignored, keep, missing, with_text=request.raw
-            )
-            return features
-        features = []
-        with suppress(UsageError):  # Records without any measurement can still be counted.
-            features, self.left_out = choose_features(
-                sample, among, taken | ignored, keep, missing, with_text=False, or_else=False
-            )
-        means = [replace(feature, aggregate="mean") for feature in features]
-        return [Feature("", aggregate="count"), *means]
-
     def _with_types(self, schema: Schema) -> Schema:
         """Say which copied fields are written without quotes."""
         if recorded := self._request.recorded:
@@ -274,7 +208,7 @@ class Inference:
         for name in schema.copied:
             values = [value for value in self.sample.values.get(name, []) if value is not None]
             texts = [value for value in values if isinstance(value, str)]
-            if self.sample.batches[0].header:
+            if self.sample.batches[0].header or self.sample.batches[0].is_all_text:
                 # A CSV file has only text, so the spelling decides: 17 is a number, 007 is not.
                 if all(map(_is_scalar, texts)):
                     unquoted.append(name)
@@ -339,16 +273,6 @@ def _find_time(sample: Sample) -> tuple[tuple[str, ...], str | None]:
     return (), None
 
 
-def _as_place(features: list[Feature], *, named: bool) -> list[Feature]:
-    """Latitude and then longitude, where their names tell which is which."""
-    order = place_order([feature.name for feature in features])
-    return (
-        [features[index] for index in order]
-        if order and (len(features) == 2 or not named)
-        else features
-    )
-
-
 def _is_scalar(text: str) -> bool:
     return re.match(JSON_SCALAR, text) is not None
 
@@ -356,10 +280,6 @@ def _is_scalar(text: str) -> bool:
 def _disorder(times: Floats) -> float:
     lateness = np.maximum.accumulate(times) - times
     return float(lateness[lateness <= MOST_DISORDER].max(initial=0))
-
-
-def _is_positional(features: Sequence[Feature]) -> bool:
-    return tuple(feature.term for feature in features) == positional_names(len(features))
 
 
 def _likely_marker(values: Floats) -> float | None:

@@ -1,0 +1,94 @@
+"""A run's features: those of a model that it inherits, those that were named, or a choice."""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stream_cluster.common.arrays import Flags
+from stream_cluster.common.places import place_order
+from stream_cluster.errors import UsageError
+from stream_cluster.formats.names import positional_names
+from stream_cluster.schema.choosing import Choice, choose_features
+from stream_cluster.schema.decoder import missing_numbers
+from stream_cluster.schema.request import Request
+from stream_cluster.schema.sample import Sample, listed
+from stream_cluster.schema.schema import Feature
+from stream_cluster.schema.terms import parse_terms
+
+
+@dataclass(frozen=True)
+class FeatureFinder:
+    request: Request
+    sample: Sample
+    among: Flags  # the records that should have the features
+    taken: Collection[str]  # the fields that other options use
+    kept: Collection[str]
+    markers: Sequence[float]  # numbers that were seen to stand for "no reading"
+
+    def find(self) -> Choice:
+        if self.request.inherited:
+            return Choice(self._inherited(self.request.inherited.features), {})
+        if self.request.fields.features:
+            features = self._named()
+            is_place = self.request.places and len(features) == 2
+            return Choice(_latitude_first(features) if is_place else features, {})
+        features, left_out = self._chosen()
+        if self.request.places:
+            places = _latitude_first(features)
+            others = {one.field: "not a coordinate" for one in features if one not in places}
+            return Choice(places, left_out | others)
+        return Choice(features, left_out)
+
+    def _inherited(self, trained: Sequence[Feature]) -> list[Feature]:
+        """The same features, spelled as this input has them."""
+        sample, fields = self.sample, [feature.field for feature in trained if feature.field]
+        is_renamed = are_positional(trained) and bool(self.request.fields.features)
+        if not is_renamed and (self.request.recorded or all(map(sample.find, fields))):
+            # In a recording, a field may have been empty in all that is recorded so far.
+            return [replace(one, field=sample.find(one.field) or one.field) for one in trained]
+        # Where one side has no names, the features can only be matched by their order.
+        features = self._named() if is_renamed else self._chosen().features
+        if not (are_positional(trained) or are_positional(features)):
+            sample.resolve_all(fields, "the model's features")
+        widths = [sum(one.length or 1 for one in side) for side in (trained, features)]
+        if widths[0] != widths[1] or any(one.is_text for one in (*trained, *features)):
+            raise UsageError(
+                f"the model was trained on {widths[0]} features, "
+                f"but the input has {listed([feature.term for feature in features])}"
+            )
+        return features
+
+    def _named(self) -> list[Feature]:
+        fields, ignored = self.request.fields, self._ignored()
+        named = parse_terms(fields.features, self.sample, bucketed=bool(fields.every))
+        if features := [feature for feature in named if feature.field not in ignored]:
+            return features
+        raise UsageError("--ignore leaves none of --features")
+
+    def _chosen(self) -> Choice:
+        fields, taken = self.request.fields, {*self.taken, *self._ignored()}
+        missing = np.append(missing_numbers(fields.missing), self.markers)
+        evidence = self.sample, self.among, taken, self.kept, missing
+        if not fields.every:
+            return choose_features(*evidence, with_text=self.request.raw)
+        measurements = Choice([], {})
+        with suppress(UsageError):  # Records without any measurement can still be counted.
+            measurements = choose_features(*evidence, with_text=False, or_else=False)
+        means = [replace(feature, aggregate="mean") for feature in measurements.features]
+        return measurements._replace(features=[Feature("", aggregate="count"), *means])
+
+    def _ignored(self) -> tuple[str, ...]:
+        return self.sample.resolve_optional(self.request.fields.ignore, "--ignore")
+
+
+def are_positional(features: Sequence[Feature]) -> bool:
+    """Whether they are the columns of rows without names."""
+    return tuple(feature.term for feature in features) == positional_names(len(features))
+
+
+def _latitude_first(features: list[Feature]) -> list[Feature]:
+    """The two coordinates, if the names tell which they are."""
+    order = place_order([feature.name for feature in features])
+    return [features[index] for index in order] if order else features
