@@ -4,8 +4,8 @@ from dataclasses import replace
 from itertools import takewhile
 
 from stream_cluster.schema import Schema
-from stream_cluster.schema.request import Request
 from stream_cluster.schema.inference import Inference
+from stream_cluster.schema.request import Request
 from stream_cluster.schema.sample import SAMPLE_RECORDS, Sample
 from stream_cluster.sources import Source
 

@@ -20,8 +20,8 @@ from stream_cluster.formats.recordings import (
 from stream_cluster.formats.records import Recording
 from stream_cluster.pipeline.columns import layout_of
 from stream_cluster.schema import Events, Key, Schema
-from stream_cluster.schema.request import Request
 from stream_cluster.schema.inference import name_parts
+from stream_cluster.schema.request import Request
 from stream_cluster.sinks import to_json
 from stream_cluster.snapshot.version1 import upgrade_recording
 

@@ -17,8 +17,8 @@ from stream_cluster.formats.records import Records
 from stream_cluster.options import Options
 from stream_cluster.pipeline import Pipeline
 from stream_cluster.schema import SAMPLE_RECORDS, Events, Key, Sample
-from stream_cluster.schema.request import Request
 from stream_cluster.schema.inference import Inference
+from stream_cluster.schema.request import Request
 from stream_cluster.sources import Source
 
 log = logging.getLogger("stream_cluster")

@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_cluster.engine.fitting import Fit
 from stream_cluster.engine.inheriting import inheriting
-from stream_cluster.formats.records import Records
 from stream_cluster.engine.recording import Recorded
 from stream_cluster.engine.sampling import backlog_of, fit_ahead, infer_schema
 from stream_cluster.engine.settings import (
@@ -19,13 +17,13 @@ from stream_cluster.engine.settings import (
     refuse_changes,
     replay_warning,
     runs_on_time,
-    span_of,
 )
 from stream_cluster.engine.stages.models import KeyedModel
 from stream_cluster.engine.state import ResumePoint, RunState
 from stream_cluster.errors import UsageError
+from stream_cluster.formats.records import Records
 from stream_cluster.models.base import Model
-from stream_cluster.options import Fields, Options
+from stream_cluster.options import Options
 from stream_cluster.options.running import TOMBSTONE_FIELD
 from stream_cluster.pipeline.columns import layout_of
 from stream_cluster.schema import Schema
@@ -174,7 +172,9 @@ class Start:
     def _check(self, model: Model, schema: Schema) -> None:
         if schema.entity and not model.stores_points:
             raise UsageError("this recording has entities, which only DBSCAN can replay")
-        check_times_and_keys(model, self.options, has_time=bool(schema.time), has_key=bool(schema.key))
+        check_times_and_keys(
+            model, self.options, has_time=bool(schema.time), has_key=bool(schema.key)
+        )
 
     def _inherit(self, earlier: RunState, origin: object) -> None:
         is_timed = runs_on_time(earlier.models.fitter.template, self.options)
@@ -192,5 +192,3 @@ class Start:
         for name, value in changes.items():
             models.change(name, value)
         return rate
-
-

@@ -5,32 +5,29 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from stream_cluster.common.arrays import Flags, Floats
-from stream_cluster.common.places import place_order
 from stream_cluster.common.spans import parse_span
 from stream_cluster.errors import UsageError
-from stream_cluster.formats.names import folded, positional_names
+from stream_cluster.formats.names import folded
 from stream_cluster.formats.records import Wanted
 from stream_cluster.options.conditions import Condition, parse_condition
 from stream_cluster.options.fields import Fields
 from stream_cluster.schema.choosing import (
     FEW_VALUES,
-    choose_features,
     time_candidates,
     usual_row_width,
 )
 from stream_cluster.schema.conditions import canonical, matches
-from stream_cluster.schema.decoder import Decoder, missing_numbers, selected
+from stream_cluster.schema.decoder import Decoder, selected
 from stream_cluster.schema.events import Decoded
 from stream_cluster.schema.features import FeatureFinder
 from stream_cluster.schema.request import Request
 from stream_cluster.schema.sample import Sample, check_width, listed
 from stream_cluster.schema.schema import Feature, Schema
-from stream_cluster.schema.terms import parse_terms
 from stream_cluster.schema.times import find_time_format, joined
 
 JSON_SCALAR = r"^(?:-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?|true|false)$"
@@ -208,7 +205,7 @@ class Inference:
         for name in schema.copied:
             values = [value for value in self.sample.values.get(name, []) if value is not None]
             texts = [value for value in values if isinstance(value, str)]
-            if self.sample.batches[0].header or self.sample.batches[0].is_all_text:
+            if self.sample.batches[0].header:
                 # A CSV file has only text, so the spelling decides: 17 is a number, 007 is not.
                 if all(map(_is_scalar, texts)):
                     unquoted.append(name)

@@ -18,8 +18,8 @@ from stream_cluster.formats.recordings import SCHEMA_FIELD
 from stream_cluster.formats.records import Records
 from stream_cluster.pipeline import Batch, Stage
 from stream_cluster.schema import Sample, Schema
-from stream_cluster.schema.request import Request
 from stream_cluster.schema.inference import Inference
+from stream_cluster.schema.request import Request
 from stream_cluster.sinks import to_json
 from stream_cluster.snapshot import State
 
