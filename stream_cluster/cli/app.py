@@ -12,27 +12,29 @@ from typing import Annotated, NoReturn
 
 from cyclopts import UNSET, App, ArgumentCollection, CycloptsError, Group, Parameter, Token
 
-from stream_cluster.cli.models import DBSCANOptions, KMeansOptions, TuneOptions
+from stream_cluster.cli.models import DBSCANOptions, KMeansOptions, TuneOptions, WatchOptions
 from stream_cluster.cli.terminal import abandon_standard_output
 from stream_cluster.cli.text import printable
 from stream_cluster.errors import OutputClosedError, RunError, UsageError
 from stream_cluster.options import Entities, Fields, Kafka, Options, Reading, Running, Writing
+from stream_cluster.options.alerts import Alerts
 from stream_cluster.options.checking import checked, from_command_line
 from stream_cluster.options.config import read_config
 from stream_cluster.options.kafka import client_options
 from stream_cluster.options.notifying import Notifying
 
-_MODEL, _FIELDS, _READING, _WRITING, _RUNNING = (
-    Group.create_ordered(title) for title in ("Model", "Fields", "Reading", "Writing", "Running")
+_MODEL, _ALERTS, _FIELDS, _READING, _WRITING, _RUNNING, _KAFKA = map(
+    Group.create_ordered, ("Model", "Alerts", "Fields", "Reading", "Writing", "Running", "Kafka")
 )
-_KAFKA = Group.create_ordered("Kafka")
 _KMEANS, _DBSCAN, _TUNE = KMeansOptions(), DBSCANOptions(), TuneOptions()
+_WATCH = WatchOptions()
 
 Sources = Annotated[str, Parameter(name="SOURCE")]
 FieldsGroup = Annotated[Fields, Parameter(name="*", group=_FIELDS)]
 ReadingGroup = Annotated[Reading, Parameter(name="*", group=_READING)]
 WritingGroup = Annotated[Writing, Parameter(name="*", group=_WRITING)]
-NotifyingGroup = Annotated[Notifying, Parameter(name="*", group=_WRITING)]
+AlertsGroup = Annotated[Alerts, Parameter(name="*", group=_ALERTS)]
+NotifyingGroup = Annotated[Notifying, Parameter(name="*", group=_ALERTS)]
 RunningGroup = Annotated[Running, Parameter(name="*", group=_RUNNING)]
 KafkaGroup = Annotated[Kafka, Parameter(name="*", group=_KAFKA)]
 Config = Annotated[Path | None, Parameter(group=_RUNNING)]
@@ -71,12 +73,52 @@ app = App(
 
 
 @app.command(sort_key=1)
+def watch(
+    *sources: Sources,
+    model: Annotated[WatchOptions, Parameter(name="*", group=_MODEL)] = _WATCH,
+    fields: FieldsGroup = Options.fields,
+    reading: ReadingGroup = Options.reading,
+    writing: WritingGroup = Options.writing,
+    alerts: AlertsGroup = Options.alerts,
+    notifying: NotifyingGroup = Options.notifying,
+    running: RunningGroup = Options.running,
+    kafka: KafkaGroup = Options.kafka,
+    config: Config = None,
+) -> None:
+    """Alert on anomalies and silence in metrics, events or logs, with no settings.
+
+    Parameters
+    ----------
+    sources
+        CSV, TSV, JSON Lines, JSON or Parquet files, in order; - for standard input; or
+        kafka://HOST:PORT/TOPIC.
+    config
+        A TOML file of options. The command line overrides it.
+    """
+    with _loading():
+        from stream_cluster.cli.running import run_model
+        from stream_cluster.models.detector import Detector
+
+    options = Options(
+        fields=fields,
+        reading=reading,
+        writing=writing,
+        alerts=alerts,
+        notifying=notifying,
+        running=running,
+        kafka=kafka,
+    )
+    run_model(Detector, model, sources, options)
+
+
+@app.command(sort_key=2)
 def kmeans(
     *sources: Sources,
     model: Annotated[KMeansOptions, Parameter(name="*", group=_MODEL)] = _KMEANS,
     fields: FieldsGroup = Options.fields,
     reading: ReadingGroup = Options.reading,
     writing: WritingGroup = Options.writing,
+    alerts: AlertsGroup = Options.alerts,
     notifying: NotifyingGroup = Options.notifying,
     running: RunningGroup = Options.running,
     kafka: KafkaGroup = Options.kafka,
@@ -100,6 +142,7 @@ def kmeans(
         fields=fields,
         reading=reading,
         writing=writing,
+        alerts=alerts,
         notifying=notifying,
         running=running,
         kafka=kafka,
@@ -107,7 +150,7 @@ def kmeans(
     run_model(OnlineKMeans, model, sources, options)
 
 
-@app.command(sort_key=2)
+@app.command(sort_key=3)
 def dbscan(
     *sources: Sources,
     model: Annotated[DBSCANOptions, Parameter(name="*", group=_MODEL)] = _DBSCAN,
@@ -115,6 +158,7 @@ def dbscan(
     fields: FieldsGroup = Options.fields,
     reading: ReadingGroup = Options.reading,
     writing: WritingGroup = Options.writing,
+    alerts: AlertsGroup = Options.alerts,
     notifying: NotifyingGroup = Options.notifying,
     running: RunningGroup = Options.running,
     kafka: KafkaGroup = Options.kafka,
@@ -138,6 +182,7 @@ def dbscan(
         fields=fields,
         reading=reading,
         writing=writing,
+        alerts=alerts,
         notifying=notifying,
         running=running,
         kafka=kafka,
@@ -148,7 +193,7 @@ def dbscan(
 
 @app.command(sort_key=0)
 def demo(*, events: int | None = None, seed: int = 0, serve: str | None = None) -> None:
-    """Run both models on a generated, drifting stream with planted anomalies.
+    """Run watch, kmeans and dbscan on generated streams with planted faults.
 
     Parameters
     ----------
@@ -164,7 +209,7 @@ def demo(*, events: int | None = None, seed: int = 0, serve: str | None = None) 
     run_demo(events, seed, serve)
 
 
-@app.command(sort_key=3)
+@app.command(sort_key=4)
 def tune(
     *sources: Sources,
     model: Annotated[TuneOptions, Parameter(name="*", group=_MODEL)] = _TUNE,
@@ -188,7 +233,7 @@ def tune(
     run_tune(model, sources, Options(fields=fields, reading=reading, kafka=kafka), html)
 
 
-@app.command(sort_key=4)
+@app.command(sort_key=5)
 def inspect(
     state: Path, /, *, json: bool = False, html: Path | None = None, members: Path | None = None
 ) -> None:
@@ -210,7 +255,7 @@ def inspect(
     show_state(state, as_json=json, html=html, members=members)
 
 
-@app.command(sort_key=5)
+@app.command(sort_key=6)
 def merge(*states: Annotated[Path, Parameter(name="STATE")], into: Path) -> None:
     """Join k-means states that saw different events.
 
@@ -249,6 +294,7 @@ def _loading() -> Iterator[None]:
     """While libraries load there is nothing to save and no garbage to collect."""
     for number in (signal.SIGINT, signal.SIGTERM):  # A run then sets handlers of its own.
         signal.signal(number, lambda *_: os._exit(0))
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     gc.disable()
     yield
     gc.freeze()

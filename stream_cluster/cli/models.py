@@ -52,6 +52,16 @@ class DBSCANOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
+class WatchOptions:
+    sensitivity: float = 1.0
+    """Higher pages more: 2 halves every limit, and 0.5 doubles it. Default: 1."""
+
+    def settings(self) -> dict[str, Any]:
+        """The arguments of `Detector`."""
+        return dict(vars(self))
+
+
+@dataclass(frozen=True, kw_only=True)
 class TuneOptions:
     metric: Literal[
         "euclidean", "manhattan", "chebyshev", "cosine", "correlation", "haversine", "kl"

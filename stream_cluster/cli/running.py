@@ -1,13 +1,15 @@
-"""The `kmeans` and `dbscan` commands."""
+"""The `watch`, `kmeans` and `dbscan` commands."""
 
 import sys
 from collections.abc import Callable, Sequence
 
 from stream_cluster.api.engine import Engine
-from stream_cluster.cli.models import DBSCANOptions, KMeansOptions
+from stream_cluster.cli.incidents import IncidentDisplay
+from stream_cluster.cli.models import DBSCANOptions, KMeansOptions, WatchOptions
 from stream_cluster.cli.progress import ProgressDisplay
 from stream_cluster.cli.summary import print_reports
 from stream_cluster.cli.terminal import make_console, show_notices, stop_on_signals
+from stream_cluster.engine.outputs import targets_of
 from stream_cluster.engine.settings import model_settings, option_of
 from stream_cluster.errors import UsageError
 from stream_cluster.models.base import Model
@@ -24,7 +26,7 @@ def source_of(sources: Sequence[str]) -> str | list[str]:
 
 def run_model(
     kind: Callable[..., Model],
-    given: KMeansOptions | DBSCANOptions,
+    given: WatchOptions | KMeansOptions | DBSCANOptions,
     sources: Sequence[str],
     options: Options,
 ) -> None:
@@ -37,18 +39,23 @@ def run_model(
         named = option_of(name) if name in given.settings() else name
         raise UsageError(f"{named} {problem}") from None
 
-    carries_data = any(map(is_standard_output, options.writing.targets().values()))
+    carries_data = any(map(is_standard_output, targets_of(options).values()))
     progress = ProgressDisplay(errors, animate=not (carries_data and sys.stdout.isatty()))
-    engine = Engine(model, observers=[progress], **vars(options))
+    console = errors if carries_data else make_console(stderr=False)
+    has_receiver = bool(options.alerts.incidents or options.notifying.addresses())
+    # On a terminal, only the console that draws the progress can print above it.
+    screen = errors if errors.is_terminal and console.is_terminal else console
+    incidents = IncidentDisplay(None if has_receiver else screen)
+    has_incidents = has_receiver or model.takes_raw_values
+    engine = Engine(model, observers=[progress, *[incidents] * has_incidents], **vars(options))
     engine.defaults |= model_settings(kind(**type(given)().settings()))
     del engine.defaults["model"]
-    stop_on_signals(engine.stop)
+    stop_on_signals(engine.stop, engine.request_snapshot)
     try:
         with progress:
             engine.run(source)
     finally:
         # A run that fails for its many bad records has a summary too.
         if engine.reports:
-            console = errors if carries_data else make_console(stderr=False)
-            console.print(progress.closing_line())
+            console.print(progress.closing_line(), *[incidents.closing_line()] * has_incidents)
             print_reports(console, engine.reports)

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
+from stream_cluster.alerts.incidents import Incidents
 from stream_cluster.engine.context import Context
 from stream_cluster.engine.preparing import feature_stages, time_stages
 from stream_cluster.engine.settings import span_of
 from stream_cluster.engine.stages.advice import FitNotice, MixedSeriesAdvice, ResultAdvice
 from stream_cluster.engine.stages.health import Health
+from stream_cluster.engine.stages.incident_lines import IncidentWriter
 from stream_cluster.engine.stages.positions import Positions
 from stream_cluster.engine.stages.provisional import ProvisionalSchema
 from stream_cluster.engine.stages.reporting import Counter, Reporter
@@ -42,6 +44,7 @@ def build_pipeline(context: Context, extra: Sequence[Stage]) -> Pipeline:
         Counter(context),
         ChangeWriter(context),
         VerdictWriter(context),
+        *_incident_stages(context, live=is_live),
         *extra,
         Reporter(context),
         MixedSeriesAdvice(context),
@@ -49,3 +52,11 @@ def build_pipeline(context: Context, extra: Sequence[Stage]) -> Pipeline:
         Health(context),
     ]
     return Pipeline(stages, state.stages)
+
+
+def _incident_stages(context: Context, *, live: bool) -> list[Stage]:
+    """Only a run with a `Detector` looks for silence."""
+    options, writer, is_watch = context.options, IncidentWriter(context), context.state.schema.raw
+    if is_watch or options.alerts.incidents or options.notifying.addresses() or writer.observers:
+        return [Incidents(options.alerts, with_silence=is_watch, live=live), writer]
+    return []

@@ -22,12 +22,18 @@ from stream_cluster.sinks import (
 )
 
 
+def targets_of(options: Options) -> dict[str, str]:
+    """The outputs that were asked for, by option name."""
+    incidents = options.alerts.incidents
+    return options.writing.targets() | ({} if incidents is None else {"incidents": str(incidents)})
+
+
 class Outputs:
     """Nothing is touched before `open`."""
 
     def __init__(self, options: Options, inputs: Sequence[Path], folder: StateFolder | None):
         writing = options.writing
-        self.targets = writing.targets()
+        self.targets = targets_of(options)
         named = set(self.targets)
         reserved = {"an input": inputs}
         if folder:

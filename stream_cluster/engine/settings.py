@@ -98,8 +98,11 @@ def check_options(model: Model, options: Options) -> None:
             raise UsageError("this model finds each feature's scale itself: leave out --scale")
     if fields.incomplete == "fill" and metric == "haversine":
         raise UsageError("half of a place cannot be filled in: leave out --incomplete")
-    for text in fields.where:
-        check_condition(parse_condition(text, "--where"), "--where")
+    if model.takes_raw_values and options.running.alert_rate is not None:
+        raise UsageError("this model has no --alert-rate: --sensitivity makes it flag more or less")
+    for option, texts in (("--where", fields.where), ("--mute", options.alerts.mute)):
+        for text in texts:
+            check_condition(parse_condition(text, option), option)
 
 
 def check_source(source: Source, options: Options) -> None:

@@ -43,7 +43,7 @@ class Extractor:
             return self.nothing()
         batch = self._events(records)
         readings, deletes = batch.events.readings, batch.events.deletes
-        if self._may_have_gaps and np.isnan(readings.sum()):
+        if self._may_have_gaps and np.isnan(readings).any():
             readings = np.where(np.isnan(readings), 1.0, readings)
         reasons = self._faults(read_only(readings)) if len(readings) else {}
         batch.reject({i: why for i, why in reasons.items() if deletes is None or not deletes[i]})

@@ -34,7 +34,8 @@ class Batch:
     verdicts: Verdicts = field(default_factory=lambda: NO_VERDICTS)
     causes: Sequence[int] = ()  # for each change of a cluster, the index of its event
     late: int = 0  # events that came too late for a window
-    incidents: list[lines.Line] = field(default_factory=list)
+    incidents: list[lines.Line] = field(default_factory=list)  # even if it has no event
+    open_incidents: int = 0  # after these events
 
     def split(self, events: int, row: int, *, dropped_by: int | None = None) -> tuple[Self, Self]:
         """Before the models: the first `events` with the rejects before `row`, and the rest."""

@@ -10,7 +10,7 @@ import orjson
 import polars as pl
 
 from stream_cluster.common.arrays import Ints
-from stream_cluster.models.results import Change, Verdicts
+from stream_cluster.models.results import Change, Explanation, Verdicts
 from stream_cluster.pipeline.columns import layout_of
 from stream_cluster.pipeline.copied import as_json, copied_json, copied_plainly
 from stream_cluster.schema import Events, Schema
@@ -90,18 +90,29 @@ def anomaly_lines(
     flagged = np.flatnonzero(verdicts.anomalies)[latest]
     if not len(flagged):
         return []
-    lines, layout = _as_dicts(verdict_table(schema, events, verdicts, flagged)), layout_of(schema)
-    has_text = any(feature.kind != "number" for feature in schema.features)
-    texts = events.texts[flagged].to_dicts() if has_text else repeat(None)
-    records = whole_records(schema, events, flagged)
-    reasons = verdicts.explanations[latest]
-    for line, index, why, own, record in zip(lines, flagged, reasons, texts, records, strict=False):
-        assert why.gaps is not None
+    lines = _as_dicts(verdict_table(schema, events, verdicts, flagged))
+    records, reasons = whole_records(schema, events, flagged), verdicts.explanations[latest]
+    for line, index, why, record in zip(lines, flagged.tolist(), reasons, records, strict=True):
         line["threshold"] = float(verdicts.thresholds[index])
         line["nearest_cluster"] = int(why.cluster)
-        line["features"] = layout.explain(events.readings[index], why.expected, why.gaps, own)
+        line["features"] = blamed_features(schema, events, index, why)
         line["record"] = record
     return lines
+
+
+def blamed_features(schema: Schema, events: Events, index: int, why: Explanation) -> list[Line]:
+    """The features of a flagged event that lie furthest from what was expected."""
+    assert why.gaps is not None
+    has_text = any(feature.kind != "number" for feature in schema.features)
+    texts = events.texts.row(index, named=True) if has_text else None
+    features = layout_of(schema).explain(events.readings[index], why.expected, why.gaps, texts)
+    if why.finding:
+        worst, *others = features
+        worst["cause"] = why.finding.cause
+        if isinstance(worst["value"], float):  # It may be a mean or a rate, as `expected` is.
+            worst["value"] = why.finding.observed
+        features = [worst, *(other for other in others if other["share"])]
+    return features
 
 
 def whole_records(schema: Schema, events: Events, chosen: Ints) -> list[Line | None]:

@@ -1,0 +1,1 @@
+"""From flags and silences to incidents, and from those to people."""

@@ -1,0 +1,82 @@
+"""How often a key or a stream is heard from, and so how long a silence is too long."""
+
+import math
+
+import numpy as np
+
+from stream_cluster.common.arrays import Floats
+from stream_cluster.compiled import entry, kernel
+
+# A rhythm is a row of numbers. Snapshots hold it in this layout.
+LAST = 0  # the time of the latest event, or NaN
+USUAL = 1  # the mean gap
+LIMIT = 2  # for the gap that has just begun; infinite until there is a rhythm
+_DEVIATION = 3
+_GAPS = 4
+_PAUSES = 5
+_RING = 10  # pauses are remembered, each with its start and its length
+_STARTS, _LENGTHS = 6, 6 + _RING
+RHYTHM = 6 + 2 * _RING
+
+_USUAL_GAPS, _DEVIATIONS = 10, 14  # Their sum is 10 gaps for a heartbeat, and 20 for random times.
+_SHORTEST = 1.0  # seconds
+_REGULAR = 0.25  # of the usual gap: a smaller deviation is a heartbeat's
+# A visitor who clicks a few dozen times and leaves has no rhythm.
+_FEWEST_REGULAR, _FEWEST_IRREGULAR = 16, 200
+_RECENT_REGULAR, _RECENT_IRREGULAR = 200, 1000  # usual gaps
+_HOUR, _DAY = 3600.0, 86_400.0
+
+
+def new_rhythm(extra: int = 0) -> Floats:
+    rhythm = np.zeros(RHYTHM + extra)
+    rhythm[LAST], rhythm[LIMIT] = math.nan, math.inf
+    return rhythm
+
+
+@entry
+def hear_once(rhythm: Floats, time: float) -> None:
+    hear(rhythm, time, time - rhythm[LAST])
+
+
+@kernel
+def hear(rhythm: Floats, time: float, gap: float) -> None:
+    """An event came at `time`, after `gap`."""
+    if gap > 0:
+        if is_pause(rhythm, gap):
+            place = int(rhythm[_PAUSES]) % _RING
+            rhythm[_STARTS + place], rhythm[_LENGTHS + place] = rhythm[LAST], gap
+            rhythm[_PAUSES] += 1
+            gap = 3 * rhythm[USUAL]  # It counts for little, but a slower pace is learnt in the end.
+        rhythm[_GAPS] += 1
+        share = 1 / min(rhythm[_GAPS], 256)
+        rhythm[USUAL] += share * (gap - rhythm[USUAL])
+        rhythm[_DEVIATION] += share * (abs(gap - rhythm[USUAL]) - rhythm[_DEVIATION])
+        is_regular = rhythm[_DEVIATION] < _REGULAR * rhythm[USUAL]
+        rhythm[LIMIT] = math.inf
+        if rhythm[_GAPS] >= (_FEWEST_REGULAR if is_regular else _FEWEST_IRREGULAR):
+            rhythm[LIMIT] = max(_plain_limit(rhythm), 2 * _habit(rhythm, time, is_regular))
+    rhythm[LAST] = time
+
+
+@kernel
+def is_pause(rhythm: Floats, gap: float) -> bool:
+    """Whether the gap is no part of the rhythm, though it may be a habit."""
+    return bool(rhythm[_GAPS] >= _FEWEST_REGULAR and gap > _plain_limit(rhythm))
+
+
+@kernel
+def _plain_limit(rhythm: Floats) -> float:
+    return float(max(_USUAL_GAPS * rhythm[USUAL] + _DEVIATIONS * rhythm[_DEVIATION], _SHORTEST))
+
+
+@kernel
+def _habit(rhythm: Floats, time: float, is_regular: bool) -> float:
+    """The length of a pause that has come twice, lately or at this time of day."""
+    lately = max((_RECENT_REGULAR if is_regular else _RECENT_IRREGULAR) * rhythm[USUAL], _HOUR)
+    longest = second = 0.0
+    for place in range(min(int(rhythm[_PAUSES]), _RING)):
+        ago, length = time - rhythm[_STARTS + place], rhythm[_LENGTHS + place]
+        off_the_hour = abs(ago - _DAY * np.rint(ago / _DAY))
+        if ago - length < lately or off_the_hour < _HOUR / 2:
+            longest, second = max(longest, length), max(second, min(longest, length))
+    return second

@@ -1,0 +1,38 @@
+"""Incidents for people: a line each as they come, and a count at the end."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from stream_cluster.cli.text import counted, printable
+from stream_cluster.engine.stages.incident_lines import IncidentObserver
+from stream_cluster.pipeline import Line
+
+_STYLES = {"open": "bold red", "worse": "bold yellow", "resolved": "green"}
+
+
+class IncidentDisplay(IncidentObserver):
+    """Without a console it only counts."""
+
+    def __init__(self, console: Console | None) -> None:
+        self._console = console
+        self._counts: Counter[str] = Counter()
+
+    def alerted(self, lines: Sequence[Line]) -> None:
+        self._counts.update(line["status"] for line in lines)
+        if self._console:
+            self._console.print(Text("\n").join(map(_for_people, lines)), soft_wrap=True)
+
+    def closing_line(self) -> str:
+        opened, resolved = self._counts["open"], self._counts["resolved"]
+        if not opened and not resolved:
+            return "No incidents."
+        return f"{counted(opened, 'incident')} opened, {resolved:,} resolved."
+
+
+def _for_people(line: Line) -> Text:
+    when = line["time"][:19].replace("T", " ") if line["time"] else f"at {line['position']:<7}"
+    status = f"{line['status']:<8}", _STYLES[line["status"]]
+    return Text.assemble((printable(when), "dim"), "  ", status, "  ", printable(line["text"]))
