@@ -17,7 +17,9 @@ from stream_cluster.sinks import Objects, make_sink
 log = logging.getLogger("stream_cluster")
 
 
-def show_state(path: Path, *, as_json: bool, html: Path | None, members: Path | None) -> None:
+def show_state(
+    path: Path, *, as_json: bool, html: Path | None, members: Path | None, records: bool = False
+) -> None:
     show_notices()
     state = read_state(path)
     if html:

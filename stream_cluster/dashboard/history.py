@@ -44,6 +44,7 @@ class History(Stage):
     name = "history"
     learns = True
     state: RunState  # of the run, which sets it
+    source: str | None = None
 
     def __init__(self, *, detailed: bool = False) -> None:
         self._detailed = detailed

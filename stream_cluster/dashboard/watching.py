@@ -1,12 +1,16 @@
 """The history and the server that a run's options call for."""
 
+import os
+import re
+import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 from stream_cluster.dashboard.history import History
 from stream_cluster.engine import Observer, RunState
-from stream_cluster.options import Running
+from stream_cluster.options import Running, is_kafka_address
 from stream_cluster.pipeline import Stage
 
 
@@ -15,11 +19,31 @@ class Dashboard(NamedTuple):
     observers: Sequence[Observer] = ()
     url: str | None = None
 
-    def stages(self, state: RunState) -> list[Stage]:
+    def stages(self, state: RunState, source: object = None) -> list[Stage]:
+        """`source` is as the caller gave it."""
         if self.history is None:
             return []
-        self.history.state = state
+        self.history.state, self.history.source = state, source_name(source)
         return [self.history]
+
+    def link(self, incident: str) -> str | None:
+        """Where the page shows an incident. It never holds the token: the page asks for that."""
+        if self.url is None:
+            return None
+        url = re.sub(r"//(0\.0\.0\.0|\[::\]):", f"//{socket.gethostname()}:", self.url)
+        return f"{url}#incident={incident}"
+
+
+def source_name(source: object) -> str:
+    """Without a file's folders or an address's login, since a report is made to be shared."""
+    names = source if isinstance(source, list | tuple) else [source]
+    if not names or not isinstance(first := names[0], str | os.PathLike):
+        return f"a Python {type(source).__name__}"
+    if is_kafka_address(first):
+        return re.sub(r"//.*@", "//", str(first))
+    name = "standard input" if first == "-" else Path(first).absolute().name
+    name = os.fsencode(name).decode(errors="replace")
+    return name if len(names) == 1 else f"{name} and {len(names) - 1:,} more"
 
 
 @contextmanager
