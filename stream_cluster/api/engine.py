@@ -2,13 +2,14 @@
 
 import logging
 from collections import deque
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from stream_cluster.alerts.delivery import Delivery
+from stream_cluster.api.loading import ModelsByKey
 from stream_cluster.common.forks import refuse_after_fork
 from stream_cluster.dashboard.watching import watching
 from stream_cluster.engine.context import Context
@@ -72,11 +73,11 @@ class Engine:
         check_options(model, self.options)
 
     @property
-    def models(self) -> dict[str | None, Model]:
+    def models(self) -> Mapping[str | None, Model]:
         """The model of each key. A stream without keys has one, under None."""
         if self._state is None:
             return {None: self.model}
-        return {key: own.model for key, own in self._state.models.by_key.items()}
+        return ModelsByKey(self._state)
 
     def run(self, source: object) -> Report:
         """Read `source` to its end, or until `stop`. With keys, the report has their totals."""
@@ -198,6 +199,8 @@ class Engine:
 
 
 class _Collector(Stage):
+    reads_labels = True
+
     def __init__(self) -> None:
         self.batches: deque[Batch] = deque()
 

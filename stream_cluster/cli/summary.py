@@ -27,6 +27,8 @@ def print_reports(console: Console, reports: Reports) -> None:
     }
     counts += [f"{count:,} {name}" for name, count in others.items() if count]
     shape = [counted(len(reports.by_key), "key")] if keyed else []
+    if reports.tally.dropped_keys:
+        shape.append(f"{reports.tally.dropped_keys:,} dropped at --max-keys")
     shape.append(counted(len(report.clusters), "cluster"))
     if report.noise:
         shape.append(counted(report.noise, "noise point"))
@@ -35,6 +37,9 @@ def print_reports(console: Console, reports: Reports) -> None:
         shape.append(f"recent mean squared error {figure(report.recent_mse)}")
     console.print(", ".join(counts), style="bold", soft_wrap=True)
     console.print(", ".join(shape), style="bold", soft_wrap=True)
+
+    if young := len(reports.by_key) - len(reports.measured):
+        console.print(f"The clusters and SSE leave out {counted(young, 'young key')}.")
 
     rows = len(reports.by_key) if keyed else len(report.clusters)
     if rows:

@@ -52,7 +52,7 @@ class Metrics(Collector):
             ("rejected", tally.rejected, "Records that were rejected."),
             ("filtered", tally.filtered, "Records that --where left out."),
             ("late", tally.late, "Events that came too late for the window."),
-            ("dropped_keys", figures.get("dropped_keys", 0), "Keys dropped at --max-keys."),
+            ("dropped_keys", tally.dropped_keys, "Keys dropped at --max-keys."),
             ("failed_deliveries", figures.get("failed_deliveries", 0), "Failed tries to notify."),
         ):
             yield CounterMetricFamily(_PREFIX + name, meaning, count)

@@ -5,7 +5,8 @@
 3. Write the snapshot, atomically.
 4. Only then tell the source, which may pass its position on to a broker.
 
-The stream waits only for step 1. Steps 2 and 3 run on a thread of their own.
+The stream waits only for step 1. Steps 2 and 3 run on a thread of their own, which also copies
+the models of the keys that have not changed since.
 """
 
 import math
@@ -86,7 +87,7 @@ class Checkpoints:
             self._last_taken, self._saved_counts = time.monotonic(), self._counts()
             self._point.sinks = self._point.sinks | self._context.outputs.positions()
             self._state.stages |= self._pipeline.snapshot()
-            stored = self._writer.submit(self._store, self._folder, self._state.snapshot())
+            stored = self._writer.submit(self._store, self._folder, self._state.begin_snapshot())
             self._pending = stored, self._point.source
             self._settle(wait=wait)
 
@@ -109,7 +110,8 @@ class Checkpoints:
             for stage in self._pipeline.stages:
                 stage.saved()
 
-    def _store(self, folder: StateFolder, state: State) -> None:
+    def _store(self, folder: StateFolder, collect: Callable[[], State]) -> None:
+        state = collect()
         for sink in self._context.outputs.sinks.values():
             sink.confirm()
         folder.write(state)

@@ -1,5 +1,6 @@
 """Reports as a run gives them, with the run's own counts."""
 
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 
 import numpy as np
@@ -20,6 +21,7 @@ class Tally:
     rejected: int = 0
     filtered: int = 0
     late: int = 0
+    dropped_keys: int = 0  # at `--max-keys`
     time: float | None = None  # the stream's clock
 
     def add(self, other: "Tally") -> None:
@@ -28,15 +30,42 @@ class Tally:
         self.time = latest(self.time, other.time)
 
 
+@dataclass(frozen=True, eq=False)
+class LazyReports(Mapping[Key, Report]):
+    """The reports of so many keys that those of the young ones are made on demand."""
+
+    measured: dict[Key, Report]
+    young: Collection[Key]
+    young_events: int
+    report_of: Callable[[Key], Report]
+
+    def __getitem__(self, key: Key) -> Report:
+        return self.report_of(key) if key in self.young else self.measured[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.measured or key in self.young
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(sorted([*self.measured, *self.young], key=str))
+
+    def __len__(self) -> int:
+        return len(self.measured) + len(self.young)
+
+
 @dataclass(frozen=True)
 class Reports:
     """The report of each key at one moment, in order of key."""
 
-    by_key: dict[Key, Report]
+    by_key: Mapping[Key, Report]
     tally: Tally
     schema: Schema | None = None
     times: dict[Key, float | None] = field(default_factory=dict)  # each key's latest
     lag: int | None = None  # records waiting in a topic
+
+    @property
+    def measured(self) -> Mapping[Key, Report]:
+        """The keys whose clusters and errors are in the totals."""
+        return self.by_key.measured if isinstance(self.by_key, LazyReports) else self.by_key
 
     def lines(self, keys: list[Key] | None = None) -> list[Line]:
         return [self.line(key, self.by_key[key]) for key in (self.by_key if keys is None else keys)]
@@ -54,11 +83,12 @@ class Reports:
         """The stream's report. With keys it has their totals, and all of their clusters."""
         if None in self.by_key:
             return self.by_key[None]
-        reports = self.by_key.values()
+        reports = self.measured.values()
+        young_events = self.by_key.young_events if isinstance(self.by_key, LazyReports) else 0
         errors = [report.recent_mse for report in reports if report.recent_mse is not None]
         is_bucketed = self.schema and self.schema.every
         return Report(
-            events=sum(report.events for report in reports),
+            events=young_events + sum(report.events for report in reports),
             anomalies=sum(report.anomalies for report in reports),
             rejected=self.tally.rejected,
             late=self.tally.late if is_bucketed else sum(report.late for report in reports),

@@ -11,6 +11,7 @@ from stream_cluster.engine.folder import StateFolder
 from stream_cluster.engine.observer import Status
 from stream_cluster.engine.reader import Reader
 from stream_cluster.engine.reports import Tally
+from stream_cluster.engine.stages.examples import describing_fields
 from stream_cluster.engine.stages.positions import Positions
 from stream_cluster.pipeline import Batch, Pipeline, Stage
 from stream_cluster.sources import Progress
@@ -32,6 +33,7 @@ def run(
         while True:
             models.frozen = running.freeze or (running.two_pass and not context.is_learning_pass)
             pipeline = build_pipeline(context, extra)
+            models.gives_labels = _needs_labels(context, extra)
             context.state.figures = pipeline.figures
             for stage in pipeline.stages:
                 stack.callback(stage.close)
@@ -82,6 +84,16 @@ def _one_pass(
         raise
     finally:
         checkpoints.end(save=save)
+
+
+def _needs_labels(context: Context, extra: Sequence[Stage]) -> bool:
+    """Whether anyone looks at the clusters of events that cannot be flagged."""
+    return bool(
+        context.outputs.sinks.keys() & {"output", "changes", "reports"}
+        or describing_fields(context.state.schema)
+        or any(stage.reads_labels for stage in extra)
+        or any(getattr(observer, "reads_labels", True) for observer in context.observers)
+    )
 
 
 def _is_caught_up(context: Context, batch: Batch) -> bool:

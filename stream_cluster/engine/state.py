@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_cluster.engine.fitting import Fit
 from stream_cluster.engine.key_model import KeyModel
-from stream_cluster.engine.reports import Reports, Tally
+from stream_cluster.engine.reports import LazyReports, Reports, Tally
 from stream_cluster.engine.stages.examples import Examples
 from stream_cluster.engine.stages.models import KeyedModel
 from stream_cluster.errors import UsageError
@@ -19,12 +19,15 @@ from stream_cluster.features.scaling import Scaling
 from stream_cluster.formats.names import positional_names
 from stream_cluster.models.base import Model
 from stream_cluster.models.loading import from_state
+from stream_cluster.models.results import Report
 from stream_cluster.models.stored import refusing_damage
 from stream_cluster.pipeline.columns import layout_of
 from stream_cluster.schema import Feature, Key, Schema
 from stream_cluster.sinks import SinkPosition
 from stream_cluster.snapshot import State
 from stream_cluster.sources import Position
+
+_MOST_KEYS_MEASURED = 10_000  # With more, a young key's report is made only if it is looked up.
 
 
 @dataclass
@@ -59,27 +62,43 @@ class RunState:
 
     def reports(self, keys: Iterable[Key] | None = None, *, descriptions: bool = True) -> Reports:
         """Of all keys, or of those among `keys` that have a model. Descriptions take time."""
-        known = self.models.by_key
-        chosen = sorted(known if keys is None else known.keys() & keys, key=str)
+        known, young = self.models.by_key, dict(self.models.by_key.young if keys is None else {})
         # A bad record may have no key, so every key's report has the stream's count of them.
         counts = {"rejected": self.tally.rejected}
         if self.schema.every:
             counts["late"] = self.tally.late
-        by_key = {key: known[key].report(counts, descriptions=descriptions) for key in chosen}
-        times = {key: known[key].time for key in chosen}
-        by_key = self.examples.described(by_key, self.models) if descriptions else by_key
-        return Reports(by_key, replace(self.tally), self.schema, times)
+        times: dict[Key, float | None] = {}
+
+        def report_of(key: Key) -> Report:
+            own = known.built(young[key]) if key in young else known[key]
+            times[key] = own.time
+            return own.report(counts, descriptions=descriptions)
+
+        chosen: Iterable[Key] = known if len(known) <= _MOST_KEYS_MEASURED else known.grown
+        chosen = chosen if keys is None else filter(known.__contains__, set(keys))
+        measured = {key: report_of(key) for key in sorted(chosen, key=str)}
+        measured = self.examples.described(measured, self.models) if descriptions else measured
+        tally = replace(self.tally)
+        if not young or len(known) <= _MOST_KEYS_MEASURED:
+            return Reports(measured, tally, self.schema, times)
+        events = sum(map(len, young.values())) // known.event_bytes
+        return Reports(LazyReports(measured, young, events, report_of), tally, self.schema, times)
 
     def snapshot(self) -> State:
-        return {
+        return self.begin_snapshot()()
+
+    def begin_snapshot(self) -> Callable[[], State]:
+        """The state as it is now, which another thread may collect while the stream goes on."""
+        models = self.models.begin_snapshot()
+        rest = {
             "schema": self.schema.to_json(),
-            "models": self.models.snapshot(),
             "tally": asdict(self.tally),
             "examples": self.examples.snapshot(),
             "resume_point": self.resume_point and dict(vars(self.resume_point)),
             "stages": dict(self.stages),
             "provisional": [self.is_provisional, self.inferred_from],
         }
+        return lambda: rest | {"models": models()}
 
     @classmethod
     def restored(cls, saved: State, like: Model | None = None) -> Self:

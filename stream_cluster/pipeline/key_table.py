@@ -24,10 +24,10 @@ class KeyTable:
     def rows_of(self, events: Events) -> Ints:
         """Each event's row. A new key's starts as `first_row`. It may replace `rows`."""
         groups = events.groups
-        for key in groups.keys:
-            if key not in self._row_of:
-                self._row_of[key] = self._new_row()
-        rows = np.array([self._row_of[key] for key in groups.keys], np.int64)
+        rows = np.array([self._row_of.get(key, -1) for key in groups.keys], np.int64)
+        if len(new := np.flatnonzero(rows < 0)):
+            rows[new] = taken = self._new_rows(len(new))
+            self._row_of.update(zip((groups.keys[index] for index in new), taken, strict=True))
         return rows.repeat(len(events)) if len(rows) == 1 else rows[groups.owners()]
 
     def drop(self, keys: Iterable[Key]) -> None:
@@ -36,10 +36,12 @@ class KeyTable:
     def snapshot(self) -> State:
         return {"keys": list(self._row_of), "rows": self.rows[list(self._row_of.values())]}
 
-    def _new_row(self) -> int:
-        if not self._free:
-            count = len(self.rows)
-            self.rows = np.concatenate([self.rows, np.empty((count + 1, len(self._first_row)))])
-            self._free = list(range(2 * count, count - 1, -1))
-        self.rows[row := self._free.pop()] = self._first_row
-        return row
+    def _new_rows(self, count: int) -> list[int]:
+        if count > len(self._free):
+            old, size = self.rows, len(self.rows) + max(count, len(self.rows) // 2)
+            self.rows = np.empty((size, len(self._first_row)))
+            self.rows[: len(old)] = old
+            self._free[:0] = range(size - 1, len(old) - 1, -1)
+        taken = [self._free.pop() for _ in range(count)]
+        self.rows[taken] = self._first_row
+        return taken

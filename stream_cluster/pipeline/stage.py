@@ -14,6 +14,7 @@ class Stage:
 
     name: ClassVar[str | None] = None  # if set, `snapshot` is stored under it
     learns: ClassVar[bool] = False  # whether it starts again when a live source's features change
+    reads_labels: ClassVar[bool] = False  # whether it needs the clusters of keys in warm-up
 
     def process(self, batch: Batch) -> Iterable[Batch]:
         """The batch, changed or in pieces. An idle source gives empty ones, many a second."""

@@ -1,15 +1,15 @@
 """Which keys a run remembers. Every later stage forgets a key when this one says so."""
 
 import time
+from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from stream_cluster.common.arrays import Floats
+from stream_cluster.common.arrays import Floats, Ints
 from stream_cluster.common.spans import Span
-from stream_cluster.errors import UsageError
 from stream_cluster.pipeline import Batch, Stage
 from stream_cluster.schema import Events, Key
 from stream_cluster.snapshot import State
@@ -17,6 +17,7 @@ from stream_cluster.snapshot import State
 
 class Keys(Stage):
     """Notes when each key was last seen, and drops those that are silent for `forget_after`.
+    Of more than `most` keys, it drops the longest idle.
 
     `known` are the keys that have a model already. A piece that this stage gives never holds an
     event of a key that it drops before that event, so later stages can drop keys last.
@@ -27,6 +28,7 @@ class Keys(Stage):
 
     def __init__(self, forget_after: Span | None, most: int, known: Iterable[Key]) -> None:
         self._forget_after, self._most, self._known = forget_after, most, list(known)
+        self._over_limit = 0  # keys dropped for that reason, in this run
 
     def restore(self, saved: State | None) -> None:
         self._last_seen: OrderedDict[Key, float] = OrderedDict()  # the longest idle first
@@ -47,6 +49,9 @@ class Keys(Stage):
             "now": self._now,
             "put_back": self._put_back,
         }
+
+    def figures(self) -> dict[str, int]:
+        return {"dropped_keys": self._over_limit}
 
     def process(self, batch: Batch) -> Iterator[Batch]:
         if batch.events.keys is None or not len(batch.events):
@@ -71,15 +76,45 @@ class Keys(Stage):
         self._known = []
         for index in self._returns(batch.events, clock):
             piece, batch = batch.split(index - done, row := int(batch.events.rows[index - done]))
-            self._note(piece.events, clock[done:index])
-            rows = np.append(piece.events.rows, row)
-            yield replace(piece, dropped_keys=self._drop(rows, clock[done : index + 1]))
+            yield from self._admit(
+                piece, np.append(piece.events.rows, row), clock[done : index + 1]
+            )
             done = index
-        self._note(batch.events, clock[done:])
-        batch.dropped_keys = self._drop(batch.events.rows, clock[done:])
-        if len(self._last_seen) > self._most:
-            raise UsageError(f"--key has more than {self._most:,} values, which is --max-keys")
+        yield from self._admit(batch, batch.events.rows, clock[done:])
+
+    def _admit(self, batch: Batch, rows: Ints, clock: Floats) -> Iterator[Batch]:
+        """No key returns from silence here. `rows` and `clock` may go on to the next event."""
+        last_seen, keys = self._last_seen, batch.events.groups.keys
+        room, dropped = self._most - len(last_seen), list[tuple[int, Key]]()
+        if len(keys) <= room or sum(key not in last_seen for key in keys) <= room:
+            self._note(batch.events, clock)
+        else:
+            assert batch.events.keys is not None
+            done, gone = 0, set[Key]()
+            for index, (key, now) in enumerate(
+                zip(batch.events.keys, clock.tolist(), strict=False)
+            ):
+                if key in gone:
+                    piece, batch = batch.split(index - done, int(rows[index]))
+                    dropped += self._drop(rows[:index], clock[:index])
+                    yield replace(piece, dropped_keys=dropped)
+                    done, gone, dropped = index, set(), []
+                last_seen[key] = now
+                last_seen.move_to_end(key)
+                if len(last_seen) > self._most:
+                    ousted = self._make_room(rows[: index + 1], clock[: index + 1])
+                    dropped += ousted
+                    gone.update(key for _, key in ousted)
+        batch.dropped_keys = dropped + self._drop(rows, clock)
         yield batch
+
+    def _make_room(self, rows: Ints, clock: Floats) -> list[tuple[int, Key]]:
+        """Keys that are due to be forgotten anyway go first, and are not counted."""
+        dropped = self._drop(rows, clock)
+        while len(self._last_seen) > self._most:
+            dropped.append((int(rows[-1]), self._last_seen.popitem(last=False)[0]))
+            self._over_limit += 1
+        return dropped
 
     def _tick(self, events: Events) -> Floats:
         """The time at each event: a count of events, the stream's clock, or else the wall's."""
@@ -113,13 +148,14 @@ class Keys(Stage):
             last_seen[groups.keys[index]] = seen
             last_seen.move_to_end(groups.keys[index])
 
-    def _drop(self, rows: np.ndarray, clock: Floats) -> list[tuple[int, Key]]:
-        dropped = []
-        oldest_allowed = clock - (self._forget_after.length if self._forget_after else np.inf)
+    def _drop(self, rows: Ints, clock: Floats) -> list[tuple[int, Key]]:
+        """The keys that have been silent for too long by the end of `clock`."""
+        dropped, silence = [], self._forget_after.length if self._forget_after else np.inf
         while self._last_seen:
             key, seen = next(iter(self._last_seen.items()))
-            if seen >= oldest_allowed[-1]:
+            if seen >= clock[-1] - silence:
                 break
             del self._last_seen[key]
-            dropped.append((int(rows[np.searchsorted(oldest_allowed, seen, side="right")]), key))
+            index = bisect_right(clock, seen, key=lambda now: now - silence)
+            dropped.append((int(rows[index]), key))
         return dropped

@@ -1,22 +1,32 @@
 """The stage that judges and learns: one model for each key, or a single one."""
 
 import logging
+from collections import deque
 from collections.abc import Callable, Iterable
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 
+from stream_cluster.common.arrays import Floats
 from stream_cluster.common.interrupts import uninterrupted
+from stream_cluster.engine.copy_on_write import CopyOnWrite
 from stream_cluster.engine.fitting import Fit, Fitter
 from stream_cluster.engine.inputs import Inputs
 from stream_cluster.engine.key_model import KeyModel
 from stream_cluster.engine.outcome import Outcome, in_arrival_order, joined, no_verdicts
+from stream_cluster.engine.young_keys import KeyModels, among_waiting, packed
 from stream_cluster.models.base import Model
 from stream_cluster.pipeline import Batch, Stage
-from stream_cluster.schema import Key, Schema
+from stream_cluster.schema import Events, Key, Schema
+from stream_cluster.schema.events import Groups
 from stream_cluster.snapshot import State
 
 log = logging.getLogger("stream_cluster")
+
+_MOST_YOUNG_EVENTS = 128
+_FIRST_KEYS = 100  # get their models at once, for the summary and the dashboard's history
+_FIRST_LABELLED_KEYS = 20_000  # Beyond them, a young key's model is built anew for each batch.
 
 
 class KeyedModel(Stage):
@@ -26,11 +36,13 @@ class KeyedModel(Stage):
 
     def __init__(self, template: Model, schema: Schema) -> None:
         self.fitter = Fitter(template, schema)
-        self.by_key: dict[Key, KeyModel] = {}
+        self.by_key = KeyModels(self.fitter.layout.width, self._replay)
         self.usual_fit = self.fitter.first_fit()  # what a new key starts with...
         self.fits: dict[Key, Fit] = {}  # ...unless its events were read ahead
         self.is_trained = False  # It learnt before this stream began, so its features are fixed.
         self.frozen = False
+        self.gives_labels = True  # If not, a young key's events get no cluster and no changes.
+        self._copies = CopyOnWrite({})  # of the snapshot that is being written
         self._counts: dict[Key, tuple[int, int]] | None = None  # while events are learnt again
         self._has_warned = False
 
@@ -47,25 +59,13 @@ class KeyedModel(Stage):
 
     @uninterrupted
     def process(self, batch: Batch) -> Iterable[Batch]:
-        if len(events := batch.events):
-            groups = events.groups
-            order = groups.order if len(groups.keys) > 1 else None
-            inputs, outcomes = Inputs.of(events, order), list[Outcome]()
-            lasts = groups.order[np.array(groups.bounds[1:]) - 1]
-            clock = events.times if events.key_clock is None else events.key_clock
-            times = [None] * len(lasts) if clock is None else clock[lasts].tolist()
-            for (key, span), time in zip(groups.spans(), times, strict=True):
-                outcomes += self._judge(key, inputs.part(span.start, span.stop), time)
-            outcome = (
-                joined(outcomes) if order is None else in_arrival_order(joined(outcomes), order)
-            )
-            batch.verdicts, batch.causes, batch.late = (
-                outcome.verdicts,
-                outcome.causes,
-                outcome.late,
-            )
+        if len(batch.events):
+            outcome = self._judge_all(batch.events, may_wait=not batch.is_replay)
+            batch.verdicts, batch.causes = outcome.verdicts, outcome.causes
+            batch.late = outcome.late
         for _, key in () if self.frozen else batch.dropped_keys:
-            self.by_key.pop(key, None)
+            if key in self.by_key:
+                del self.by_key[key]
         if batch.is_replay:  # Its verdicts go nowhere, so they are not counted.
             for key, own in self.by_key.items():
                 own.events, own.anomalies = (self._counts or {}).get(key, (0, 0))
@@ -77,18 +77,21 @@ class KeyedModel(Stage):
         return self.by_key[key]
 
     def reset(self, schema: Schema) -> None:
-        self._counts = {key: (own.events, own.anomalies) for key, own in self.by_key.items()}
-        only, self.by_key = self.by_key.get(None), {}
+        before = self.by_key
+        self._counts = {key: (own.events, own.anomalies) for key, own in before.grown.items()}
+        for key, count in zip(before.young, before.young_counts(), strict=True):
+            self._counts[key] = count, 0
         self.fitter = Fitter(self.fitter.template, schema)
+        self.by_key = KeyModels(self.fitter.layout.width, self._replay)
         self.usual_fit = self.fitter.first_fit()
-        if only:
+        if None in before:
             self.open(None)
-            self.adopt(only.model)
+            self.adopt(before[None].model)
 
     def use_schema(self, schema: Schema) -> None:
         """Go on with the same features, read from other fields or spelled another way."""
         self.fitter = Fitter(self.fitter.template, schema)
-        for own in self.by_key.values():
+        for own in self.by_key.grown.values():
             self.fitter.attach(own.model, own.fit.scaling)
 
     def adopt(self, model: Model) -> None:
@@ -102,18 +105,25 @@ class KeyedModel(Stage):
 
     def change(self, setting: str, value: float) -> None:
         """Give every model, and those to come, a setting that may change at any time."""
-        for model in (self.fitter.template, *(own.model for own in self.by_key.values())):
+        for model in (self.fitter.template, *(own.model for own in self.by_key.grown.values())):
             setattr(model, setting, value)
 
     def snapshot(self) -> State:
-        return {
+        return self.begin_snapshot()()
+
+    def begin_snapshot(self) -> Callable[[], State]:
+        """The state as it is now, which another thread may collect while the stream goes on."""
+        head = {
             "template": self.fitter.template.to_state(),
             "usual_fit": self.usual_fit.to_json(),
             "fits": [[key, fit.to_json()] for key, fit in self.fits.items()],
             "is_trained": self.is_trained,
-            "keys": list(self.by_key),
-            "models": [own.snapshot() for own in self.by_key.values()],
+            "keys": list(self.by_key.grown),
         }
+        young, copies = self.by_key.snapshot_young(), CopyOnWrite(self.by_key.grown)
+        copies.secure([None])  # A stream's only model is in the caller's hands too.
+        self._copies = copies
+        return lambda: head | {"models": copies.collect(), "young": young()}
 
     @classmethod
     def restored(cls, saved: State, schema: Schema, revive: Callable[[State], Model]) -> Self:
@@ -122,8 +132,77 @@ class KeyedModel(Stage):
         models.fits = {key: Fit.from_json(fit) for key, fit in saved["fits"]}
         for key, own in zip(saved["keys"], saved["models"], strict=True):
             models.by_key[key] = KeyModel.restored(own, revive)
+        if "young" in saved:
+            models.by_key.restore_young(saved["young"])
         models.use_schema(schema)
         return models
+
+    def _judge_all(self, events: Events, *, may_wait: bool) -> Outcome:
+        groups = events.groups
+        self._copies.secure(groups.keys)
+        order = groups.order if len(groups.keys) > 1 else slice(None)
+        inputs = Inputs.of(events, groups.order if len(groups.keys) > 1 else None)
+        clock = events.times if events.key_clock is None else events.key_clock
+        clock = None if clock is None else clock[order]
+        known, passing = [-1] * len(groups.keys), dict[Key, bytes]()
+        may_wait &= self.keyed and not self.frozen and events.entities is None
+        if may_wait and not all(key in self.by_key.grown for key in groups.keys):
+            known, passing = self._hold_young(groups, inputs, clock)
+
+        outcomes: list[Outcome] = []
+        for index in (index for index, count in enumerate(known) if count < 0):
+            key, start, stop = groups.keys[index], *groups.bounds[index : index + 2]
+            time = None if clock is None else float(clock[stop - 1])
+            outcomes += self._judge(key, inputs.part(start, stop), time)
+            if key in passing:
+                self.by_key.shrink(key, passing[key])
+        is_whole = max(known) < 0
+        outcome = joined(outcomes) if is_whole else among_waiting(outcomes, groups, np.array(known))
+        return in_arrival_order(outcome, groups.order) if len(groups.keys) > 1 else outcome
+
+    def _hold_young(
+        self, groups: Groups, inputs: Inputs, clock: Floats | None
+    ) -> tuple[list[int], dict[Key, bytes]]:
+        """Store the events of the keys that can wait for their models.
+
+        Returns how many each had before, or -1 if it needs its model now; and all the events of
+        those that need it only for this batch's labels.
+        """
+        grown, young, size = self.by_key.grown, self.by_key.young, self.by_key.event_bytes
+        rows, held = packed(inputs, clock), len(self.by_key)
+        most = size * min(self.fitter.template.warm_up, _MOST_YOUNG_EVENTS)
+        urgent = self.fits.keys() | self._keys_with_late_events(groups, inputs, clock)
+        known, passing = [], {}
+        for key, (start, stop) in zip(groups.keys, pairwise(groups.bounds), strict=True):
+            count = -1
+            if key not in grown:
+                before = young.get(key, b"")
+                held += not before
+                after = before + rows[size * start : size * stop]
+                is_first = held <= (_FIRST_LABELLED_KEYS if self.gives_labels else _FIRST_KEYS)
+                stays_young = not is_first and len(after) <= most and key not in urgent
+                if stays_young and self.gives_labels:
+                    passing[key] = after
+                elif stays_young:
+                    young[key], count = after, len(before) // size
+            known.append(count)
+        return known, passing
+
+    def _keys_with_late_events(
+        self, groups: Groups, inputs: Inputs, clock: Floats | None
+    ) -> set[Key]:
+        """Only a model can tell whether an event missed its window, and that is counted at once."""
+        horizon = self.fitter.template.horizon
+        if not (horizon and horizon.timed) or clock is None or inputs.times is None:
+            return set()
+        behind = np.flatnonzero(clock - inputs.times >= horizon.length / 2)
+        return {groups.keys[index - 1] for index in np.searchsorted(groups.bounds, behind, "right")}
+
+    def _replay(self, inputs: Inputs, time: float | None) -> KeyModel:
+        own = KeyModel(self.fitter.model(self.usual_fit), self.usual_fit, len(inputs.readings))
+        deque(own.learn(inputs, self.fitter), maxlen=0)
+        own.time = time
+        return own
 
     def _judge(self, key: Key, inputs: Inputs, time: Any) -> list[Outcome]:
         own = self.by_key.get(key)

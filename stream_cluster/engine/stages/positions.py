@@ -56,8 +56,10 @@ class Positions(Stage):
             return table.filter(self._is_stored(None, table["id"]))
         # A key that was forgotten numbers its points from the start again.
         table = table.unique(["key", "id"], keep="last", maintain_order=True)
-        is_stored = np.zeros(len(table), np.bool_)
-        for key, rows in table.with_row_index().group_by("key").agg("index").iter_rows():
+        young = pl.Series(list(self._models.by_key.young), dtype=pl.String).implode()
+        is_stored = table["key"].is_in(young).to_numpy(writable=True)  # or may be
+        others = table.with_row_index().filter(~is_stored)
+        for key, rows in others.group_by("key").agg("index").iter_rows():
             is_stored[rows] = self._is_stored(key, table["id"][rows])
         return table.filter(is_stored)
 

@@ -1,15 +1,19 @@
 """Counting what became of the records, and handing verdicts and reports to whoever wants them."""
 
+import logging
 from collections.abc import Iterable
 
 from stream_cluster.engine.context import Context
 from stream_cluster.pipeline import Batch, Stage
 from stream_cluster.snapshot import State
 
+log = logging.getLogger("stream_cluster")
+
 
 class Counter(Stage):
     def __init__(self, context: Context) -> None:
         self._context = context
+        self._dropped_keys = 0  # in this run
 
     def process(self, batch: Batch) -> Iterable[Batch]:
         tally, events = self._context.state.tally, batch.events
@@ -20,11 +24,24 @@ class Counter(Stage):
         tally.rejected += len(batch.rejects) - late_records
         tally.filtered += batch.filtered
         tally.late += batch.late + late_records
+        if batch.dropped_keys:
+            self._count_dropped_keys()
         if events.stream_clock is not None and len(events):
             tally.time = float(events.stream_clock[-1])
         if batch.progress.lag is not None:
             self._context.progress = batch.progress
         return (batch,)
+
+    def _count_dropped_keys(self) -> None:
+        state, before = self._context.state, self._dropped_keys
+        self._dropped_keys = count = state.figures().get("dropped_keys", 0)
+        state.tally.dropped_keys += count - before
+        if count > before and (not before or len(str(count)) > len(str(before))):
+            log.warning(
+                f"There are more keys than --max-keys {self._context.options.fields.max_keys:,}, "
+                f"so the longest idle are dropped: {state.tally.dropped_keys:,} so far. One that "
+                "comes back starts afresh."
+            )
 
 
 class Reporter(Stage):

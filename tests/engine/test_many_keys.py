@@ -1,0 +1,132 @@
+"""Young keys, snapshots of many keys, and the limit on keys."""
+
+import json
+import threading
+
+import numpy as np
+import polars as pl
+import pytest
+
+from stream_cluster import Detector, Engine, IncrementalDBSCAN, OnlineKMeans, load, snapshot
+from stream_cluster.engine import Observer, read_state
+from stream_cluster.engine.checkpoints import Checkpoints
+from stream_cluster.engine.key_model import KeyModel
+
+MODELS = {
+    "kmeans": lambda: OnlineKMeans(2, half_life="5m"),
+    "dbscan": lambda: IncrementalDBSCAN(1, 2, window="100s"),
+    "detector": Detector,
+}
+
+
+def frame_of(keys, count, seed=0):
+    """A few keys are busy and most are rare. Some events are late, and some lack a feature."""
+    random = np.random.default_rng(seed)
+    x, y = random.normal(size=(2, count)) * [[1], [50]]
+    y[random.random(count) < 0.02] = np.nan
+    late = 300 * (random.random(count) < 0.02)
+    names = [f"k{int(keys * share**3)}" for share in random.random(count)]
+    columns = {"t": 1_700_000_000 + np.arange(count) - late, "k": names, "x": x, "y": y}
+    return pl.DataFrame(columns).fill_nan(None)
+
+
+def engine_of(model, **options):
+    return Engine(model, features="x,y", time="t", key="k", **options)
+
+
+def set_first_keys(monkeypatch, count):
+    for name in ("_FIRST_KEYS", "_FIRST_LABELLED_KEYS"):
+        monkeypatch.setattr(f"stream_cluster.engine.stages.models.{name}", count)
+
+
+def stored(engine):
+    return {key: snapshot.dumps(model.to_state()) for key, model in engine.models.items()}
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_a_model_that_is_built_late_is_the_same(kind, tmp_path, monkeypatch):
+    frame, make = frame_of(40, 700), MODELS[kind]
+    eager = engine_of(make(), changes=tmp_path / "eager")
+    verdicts = list(eager.stream(frame))
+
+    set_first_keys(monkeypatch, 2)
+    labelled = engine_of(make(), batch_size=200, changes=tmp_path / "late")
+    assert list(labelled.stream(frame)) == verdicts
+    assert (tmp_path / "late").read_text() == (tmp_path / "eager").read_text()
+
+    for limit in (333, None):
+        unlabelled = engine_of(make(), batch_size=50, state=tmp_path / "s", limit=limit)
+        unlabelled.run(frame)
+    assert len(read_state(tmp_path / "s").models.by_key.young) > 10
+    assert unlabelled.reports.lines() == eager.reports.lines()
+    assert unlabelled.reports.tally == eager.reports.tally
+    assert stored(unlabelled) == stored(labelled) == stored(eager)
+
+
+def test_the_stream_goes_on_while_unchanged_keys_are_copied(tmp_path, monkeypatch):
+    """The snapshot's thread is held up until the next batch has changed one of the keys."""
+    frame = pl.DataFrame({"k": [*"abcdefghij", *"j" * 10], "x": np.arange(20.0)})
+    changed, copied_by_the_stream, saves = threading.Event(), [], []
+    store, copy = Checkpoints._store, KeyModel.snapshot
+
+    def held_up(self, *arguments):
+        assert changed.wait(60)
+        store(self, *arguments)
+        saves.append({key: model.events for key, model in load(tmp_path / "s").items()})
+
+    def noted(self):
+        if threading.current_thread() is threading.main_thread():
+            copied_by_the_stream.append(self.events)
+        return copy(self)
+
+    class Changes(Observer):
+        def progressed(self, status):
+            changed.set() if status.tally.events == 20 else changed.clear()
+
+    monkeypatch.setattr(Checkpoints, "_store", held_up)
+    monkeypatch.setattr(KeyModel, "snapshot", noted)
+    changed.set()
+    options = {"state": tmp_path / "s", "snapshot_every": 10, "observers": [Changes()]}
+    Engine(OnlineKMeans(1), features="x", key="k", **options).run(frame)
+    assert saves[-2:] == [dict.fromkeys("abcdefghij", 1), dict.fromkeys("abcdefghi", 1) | {"j": 11}]
+    assert copied_by_the_stream == [1]
+
+
+def naive_lives(keys, most, silence):
+    """The events that each key holds at the end, and how many keys the limit dropped."""
+    lives, dropped = {}, 0
+    for index, key in enumerate(keys):
+        lives = {name: own for name, own in lives.items() if index - own[-1] <= silence}
+        lives[key] = [*lives.pop(key, []), index]
+        if len(lives) > most:
+            del lives[next(iter(lives))]
+            dropped += 1
+    return lives, dropped
+
+
+@pytest.mark.parametrize("silence", [None, 14])
+@pytest.mark.parametrize("batch_size", [1, 7, 1000])
+def test_the_longest_idle_keys_are_dropped_at_the_limit(silence, batch_size, tmp_path, caplog):
+    frame = frame_of(20, 200).with_columns(x=pl.int_range(200))
+    options = {"max_keys": 8, "forget_keys_after": silence, "batch_size": batch_size}
+    for limit in (90, None):
+        engine = Engine(
+            OnlineKMeans(1), features="x", key="k", state=tmp_path / "s", limit=limit, **options
+        )
+        engine.run(frame)
+    lives, dropped = naive_lives(frame["k"], 8, silence or 1000)
+    assert {key: (model.events, model.centers_[0, 0]) for key, model in engine.models.items()} == {
+        key: (len(own), pytest.approx(np.mean(own))) for key, own in lives.items()
+    }
+    assert engine.reports.tally.dropped_keys == dropped > 0
+    assert engine.reports.tally.events == 200
+    assert "more keys than --max-keys 8" in caplog.text
+
+
+def test_the_limit_may_be_lowered_between_runs(tmp_path):
+    frame = pl.DataFrame({"k": [*"abcdef", "a"], "x": np.arange(7.0)})
+    options = {"features": "x", "key": "k", "state": tmp_path / "s", "reports": tmp_path / "r"}
+    Engine(OnlineKMeans(1), limit=6, **options).run(frame)
+    Engine(OnlineKMeans(1), max_keys=2, **options).run(frame)
+    reports = map(json.loads, (tmp_path / "r").read_text().splitlines())
+    assert [(line["key"], line["events"]) for line in reports] == [("a", 2), ("f", 1)]
