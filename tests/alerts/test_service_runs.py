@@ -1,14 +1,20 @@
-"""A run that is left alone: signals, a reader that dies, and options that change."""
+"""A run that is left alone: paging, signals, a reader that dies, and options that change."""
 
 import json
+import re
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from urllib.request import urlopen
 
+import numpy as np
+import polars as pl
 import pytest
+from webhooks import SECRET, Hook, wait_for
 
-from stream_cluster import Engine, OnlineKMeans
-from stream_cluster.errors import UsageError
+from stream_cluster import Detector, Engine, OnlineKMeans, snapshot
+from stream_cluster.errors import RunError, UsageError
 
 
 def append(log, start, stop):
@@ -33,6 +39,23 @@ def command(words, folder, **streams):
             process.kill()
 
 
+def test_sighup_after_a_rotation_takes_a_snapshot_and_the_run_goes_on(tmp_path):
+    log, output, stored = (tmp_path / name for name in ("log", "out", "s/snapshot.zip"))
+    words = "kmeans log --follow --features x --output out --state s --snapshot-every 1h"
+    append(log, 0, 10)
+    with command(words, tmp_path) as process:
+        wait_for(lambda: len(lines_of(output)) == 10)
+        before = stored.read_bytes()
+        output.rename(tmp_path / "out.1")
+        process.send_signal(signal.SIGHUP)
+        wait_for(lambda: stored.read_bytes() != before)
+        append(log, 10, 15)
+        wait_for(lambda: len(lines_of(output)) == 5)
+    Engine(OnlineKMeans("auto"), features="x", output=output, state=tmp_path / "s").run(log)
+    written = lines_of(tmp_path / "out.1") + lines_of(output)
+    assert [line["position"] for line in written] == list(range(15))
+
+
 def test_a_live_run_fails_when_its_reader_dies(tmp_path):
     append(tmp_path / "log", 0, 10)
     words = "kmeans log --follow --features x --output -"
@@ -44,7 +67,7 @@ def test_a_live_run_fails_when_its_reader_dies(tmp_path):
         assert b"reader has gone" in process.stderr.read()
 
 
-@pytest.mark.parametrize("buckets", [{}])
+@pytest.mark.parametrize("buckets", [{}, {"time": "t", "every": "4s"}], ids=["events", "buckets"])
 def test_kept_fields_may_change_between_runs(buckets, tmp_path):
     log, output = tmp_path / "log", tmp_path / "out"
     features = "mean(x)" if buckets else "x"
@@ -75,3 +98,86 @@ def test_a_csv_output_never_gets_rows_of_other_columns(tmp_path):
     header, *rows = output.read_text().splitlines()
     assert header.endswith(",id")
     assert [row.split(",")[-1] for row in rows] == list(map(str, range(10, 20)))
+
+
+def readings(count, spikes, hosts=1):
+    """A reading a minute from each host, with 900 at these minutes."""
+    minutes = np.arange(count * hosts) // hosts
+    ms = np.random.default_rng(0).normal(100, 5, len(minutes))
+    ms[np.isin(minutes, spikes)] = 900
+    names = [f"h{n % hosts}" for n in range(len(minutes))]
+    return pl.DataFrame({"t": 1_700_000_000 + 60 * minutes, "host": names, "ms": ms})
+
+
+def watcher(folder, model=None, **options):
+    incidents = folder / "incidents"
+    return Engine(model or Detector(), features="ms", time="t", incidents=incidents, **options)
+
+
+def test_a_webhook_gets_each_line_once_over_two_runs(tmp_path, monkeypatch):
+    frame = readings(2000, [500, 900, 1500])
+    with Hook(500) as hook:
+        monkeypatch.setenv("STREAM_CLUSTER_NOTIFY", hook.url)
+        for limit in (1000, None, None):
+            watcher(tmp_path, state=tmp_path / "s", limit=limit).run(frame)
+    assert len(hook.taken) >= 6
+    assert hook.taken == lines_of(tmp_path / "incidents")
+
+
+def test_a_refusal_fails_the_run_and_the_next_one_delivers(tmp_path, caplog):
+    frame, options = readings(1000, [500]), {"state": tmp_path / "s"}
+    with Hook(status=403) as hook:
+        with pytest.raises(RunError, match="HTTP 403"):
+            watcher(tmp_path, notify=hook.url, **options).run(frame)
+        hook.status = 200
+        for _ in range(2):
+            watcher(tmp_path, notify=hook.url, **options).run(frame)
+    assert hook.taken == lines_of(tmp_path / "incidents") != []
+    assert SECRET not in caplog.text
+    assert not any(SECRET.encode() in file.read_bytes() for file in (tmp_path / "s").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("frame", "model"),
+    [
+        (readings(120, [60], hosts=300), Detector()),
+        (readings(60_000, []), OnlineKMeans(1, alert_rate=0.003)),
+    ],
+    ids=["storm", "backlog"],
+)
+def test_many_incidents_are_a_handful_of_messages(frame, model, tmp_path):
+    with Hook() as hook:
+        watcher(tmp_path, model, key="host", notify=hook.url).run(frame)
+    lines = lines_of(tmp_path / "incidents")
+    listed = [line for message in hook.taken for line in message.get("lines", [message])]
+    assert len(lines) > 100
+    assert len(hook.taken) <= 8
+    assert [(one["incident"], one["status"]) for one in listed] == [
+        (one["incident"], one["status"]) for one in lines
+    ]
+
+
+def test_unsent_lines_of_a_pipe_survive_a_kill_and_show_in_the_metrics(tmp_path):
+    stored, piped = tmp_path / "s/snapshot.zip", {"stdin": subprocess.PIPE}
+
+    def unsent():
+        return stored.exists() and str(snapshot.read(stored)["stages"].get("paging"))
+
+    with Hook(status=503) as hook:
+        (tmp_path / "c.toml").write_text(f'notify = "{hook.url}"')
+        words = "watch - --features ms --time t --state s --config c.toml --incidents incidents"
+        with command(f"{words} --serve 0", tmp_path, **piped) as process:
+            url = next(
+                filter(None, (re.search(rb"http://[\d.:]+", said) for said in process.stderr))
+            )
+            process.stdin.write(readings(501, [500]).write_ndjson().encode())
+            process.stdin.flush()
+            wait_for(lambda: len(hook.requests) > 1 and "900" in (unsent() or ""))
+            with urlopen(f"{url[0].decode()}/metrics") as answer:
+                metrics = answer.read().decode()
+        assert "stream_cluster_open_incidents 1.0" in metrics
+        assert re.search(r"stream_cluster_failed_deliveries_total [1-9]", metrics)
+        hook.status, expected = 200, lines_of(tmp_path / "incidents")
+        with command(words, tmp_path, **piped):
+            wait_for(lambda: len(hook.taken) >= len(expected))
+    assert hook.taken[: len(expected)] == expected
