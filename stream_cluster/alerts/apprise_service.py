@@ -23,7 +23,7 @@ class AppriseService:
     def send(self, message: Message) -> None:
         with _libraries_silenced():
             taken = self._apprise.notify(
-                inert(message["text"]),
+                f"{inert(message['text'])} {message.get('link', '')}".strip(),
                 title=f"stream-cluster: {message['status']}",
                 notify_type="success" if message["status"] == "resolved" else "warning",
                 body_format="text",

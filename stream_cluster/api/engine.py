@@ -166,10 +166,13 @@ class Engine:
                 lambda: self._snapshot_requests,
                 source.progress(),
             )
-            paging = Paging(delivery, context, lambda: self._stopping)
+            paging = Paging(delivery, context, lambda: self._stopping, dashboard.link)
             try:
                 yield from run(
-                    context, folder, [*extra, paging, *dashboard.stages(state)], start.stopped
+                    context,
+                    folder,
+                    [*extra, paging, *dashboard.stages(state, given)],
+                    start.stopped,
                 )
             except OutputClosedError as error:
                 if source.finite:  # as when `head` has seen enough

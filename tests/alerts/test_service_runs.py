@@ -180,4 +180,6 @@ def test_unsent_lines_of_a_pipe_survive_a_kill_and_show_in_the_metrics(tmp_path)
         hook.status, expected = 200, lines_of(tmp_path / "incidents")
         with command(words, tmp_path, **piped):
             wait_for(lambda: len(hook.taken) >= len(expected))
-    assert hook.taken[: len(expected)] == expected
+    for message, line in zip(hook.taken, expected, strict=False):
+        assert line["incident"] in message.pop("link")
+        assert message == line

@@ -4,14 +4,21 @@ from collections.abc import Callable, Iterable
 
 from stream_cluster.alerts.delivery import Delivery
 from stream_cluster.engine.context import Context
-from stream_cluster.pipeline import Batch, Stage
+from stream_cluster.pipeline import Batch, Line, Stage
 from stream_cluster.snapshot import State
 
 
 class Paging(Stage):
     name = "paging"
 
-    def __init__(self, delivery: Delivery, context: Context, stopped: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        delivery: Delivery,
+        context: Context,
+        stopped: Callable[[], bool],
+        link: Callable[[str], str | None],
+    ) -> None:
+        self._link = link  # from an incident to its address on the dashboard, if one is served
         self._delivery, self._context, self._stopped = delivery, context, stopped
         self._has_state = context.options.running.state is not None
         self._added = self._saved_revision = 0
@@ -27,7 +34,9 @@ class Paging(Stage):
 
     def process(self, batch: Batch) -> Iterable[Batch]:
         if self._delivery.senders:
-            self._delivery.send(batch.incidents, caught_up=self._context.is_caught_up)
+            self._delivery.send(
+                list(map(self._linked, batch.incidents)), caught_up=self._context.is_caught_up
+            )
             self._added += len(batch.incidents)
         return (batch,)
 
@@ -49,3 +58,7 @@ class Paging(Stage):
 
     def close(self) -> None:
         self._delivery.close()
+
+    def _linked(self, line: Line) -> Line:
+        link = self._link(line["incident"])
+        return line if link is None else line | {"link": link}
