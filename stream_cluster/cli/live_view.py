@@ -3,6 +3,7 @@
 import heapq
 from collections import deque
 from collections.abc import Iterator
+from itertools import islice
 
 from rich.text import Text
 
@@ -38,7 +39,7 @@ class LiveView:
         is_stale = self._reports is None or self._reports.tally.events != state.tally.events
         if is_stale and self._budget.available:
             with self._budget:
-                self._reports = state.reports(list(state.models.by_key)[:_MOST_KEYS])
+                self._reports = state.reports(list(islice(state.models.by_key.grown, _MOST_KEYS)))
             self._note(self._reports.overall().sse)
         assert self._reports is not None
         for line in (

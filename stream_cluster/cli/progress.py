@@ -20,6 +20,8 @@ _SECONDS_BETWEEN_LOG_LINES = 10.0
 class ProgressDisplay(Observer):
     """Drawn on the engine's own thread, since a second one would fight it for the GIL."""
 
+    reads_labels = False
+
     def __init__(self, console: Console, *, animate: bool) -> None:
         self._console = console
         self._live = (

@@ -1,6 +1,6 @@
 """Joining the k-means states of workers that saw different events."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +11,29 @@ from stream_cluster.engine.settings import model_settings
 from stream_cluster.engine.state import RunState
 from stream_cluster.errors import UsageError
 from stream_cluster.features.scaling import Scaling
+from stream_cluster.snapshot import State
 
 
-def merge_states(paths: Sequence[Path], into: Path) -> RunState:
-    """Write a state that holds all their events, key by key, and is tied to no input."""
+def merge_states(
+    paths: Sequence[Path],
+    into: Path,
+    join_stages: Callable[[Sequence[RunState]], dict[str, State]] = lambda states: {},
+) -> RunState:
+    """Write a state that holds all their events, key by key, and is tied to no input.
+
+    `join_stages` gives the state of any stage that should outlive the merge.
+    """
     if len({path.resolve() for path in paths}) < len(paths):
         raise UsageError("a state is named twice, so its events would count twice")
     folder = StateFolder(into)
     with folder.locked():
         if folder.newest.exists() or folder.previous.exists():
             raise UsageError(f"{into} already holds a state: name a new folder for --into")
-        merged = _load(paths[0])
-        for path in paths[1:]:
+        merged, *others = map(_load, paths)
+        merged.stages = join_stages([merged, *others])
+        for path, other in zip(paths[1:], others, strict=True):
             try:
-                _absorb(merged, _load(path))
+                _absorb(merged, other)
             except ValueError as error:
                 raise UsageError(f"cannot merge {path} with {paths[0]}: {error}") from None
         folder.write(merged.snapshot())
@@ -37,7 +46,7 @@ def _load(path: Path) -> RunState:
         raise UsageError(f"{path} does not hold k-means, and only k-means models can be merged")
     for own in state.models.by_key.values():
         own.settle(state.models.fitter)
-    return RunState(state.schema, state.models, state.tally, state.examples)
+    return RunState(state.schema, state.models, state.tally, state.examples, stages=state.stages)
 
 
 def _absorb(merged: RunState, other: RunState) -> None:

@@ -20,6 +20,7 @@ class Observer:
     """Override what you need. Every call is made on the engine's thread, so return quickly."""
 
     wants_reports = False  # scheduled reports are only made if someone wants them
+    reads_labels = True  # If it looks only at anomalies, young keys can wait for their models.
 
     def started(self, state: RunState) -> None:
         """Before the first batch."""

@@ -96,7 +96,9 @@ class Recorded(NamedTuple):
 
 def header_of(state: RunState) -> str:
     models = state.models
-    fits = models.fits | {key: own.fit for key, own in models.by_key.items() if own.fit.is_final}
+    fits = models.fits | {
+        key: own.fit for key, own in models.by_key.grown.items() if own.fit.is_final
+    }
     start = {
         "schema": state.schema.to_json(),
         "usual_fit": models.usual_fit.to_json(),

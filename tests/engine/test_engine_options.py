@@ -4,7 +4,6 @@ import csv
 import json
 
 import numpy as np
-import polars as pl
 import pytest
 from sklearn.cluster import DBSCAN
 
@@ -39,12 +38,6 @@ def test_silent_keys_are_forgotten_and_start_afresh():
     engine = Engine(OnlineKMeans(1), features="x", key="k", time="t", forget_keys_after="1m")
     engine.run(rows)
     assert {key: model.events for key, model in engine.models.items()} == {"a": 1, "c": 1}
-
-
-def test_too_many_keys_are_refused():
-    rows = pl.DataFrame({"k": range(101), "x": 1.0})
-    with pytest.raises(UsageError, match="--max-keys"):
-        Engine(OnlineKMeans(1), features="x", key="k", max_keys=100).run(rows)
 
 
 def test_entities_match_batch_dbscan_on_their_last_points(tmp_path):

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -37,13 +38,13 @@ class FitNotice(Stage):
 
     def process(self, batch: Batch) -> Iterable[Batch]:
         if len(batch.events) and not (self._said_scale and self._said_settings):
-            own = self._models.by_key.get(batch.events.groups.keys[0])
+            own = self._models.by_key.grown.get(batch.events.groups.keys[0])
             if own and own.fit.is_final:
                 self._say(own.fit, batch.events.groups.keys[0])
         return (batch,)
 
     def finish(self) -> None:
-        for key, own in list(self._models.by_key.items())[:1]:
+        for key, own in islice(self._models.by_key.grown.items(), 1):
             self._say(own.fit, key)
 
     def _say(self, fit: Fit, key: Key) -> None:
@@ -134,7 +135,8 @@ class ResultAdvice(Stage):
     def finish(self) -> None:
         models, reports = self._models, self._context.final_reports
         assert reports is not None
-        counts = [own.model.events for own in models.by_key.values()]
+        counts = [own.model.events for own in models.by_key.grown.values()]
+        counts += models.by_key.young_counts()
         young = [count for count in counts if 0 < count <= WARM_UP]
         if young and not models.frozen and not models.fitter.schema.raw:
             whose = "The model has" if len(counts) == 1 else f"{len(young):,} of the keys have"
@@ -142,8 +144,8 @@ class ResultAdvice(Stage):
                 f"{whose} scored no event yet: scores begin after a warm-up of {WARM_UP} events."
             )
         if not self._context.options.running.freeze:
-            for own in list(models.by_key.values())[:1]:
-                if text := own.model.advice(list(reports.by_key.values())):
+            for own in islice(models.by_key.grown.values(), 1):
+                if text := own.model.advice(list(reports.measured.values())):
                     log.warning("%s", text)
         if (share := self._share_of_stale_labels()) > 0.5:
             advice.warning(
