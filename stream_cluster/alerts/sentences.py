@@ -47,8 +47,8 @@ def about_flag(features: list[dict[str, Any]], finding: Finding | None, *, timed
 
 def about_silence(notice: Notice) -> str:
     if not notice.is_over:
-        usual = duration(notice.usual)
-        return f"no events for {duration(notice.seconds)}, usually one about every {usual}"
+        usual = duration(notice.usual).removeprefix("1 ")
+        return f"no events for {duration(notice.seconds)}, usually about one every {usual}"
     after = f", after {duration(notice.seconds)}" if notice.seconds > 0 else ""
     return f"events are coming again{after}"
 
@@ -78,7 +78,7 @@ def duration(seconds: float) -> str:
     for unit, length in _UNITS:
         count = seconds / length
         if count >= 1.95 or math.isclose(count, 1, rel_tol=0.05):
-            return unit if round(count) == 1 else f"{count:,.0f} {unit}s"
+            return f"1 {unit}" if round(count) == 1 else f"{count:,.0f} {unit}s"
     return f"{seconds:.2g} seconds"
 
 

@@ -4,7 +4,9 @@ import polars as pl
 from rich.console import Console
 
 from stream_cluster.api.engine import Engine
+from stream_cluster.cli.demo_metrics import DAYS, FAULTS, demo_metrics
 from stream_cluster.cli.demo_stream import CLUSTERS, PLANTED_SHARE, demo_stream
+from stream_cluster.cli.incidents import IncidentDisplay
 from stream_cluster.cli.progress import ProgressDisplay
 from stream_cluster.cli.summary import print_reports
 from stream_cluster.cli.terminal import make_console, show_notices, stop_on_signals
@@ -13,6 +15,7 @@ from stream_cluster.engine import Batch, Observer, Reports
 from stream_cluster.errors import UsageError
 from stream_cluster.models.base import Model
 from stream_cluster.models.dbscan import IncrementalDBSCAN
+from stream_cluster.models.detector import Detector
 from stream_cluster.models.kmeans import OnlineKMeans
 
 _POINTS_ON_CURVE = 50
@@ -48,10 +51,25 @@ def run_demo(events: int | None, seed: int, serve: str | None) -> None:
     if not (events is None or 0 < events <= _MOST_EVENTS) or seed < 0:
         raise UsageError(f"--events must be from 1 to {_MOST_EVENTS:,}, and --seed 0 or more")
     console, errors = make_console(stderr=False), show_notices()
-    if serve is None:
-        _compare(events or _USUAL_EVENTS, seed, console, errors)
-    else:
+    if serve is not None:
         _serve(demo_stream(events, seed, roaming=True), serve, console, errors)
+    elif _watch(seed, console):
+        _compare(events or _USUAL_EVENTS, seed, console, errors)
+
+
+def _watch(seed: int, console: Console) -> bool:
+    """Returns whether it got to the end."""
+    metrics, incidents = demo_metrics(seed), IncidentDisplay(console)
+    console.print(
+        f"{DAYS} days of metrics from three servers. Hidden in them are {', '.join(FAULTS[:-1])} "
+        f"and {FAULTS[-1]}."
+    )
+    console.print("\nwatch --key host", style="bold cyan")
+    engine = Engine(Detector(), observers=[incidents], key="host")
+    stop_on_signals(engine.stop)
+    report = engine.run(metrics)
+    console.print(f"{counted(report.events, 'event')}: {incidents.closing_line()}\n", style="bold")
+    return report.events == len(metrics)
 
 
 def _dbscan() -> IncrementalDBSCAN:
@@ -94,7 +112,7 @@ def _compare(events: int, seed: int, console: Console, errors: Console) -> None:
         if _show(model, stream, console, errors) < events:
             return
     console.print("\nWatch it in a browser: stream-cluster demo --serve 8050")
-    console.print("Next, try a file of your own: stream-cluster kmeans events.csv")
+    console.print("Next, try a file of your own: stream-cluster watch events.csv")
 
 
 def _show(model: Model, stream: pl.DataFrame, console: Console, errors: Console) -> int:

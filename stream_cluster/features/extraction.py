@@ -8,7 +8,8 @@ import polars as pl
 
 from stream_cluster.common.arrays import Matrix
 from stream_cluster.features.categories import category_codes, category_vectors
-from stream_cluster.features.words import masked, word_vectors
+from stream_cluster.features.line_kinds import line_codes
+from stream_cluster.features.words import word_vectors
 from stream_cluster.formats.json_records import JsonRecords
 from stream_cluster.formats.records import Records
 from stream_cluster.models.metrics import EUCLIDEAN, find_faults
@@ -70,7 +71,7 @@ class Extractor:
 
     def _encoded(self, feature: Feature, texts: pl.Series) -> Matrix:
         if self.schema.raw or feature.aggregate:
-            return category_codes(masked(texts) if feature.kind == "words" else texts)[:, None]
+            return (line_codes if feature.kind == "words" else category_codes)(texts)[:, None]
         if feature.kind == "words":
             return word_vectors(texts)
         return category_vectors(texts, feature.values)

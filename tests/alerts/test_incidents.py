@@ -13,6 +13,7 @@ import pytest
 from paging import DAY, Pager, fleet, having, incidents, minute_of, noise, series, stamps
 
 from stream_cluster import Detector, Engine, IncrementalDBSCAN, OnlineKMeans
+from stream_cluster.cli.demo_metrics import demo_metrics
 from stream_cluster.errors import UsageError
 
 FIELDS = [
@@ -190,3 +191,13 @@ def test_the_command_prints_incidents_for_people(tmp_path):
     out = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
     assert r"2027-01-01 16:40:00  open      web\x1b[31m: latency is 28,157, usually about" in out
     assert "1 incident opened, 1 resolved." in out and "SSE" in out
+
+
+def test_the_demos_faults_each_page_once():
+    pages = having("open", incidents(demo_metrics(), key="host"))
+    assert [page["text"].split(" ", 2)[:2] for page in pages if page["time"] > "2026-03-04"] == [
+        ["web-01:", "latency"],
+        ["web-02:", "requests"],
+        ["web-01:", "status"],
+        ["web-03:", "no"],
+    ]

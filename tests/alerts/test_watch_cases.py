@@ -187,3 +187,12 @@ def test_many_hosts_go_wrong_at_once(seed, tmp_path):
     lines = list(map(json.loads, (tmp_path / "incidents.jsonl").read_text().splitlines()))
     pages = [page for page in having("open", lines) if minute_of(page) == 50]
     assert len({page["key"] for page in pages}) == len({page["incident"] for page in pages}) == 500
+
+
+def test_a_new_kind_of_line_among_ever_new_names(seed):
+    letters = np.random.default_rng(seed).choice(list("ghijklmnopqrstuvwxyz"), (4000, 8))
+    kinds = ["user {} signed in", "closed the session of {}"]
+    messages = [kinds[row % 2].format("".join(name)) for row, name in enumerate(letters)]
+    messages[3000] = "out of memory"
+    pages = having("open", incidents(series(message=messages), features=["words(message)"]))
+    assert [page["position"] for page in pages] == [3000]

@@ -68,9 +68,9 @@ def test_batches_and_restarts_change_nothing(size, tmp_path):
     X, times = eventful()
     whole = with_category()
     expected = whole.update(X, times=times)
-    model, parts = with_category().clone(), []
+    model, parts = pickle.loads(pickle.dumps(with_category().clone())), []
     for start in range(0, len(X), size):
-        if start % 1400 < size or start < 20:
+        if start and (start % 1400 < size or start < 20):
             model.save(tmp_path / "model.zip")
             model = pickle.loads(pickle.dumps(load(tmp_path / "model.zip")))
         parts.append(model.update(X[start : start + size], times=times[start : start + size]))
@@ -117,6 +117,15 @@ def test_usual_values_in_an_unusual_order_are_flagged(cause, fault, within):
     X[3000:] = fault(X[3000:])
     row, found = next(item for item in findings(Detector().update(X)).items() if item[0] >= 3000)
     assert found == cause and row <= 3000 + within
+
+
+def test_a_rush_of_rare_values_is_flagged_each_time():
+    codes = np.random.default_rng(0).choice([200.0, 404.0, 500.0], 9000, p=[0.9, 0.099, 0.001])
+    codes[5000:5030] = codes[8000:8030] = 500
+    model = Detector()
+    model.categorical = (0,)
+    rare = [row for row, cause in findings(model.update(codes[:, None])).items() if cause == "rare"]
+    assert {row // 100 for row in rare} == {50, 80}
 
 
 def test_a_huge_spike_hides_nothing_after_it():

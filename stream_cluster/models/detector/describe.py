@@ -28,8 +28,7 @@ def describe(stream: Stream) -> tuple[list[ClusterReport], float | None]:
     sizes, sses = stream.clusters.sizes[:count], squares.sum(axis=1)
     centres = np.empty((count, len(stream.series) + len(categories)))
     centres[:, stream.series["column"]] = means
-    for category in categories:
-        centres[:, category["column"]] = category["codes"][category["counts"].argmax()]
+    centres[:, categories["column"]] = categories["commonest"]
 
     radii = np.sqrt(sses / sizes)
     distances = np.linalg.norm(means[:, None] - means, axis=2) + np.diag([math.inf] * count)

@@ -16,6 +16,7 @@ from stream_cluster.models.detector.runs import RUN
 from stream_cluster.models.detector.schedule import SCHEDULE
 from stream_cluster.models.detector.seasons import SEASONS
 from stream_cluster.models.detector.view import VIEW
+from stream_cluster.models.paths import PATH_BITS
 from stream_cluster.models.stored import require
 from stream_cluster.snapshot import State
 
@@ -43,8 +44,10 @@ CATEGORY = np.dtype(
         ("column", "i8"),
         ("total", "f8"),
         ("recent_events", "f8"),  # faded, like `recent_firsts`
-        ("recent_firsts", "f8"),
-        ("rarity", "f8"),  # the recent mean surprise
+        ("recent_firsts", "f8", len(PATH_BITS)),  # for each height in a tree of codes
+        ("commonest", "f8"),
+        ("most", "f8"),  # its count
+        ("rarity", "f8"),  # the recent share of rare values
         ("empty", RUN),
         ("rarities", VIEW),
         ("codes", "f8", CATEGORY_SETS * CATEGORY_WAYS),
