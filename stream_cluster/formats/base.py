@@ -46,7 +46,7 @@ class Head:
         lines, size = [], 0
         for match in islice(re.compile(rb"\S[^\n]*").finditer(self.data, 0, end), HEAD_LINES):
             start = self.data.rfind(b"\n", 0, match.start()) + 1
-            lines.append(self.data[start : match.end()].rstrip())
+            lines.append(self.data[start : match.end()].rstrip(b"\r"))
             size += len(lines[-1])
             if size > HEAD_BYTES and len(lines) >= 5:
                 break
@@ -66,7 +66,7 @@ class Head:
 
     def mostly(self, pattern: str) -> bool:
         """Whether over half of the lines match. Indented ones may be stack traces, and abstain."""
-        voters = self.text.filter(~self.text.str.contains("^[ \t]"))
+        voters = self.text.filter(~self.text.str.contains("^[ \t]")).str.strip_chars_end()
         return 2 * voters.str.contains(pattern).sum() > len(voters)
 
 

@@ -13,6 +13,7 @@ from stream_cluster.formats.tables import FrameRecords
 from stream_cluster.options.reading import Reading
 
 _BYTES_IN_BATCH = 64 * 2**20
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 _TOO_PRECISE = re.compile(r"Decimal\(precision=(39|[4-9]\d)")
 
 log = logging.getLogger("stream_cluster")
@@ -25,9 +26,12 @@ def _read_parquet(path: Path, reading: Reading) -> FileBatches:
 
 
 def _read_arrow(path: Path, reading: Reading) -> FileBatches:
-    with path.open("rb") as file, read_as("Arrow"):
+    with path.open("rb", buffering=0) as file, read_as("Arrow"):
         _allow_any_zone()
         is_file = file.read(6) == b"ARROW1"
+        file.seek(-len(_END_OF_STREAM), os.SEEK_END)
+        if not is_file and file.read() != _END_OF_STREAM:
+            log.warning("The Arrow stream has no end mark: its last batch may be cut off and lost.")
         file.seek(0)
         yield from _slices(pl.scan_ipc(file) if is_file else pl.read_ipc_stream(file).lazy())
 

@@ -1,15 +1,16 @@
 """Lines that Docker, Compose or Kubernetes has wrapped around a program's own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from stream_cluster.common.arrays import Ints
+from stream_cluster.common.arrays import Flags, Ints
 from stream_cluster.formats.base import Head
 from stream_cluster.formats.csv_layout import is_table
+from stream_cluster.formats.framing import blank_rows
 from stream_cluster.formats.json_records import JsonRecords
 from stream_cluster.formats.lines import COLOUR, LineBuffer, LineRecords
 from stream_cluster.formats.records import Columns, Wanted
@@ -22,16 +23,22 @@ _STAMP = r"(?P<time>[0-9-]{10}T[0-9:]{8}\.[0-9]{9}(?:Z|[+-][0-9:]{5}))(?: |$)"
 
 @dataclass(frozen=True)
 class Wrapper:
-    """`pattern` has the program's `line`, a group `part` if that is unfinished, and fields."""
+    """`pattern` has groups for the program's `line` and for the fields that are added."""
 
     title: str
     pattern: str
+    part: str | None = None  # a pattern for a piece of a long line, other than its last
+
+    def parts(self, lines: pl.Series) -> Flags:
+        if self.part is None:
+            return np.zeros(len(lines), bool)
+        return lines.str.contains(self.part).to_numpy()
 
     def unwrap(self, lines: LineBuffer) -> pl.DataFrame:
         """The line is null where the wrapping is not there."""
-        groups = lines.text().str.extract_groups(self.pattern).struct.unnest()
-        part = pl.col("part").is_not_null() if "part" in groups.columns else pl.lit(False)
-        return groups.with_columns(part=part)
+        text = lines.text()
+        groups = text.str.extract_groups(self.pattern).struct.unnest()
+        return groups.with_columns(part=self.parts(text))
 
     def inner_head(self, head: Head) -> Head:
         inner = self.unwrap(LineBuffer.of(head.lines)).drop_nulls("line")
@@ -43,17 +50,19 @@ class _Docker(Wrapper):
         texts = JsonRecords(lines).columns(Wanted({}, ["log", "time", "stream"])).texts
         log = texts.pop("log")
         line = log.str.strip_suffix("\n").str.strip_suffix("\r").str.replace_all("\n", " ")
-        part = ~log.str.ends_with("\n").fill_null(True)
-        return pl.DataFrame(texts | {"line": line, "part": part})
+        return pl.DataFrame(texts | {"line": line, "part": self.parts(lines.text())})
 
 
 WRAPPERS = {
     "docker": _Docker(
-        "Docker", r'^\{ ?"log": ?".*", ?"stream": ?"std[a-z]+",.*"time": ?"[^"]+" ?\}$'
+        "Docker",
+        r'^\{ ?"log": ?".*", ?"stream": ?"std[a-z]+",.*"time": ?"[^"]+" ?\}$',
+        part=r'(?:[^n]|[^\\]n)", ?"stream": ?"std[a-z]+",.*\}$',
     ),
     "cri": Wrapper(
         "Kubernetes",
-        f"^(?P<time>{ISO_TIME}) (?P<stream>stdout|stderr) (?:F|(?P<part>P))(?: |$)(?P<line>.*)",
+        f"^(?P<time>{ISO_TIME}) (?P<stream>stdout|stderr) [FP](?: |$)(?P<line>.*)",
+        part="^[^ ]+ std[a-z]+ P ",
     ),
     "kubectl": Wrapper("kubectl", rf"^\[pod/(?P<pod>[^ \]]+)\](?: |$)(?:{_STAMP})?(?P<line>.*)"),
     "compose": Wrapper(
@@ -65,11 +74,12 @@ WRAPPERS = {
 }
 
 
-def find_wrapper(head: Head) -> str:
+def find_wrapper(head: Head, has_fields: Callable[[Head], bool]) -> str:
+    """`has_fields` says whether the lines inside are of a known format, other than plain text."""
     name = next((name for name, wrapper in WRAPPERS.items() if head.mostly(wrapper.pattern)), "")
-    if name in ("compose", "timestamps") and (head.mostly(f"^{LEVEL}") or is_table(head)):
-        return ""
-    return name
+    # A name and a bar, or a time, may as well start a table's row or a program's own line.
+    doubtful = name in ("compose", "timestamps") and (head.mostly(f"^{LEVEL}") or is_table(head))
+    return "" if doubtful and not has_fields(WRAPPERS[name].inner_head(head)) else name
 
 
 class WrappedRecords(LineRecords):
@@ -80,15 +90,16 @@ class WrappedRecords(LineRecords):
     def __init__(self, wrapper: Wrapper, inner: LineRecords, *, outer_first: bool) -> None:
         super().__init__(LineBuffer(b""))
         self._wrapper, self._inner, self._outer_first = wrapper, inner, outer_first
-        self.parser = (wrapper, inner.parser)
+        self.parser, self.is_all_text = (wrapper, inner.parser), inner.is_all_text
+
+    def parts(self, lines: LineBuffer) -> Flags:
+        return self._wrapper.parts(lines.text())
 
     def kinds(self, lines: LineBuffer) -> Ints:
-        outer = self._wrapper.unwrap(lines)
-        inner = outer["line"].fill_null("?")
-        kinds = self._inner.kinds(LineBuffer.of_text(inner + "\n"))
-        kinds[outer["line"].is_null().to_numpy()] = Kind.OPENING
-        kinds[(inner.str.strip_chars() == "").to_numpy()] = Kind.BLANK
-        kinds[outer["part"].to_numpy()] = Kind.PART
+        inner, _, broken = self._unwrapped(lines)
+        kinds = inner.kinds(inner.lines)
+        kinds[blank_rows(inner.lines)] = Kind.BLANK
+        kinds[list(broken)] = Kind.OPENING
         return kinds
 
     def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
@@ -118,7 +129,8 @@ class WrappedRecords(LineRecords):
         broken = dict.fromkeys(bare, f"not a line as {self._wrapper.title} writes them") | broken
         unfinished = outer["part"].clone().scatter(firsts[1:] - 1, False)
         inner = LineBuffer.of_text(_joined(outer.with_columns(part=unfinished)))
-        inner = LineBuffer(inner.data, inner.edges[firsts])
+        whole_before = np.append(0, np.cumsum(~unfinished.to_numpy()))
+        inner = LineBuffer(inner.data, inner.edges[whole_before[firsts]])
         return self._inner.with_lines(inner), outer.drop("line", "part")[firsts[:-1]], broken
 
 

@@ -23,7 +23,7 @@ def line_batches(blocks: Iterable[bytes], empty: LineRecords) -> Batches:
     """For a format whose lines stand alone, but for stack traces."""
     batches: Iterable[LineBuffer] = map(without_blanks, split_lines(blocks))
     if empty.joins_lines:
-        batches = _join_traces(batches, empty.kinds)
+        batches = _join_traces(_join_parts(batches, empty.parts), empty.kinds)
     return (empty.with_lines(lines) if len(lines) else None for lines in batches)
 
 
@@ -82,6 +82,22 @@ def without_blanks(lines: LineBuffer, filling: bytes = SPACE) -> LineBuffer:
     return lines.without(blank_rows(lines, filling))
 
 
+def _join_parts(
+    batches: Iterable[LineBuffer], parts_of: Callable[[LineBuffer], Flags]
+) -> Iterator[LineBuffer]:
+    held = b""
+    for lines in batches:
+        lines = LineBuffer(held + lines.data) if held and len(lines) else lines
+        if len(lines):
+            ends = ~parts_of(lines)
+            ends[-1] |= len(held) > MAX_RECORD_BYTES
+            edges = lines.edges[np.append(True, ends)]
+            lines, held = LineBuffer(lines.data, edges), lines.data[edges[-1] :]
+        yield lines
+    if held:
+        yield LineBuffer.of([held[:-1]])
+
+
 def _join_traces(
     batches: Iterable[LineBuffer], kinds_of: Callable[[LineBuffer], Ints]
 ) -> Iterator[LineBuffer]:
@@ -94,7 +110,7 @@ def _join_traces(
     for lines in batches:
         if len(lines):
             kinds = kinds_of(lines)
-            blank = (kinds == Kind.BLANK) & ~np.append(finder.is_mid_line, kinds[:-1] == Kind.PART)
+            blank = kinds == Kind.BLANK
             lines = lines.without(blank)
             starts = lines.edges[finder.starts(kinds[~blank], lines.sizes)]
             data, edges = (
@@ -105,7 +121,7 @@ def _join_traces(
             held = data[edges[-1] :] if len(edges) else b""
             if len(edges) > 1:
                 yield LineBuffer(data, edges)
-        elif held and not finder.is_mid_line:
+        elif held:
             yield LineBuffer.of([held[:-1]])
             held = b""
         else:

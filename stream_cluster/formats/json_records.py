@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from stream_cluster.formats.records import Columns, Wanted
 from stream_cluster.formats.tables import as_matrix
 
 _FILLER = b"{}"
+_LINES_IN_TRIAL = 128
 _SURROGATES = re.compile(rb"\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(\\u[dD][89a-fA-F]..)")
 _STRINGS_AND_CONSTANTS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)')
 # Polars takes these numbers only as strings: integers past 128 bits, and very long exponents.
@@ -46,12 +48,14 @@ class JsonRecords(LineRecords):
         lines, broken = self.lines.readable(_FILLER)
         lines, more = lines.mended(_misshapen(lines), _as_object, _FILLER)
         broken |= more
-        try:
-            return _read_valid(lines, wanted, broken)
-        except pl.exceptions.ComputeError:
-            # One bad line fails the whole call, so each is tried on its own.
-            lines, more = lines.mended(_invalid(lines), _as_object, _FILLER)
-            return _read_valid(lines, wanted, broken | more)
+        # One bad line fails all that polars is given. Those that orjson stops at are then mended
+        # or set aside, and in the rare case that this is not enough, every line is tried.
+        for suspects in (_invalid, lambda lines: range(len(lines))):
+            with suppress(pl.exceptions.ComputeError):
+                return _read_valid(lines, wanted, broken)
+            lines, more = lines.mended(suspects(lines), _as_object, _FILLER)
+            broken |= more
+        return _read_valid(lines, wanted, broken)
 
 
 def parse_json(text: bytes) -> Any:
@@ -112,14 +116,19 @@ def _misshapen(lines: LineBuffer) -> Ints:
 
 
 def _invalid(lines: LineBuffer) -> list[int]:
-    """Rows that polars refuses."""
-    rows = set(lines.text().str.contains(_UNWIELDY.pattern.decode()).arg_true())
-    for row, line in enumerate(lines.data.split(b"\n")[:-1]):
+    """The lines go to orjson in an array that is never closed, so that it builds no objects."""
+    rows, start = set[int](), 0
+    while start < len(lines):
+        some = lines.slice(start, min(start + _LINES_IN_TRIAL, len(lines)))
         try:
-            orjson.loads(line)
-        except orjson.JSONDecodeError:
-            rows.add(row)
-    return list(rows)
+            orjson.loads(b"[[" + some.data.replace(b"\n", b"],\n["))
+        except orjson.JSONDecodeError as error:
+            start += min(error.lineno, len(some))
+            # A bracket that is left open shows only in the next line.
+            rows.update(
+                [max(start - 2, 0), start - 1] if error.lineno <= len(some) else [start - 1]
+            )
+    return sorted(rows)
 
 
 def _read_valid(lines: LineBuffer, wanted: Wanted, broken: dict[int, str]) -> Columns:

@@ -180,6 +180,10 @@ class LineRecords(Records):
         """Whether this could be all of a record, rather than the start of one."""
         return self.with_lines(LineBuffer.of([line])).parsed([0]) != [None]
 
+    def parts(self, lines: LineBuffer) -> Flags:
+        """The lines that the next one goes on with, as where a container has split a long one."""
+        return np.zeros(len(lines), bool)
+
     def kinds(self, lines: LineBuffer) -> Ints:
         """Each line's `Kind`, by which lines are joined into records."""
         return np.full(len(lines), Kind.OPENING.value)

@@ -69,6 +69,7 @@ class LogRecords(LineRecords):
     """A record's first line gives its fields. Any further lines, a stack trace, join `message`."""
 
     parser: LogParser
+    is_all_text = True
 
     def __init__(self, parser: LogParser) -> None:
         super().__init__(LineBuffer(b""))

@@ -63,6 +63,7 @@ class Records(ABC):
     header: tuple[str, ...] = ()  # field names that the records do not carry themselves
     recording: Recording | None = None  # if one is being replayed
     dialect: Dialect | None = None
+    is_all_text = False  # whether numbers too come as text, as in a log
 
     def __len__(self) -> int:
         return len(self.positions)

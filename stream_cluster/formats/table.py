@@ -80,7 +80,7 @@ def text_dialect(head: Head, among: list[str] | None = None) -> Dialect:
     if not given and head.reading.separator:
         given = "csv"
     if not wrapper and given in ["", *LINE_FORMATS] and given != "jsonl":
-        wrapper = find_wrapper(head) if head.reading.records != "." else ""
+        wrapper = find_wrapper(head, _has_fields) if head.reading.records != "." else ""
     if wrapper:
         head, among = WRAPPERS[wrapper].inner_head(head), LINE_FORMATS
     elif not given and head.is_named(".json", ".jsonl", ".ndjson", ".geojson"):
@@ -110,6 +110,10 @@ def empty_batch(reading: Reading) -> LineRecords:
         return make(reading)
     # Plain text may give times in several spellings, or none, and its wrapper always has the same.
     return WrappedRecords(WRAPPERS[wrapper], make(reading), outer_first=name == "text")
+
+
+def _has_fields(head: Head) -> bool:
+    return any(TEXT_FORMATS[name].fits(head) for name in LINE_FORMATS if name != "text")
 
 
 def _check_start(head: Head) -> None:

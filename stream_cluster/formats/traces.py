@@ -46,8 +46,7 @@ class Kind(IntEnum):
     OPENING = 1  # surely starts a record, as a line with a time does
     TRACE = 2
     EXCEPTION = 3  # a name such as KeyError, which ends a Python trace or starts another language's
-    PART = 4  # of a long line that a container runtime has split; the next line goes on with it
-    BLANK = 5
+    BLANK = 4  # inside its wrapping
 
 
 def line_kinds(lines: pl.Series, opening: str) -> Ints:
@@ -69,13 +68,9 @@ class TraceFinder:
         self._traced = False
         self._size = 0
 
-    @property
-    def is_mid_line(self) -> bool:
-        return self._last == Kind.PART
-
     def starts(self, kinds: Ints, sizes: Ints) -> Ints:
         """The rows that start a record."""
-        if len(kinds) and kinds.max() <= Kind.OPENING and not (self._traced or self.is_mid_line):
+        if len(kinds) and kinds.max() <= Kind.OPENING and not self._traced:
             self._first = self._last = int(kinds[-1])
             self._size = int(sizes[-1])
             return np.arange(len(kinds))
@@ -83,10 +78,7 @@ class TraceFinder:
         return np.array([row for row, line in lines if not self._continues(*line)], np.int64)
 
     def _continues(self, kind: int, size: int) -> bool:
-        kind = Kind.PLAIN if kind == Kind.BLANK else kind
-        if self._last == Kind.PART and self._size < 16 * _MAX_JOINED_BYTES:
-            self._first = kind if self._first == Kind.PART else self._first
-        elif kind != Kind.OPENING and self._is_trace(kind):
+        if kind != Kind.OPENING and self._is_trace(kind):
             self._traced = True
         else:
             self._first, self._last, self._traced, self._size = kind, kind, False, size
@@ -95,7 +87,7 @@ class TraceFinder:
         return True
 
     def _is_trace(self, kind: int) -> bool:
-        if self._first == Kind.TRACE or self._size > _MAX_JOINED_BYTES or kind == Kind.PART:
+        if self._first == Kind.TRACE or self._size > _MAX_JOINED_BYTES:
             return False
         if self._first == Kind.OPENING:
             # Once a trace has begun, it runs to the next line that surely starts a record.

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from http import HTTPStatus
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -27,14 +28,31 @@ _COUNTER_NAME = re.compile(
     r"(^|[ ._])(id|uid|seq|rowid|row[ _]?(number|num|no|nr))$"
     r"|^(#|no\.|row|idx|index|sequence|column 1|unnamed: 0|__index_level_0__)$"
 )
-_ID_NAME = re.compile(
-    r"(^|[ ._-])(id|uid|gid|p?pid|tid|uuid|mmsi|zip|zipcode|postcode"
-    r"|(account|phone)([ _]?(number|no))?)$"
+_NUMBERED = (
+    "account|acct|card|customer|user|session|process|thread|flow|trace|span|request|event|order"
+    "|invoice|ticket|serial|phone|device|job|task|line"
 )
-_PORT_NAME = re.compile(r"(^|[ ._-])(s|d|src|dst|dest)?port$|^id\.(orig|resp)_p$")
+_ID_NAME = re.compile(
+    r"(^|[ ._-])(id|e?uid|e?gid|p?pid|tid|uuid|mmsi|imei|inode|asn|zip|zipcode|postcode"
+    rf"|account|phone|({_NUMBERED})[ _-]?(id|number|num|no|nr))$"
+)
+_PORT_NAME = re.compile(
+    r"(^|[ ._-])((s|d|src|dst|dest|source|local|remote|client|server)?port|[sd]pt)$"
+    r"|^id\.(orig|resp)_p$"
+)
+_VERSION_NAME = re.compile(r"(^|[ ._-])(version|ver|revision|release)$")
+_SERIES_NAME = re.compile(r"^(table|series|run|trial|batch|segment|offset)$")
+_SIZE_NAME = re.compile(r"bytes|size|mem|rss|heap|disk")
+_CALENDAR = ("year", "month", "day", "hour", "minute", "second")
+_ADDRESS = re.compile(
+    r"(\d{1,3}\.){3}\d{1,3}(:\d+|/\d+)?|(?=.*([a-f]|::))([0-9a-f]{0,4}:){2,7}[0-9a-f.]*", re.I
+)
 _LABEL_NAME = re.compile(r"(^|[ ._])(label|class|target|cluster|anomaly|changepoint|outlier)$")
-_CODE_NAME = re.compile(r"(^|[ ._-])(status|code|type|kind|level|severity|version)$")
-_TIME_NAME = re.compile(r"(^|[ ._@])(t|ts|at|time|timestamp|date|datetime|epoch)([ ._]|$)")
+_CODE_NAME = re.compile(r"(^|[ ._-])(status|code|type|kind|level|severity)$")
+_TIME_NAME = re.compile(
+    r"(^|[ ._@])(t|ts|at|time|timestamp|date|datetime|epoch|created|updated|modified|expires)"
+    r"([ ._]|$)"
+)
 _MESSAGE_NAME = re.compile(r"(^|[ ._])(message|msg|text|log)$")
 _DATE_OR_CLOCK = re.compile(r"\W?(\d{1,4}[-/.]\w{1,3}[-/.]\d{2,4}(?![.\d])|(\w{3} +\d+ )?\d+:\d\d)")
 
@@ -79,7 +97,11 @@ def choose_features(
         reasons |= dict.fromkeys(_only_copied(others, kept), "named by --keep")
 
     # Each of these is taken only if nothing better is there.
-    wanted = [useful, ["words"], ["a label", "a code", "a row counter", "a timestamp"]]
+    wanted = [
+        useful,
+        ["words"],
+        ["a label", "a code", "a row counter", "a series number", "a timestamp"],
+    ]
     for kinds in wanted if or_else else wanted[:1]:
         chosen = [name for name in names if reasons.get(name, "") in kinds]
         if kinds is wanted[-1]:
@@ -166,6 +188,14 @@ def _numbers_left_out(
         if shapes[name] is None
         and (reason := _bookkeeping(name, numbers[filled[name], span.start]))
     }
+    dated = [name for name in shapes if name.lower() in _CALENDAR]
+    if {"year", "month"} <= set(map(str.lower, dated)):
+        reasons |= dict.fromkeys(dated, "part of a date")
+    reasons |= {
+        name: "an id"
+        for name in shapes
+        if name not in reasons and _is_padded(sample.values.get(name, []))
+    }
     measured = {name: rows for name, rows in filled.items() if name not in reasons}
     empty = _often_empty(measured)
     if patient:
@@ -190,11 +220,14 @@ def _bookkeeping(name: str, values: Floats) -> str | None:
         steps = np.diff(values)
     rising, falling = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
     one_way = rising + falling >= 4 and min(rising, falling) <= 0.1 * (rising + falling)
-    middle = np.median(values)
-    since_1970 = any(6e8 < middle / unit < 4e9 for unit in (1, 1e3, 1e6, 1e9))
+    low, high = np.quantile(values, [0.1, 0.9], method="nearest")
+    since_1970 = any(6e8 * unit < low <= high < 4e9 * unit for unit in (1, 1e3, 1e6, 1e9))
     named_time = _TIME_NAME.search(words) is not None
-    if (since_1970 and (one_way or named_time)) or (named_time and one_way):
+    in_order = (one_way or _is_nearly_sorted(values)) and not _SIZE_NAME.search(words)
+    if (since_1970 and (in_order or named_time)) or (named_time and one_way):
         return "a timestamp"
+    if _VERSION_NAME.search(words):
+        return "a version"
     if not np.all(values == np.round(values)):
         return None
     distinct = len(np.unique(values))
@@ -203,11 +236,34 @@ def _bookkeeping(name: str, values: Floats) -> str | None:
     is_unique = one_way or distinct == len(values)
     if _ID_NAME.search(words) or (_COUNTER_NAME.search(words) and is_unique):
         return "an id"
+    if low >= 1e15 and not _SIZE_NAME.search(words):  # Nothing is measured to sixteen digits.
+        return "an id"
+    if _SERIES_NAME.search(words) and not falling:
+        return "a series number"
     if _PORT_NAME.search(words):
         return "a port"
     if _LABEL_NAME.search(words) and distinct <= _MOST_LABELS:
         return "a label"
-    return "a code" if _CODE_NAME.search(words) and distinct <= FEW_VALUES else None
+    is_status = (
+        len(values) >= 20 and np.median(values) == 200 and np.isin(values, list(HTTPStatus)).all()
+    )
+    return "a code" if is_status or (_CODE_NAME.search(words) and distinct <= FEW_VALUES) else None
+
+
+def _is_nearly_sorted(values: Floats) -> bool:
+    """As the starting times of requests are, in a log that is written when they end."""
+    if len(values) < 20:
+        return False
+    ranks = np.searchsorted(np.sort(values), values)
+    return bool(ranks.any() and abs(np.corrcoef(ranks, np.arange(len(ranks)))[0, 1]) > 0.9)
+
+
+def _is_padded(values: Sequence[Any]) -> bool:
+    """Long numbers of one length, some with zeros in front, name things."""
+    given = _given(values)
+    if not all(isinstance(value, str) and value.isdecimal() for value in given):
+        return False
+    return len(set(map(len, given))) == 1 and any(re.match(r"0\d{7}", value) for value in given)
 
 
 def _text_reason(name: str, values: Values) -> str:
@@ -220,6 +276,8 @@ def _text_reason(name: str, values: Values) -> str:
     if _looks_like_time(given):
         return "a timestamp"
     texts = list(map(str, given))
+    if 2 * sum(_ADDRESS.fullmatch(text[:60]) is not None for text in texts) > len(texts):
+        return "an address"
     if _MESSAGE_NAME.search(_words(name)):
         return "words"
     if 2 * len(given) < max(map(len, values.values())):

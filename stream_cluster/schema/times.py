@@ -36,13 +36,15 @@ _WRITTEN = (
     *_patterns(["%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y", "%d %B %Y", "%B %d %Y"]),
     *_patterns(["%d-%b-%Y", "%d-%b-%y", "%A %d %B %Y", "%A %B %d %Y"]),
     "%d/%b/%Y:%H:%M:%S%#z",
+    "%a %b %d %H:%M:%S%.f %Y",
     "%a %b %d %H:%M:%S %Y",
     "%a %b %d %H:%M:%S%#z %Y",
     "%b %d %H:%M:%S%.f",  # syslog's, which has no year
 )
 _DAY_FIRST = _patterns(["%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y", "%d-%m-%y"])
 _MONTH_FIRST = _patterns(["%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y", "%m-%d-%y"])
-_FAMILIES = (_ISO, _COMPACT, _DAY_FIRST, _MONTH_FIRST, _WRITTEN)
+_UNDATED = ("%H:%M:%S%.f",)
+_FAMILIES = (_ISO, _COMPACT, _DAY_FIRST, _MONTH_FIRST, _WRITTEN, _UNDATED)
 
 
 def joined(parts: Sequence[pl.Series]) -> pl.Series:
@@ -57,6 +59,10 @@ def read_times(text: pl.Series, time_format: str) -> Floats:
     if time_format in _PER_SECOND:
         seconds = read_numbers(text, None, Mark.EITHER)[:, 0] / _PER_SECOND[time_format]
         return np.where(np.isfinite(seconds), seconds, np.nan)
+    if "%S%.f" in time_format and re.search(r":\d\d,\d+$", str(text.first())):
+        text = text.zip_with(
+            ~text.str.contains(r"^[^,]*:\d\d,\d+$"), text.str.replace(",", ".", literal=True)
+        )
     quick = _fixed_width(time_format, str(text.first()))
     seconds = _by_patterns(text, [quick])
     if quick != time_format and len(others := np.flatnonzero(np.isnan(seconds))):

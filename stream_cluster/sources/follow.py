@@ -5,6 +5,7 @@ import time
 from collections.abc import Generator, Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from stream_cluster.errors import UsageError
@@ -79,13 +80,14 @@ class _Follower:
                 # What a compressor has yet to write is read later, as late lines are.
                 with suppress(CutShortError):
                     yield from self._merged(file, self._begun(file).to_its_end())
-            # An empty file may be filled, copied and emptied again unseen, so its first line
-            # leads to another look at the rotated files.
             growing = self._begun(current).as_it_grows(
-                self._path, only_while_empty=self._anchor is not None
+                self._path, partial(self._is_unproven, current)
             )
             with suppress(StoppedError, ChangedError, CutShortError):
                 yield from self._merged(current, growing)
+
+    def _is_unproven(self, file: LogFile) -> bool:
+        return self._anchor is not None and file not in self._files
 
     def _begun(self, file: LogFile) -> LogFile:
         if file not in self._files:

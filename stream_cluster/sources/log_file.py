@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -40,6 +40,7 @@ class LogFile:
         """Whether it starts with the records that were read up to this position."""
         with suppress(UsageError, OSError):
             next(resumed(self._batches(self._contents(), position), position, quiet=True))
+            self._offset = 0  # none of it has been handed on yet
             return True
         return False
 
@@ -52,11 +53,15 @@ class LogFile:
     def to_its_end(self) -> Iterator[PlacedBatch]:
         return filter(None, resumed(self._batches(self._contents(), self.position), self.position))
 
-    def as_it_grows(self, path: Path, *, only_while_empty: bool) -> PlacedBatches:
-        """Until it is cut short, or another file takes its name."""
+    def as_it_grows(self, path: Path, is_unproven: Callable[[], bool]) -> PlacedBatches:
+        """Until it is cut short, or another file takes its name.
+
+        A file that has no record to know it by may be filled, copied and emptied unseen. So while
+        `is_unproven`, only what it held at first is read, and any change ends the reading.
+        """
         if binary_format(self._start, self._reading):
             raise UsageError("--follow needs lines of text, and this is a binary file")
-        return self._live(self._growth(path, only_while_empty and not self._start))
+        return self._live(self._growth(path, is_unproven))
 
     def late_batches(self) -> Iterator[PlacedBatch]:
         """What has come since its end was read, from a writer that has not yet moved on."""
@@ -89,25 +94,36 @@ class LogFile:
         self._offset = 0
         yield from iter(self._next_block, b"")
 
-    def _growth(self, path: Path, until_written: bool) -> Iterator[bytes]:
-        self._offset, tail, waited = 0, b"", 0.0
+    def _growth(self, path: Path, is_unproven: Callable[[], bool]) -> Iterator[bytes]:
+        self._offset, tail, waited, pauses = 0, b"", 0.0, 0
         while True:
             # Looked at before the read, so that the file's last lines are not missed.
             moved = self._has_successor(path, is_mid_line=tail[-1:] not in b"\n")
-            block = self._next_block()
+            if is_unproven() and self._offset >= self._opened.st_size:
+                # Two pauses have the reader hand over any record that it holds back.
+                if pauses >= 2 and (moved or self._is_touched()):
+                    raise StoppedError
+                block, moved = b"", False
+            else:
+                block = self._next_block(
+                    self._opened.st_size - self._offset if is_unproven() else None
+                )
             if not self._is_unchanged(tail, len(block)):
                 raise StoppedError
-            if until_written and (block or self._status().st_mtime_ns != self._opened.st_mtime_ns):
-                return
             if moved and not block:
                 return
             if block or waited >= IDLE_WAIT:
                 self._start = self._start or block[:_REMEMBERED_BYTES]
                 tail, waited = (tail + block[-_REMEMBERED_BYTES:])[-_REMEMBERED_BYTES:], 0.0
+                pauses += not block
                 yield block
             else:
                 time.sleep(_POLL)
                 waited += _POLL
+
+    def _is_touched(self) -> bool:
+        now, then = self._status(), self._opened
+        return (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns)
 
     def _is_unchanged(self, tail: bytes, read_since: int = 0) -> bool:
         """Whether its first bytes, and the last that were seen, are still there."""
@@ -123,8 +139,8 @@ class LogFile:
             return False
         return named.st_ino != self.inode and (named.st_size > 0 or not is_mid_line)
 
-    def _next_block(self) -> bytes:
-        block = self._at(self._offset, streams.BLOCK_BYTES)
+    def _next_block(self, most: int | None = None) -> bytes:
+        block = self._at(self._offset, min(most or streams.BLOCK_BYTES, streams.BLOCK_BYTES))
         self._offset += len(block)
         self._empty_reads += not block
         return block

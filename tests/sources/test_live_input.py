@@ -1,12 +1,14 @@
 """Pipes and followed files."""
 
 import gzip
+import itertools
 import os
 import shutil
 
 import pytest
-from reading import Outcome, infer, opened, saved, schema_of
+from reading import Outcome, drain, infer, opened, saved, schema_of
 
+from stream_cluster import Engine, OnlineKMeans
 from stream_cluster.schema import Decoder
 
 
@@ -159,3 +161,40 @@ def test_the_followed_file_may_rotate_before_it_is_reached(tmp_path, caplog, hea
     source.seek(position)
     assert arrived(source, 3) == [(1, 2), (2, 3), (3, 4)]
     assert "truncated" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    "start", ['{"v": 1}\n{"v": 2}\n{"v": 3', "v\n1\n2\n3", "v=1 a=b\nv=2 a=b\nv=3"]
+)
+def test_a_stopped_pipe_gives_the_whole_lines_that_it_has_taken(pipe, start):
+    path, writer = pipe
+    source, _ = opened(path)
+    writer.write(start.encode())
+    assert any(len(records) for records in source.peek(1))
+    source.stop()
+    assert drain(source, schema_of("v")).rows == [[1], [2]]
+
+
+def test_a_stopped_generator_loses_nothing_that_it_yielded():
+    yielded = []
+
+    def readings():
+        for value in itertools.count():
+            yielded.append(value)
+            if value == 5000:
+                engine.stop()
+            yield {"v": value % 7}
+
+    engine = Engine(OnlineKMeans(1))
+    assert engine.run(readings()).events == len(yielded)
+
+
+def test_a_trace_that_comes_after_a_pause_is_no_record(pipe):
+    path, writer = pipe
+    source, _ = opened(path)
+    found = []
+    for lines in (b"12:00:00 ERROR it failed\n", b"\tat a.B.c(B.java:1)\n12:00:01 INFO all well\n"):
+        writer.write(lines)
+        records = next(records for records in iter(lambda: source.read(9), None) if len(records))
+        found += [record["message"] for record in records.parsed(range(len(records)))]
+    assert found == ["ERROR it failed", "INFO all well"]

@@ -14,7 +14,8 @@ from stream_cluster.schema import Reject
 
 log = logging.getLogger("stream_cluster")
 
-_REJECTS_SHOWN = 5
+_CAUSES_SHOWN = 5
+_FEW_REJECTS = 5
 _TEXT_SHOWN = 120
 _STRETCH = 1000
 _MOST_CAUSES = 1000
@@ -44,7 +45,8 @@ class _Stretches:
 class Health(Stage):
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._shown = self._records = 0
+        self._records = 0
+        self._shown: set[str] = set()  # causes
         self._last_reason = ""
         self._causes: Counter[str] = Counter()
         self._bad, self._late = _Stretches(), _Stretches()
@@ -57,8 +59,9 @@ class Health(Stage):
         if not (batch.rows or batch.rejects):
             return (batch,)
         rejects = [reject for reject in batch.rejects if not reject.late]
-        for reject in rejects[: max(0, _REJECTS_SHOWN + 1 - self._shown)]:
-            self._show(reject)
+        for reject in rejects:
+            if len(self._shown) <= _CAUSES_SHOWN and reject.cause not in self._shown:
+                self._show(reject)
         self._records += len(batch.rows)
         self._causes.update(reject.cause for reject in rejects)
         if len(self._causes) > _MOST_CAUSES:
@@ -98,10 +101,10 @@ class Health(Stage):
         return np.array([reject.row for reject in batch.rejects if reject.late], np.int64)
 
     def _explain_rejects(self) -> None:
-        """The first few that were shown may not be typical."""
+        """The few that were shown may not be typical."""
         fields = [feature.field for feature in self._context.state.schema.features]
         for cause, count in self._causes.most_common(1):
-            if count > max(_REJECTS_SHOWN, _NOTABLE_SHARE * self._records):
+            if count > max(_FEW_REJECTS, _NOTABLE_SHARE * self._records):
                 lacking = [name for name in fields if cause.startswith(f"{name} is missing")]
                 can_do_without = (
                     lacking and fields[1:] and self._context.state.schema.incomplete == "reject"
@@ -110,11 +113,13 @@ class Health(Stage):
                 log.warning("%s", f"{count:,} records were rejected for one cause: {cause}.{cure}")
 
     def _show(self, reject: Reject) -> None:
-        self._shown += 1
-        if self._shown <= _REJECTS_SHOWN:
-            text = reject.text[:_TEXT_SHOWN] + ("…" if len(reject.text) > _TEXT_SHOWN else "")
-            log.warning("%s", f"Rejected record {reject.position}: {reject.reason}: {text}")
-        elif target := self._context.outputs.targets.get("rejects"):
-            log.warning("%s", f"More records were rejected. All of them go to {target}.")
-        else:
-            log.warning("More records were rejected. Pass --rejects FILE to keep them.")
+        """The first reject of each cause stands for the others."""
+        self._shown.add(reject.cause)
+        target = self._context.outputs.targets.get("rejects")
+        kept = f"all rejects go to {target}" if target else "--rejects FILE keeps them all"
+        if len(self._shown) > _CAUSES_SHOWN:
+            log.warning("%s", f"Records were rejected for other causes too; {kept}.")
+            return
+        text = reject.text[:_TEXT_SHOWN] + ("…" if len(reject.text) > _TEXT_SHOWN else "")
+        hint = f" (Others like it are not shown; {kept}.)" if len(self._shown) == 1 else ""
+        log.warning("%s", f"Rejected record {reject.position}: {reject.reason}: {text}{hint}")

@@ -1,0 +1,312 @@
+"""Logs as servers, daemons and container runtimes write them."""
+
+import json
+from datetime import UTC, datetime
+
+import pytest
+from reading import saved
+from running import run
+
+from stream_cluster import Engine, OnlineKMeans
+from stream_cluster.errors import UsageError
+from stream_cluster.formats import streams
+from stream_cluster.formats.messages import read_messages, settle_format
+from stream_cluster.formats.records import Wanted
+from stream_cluster.options import Reading
+
+NOON = datetime(2024, 3, 5, 12, tzinfo=UTC).timestamp()
+WHEN = "[05/Mar/2024:14:00:00 +0200]"
+
+
+def text(lines):
+    return "".join(f"{line}\n" for line in lines)
+
+
+def test_access_logs(tmp_path):
+    lines = {
+        f'10.0.0.1 - ann {WHEN} "GET /a?b=1 HTTP/1.0" 200 512': (
+            "10.0.0.1",
+            "GET",
+            "/a?b=1",
+            "200",
+            "512",
+            None,
+            None,
+        ),
+        f'::1 - - {WHEN} "HEAD /a b HTTP/2.0" 304 - "http://r/" "curl \\"8\\""': (
+            "::1",
+            "HEAD",
+            "/a b",
+            "304",
+            "0",
+            "http://r/",
+            'curl \\"8\\"',
+        ),
+        f'shop:443 10.0.0.2 - Ann Lee {WHEN} "POST / HTTP/1.1" 500 7 "-" "x" 0.25': (
+            "10.0.0.2",
+            "POST",
+            "/",
+            "500",
+            "7",
+            "-",
+            "x",
+        ),
+        f'10.0.0.3 - "" {WHEN} "\\x16\\x03" 400 1 "-" "-"': (
+            "10.0.0.3",
+            "-",
+            "\\x16\\x03",
+            "400",
+            "1",
+            "-",
+            "-",
+        ),
+    }
+    cut = f'10.0.0.1 - - {WHEN} "GET / HTTP/1.1" 200 512 "-" "cur'
+    path = saved(tmp_path, text([*lines, cut]))
+    result = run(
+        path, "client,method,path,status,bytes,referrer,agent", features="bytes", time="time"
+    )
+    assert (result.rows, result.times) == (list(lines.values()), [NOON] * 4)
+    assert [(one["position"], one["reason"][:26]) for one in result.rejects] == [
+        (4, "not a line of an access lo")
+    ]
+
+
+SYSLOG = {
+    "Mar  5 12:00:00 web sshd[41]: a: b": ("web", "sshd", "41", "a: b"),
+    "Mar  5 12:00:00 web kernel: [ 1.5] up": ("web", "kernel", None, "[ 1.5] up"),
+    "Mar  5 12:00:00 web last message repeated": ("web", None, None, "last message repeated"),
+    "<34>Mar  5 12:00:00 db su(pam)[7]: no": ("db", "su(pam)", "7", "no"),
+    "<13>Mar  5 12:00:00 cron: local": (None, "cron", None, "local"),
+    "2024-03-05T13:00:00.000001+01:00 db postfix/smtp[9]: sent": (
+        "db",
+        "postfix/smtp",
+        "9",
+        "sent",
+    ),
+    "<165>1 2024-03-05T12:00:00Z db app - ID47 - \ufeffplain": ("db", "app", None, "plain"),
+    '70 <14>1 2024-03-05T12:00:00Z - app 8 - [a@1 k="\\]\\""][b] data': (None, "app", "8", "data"),
+}
+
+
+def test_syslog_in_its_three_forms(tmp_path):
+    result = run(saved(tmp_path, text([*SYSLOG, "-- Reboot --"])), "host,program,pid,message")
+    assert result.rows == list(SYSLOG.values())
+    assert [one["reason"] for one in result.rejects] == ["not a syslog line"]
+
+
+def test_a_priority_is_a_facility_and_a_severity(tmp_path):
+    path = saved(tmp_path, text(line for line in SYSLOG if line.startswith(("<34>", "<165>"))))
+    assert run(path, "facility,severity").rows == [("auth", "crit"), ("local4", "notice")]
+
+
+def test_logfmt(tmp_path):
+    lines = [
+        'level=info msg="took=9 \\"a\\"\\tb" took=900ms url=/?x=1',
+        "took=1.2s level=warn url= msg=plain cached",
+        'took=7s took=1m0.3s msg="" level=error',
+        'level=info took=1s msg="cut o',
+    ]
+    result = run(saved(tmp_path, text(lines)), "level,msg,url", features="took")
+    assert result.rows == [
+        ("info", 'took=9 "a"\tb', "/?x=1"),
+        ("warn", "plain", None),
+        ("error", None, None),
+    ]
+    assert result.centre == [pytest.approx((0.9 + 1.2 + 60.3) / 3)]
+    assert [one["position"] for one in result.rejects] == [3]
+
+
+def test_zeek_has_no_quoting_and_may_change_its_fields(tmp_path):
+    head = "#separator \\x09\n#unset_field\t-\n#fields\t{}\n#types\tx\n"
+    first = head.format("ts\tagent\tbytes") + '1.5\t"a b\t10\n2.5\t-\t20\n3.5\tshort\n#close\tx\n'
+    result = run(
+        saved(tmp_path, first + head.format("bytes\tagent") + "30\t(empty)\n"),
+        "agent,bytes",
+        features="bytes",
+    )
+    assert result.rows == [('"a b', "10"), (None, "20"), (None, "30")]
+    assert [one["position"] for one in result.rejects] == [2]
+
+
+@pytest.mark.parametrize("gap", [" ", "\t"])
+def test_w3c(tmp_path, gap):
+    rows = [["2024-03-05", "12:00:00", '"a ""b"""', "5"], ["2024-03-05", "12:00:01", "-", "7"]]
+    head = "#Version: 1.0\n#Fields: date time cs(User-Agent) time-taken\n"
+    path = saved(tmp_path, "".join(head + gap.join(row) + "\r\n" for row in rows))
+    result = run(path, "cs(User-Agent)", time="date,time")
+    assert result[:2] == ([('a "b"',), (None,)], [NOON, NOON + 1])
+    assert (result.centre, result.rejects) == ([6], [])
+
+
+@pytest.mark.parametrize(
+    "lead",
+    [
+        "2024-03-05 12:00:00,000 ",
+        "2024-03-05T13:00:00+01:00\t",
+        "[2024-03-05 12:00:00.000] ",
+        "2024/03/05 12:00:00 ",
+        "2024-03-05 12:00:00.000 | ",
+        "[Tue Mar 05 12:00:00.000000 2024] ",
+        "05-Mar-2024 12:00:00.000 ",
+        "\x1b[2m2024-03-05T12:00:00Z\x1b[0m ",
+    ],
+)
+def test_any_other_log_is_a_message_and_its_time(tmp_path, lead):
+    messages = [f"INFO worker: job {n} done, in {n % 7} ms" for n in range(30)]
+    result = run(
+        saved(tmp_path, text(lead + message for message in messages)), "message", time="time"
+    )
+    assert result[:2] == ([(message,) for message in messages], [NOON] * 30)
+
+
+TRACES = [
+    "java.lang.IllegalStateException: no\nroom\n\tat a.B.c(B.java:1)\nCaused by: x\n\t... 3 more",
+    'Traceback (most recent call last):\n  File "a.py", line 1\n    f()\nKeyError: 7',
+    "goroutine 1 [running]:\nmain.main()\n\t/app/main.go:5 +0x1d",
+]
+TRACED = [
+    message for trace in TRACES for message in ("INFO all is well", f"ERROR it failed\n{trace}")
+]
+
+
+def timed(messages):
+    return text(f"2024-03-05 12:00:00 {message}" for message in messages)
+
+
+@pytest.mark.parametrize("block", [7, 100, 10_000])
+def test_a_stack_trace_stays_with_its_line(tmp_path, monkeypatch, block):
+    monkeypatch.setattr(streams, "BLOCK_BYTES", block)
+    result = run(saved(tmp_path, timed(TRACED) + "\n2024-03-05 12:00:00 up\nKilled\n"), "message")
+    assert result.rows == [(message,) for message in [*TRACED, "up", "Killed"]]
+
+
+def test_an_indented_file_is_not_one_event(tmp_path):
+    assert (
+        len(run(saved(tmp_path, text(["  some words, indented"] * 5 + ["  no more"] * 5))).rows)
+        == 10
+    )
+
+
+STAMP = "2024-03-05T12:00:00.000000000Z"
+
+
+def docker(line):
+    parts = [line[:9], line[9:] + "\n"] if len(line) > 30 else [line + "\n"]
+    return "\n".join(json.dumps({"log": part, "stream": "stdout", "time": STAMP}) for part in parts)
+
+
+def cri(line):
+    start = f"{STAMP} stdout"
+    return f"{start} P {line[:9]}\n{start} F {line[9:]}" if len(line) > 30 else f"{start} F {line}"
+
+
+WRAPPERS = {
+    "docker": docker,
+    "cri": cri,
+    "compose": lambda line: f"\x1b[36mweb-1  | \x1b[0m{STAMP} {line}",
+    "kubectl": lambda line: f"[pod/web-5d/app] {STAMP} {line}",
+    "timestamps": lambda line: f"{STAMP} {line}",
+}
+LINES = {
+    "jsonl": '{{"path": "/some/page", "bytes": {}}}',
+    "access": f'10.0.0.1 - - {WHEN} "GET /some/page HTTP/1.1" 200 {{}}',
+    "logfmt": "level=info path=/some/page bytes={}",
+}
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+@pytest.mark.parametrize("inner", LINES)
+def test_containers_wrap_any_format(tmp_path, wrapper, inner):
+    lines = [*map(LINES[inner].format, (1, 2, 3)), "", "oops", LINES[inner].format(4)]
+    result = run(
+        saved(tmp_path, text(map(WRAPPERS[wrapper], lines))),
+        "path,bytes",
+        features="bytes",
+        time="time",
+    )
+    assert result[:2] == ([("/some/page", size) for size in "1234"], [NOON] * 4)
+    assert [one["position"] for one in result.rejects] == [3]
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_containers_keep_stack_traces_together(tmp_path, wrapper):
+    path = saved(tmp_path, text(map(WRAPPERS[wrapper], text(TRACED).splitlines())))
+    assert run(path, "message", time="time")[:2] == ([(one,) for one in TRACED], [NOON] * 6)
+
+
+def test_a_pattern_names_the_fields(tmp_path):
+    path = saved(tmp_path, "job a: 5 ms\n\tat a.B.c(B.java:1)\njob b: 7 ms\nsomething else\n")
+    result = run(path, "job", pattern=r"job (?P<job>\w+): (?<ms>\d+) (ms|s)")
+    assert (result.rows, result.centre) == ([("a",), ("b",)], [6])
+    assert [one["reason"] for one in result.rejects] == ["the line does not match --pattern"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "message"),
+    [
+        ("(?P<a>", "not a valid regular expression: unclosed group"),
+        ("(?P<a>x)(?=y)", "look-around"),
+        (r"(\d+)", "needs a named group"),
+        ("job", "needs a named group"),
+        ("(?P<a>(a+)+b)", "matches none of the first lines, such as 'aaa"),
+    ],
+)
+def test_a_useless_pattern_stops_the_run(tmp_path, pattern, message):
+    with pytest.raises(UsageError, match=message):
+        run(saved(tmp_path, "a" * 10_000 + "\n"), pattern=pattern)
+
+
+@pytest.mark.parametrize(
+    ("content", "keep", "first"),
+    [
+        (
+            'text,category\n"Where is my card, 2 weeks on?",card\nTop up 5 pounds now,money\n',
+            "category",
+            "card",
+        ),
+        ("time,level,message\n2024-03-05 12:00:00,INFO,all is well\n", "level", "INFO"),
+        ("2024-03-05 12:00:00 web 1.5\n2024-03-05 12:00:01 db 2.5\n", "x2", "web"),
+        ("host | load\nweb-1 | 1.5\nweb-2 | 2.5\n", "host", "web-1"),
+        (f"{STAMP} 1.5 2\n{STAMP} 2.5 3\n", "x2", "2"),
+    ],
+)
+def test_a_table_is_not_taken_for_a_log(tmp_path, content, keep, first):
+    assert run(saved(tmp_path, content), keep).rows[0] == (first,)
+
+
+LOGS = {
+    "access": ("", LINES["access"]),
+    "logfmt": ("", LINES["logfmt"]),
+    "syslog": ("", "Mar  5 12:00:00 web app[1]: sent {} bytes"),
+    "text": ("", "2024-03-05 12:00:00 sent {} bytes\n\tat a.B.c(B.java:1)"),
+    "zeek": ("#fields\tpath\tbytes\n", "/\t{}"),
+    "w3c": ("#Fields: path bytes\n", "/ {}"),
+    "docker:logfmt": (
+        "",
+        json.dumps({"log": "a=b bytes={}\n", "stream": "stdout", "time": STAMP}).join("{}"),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LOGS)
+def test_a_grown_log_resumes(tmp_path, name):
+    head, line = LOGS[name]
+    positions = []
+    for count in (1, 4, 9):
+        path = saved(tmp_path, head + text(map(line.format, range(50, 50 + 3 * count, 3))))
+        engine = Engine(OnlineKMeans(1), state=tmp_path / "state")
+        positions += [verdict.position for verdict in engine.stream(path)]
+    assert positions == list(range(9))
+
+
+@pytest.mark.parametrize("name", LOGS)
+def test_messages_are_read_as_lines_are(name):
+    head, line = LOGS[name]
+    values = [value.encode() for value in [*head.splitlines(), line.format(5), line.format(7), ""]]
+    reading = settle_format(values, Reading())
+    records, counts = read_messages(values[-3:], reading)
+    columns = records.columns(Wanted({}, ["bytes", "message"]))
+    found = columns.texts["message" if name in ("text", "syslog") else "bytes"]
+    assert (reading.format, counts.tolist(), list(columns.broken)) == (name, [1, 1, 1], [2])
+    assert "5" in found[0] and "7" in found[1]
