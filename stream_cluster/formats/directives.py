@@ -12,6 +12,7 @@ from stream_cluster.formats.base import Batches, Head, TextFormat, TooEarlyError
 from stream_cluster.formats.framing import split_lines, without_blanks
 from stream_cluster.formats.log_records import LogParser, LogRecords, without
 from stream_cluster.formats.names import distinct_names, match_names
+from stream_cluster.formats.records import MAX_FIELDS
 from stream_cluster.options.reading import Reading
 
 # Zeek's own separator follows the word.
@@ -30,6 +31,8 @@ class _Parser(LogParser):
             names, separator = directive[8:].split(), None
         else:
             names, separator = directive[8:].split(directive[7]), directive[7]
+        if len(names) > MAX_FIELDS:
+            raise UsageError(f"{len(names):,} fields are past the limit of {MAX_FIELDS:,}")
         return cls(distinct_names(names, len(names)), separator)
 
     @property

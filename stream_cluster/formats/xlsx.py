@@ -24,7 +24,7 @@ log = logging.getLogger("stream_cluster")
 
 def _read(path: Path, reading: Reading) -> FileBatches:
     with needed("excel", UsageError):
-        import openpyxl  # type: ignore[import-untyped, unused-ignore]
+        import openpyxl
     with path.open("rb") as file, read_as("Excel"):
         with warnings.catch_warnings(action="ignore"):  # about styles, which are not read
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
