@@ -13,7 +13,7 @@ from benchmarks.commands import COMMAND
 from benchmarks.common import row, table
 
 COMMANDS = (("kmeans",), ("dbscan", "--eps", "1"), ("watch",))
-PAST_WARM_UP = 2000  # events
+PAST_WARM_UP = 600  # events
 
 
 def write_log(folder, keys, each, features):
@@ -38,7 +38,7 @@ def measure(command, log, *options):
 
 
 def run(options):
-    keys, mature = (100_000, 500) if options.quick else (1_000_000, 3000)
+    keys, mature = (100_000, 1500) if options.quick else (1_000_000, 3000)
     with tempfile.TemporaryDirectory() as folder:
         small, log = write_log(folder, 10, PAST_WARM_UP, 4), write_log(folder, keys, 5, 4)
         title = f"{keys:,} keys of 5 events and 4 features, with --state"
@@ -49,7 +49,7 @@ def run(options):
             row(command[0], f"{took:.1f}", f"{peak / 1e6:,.0f} MB", f"{stored / 1e6:,.0f} MB")
 
         few, many = (
-            measure(("watch",), write_log(folder, count, PAST_WARM_UP, 1))
+            measure(("watch",), write_log(folder, count, PAST_WARM_UP, 1), "--batch-size", "100000")
             for count in (mature, 2 * mature)
         )
         table(f"watch, for each key of {PAST_WARM_UP:,} events", "peak memory", "snapshot")

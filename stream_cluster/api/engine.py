@@ -174,6 +174,7 @@ class Engine:
                     [*extra, paging, *dashboard.stages(state, given)],
                     start.stopped,
                 )
+                paging.conclude()
             except OutputClosedError as error:
                 if source.finite:  # as when `head` has seen enough
                     raise

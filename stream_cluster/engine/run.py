@@ -92,7 +92,7 @@ def _needs_labels(context: Context, extra: Sequence[Stage]) -> bool:
         context.outputs.sinks.keys() & {"output", "changes", "reports"}
         or describing_fields(context.state.schema)
         or any(stage.reads_labels for stage in extra)
-        or any(getattr(observer, "reads_labels", True) for observer in context.observers)
+        or any(observer.reads_labels for observer in context.observers)
     )
 
 

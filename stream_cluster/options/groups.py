@@ -53,13 +53,4 @@ class Options:
 
 def _updated(group: Any, keywords: dict[str, Any]) -> Any:
     given = {name: value for name, value in keywords.items() if name in vars(group)}
-    return replace(group, **_typed(group, given)) if given else group
-
-
-def _typed(group: Any, given: dict[str, Any]) -> dict[str, Any]:
-    """For a group that is not an `OptionGroup`."""
-    return given | {
-        option.name: checked(option.name, option.type, given[option.name])
-        for option in fields(group)
-        if option.name in given and not isinstance(option.default, tuple)
-    }
+    return replace(group, **given) if given else group

@@ -39,6 +39,7 @@ def command(words, folder, **streams):
             process.kill()
 
 
+@pytest.mark.slow
 def test_sighup_after_a_rotation_takes_a_snapshot_and_the_run_goes_on(tmp_path):
     log, output, stored = (tmp_path / name for name in ("log", "out", "s/snapshot.zip"))
     words = "kmeans log --follow --features x --output out --state s --snapshot-every 1h"
@@ -56,6 +57,7 @@ def test_sighup_after_a_rotation_takes_a_snapshot_and_the_run_goes_on(tmp_path):
     assert [line["position"] for line in written] == list(range(15))
 
 
+@pytest.mark.slow
 def test_a_live_run_fails_when_its_reader_dies(tmp_path):
     append(tmp_path / "log", 0, 10)
     words = "kmeans log --follow --features x --output -"
@@ -145,6 +147,7 @@ def test_a_refusal_fails_the_run_and_the_next_one_delivers(tmp_path, caplog):
     ],
     ids=["storm", "backlog"],
 )
+@pytest.mark.slow
 def test_many_incidents_are_a_handful_of_messages(frame, model, tmp_path):
     with Hook() as hook:
         watcher(tmp_path, model, key="host", notify=hook.url).run(frame)
@@ -157,6 +160,7 @@ def test_many_incidents_are_a_handful_of_messages(frame, model, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_unsent_lines_of_a_pipe_survive_a_kill_and_show_in_the_metrics(tmp_path):
     stored, piped = tmp_path / "s/snapshot.zip", {"stdin": subprocess.PIPE}
 

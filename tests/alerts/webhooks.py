@@ -12,8 +12,8 @@ SECRET = "correct-horse"
 class Hook(ThreadingHTTPServer):
     """Gives the `answers` in turn, then `status`. An answer of None drops the connection."""
 
-    def __init__(self, *answers, status=200, port=0):
-        super().__init__(("127.0.0.1", port), _Handler)
+    def __init__(self, *answers, status=200):
+        super().__init__(("127.0.0.1", 0), _Handler)
         self.answers, self.status = list(answers), status
         self.taken, self.requests = [], []
         self.awake = threading.Event()

@@ -63,6 +63,28 @@ def test_a_model_that_is_built_late_is_the_same(kind, tmp_path, monkeypatch):
     assert stored(unlabelled) == stored(labelled) == stored(eager)
 
 
+def test_a_crowd_of_young_keys_builds_no_models_until_one_is_asked_for(tmp_path, monkeypatch):
+    built = []
+    monkeypatch.setattr(KeyModel, "report", recording(KeyModel.report, built))
+    monkeypatch.setattr(KeyModel, "learn", recording(KeyModel.learn, built))
+    values = np.arange(36_000)
+    frame = pl.DataFrame({"k": values % 12_000, "x": values})
+    engine = Engine(OnlineKMeans(1), features="x", key="k", state=tmp_path / "s")
+    assert engine.run(frame).events == 36_000
+    assert len(engine.models) == len(engine.reports.by_key) == 12_000
+    assert engine.reports.by_key["11999"].clusters[0].center == [23_999]
+    assert engine.models["11999"].centers_.tolist() == [[23_999]]
+    assert len(set(built)) < 200
+
+
+def recording(method, calls):
+    def call(self, *arguments, **keywords):
+        calls.append(self)
+        return method(self, *arguments, **keywords)
+
+    return call
+
+
 def test_the_stream_goes_on_while_unchanged_keys_are_copied(tmp_path, monkeypatch):
     """The snapshot's thread is held up until the next batch has changed one of the keys."""
     frame = pl.DataFrame({"k": [*"abcdefghij", *"j" * 10], "x": np.arange(20.0)})
@@ -105,7 +127,7 @@ def naive_lives(keys, most, silence):
 
 
 @pytest.mark.parametrize("silence", [None, 14])
-@pytest.mark.parametrize("batch_size", [1, 7, 1000])
+@pytest.mark.parametrize("batch_size", [pytest.param(1, marks=pytest.mark.slow), 7, 1000])
 def test_the_longest_idle_keys_are_dropped_at_the_limit(silence, batch_size, tmp_path, caplog):
     frame = frame_of(20, 200).with_columns(x=pl.int_range(200))
     options = {"max_keys": 8, "forget_keys_after": silence, "batch_size": batch_size}

@@ -53,7 +53,8 @@ class Paging(Stage):
     def drain(self) -> None:
         self._delivery.drain(has_state=self._has_state, stopped=self._stopped)
 
-    def finish(self) -> None:
+    def conclude(self) -> None:
+        """It may fail the run, so it comes after every stage has finished."""
         self._delivery.conclude(has_state=self._has_state, was_stopped=self._stopped())
 
     def close(self) -> None:
