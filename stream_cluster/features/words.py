@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from stream_cluster.common.arrays import Ints, Matrix
+from stream_cluster.pipeline.columns import WORD_COLUMNS
 
-WORD_COLUMNS = 256
 MASK = "#"
 
 _LONGEST_TEXT = 4096  # characters that are read

@@ -17,7 +17,8 @@ def upgrade_model(model: dict[str, Any]) -> dict[str, Any]:
     if model["kind"] == "kmeans" and model["learnt"]:
         learnt = _renamed(model["learnt"], {"normal": "baseline"})
         micros = _renamed(learnt["micro_clusters"], {"ripening_hits": "pending_hits"})
-        model["learnt"] = learnt | {"micro_clusters": micros}
+        latest = {"latest": micros["mean"][:0], "latest_count": 0}
+        model["learnt"] = learnt | latest | {"micro_clusters": micros}
     return model
 
 

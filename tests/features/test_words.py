@@ -5,12 +5,12 @@ import polars as pl
 import pytest
 
 from stream_cluster.features.words import (
-    WORD_COLUMNS,
     masked,
     word_columns,
     word_vectors,
     words_of,
 )
+from stream_cluster.pipeline.columns import WORD_COLUMNS
 
 
 @pytest.mark.parametrize(

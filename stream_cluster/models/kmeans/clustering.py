@@ -297,6 +297,13 @@ def gaps_to(clustering: Clustering, centre: Floats, rows: Matrix, gaps: Floats) 
 
 
 @entry
+def gaps_to_owners(clustering: Clustering, gaps: Floats) -> None:
+    for point in range(clustering.size):
+        centre = clustering.centres[clustering.owners[point]]
+        gaps[point] = gap(clustering.metric, clustering.points[point], centre)
+
+
+@entry
 def compare_clusters(
     clustering: Clustering, radii: Floats, separations: Floats, overlaps: Floats
 ) -> None:

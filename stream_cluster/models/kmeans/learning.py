@@ -20,7 +20,7 @@ from stream_cluster.models.kmeans.clustering import (
 )
 from stream_cluster.models.kmeans.expected import explain
 from stream_cluster.models.kmeans.fading import fade
-from stream_cluster.models.kmeans.geometry import rounding_error
+from stream_cluster.models.kmeans.geometry import copy_row, rounding_error
 from stream_cluster.models.kmeans.schedule import is_solve_due
 from stream_cluster.models.kmeans.state import KMeansState
 from stream_cluster.models.kmeans.summary import add_to_micro, open_micro
@@ -122,6 +122,9 @@ def _learn(state: KMeansState, point: Floats, place: int, time: float, weight: f
     arrival, clustering = state.arrival, state.clustering
     if state.fading.half_life and not state.pinned:
         weight *= fade(state, time if state.fading.timed else float(arrival.id))
+        if len(state.latest) and weight > 0:
+            copy_row(point, state.latest[state.latest_count % len(state.latest)])
+            state.latest_count += 1
     cluster, to_centre, micro, to_micro = NONE, math.inf, 0, math.inf
     if clustering.count:
         cluster, to_centre = nearest_prepared(clustering, point, place)

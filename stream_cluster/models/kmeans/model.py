@@ -14,6 +14,7 @@ from stream_cluster.models import metrics
 from stream_cluster.models.arrival import ResultBuffer, scoring_in_warm_up
 from stream_cluster.models.base import Model
 from stream_cluster.models.kmeans import batch, learning, upkeep
+from stream_cluster.models.kmeans.auto import LATEST_EVENTS
 from stream_cluster.models.kmeans.describe import describe
 from stream_cluster.models.kmeans.merging import absorb_state
 from stream_cluster.models.kmeans.recalibrate import end_warm_up
@@ -305,6 +306,8 @@ class OnlineKMeans(Model):
         self._state = new_state(self._arrival, self._metric, dimensions, self.horizon)
         self._state.wanted_clusters = 1 if self.n_clusters == "auto" else self.n_clusters
         self._state.next_cluster_id = self._state.wanted_clusters
+        if self._automatic and self.horizon:
+            self._state.enlarge("latest", rows=LATEST_EVENTS)
         return self._state.width
 
     def _learn_event(self, time: float) -> tuple[int, int, float, bool]:
@@ -319,6 +322,7 @@ class OnlineKMeans(Model):
             learning.judge_rows(state, rows, buffer)
             return
         state = new_state(self._arrival, self._metric, self._dimensions or 0, self.horizon)
+        state.latest = self._state.latest.copy()
         import_state(state, self._export())  # Judging must leave the model as it was.
         with scoring_in_warm_up(self._arrival, end_warm_up(state)):
             learning.judge_rows(state, rows, buffer)

@@ -18,6 +18,7 @@ _SPARE_SOLVES_EARNED = 3  # by a whole interval without surprises
 _MOST_SPARE_SOLVES = 16
 _MICROS = 256
 _AUTOMATIC_MICROS = 512
+_MOST_AUTOMATIC_MICROS = 1440  # Choosing k takes time as their square.
 _MICROS_PER_CLUSTER = 12
 _MICROS_PER_LONG_CLUSTER = 4  # of over 32 dimensions, where more would resolve little
 _EVENTS_PER_MICRO = 8
@@ -57,6 +58,7 @@ def fit_budget(state: KMeansState, automatic: bool) -> int:
     clustering, schedule, now = state.clustering, state.schedule, state.arrival.id
     per_cluster = _MICROS_PER_CLUSTER if state.width <= 32 else _MICROS_PER_LONG_CLUSTER
     full = max(_AUTOMATIC_MICROS if automatic else _MICROS, per_cluster * clustering.count)
+    full = min(full, _MOST_AUTOMATIC_MICROS) if automatic else full
     # A model that has outgrown the smallest arrays may as well use those that it has.
     least = min(per_cluster * clustering.count, 128) if now >= 200 else 0
     budget = min(full, max(now // _EVENTS_PER_MICRO, least, 3 * clustering.count, 24))

@@ -40,6 +40,9 @@ class Schedule(Struct):
     next_count: int  # an automatic k is chosen again from this event on...
     recount_gap: float  # ...or once the mean gap to the centres has grown to this
     keep_count_until: int  # k has just grown, and may not shrink before this event
+    stray_gap: (
+        float  # under an automatic k, solves ignore what is farther than this from its centre
+    )
     stale_unit: float
     usual_gap: float
     surprise: float  # recent SSE in excess of the usual
@@ -62,6 +65,8 @@ class KMeansState(Struct):
     schedule: Schedule
     width: int  # of a point, with its padding
     group: Matrix  # the next events, as points
+    latest: Matrix  # a ring of the latest events, if k is automatic and they fade
+    latest_count: int  # that have been put in it
     ids: Ints
     next_cluster_id: int
     wanted_clusters: int  # until there are this many, each new value starts one
@@ -93,9 +98,10 @@ def new_state(
             clock=-math.inf,
             unit=1.0,
         ),
-        schedule=Schedule(urgent_surprise=math.inf),
+        schedule=Schedule(urgent_surprise=math.inf, stray_gap=math.inf),
         width=width,
         group=zeros((GROUP_SIZE, width)),
+        latest=zeros((0, width)),
         ids=np.zeros(0, np.int64),
         last_wild=long_ago,
         previous_wild=long_ago,

@@ -17,6 +17,7 @@ _NUMBERS = (
     "noise",
     "last_wild",
     "previous_wild",
+    "latest_count",
 )
 
 
@@ -25,6 +26,7 @@ def export_state(state: KMeansState) -> State:
     return {
         "micro_clusters": {k: column[:size].copy() for k, column in micro_columns(state).items()},
         "clusters": {k: column[:count].copy() for k, column in cluster_columns(state).items()},
+        "latest": state.latest[:, : state.clustering.dimensions].copy(),
         "baseline": state.baseline.export("recent_total", "resolution"),
         "fading": state.fading.export("clock", "epoch", "unit"),
         "schedule": state.schedule.export(),
@@ -40,6 +42,7 @@ def import_state(state: KMeansState, stored: State) -> None:
     make_room(state, max(size, state.schedule.room), count)
     state.clustering.size, state.clustering.count = size, count
     state.baseline.assign(stored["baseline"])
+    state.latest[: len(stored["latest"]), : state.clustering.dimensions] = stored["latest"]
     fill(state, stored["micro_clusters"], stored["clusters"])
 
 
@@ -54,7 +57,14 @@ def check_stored(stored: State, blank: KMeansState, most_clusters: int) -> None:
     count = count_rows(clusters, mean=width, centre=width)
     require(count, "the number of clusters", least=int(size > 0), below=most_clusters + 1)
     require(micros["cluster"], "a micro-cluster's cluster", below=count)
+    held = count_rows({"latest": stored["latest"]}, latest=width)
+    require(stored["latest_count"], "the count of latest events", below=2**62 if held else 1)
+    if held not in (0, len(blank.latest)):
+        raise ValueError("the latest events are too many or too few")
     most_room = 16 * max(count, 64)
     require(stored["schedule"]["room"], "the summary's room", below=most_room + 1)
+    require(
+        stored["schedule"]["earliest"], "the next solve", below=stored["schedule"]["latest"] + 1
+    )
     if not (micros["weight"] > 0).all():
         raise ValueError("a micro-cluster has no weight")

@@ -15,6 +15,7 @@ from stream_cluster.models.kmeans.clustering import (
     Clustering,
     cluster_sse,
     costliest_member,
+    gaps_to_owners,
     lloyd,
     measure_all,
     members_of,
@@ -142,12 +143,10 @@ def _try_jump(
 @kernel
 def _point_by_cost(clustering: Clustering, swaps: Swaps, share: float) -> int:
     """The point at which the running sum of costs passes `share` of the total."""
+    gaps_to_owners(clustering, swaps.point_costs)
     total = 0.0
     for point in range(clustering.size):
-        centre = clustering.centres[clustering.owners[point]]
-        total += clustering.weights[point] * gap(
-            clustering.metric, clustering.points[point], centre
-        )
+        total += clustering.weights[point] * swaps.point_costs[point]
         swaps.point_costs[point] = total
     point = 0
     while swaps.point_costs[point] < share * total:

@@ -12,6 +12,7 @@ from stream_cluster.models.kmeans.schedule import (
     plan_next_solve,
 )
 from stream_cluster.models.kmeans.state import KMeansState, make_room
+from stream_cluster.models.kmeans.strays import beyond_reach, ignoring, note_reach
 from stream_cluster.models.results import Change
 
 _TRIALS = 2
@@ -45,10 +46,12 @@ def do_upkeep(state: KMeansState, *, automatic: bool, held: bool) -> list[Change
 
 def resolve(state: KMeansState, *, automatic: bool, thorough: bool = True) -> list[Change]:
     """Solve on the summary. Unless `thorough`, an automatic k is chosen only when that is due."""
-    changes = improve(state, _TRIALS, _affordable_jumps(state))
-    if automatic and (thorough or _recount_due(state)):
-        changes += _recount(state, may_shrink=thorough)
-    return changes
+    if not automatic:
+        return improve(state, _TRIALS, _affordable_jumps(state))
+    if thorough or _recount_due(state):
+        return _recount(state, may_shrink=thorough)
+    with ignoring(state, beyond_reach(state)):
+        return improve(state, _TRIALS, _affordable_jumps(state))
 
 
 def _affordable_jumps(state: KMeansState) -> int:
@@ -67,15 +70,18 @@ def _recount_due(state: KMeansState) -> bool:
 
 def _recount(state: KMeansState, *, may_shrink: bool) -> list[Change]:
     schedule, now = state.schedule, state.arrival.id
-    wanted, present = natural_count(state), state.clustering.count
+    wanted, strays = natural_count(state)
+    present = state.clustering.count
     if wanted > present:
         schedule.keep_count_until = now + min(now // 2, LONGEST_INTERVAL // 8)
     elif now < schedule.keep_count_until and not may_shrink:
         wanted = present
-    changes = change_count(state, wanted)
+    with ignoring(state, strays):
+        changes = improve(state, _TRIALS, _affordable_jumps(state)) + change_count(state, wanted)
+    note_reach(state, strays)
     # Choosing k costs as much as some 40,000 events, so a settled stream does it rarely.
     longest = LONGEST_INTERVAL // 4 if state.fading.half_life else 4 * LONGEST_INTERVAL
-    schedule.next_count = now + min(now // (16 if now < 10_000 else 3), longest)
+    schedule.next_count = now + min(now // (6 if now < 10_000 else 3), longest)
     schedule.recount_gap = 1.05 * mean_error(state)
     return changes
 

@@ -1,0 +1,78 @@
+"""Scattered noise and wild rows, which under an automatic k get no clusters of their own."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from stream_cluster.common.arrays import Flags, Floats, Ints
+from stream_cluster.models.kmeans.clustering import gaps_to_owners
+from stream_cluster.models.kmeans.curve import weighted_median
+from stream_cluster.models.kmeans.state import KMeansState
+from stream_cluster.models.kmeans.ward import Sample, gaps_between
+
+_FEWEST_EVENTS = 5
+_DIFFUSE = 6.0  # times the typical cluster's variance, or less for a light one
+_APART = 12.0  # the gap to the nearest cluster that makes a diffuse one real, in its variances
+_MOST_SHARE = 0.15
+_WEIGHTLESS = 1e-100
+
+
+def find_strays(sample: Sample, labels: Ints, floor: float) -> Flags:
+    """The points of those clusters that are tiny, or light and diffuse with no room around them."""
+    weights = np.bincount(labels, sample.weights).astype(np.float64)
+    offsets = sample.coordinates - sample.coordinates[sample.weights.argmax()]
+    shares = np.zeros((len(weights), len(labels)))
+    shares[labels, np.arange(len(labels))] = sample.weights / weights[labels]
+    means = shares @ offsets
+    spreads = np.square(offsets - means[labels]).sum(axis=1) + sample.scatters / sample.weights
+    variances = shares @ spreads
+    to_nearest = gaps_between(means).min(axis=1)
+
+    is_repeated = (variances <= 1e-20 * to_nearest) & (weights > 1.5)
+    is_tiny = (weights < np.clip(0.02 * weights.sum(), 1.5, _FEWEST_EVENTS - 0.5)) & ~is_repeated
+    width = variances / (weighted_median(variances, weights) + floor)
+    is_diffuse = (width > 2) & (
+        width * np.sqrt(np.maximum(weighted_median(weights, weights) / weights, 1)) > _DIFFUSE
+    )
+    # A few scattered events can lie together by chance.
+    is_crowded = to_nearest < _APART * (1 + (20 / weights) ** 2) * variances
+    suspects = np.flatnonzero(is_tiny | (is_diffuse & is_crowded))
+    suspects = suspects[weights[suspects].argsort(kind="stable")]
+    return np.isin(labels, suspects[weights[suspects].cumsum() <= _MOST_SHARE * weights.sum()])
+
+
+def note_reach(state: KMeansState, strays: Flags) -> None:
+    """Until k is next chosen, whatever lies farther out than the present clusters is a stray."""
+    state.schedule.stray_gap = _gaps(state)[~strays].max() if strays.any() else math.inf
+
+
+def beyond_reach(state: KMeansState) -> Flags:
+    if state.schedule.stray_gap < math.inf:
+        strays: Flags = _gaps(state) > state.schedule.stray_gap
+        if not strays.all():
+            return strays
+    return np.zeros(state.clustering.size, np.bool_)
+
+
+@contextmanager
+def ignoring(state: KMeansState, strays: Flags) -> Iterator[None]:
+    """Solve as if the strays weighed nothing. They still go to their nearest centre."""
+    if not strays.any():
+        yield
+        return
+    size, clustering = len(strays), state.clustering
+    weights, scatters = clustering.weights[:size].copy(), clustering.scatters[:size].copy()
+    clustering.weights[:size][strays] *= _WEIGHTLESS
+    clustering.scatters[:size][strays] *= _WEIGHTLESS
+    yield
+    clustering, count = state.clustering, state.clustering.count
+    clustering.weights[:size], clustering.scatters[:size] = weights, scatters
+    clustering.masses[:count] = np.bincount(clustering.owners[:size], weights, count)
+
+
+def _gaps(state: KMeansState) -> Floats:
+    gaps = np.empty(state.clustering.size)
+    gaps_to_owners(state.clustering, gaps)
+    return gaps

@@ -1,0 +1,162 @@
+"""Ward's agglomeration of weighted points, which gives a clustering for every k at once."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_cluster.common.arrays import Flags, Floats, Indices, Ints, Matrix
+from stream_cluster.compiled import NONE, entry
+from stream_cluster.compiled.simd import HUGE, padded
+from stream_cluster.models.kmeans.clustering import Clustering, new_clustering
+from stream_cluster.models.kmeans.geometry import smallest
+from stream_cluster.models.kmeans.summary import confirmed_partner, merge_points
+from stream_cluster.models.metrics import KL
+
+_POOLING = 0.2  # the share of a cluster's variance that comes from all clusters' mean variance
+_MOST_COLUMNS = 64
+
+
+class Sample(NamedTuple):
+    """Points that each stand for some events. One event weighs 1."""
+
+    metric: int
+    points: Matrix
+    weights: Floats
+    scatters: Floats
+
+    @property
+    def coordinates(self) -> Matrix:
+        """The points, placed so that squared distances are their gaps; under kl, nearly."""
+        return np.sqrt(2 * self.points) if self.metric == KL else self.points
+
+    def only(self, chosen: Flags) -> "Sample":
+        return Sample(self.metric, self.points[chosen], self.weights[chosen], self.scatters[chosen])
+
+
+class Tree(NamedTuple):
+    """Row k of each array is the merge that leaves k clusters. Row 0 is unused."""
+
+    kept: Indices
+    absorbed: Indices
+    costs: Floats
+    axes: Matrix  # from one cluster's mean to the other's
+
+
+def build_tree(sample: Sample) -> Tree:
+    size, width = sample.points.shape
+    clustering = new_clustering(sample.metric, width, sample.points.copy(), 0)
+    clustering.size, clustering.weights = size, sample.weights.copy()
+    kept, absorbed = np.zeros((2, size), np.int32)
+    tree = Tree(kept, absorbed, np.zeros(size), np.zeros((size, width)))
+    _agglomerate(clustering, clustering.every % np.int32(size), np.zeros(padded(size)), tree)
+    return tree
+
+
+def labels_at(tree: Tree, count: int) -> Ints:
+    """Each point's cluster, from 0, when there are `count`."""
+    roots = np.arange(len(tree.kept))
+    roots[tree.absorbed[count:]] = tree.kept[count:]
+    while (roots[roots] != roots).any():
+        roots = roots[roots]
+    return np.unique(roots, return_inverse=True)[1]
+
+
+def gaps_between(points: Matrix) -> Matrix:
+    """The squared distance between each two points, with infinity on the diagonal."""
+    offsets = points - points[-1]
+    squares = np.square(offsets).sum(axis=1)
+    gaps: Matrix = squares + squares[:, None] - 2 * offsets @ offsets.T
+    np.fill_diagonal(gaps, math.inf)
+    return gaps
+
+
+def effective_dimensions(tree: Tree, most: int, free: int) -> Floats:
+    """For each k up to `most`, in how many of the `free` dimensions the clusters really spread.
+
+    It is one over the mean squared cosine between the axes of the merges inside them. So a feature
+    that dwarfs the others counts as the only one, and features that move together count once.
+    """
+    axes, costs = tree.axes, tree.costs / (tree.costs.max() or 1.0)
+    chance = 0.0
+    if free > _MOST_COLUMNS:  # Adding columns up with mixed signs keeps angles, but for chance.
+        signs = np.where(np.arange(axes.shape[1]) ** 2 * math.sqrt(2) % 1 < 0.5, -1.0, 1.0)
+        starts = np.linspace(0, axes.shape[1], _MOST_COLUMNS, endpoint=False).astype(int)
+        axes, chance = np.add.reduceat(axes * signs, starts, axis=1), 1 / _MOST_COLUMNS
+    axes = axes / (np.abs(axes).max(axis=1, keepdims=True) + 1e-300)
+    axes *= np.sqrt(costs / (np.square(axes).sum(axis=1) + 1e-300))[:, None]
+    levels = 2 ** np.arange(min(most, len(costs) - 1).bit_length())
+    covariance, stop, found = np.zeros((axes.shape[1],) * 2), len(costs), []
+    for level in levels[::-1].tolist():
+        covariance += axes[level:stop].T @ axes[level:stop]
+        stop, own = level, costs[level:] @ costs[level:]
+        pairs = costs[level:].sum() ** 2 - own
+        likeness = (np.square(covariance).sum() - own) / pairs if pairs > 1e-9 * own else 0.0
+        found.append(min(max(likeness - chance * (1 - likeness), 1 / free), 1.0))
+    likenesses: Floats = np.interp(np.arange(most + 1), levels, found[::-1])
+    return 1 / likenesses
+
+
+def log_likelihoods(sample: Sample, tree: Tree, dimensions: Floats, floor: float) -> Floats:
+    """For each k, the fit of a mixture of round Gaussians whose variances are raised by `floor`.
+
+    It is in nats for each event and dimension, above the fit of one cluster.
+    """
+    total = sample.weights.sum()
+    entropies, log_variances = np.zeros((2, len(dimensions)))
+    shares, scatters = sample.weights / total, sample.scatters / total
+    _measure_levels(tree, shares, scatters, total, floor, entropies, log_variances)
+    gains = -np.diff(entropies[1:]) / dimensions[2:] - np.diff(log_variances[1:]) / 2
+    return np.concatenate([[-math.inf, 0.0], gains.cumsum()])
+
+
+@entry
+def _agglomerate(clustering: Clustering, left: Indices, costs: Floats, tree: Tree) -> None:
+    """Merge the points down to one, which uses them up."""
+    points = clustering.points
+    for count in range(clustering.size - 1, 0, -1):
+        point, partner = NONE, NONE
+        while partner == NONE:
+            point = smallest(costs, clustering.size)
+            candidates = left, 0, count + 1
+            partner = confirmed_partner(clustering, clustering.weights, costs, point, candidates)
+        for j in range(points.shape[1]):
+            tree.axes[count, j] = points[point, j] - points[partner, j]
+        clustering.scatters[point] = clustering.scatters[partner] = 0.0
+        merge_points(clustering, point, partner)
+        tree.kept[count], tree.absorbed[count] = point, partner
+        tree.costs[count], costs[partner] = clustering.scatters[point], HUGE
+        for place in range(count):
+            left[place] = left[count] if left[place] == partner else left[place]
+
+
+@entry
+def _measure_levels(
+    tree: Tree,
+    shares: Floats,
+    scatters: Floats,
+    total: float,
+    floor: float,
+    entropies: Floats,
+    log_variances: Floats,
+) -> None:
+    """Replay the merges. Write the entropy of the clusters, and their mean log variance."""
+    entropy = pooled = 0.0
+    for point in range(len(shares)):
+        entropy -= shares[point] * math.log(shares[point])
+        pooled += scatters[point]
+    for count in range(len(shares), 0, -1):
+        if count < len(shares):
+            kept, absorbed, cost = tree.kept[count], tree.absorbed[count], tree.costs[count] / total
+            a, b = shares[kept], shares[absorbed]
+            entropy += a * math.log(a / (a + b)) + b * math.log(b / (a + b))
+            shares[kept], shares[absorbed] = a + b, 0.0
+            scatters[kept] += scatters[absorbed] + cost
+            pooled += cost
+        if count < len(entropies):
+            entropies[count] = entropy
+            for place in range(count):  # The clusters left are those that later merges name.
+                cluster = tree.absorbed[place] if place else tree.kept[1]
+                own = scatters[cluster] / shares[cluster]
+                variance = (1 - _POOLING) * own + _POOLING * pooled + floor
+                log_variances[count] += shares[cluster] * math.log(variance)
