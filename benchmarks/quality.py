@@ -1,6 +1,8 @@
-"""How good the clusters are: SSE after one pass, automatic k, and the suggested eps."""
+"""How good the clusters are: SSE after one pass, automatic k, log templates, topics and eps."""
 
 import numpy as np
+import polars as pl
+from drain3.drain import Drain
 from scipy.stats import anderson, gmean
 from sklearn.cluster import DBSCAN, KMeans, MiniBatchKMeans
 from sklearn.datasets import make_blobs
@@ -8,9 +10,12 @@ from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin_min
 
 from benchmarks.common import data_sets, in_batches, row, table
 from stream_cluster import OnlineKMeans, suggest_eps
+from stream_cluster.features.words import masked, word_vectors
 
 G_MEANS_CRITICAL_VALUE = 1.8692  # for a significance of 0.0001
 G_MEANS_MOST = 200
+FEW_CENTRES = 3, 8, 20
+MOST_ROWS = 50_000
 
 
 def sse(X, centres):
@@ -47,6 +52,59 @@ def g_means(X):
     return f"over {G_MEANS_MOST}"
 
 
+def by_drain(texts):
+    """Each line's template in Drain3's final tree, with its default settings."""
+    drain = Drain()
+    first = [drain.add_log_message(text)[0] for text in texts]
+    return [(drain.match(t, "fallback") or f).cluster_id for t, f in zip(texts, first, strict=True)]
+
+
+def by_cosine(X):
+    model = OnlineKMeans("auto", metric="cosine")
+    in_batches(model.update, X)
+    return model.predict(X)
+
+
+def agreement(truth, labels):
+    return f"{adjusted_rand_score(truth, labels):.2f} ({len(set(labels))})"
+
+
+def compare_text(folder):
+    table(
+        "Log templates: adjusted Rand index (clusters)",
+        "data",
+        "templates",
+        "ours",
+        "Drain3",
+        "Drain3 on our masked lines",
+    )
+    for path in sorted(folder.glob("*.csv")):
+        texts, truth = pl.read_csv(path).select("message", "template")
+        found = by_cosine(word_vectors(texts)), by_drain(texts), by_drain(masked(texts))
+        row(path.stem, truth.n_unique(), *(agreement(truth, labels) for labels in found))
+
+    table(
+        "Topics of embeddings: adjusted Rand index (clusters)",
+        "data",
+        "ours",
+        "batch k-means given k",
+    )
+    for path in sorted(folder.glob("*.parquet")):
+        embeddings, truth = pl.read_parquet(path).select("embedding", "topic")
+        X = np.array(embeddings.to_list())
+        batch = KMeans(truth.n_unique(), n_init=10, random_state=0).fit_predict(X)
+        row(path.stem, agreement(truth, by_cosine(X)), agreement(truth, batch))
+
+
+def compare_unscaled(sets):
+    """Heavy tails and few centres make the worst local optima."""
+    table("SSE over that of batch k-means, in order", "data", *(f"k = {k}" for k in FEW_CENTRES))
+    for name, X, _ in sets:
+        X = X[:MOST_ROWS]
+        batches = {k: KMeans(k, n_init=10, random_state=0).fit(X).inertia_ for k in FEW_CENTRES}
+        row(name, *(f"{sse(X, streamed(k, X)) / batch:.3f}" for k, batch in batches.items()))
+
+
 def run(options):
     sets = list(data_sets(options, "shapes", "vectors"))
     sets = sets or [
@@ -67,6 +125,10 @@ def run(options):
         ratios.append([sse(X, found) / batch for found in centres])
         row(name, *(f"{ratio:.3f}" for ratio in ratios[-1]))
     row("geometric mean", *(f"{ratio:.3f}" for ratio in gmean(ratios)))
+
+    if options.data:
+        compare_unscaled(data_sets(options, "vectors", "anomaly"))
+        compare_text(options.data / "text")
 
     table("Automatic k", "data", "labels", "in order", "shuffled", "batch G-means")
     gaussian = np.random.default_rng(0).normal(size=(20_000, 5))
