@@ -3,6 +3,7 @@
 import _signal  # type: ignore[import-not-found]  # `signal` wraps it in enums, at 50 times the cost
 import ctypes
 import functools
+import os
 import threading
 from collections.abc import Callable
 from types import FrameType
@@ -76,3 +77,13 @@ def _run_waiting() -> None:
             _waiting.pop(next(iter(_waiting)))()
         finally:
             _run_waiting()
+
+
+def _stop_holding() -> None:
+    """In a child that another thread forked, the function that was running will never return."""
+    global _holding
+    _holding = False
+    _waiting.clear()
+
+
+os.register_at_fork(after_in_child=_stop_holding)

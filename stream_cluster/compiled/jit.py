@@ -1,5 +1,6 @@
 """Decorators that compile a function on first use."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, cast
 
@@ -30,7 +31,10 @@ def view(function: Callable[P, R]) -> Callable[P, R]:
 
 def entry(function: Callable[P, R]) -> Callable[P, R]:
     """Compile a function that Python calls, and keep the result on disk."""
-    return _compiled(function, KernelFiles(function), forceinline=False)
+    files = None
+    with contextlib.suppress(OSError):  # In a zip file, there are no sources to name it after.
+        files = KernelFiles(function)
+    return _compiled(function, files, forceinline=False)
 
 
 def _compiled(

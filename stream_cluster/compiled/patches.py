@@ -26,10 +26,8 @@ IN_USE = {
     "no reference counts",
     # Indices are never negative, so they are not checked for counting from the end.
     "unsigned indices",
-    # Most loops are short. Unrolled and vectorised, they take longer to enter than to run.
+    # Most loops are short. Unrolling and vectorising them would only make more code to compile.
     "plain loops",
-    # Only helpers marked `inline` are copied into their callers.
-    "no unasked inlining",
     # A helper becomes machine code only as part of an entry, and not also on its own.
     "no code for helpers",
     # A helper is compiled once, and not again for each integer width and each constant.
@@ -95,8 +93,6 @@ class _Compiler(CompilerBase):  # type: ignore[misc]
 class _Lower(Lower):  # type: ignore[misc]
     def pre_lower(self) -> None:
         super().pre_lower()
-        if "no unasked inlining" in IN_USE and "alwaysinline" not in self.function.attributes:
-            self.function.attributes.add("noinline")
         if "no code for helpers" in IN_USE and self.flags.no_cpython_wrapper:
             self.library._optimize_final_module = functools.partial(_keep_for_callers, self.library)
         elif "plain loops" in IN_USE:
