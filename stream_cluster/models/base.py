@@ -5,8 +5,7 @@ import math
 import os
 import struct
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any, ClassVar, Self
 
@@ -19,9 +18,9 @@ from stream_cluster.common.spans import Span
 from stream_cluster.compiled import NONE, zeros
 from stream_cluster.models import metrics
 from stream_cluster.models.arrival import NOISE, ResultBuffer, new_arrival, new_buffer
-from stream_cluster.models.descriptions import describe_clusters, plain_columns
+from stream_cluster.models.descriptions import Column, for_people, plain_columns
 from stream_cluster.models.drift import has_drifted, recent_mse
-from stream_cluster.models.estimator import Arguments, Estimator
+from stream_cluster.models.estimator import Arguments
 from stream_cluster.models.expected import comparable
 from stream_cluster.models.preprocessing import Preprocessing
 from stream_cluster.models.results import (
@@ -32,6 +31,7 @@ from stream_cluster.models.results import (
     Verdict,
     Verdicts,
 )
+from stream_cluster.models.river_calls import RiverCalls
 from stream_cluster.models.stored import refusing_damage, require
 from stream_cluster.models.threshold import WARM_UP
 from stream_cluster.models.validation import (
@@ -40,15 +40,14 @@ from stream_cluster.models.validation import (
     Names,
     as_rows,
     as_seconds,
+    batch_of_one,
     read_only,
     seconds,
 )
 from stream_cluster.snapshot import State
 
-_KM_IN_A_DEGREE = math.radians(metrics.EARTH_RADIUS_KM)
 
-
-class Model(Estimator):
+class Model(RiverCalls):
     """A clusterer that judges each event from what came before it, and then learns it.
 
     A subclass wraps a struct of arrays and the kernels that work on it. Calls from several
@@ -115,10 +114,6 @@ class Model(Estimator):
         """How many events arrived already outside a time window."""
         return 0
 
-    @abstractmethod
-    def update(self, X: Any, *, times: Any = None) -> Verdicts:
-        """Judge and learn each row of `X` in order."""
-
     def update_one(self, x: Any, *, time: Any = None) -> Verdict:
         """Judge and learn one event: a dict or a sequence of numbers."""
         with self._lock:
@@ -127,7 +122,7 @@ class Model(Estimator):
                 if verdict[0] != NONE:
                     return tuple.__new__(Verdict, verdict)
             # The first event, a bad one, or one before which the model needs upkeep.
-            batch = self.update(_batch_of_one(x), times=None if time is None else [time])
+            batch = self.update(batch_of_one(x), times=None if time is None else [time])
             columns = batch.ids, batch.labels, batch.scores, batch.anomalies
             return Verdict._make(column.item() for column in columns)
 
@@ -213,7 +208,8 @@ class Model(Estimator):
             )
             preprocessing = self._preprocessing
             if clusters and (descriptions or not self._takes_shortcut):
-                clusters = self._for_people(clusters, descriptions)
+                columns = self._columns() if descriptions else None
+                clusters = for_people(clusters, self._readings, columns, self._metric)
             mse = recent_mse(self._arrival.errors)
             return Report(
                 events=self.events,
@@ -228,32 +224,6 @@ class Model(Estimator):
                 drift=has_drifted(self._arrival.errors),
                 sse_units="scaled" if preprocessing and preprocessing.is_scaled else "original",
             )
-
-    # river's names
-
-    def learn_one(self, x: dict[Any, Any]) -> None:
-        self.update_one(x)
-
-    def predict_one(self, x: dict[Any, Any]) -> int:
-        return int(self.predict(_batch_of_one(x))[0])
-
-    def score_one(self, x: dict[Any, Any]) -> float:
-        score = float(self.anomaly_scores(_batch_of_one(x))[0])
-        return 0.0 if math.isnan(score) else score
-
-    def learn_many(self, X: Any) -> None:
-        self.update(X)
-
-    def predict_many(self, X: Any) -> Any:
-        """As `predict`, but a frame gets a series of its own library back."""
-        labels = self.predict(X)
-        if not hasattr(X, "columns"):
-            return labels
-        import narwhals
-
-        frame = narwhals.from_native(X, eager_only=True)
-        series = narwhals.new_series("cluster", labels, backend=frame.implementation)
-        return frame.with_columns(series)["cluster"].to_native()
 
     @property
     def centers(self) -> dict[int, dict[Any, float]]:
@@ -349,21 +319,10 @@ class Model(Estimator):
             verdicts.explanations = [why._replace(expected=expected) for why, expected in pairs]
         return verdicts
 
-    def _for_people(self, clusters: list[ClusterReport], describe: bool) -> list[ClusterReport]:
-        """With their centres in the user's units, and with descriptions if asked for."""
-        vectors = np.array([cluster.center for cluster in clusters])
-        readings = self._readings(vectors)
-        words: Sequence[str | None] = [None] * len(clusters)
-        if describe:
-            names = self.feature_names or [f"x{index}" for index in range(vectors.shape[1])]
-            columns = self._preprocessing.columns if self._preprocessing else plain_columns(names)
-            sizes, sses = np.array([(cluster.size, cluster.sse) for cluster in clusters]).T
-            unit = _KM_IN_A_DEGREE if self._metric == metrics.HAVERSINE else 1.0
-            words = describe_clusters(columns, vectors, readings, sizes, sses.sum() / unit**2)
-        return [
-            replace(cluster, center=centre, description=text)
-            for cluster, centre, text in zip(clusters, readings.tolist(), words, strict=True)
-        ]
+    def _columns(self) -> Sequence[Column]:
+        if self._preprocessing:
+            return self._preprocessing.columns
+        return plain_columns(self.feature_names or (f"x{i}" for i in range(self._dimensions or 0)))
 
     def _checked_times(self, times: Any, rows: int) -> Floats:
         if not self._timed or not rows:
@@ -466,6 +425,4 @@ def _no_shortcut(x: Any) -> Any:
     raise KeyError
 
 
-def _batch_of_one(x: Any) -> list[Any]:
-    is_labelled_series = hasattr(x, "to_dict") and not isinstance(x, Mapping)
-    return [x.to_dict() if is_labelled_series else x]
+_batch_of_one = batch_of_one

@@ -1,11 +1,15 @@
 """A few words on what sets each cluster apart from the others."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from stream_cluster.common.arrays import Floats, Matrix
+from stream_cluster.models.metrics import EARTH_RADIUS_KM, HAVERSINE
+from stream_cluster.models.results import ClusterReport
 
 _MOST_TRAITS = 3
 _ROUNDING = 1e-14
@@ -23,6 +27,26 @@ class Column(NamedTuple):
 
 def plain_columns(names: Iterable[object]) -> list[Column]:
     return [Column(str(name)) for name in names]
+
+
+def for_people(
+    clusters: Sequence[ClusterReport],
+    to_readings: Callable[[Matrix], Matrix],
+    columns: Sequence[Column] | None,
+    metric: int,
+) -> list[ClusterReport]:
+    """With their centres in the user's units and, if `columns` are given, with descriptions."""
+    vectors = np.array([cluster.center for cluster in clusters])
+    readings = to_readings(vectors)
+    words: Sequence[str | None] = [None] * len(clusters)
+    if columns:
+        sizes, sses = np.array([(cluster.size, cluster.sse) for cluster in clusters]).T
+        unit = math.radians(EARTH_RADIUS_KM) if metric == HAVERSINE else 1.0  # km in a degree
+        words = describe_clusters(columns, vectors, readings, sizes, sses.sum() / unit**2)
+    return [
+        replace(cluster, center=centre, description=text)
+        for cluster, centre, text in zip(clusters, readings.tolist(), words, strict=True)
+    ]
 
 
 def describe_clusters(

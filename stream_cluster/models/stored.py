@@ -17,7 +17,7 @@ def refusing_damage() -> Iterator[None]:
         yield
     except MALFORMED as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise DamagedSnapshotError(f"the snapshot is damaged: {cause}") from None
+        raise DamagedSnapshotError(f"the snapshot is damaged: {cause}") from error
 
 
 def require(values: Any, what: str, *, least: int = 0, below: int = _LARGEST_COUNT) -> None:

@@ -48,6 +48,11 @@ def as_rows(
     return read_only(rows), names
 
 
+def batch_of_one(x: Any) -> list[Any]:
+    is_labelled_series = hasattr(x, "to_dict") and not isinstance(x, Mapping)
+    return [x.to_dict() if is_labelled_series else x]
+
+
 def as_seconds(times: Any, rows: int) -> Floats:
     """Seconds since 1970. A datetime without a zone is taken as UTC."""
     values = np.asarray(times)
