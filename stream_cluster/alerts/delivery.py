@@ -105,7 +105,7 @@ class Delivery:
             if count := _lines(sender.unsent()):
                 fate = "The next run sends them" if has_state else "Only --state keeps them"
                 problem = (
-                    f"incident lines not delivered to {sender.name}: {count:,}, since "
+                    f"incident lines not delivered to {sender.name}: {count:,}, because "
                     f"{sender.error or 'it is slow to answer'}. {fate}"
                 )
                 if not has_state or (sender.is_refused and not was_stopped):

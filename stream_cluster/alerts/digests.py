@@ -40,7 +40,7 @@ def digest(messages: Sequence[Message], reason: str) -> Message:
         "counts": dict(counts),
         "lines": lines,
         "quotes": quotes,
-        "text": f"Digest of incidents, since {reason}: {tally}. {'; '.join(quotes)}"
+        "text": f"Digest of incidents, because {reason}: {tally}. {'; '.join(quotes)}"
         + (f"; and {rest:,} more" if rest else ""),
     }
 

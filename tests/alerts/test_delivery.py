@@ -58,7 +58,7 @@ def test_a_stuck_receiver_holds_up_no_other_and_its_lines_are_in_the_snapshot():
 def test_a_refusal_is_loud_and_a_mended_address_gets_the_lines(status, caplog):
     caplog.set_level(logging.DEBUG)
     with Hook(status=status) as wrong, sending(wrong.url) as delivery:
-        with pytest.raises(RunError, match=f"6, since it answers HTTP {status}") as raised:
+        with pytest.raises(RunError, match=f"6, because it answers HTTP {status}") as raised:
             finish(delivery, has_state=True)
         saved = delivery.snapshot()
     assert [record.levelname for record in caplog.records] == ["ERROR"]

@@ -152,3 +152,25 @@ def test_the_limit_may_be_lowered_between_runs(tmp_path):
     Engine(OnlineKMeans(1), max_keys=2, **options).run(frame)
     reports = map(json.loads, (tmp_path / "r").read_text().splitlines())
     assert [(line["key"], line["events"]) for line in reports] == [("a", 2), ("f", 1)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("features", ["x", "rate(x)", "count(),mean(x)"])
+def test_dropping_keys_does_not_depend_on_batches_or_restarts(features, tmp_path, monkeypatch):
+    set_first_keys(monkeypatch, 3)
+    frame = frame_of(30, 1500).with_columns(x=pl.col("x") + 80 * (pl.int_range(1500) % 97 == 0))
+    options = {"max_keys": 18, "forget_keys_after": "100s", "time": "t", "key": "k"}
+    options |= {"features": features, "every": "20s" if "count" in features else None}
+    written = []
+    for batch_size, limits in ((5000, [None]), (13, [None]), (200, [777, None])):
+        folder = tmp_path / str(batch_size)
+        folder.mkdir()
+        files = {name: folder / name for name in ("output", "incidents")}
+        for limit in limits:
+            run = {"state": folder / "s", "batch_size": batch_size, "limit": limit}
+            engine = Engine(Detector(), **options, **files, **run)
+            engine.run(frame)
+        tally = engine.reports.tally
+        written.append([tally, *(file.read_text().splitlines() for file in files.values())])
+    assert tally.dropped_keys
+    assert written[0] == written[1] == written[2]

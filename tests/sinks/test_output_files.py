@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 
+from stream_cluster import Engine, OnlineKMeans
 from stream_cluster.errors import UsageError
 from stream_cluster.sinks import Objects, make_sink
 
@@ -116,3 +117,15 @@ def test_the_states_own_file_is_private_and_bounded_whatever_the_batches(tmp_pat
         assert all(file.stat().st_size < 1050 for file in folder.iterdir())
         kept.append([position for file in files for position in positions(file)])
     assert kept == [list(range(kept[0][0], 200))] * 3
+
+
+def test_a_run_keeps_the_edited_rejects_of_its_state_and_survives_a_deep_record(tmp_path):
+    log, rejects, anomalies = tmp_path / "log", tmp_path / "s/rejects.jsonl", tmp_path / "flagged"
+    rows = [f'{{"x": {n % 7}}}' if n % 300 != 9 else '{"x": "bad"}' for n in range(1500)]
+    log.write_text("\n".join([*rows, f'{{"x": 900, "deep": {"[" * 300}{"]" * 300}}}\n']))
+    options = {"features": "x", "state": tmp_path / "s", "anomalies": anomalies}
+    Engine(OnlineKMeans(1), limit=1000, **options).run(log)
+    rejects.write_text("".join(rejects.read_text().splitlines(keepends=True)[1:]))
+    Engine(OnlineKMeans(1), **options).run(log)
+    assert positions(rejects) == [309, 609, 909, 1209]
+    assert positions(anomalies)[-1] == 1500
