@@ -85,7 +85,8 @@ def test_the_demo_runs_the_whole_job_and_leaves_nothing_behind(tmp_path):
     venv, temporary = tmp_path / "venv", tmp_path / "temporary"
     for folder in (venv, temporary):
         folder.mkdir()
-    (venv / "bin").symlink_to(PROGRAMS)
+    for name in ("bin", "lib", "pyvenv.cfg"):
+        (venv / name).symlink_to(PROGRAMS.parent / name)
     (venv / ".installed-.toml").write_bytes((ROOT / "pyproject.toml").read_bytes())
     environment = {"KAFKA_PORT": port, "PAGE_PORT": page, "STREAM_CLUSTER_VENV": venv}
     environment = {
