@@ -1,147 +1,182 @@
 """Kafka in and --anomalies out, beside a bare consume loop on the same client and topic.
 
-The broker is librdkafka's mock cluster. It runs in a process of its own, with the producer.
+The broker is Apache Kafka, from `scripts/kafka`. It shares the machine, as does the producer.
 """
 
+import io
+import json
 import multiprocessing
+import os
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
-from multiprocessing.connection import Connection
 from pathlib import Path
 
 import confluent_kafka
+import fastavro
 import numpy as np
 import polars as pl
 from kafka import KafkaConsumer, TopicPartition
 
-from benchmarks.common import per_second, row, table
+from benchmarks.common import blobs, per_second, row, table
 from stream_cluster import Engine, OnlineKMeans
-from stream_cluster.kafka.client import FETCH_WAIT_MS
-from tests.kafka.brokers import MockCluster
+
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "kafka"))
+from apache import ApacheCluster
+from registry_server import Registry
 
 CLIENTS = ("kafka-python", "confluent")
 FEATURES = [f"f{index}" for index in range(8)]
-EVENTS_PER_PARTITION = 32_000  # the mock keeps only 5 MiB of each
+PARTITIONS = 6
 WARM_UP_PINGS = 120  # enough to cover connecting
 SECONDS_BETWEEN_PINGS = 0.017
 
 
 def run(options) -> None:
+    os.environ.setdefault("KAFKA_JVM_FLAGS", "-Xmx1g")  # with the optimising compiler
+    with tempfile.TemporaryDirectory() as folder, closing(ApacheCluster(Path(folder))) as cluster:
+        _backlogs(cluster, {2000: 1} if options.quick else {1000: 3, 1_024_000: 3, 4_096_000: 1})
+        _avro(cluster, *((2000, 1) if options.quick else (1_024_000, 3)))
+        table("Kafka, p99 on an idle topic", "client", "ours", "bare client")
+        pings = 10 if options.quick else 500
+        for client in CLIENTS:
+            p99s = (_p99(times, client, cluster, pings) for times in (_judged, _consumed))
+            row(client, *(f"{p99:.1f} ms" for p99 in p99s))
+
+
+def _backlogs(cluster: ApacheCluster, repeats_by_size: dict[int, int]) -> None:
     table("Kafka, events/s", "client", "events", "ours", "bare loop", "share")
-    sizes = {2000: 1} if options.quick else {1000: 3, 1_024_000: 5, 10_240_000: 1}
-    for events, repeats in sizes.items():
-        with _broker(events) as (_, servers, partitions):
+    for events, repeats in repeats_by_size.items():
+        with _backlog(cluster, _events(events).to_struct().struct.json_encode()) as topic:
             for client in CLIENTS:
-                _our_rate(client, servers, min(events, 1000))  # loads the kernels
+                _our_rate(client, cluster.url(topic), min(events, 1000))  # loads the kernels
                 rates = [
                     (
-                        _our_rate(client, servers, events),
-                        _bare_rate(client, servers, partitions, events),
+                        _our_rate(client, cluster.url(topic), events),
+                        _bare_rate(client, cluster.servers, topic, events),
                     )
                     for _ in range(repeats)
                 ]
                 ours, bare = np.median(rates, axis=0)
                 row(client, f"{events:,}", per_second(ours), per_second(bare), f"{ours / bare:.0%}")
 
-    table("Kafka, p99 on an idle topic", "client", "ours", "bare client")
-    pings = 10 if options.quick else 500
-    with _broker(1000) as (broker, servers, _):
+
+def _avro(cluster: ApacheCluster, events: int, repeats: int) -> None:
+    """The same ten fields both ways."""
+    table("Kafka, Avro beside JSON, events/s", "client", "Avro", "JSON", "share")
+    frame = (
+        _events(events)
+        .with_row_index("id")
+        .with_columns(host=pl.format("web-{}", pl.col("id") % 50))
+    )
+    types = dict.fromkeys(FEATURES, "double") | {"id": "long", "host": "string"}
+    fields = [{"name": name, "type": kind} for name, kind in types.items()]
+    schema = {"type": "record", "name": "Event", "fields": fields}
+    parsed = fastavro.parse_schema(schema)
+
+    def framed(record: dict) -> bytes:
+        fastavro.schemaless_writer(payload := io.BytesIO(), parsed, record)
+        return b"\0\0\0\0\1" + payload.getvalue()
+
+    with (
+        closing(Registry()) as registry,
+        _backlog(cluster, map(framed, frame.iter_rows(named=True))) as avro,
+        _backlog(cluster, frame.to_struct().struct.json_encode()) as text,
+    ):
+        registry.schemas.append({"schema": json.dumps(schema)})
         for client in CLIENTS:
-            p99s = (_p99(times, client, servers, broker, pings) for times in (_judged, _consumed))
-            row(client, *(f"{p99:.1f} ms" for p99 in p99s))
+            _our_rate(client, cluster.url(avro), 1000, schema_registry=registry.url)  # imports
+            rates = [
+                (
+                    _our_rate(client, cluster.url(avro), events, schema_registry=registry.url),
+                    _our_rate(client, cluster.url(text), events),
+                )
+                for _ in range(repeats)
+            ]
+            framed_rate, text_rate = np.median(rates, axis=0)
+            share = f"{framed_rate / text_rate:.0%}"
+            row(client, per_second(framed_rate), per_second(text_rate), share)
+
+
+def _events(count: int) -> pl.DataFrame:
+    return pl.DataFrame(blobs(count, len(FEATURES), 16, box=20).round(4), FEATURES, orient="row")
 
 
 @contextmanager
-def _broker(events: int) -> Iterator[tuple[Connection, str, int]]:
-    """Its line for orders, its address, and the partitions of its backlog."""
-    partitions = max(2, events // EVENTS_PER_PARTITION)
-    context = multiprocessing.get_context("spawn")
-    broker, far_end = context.Pipe()
-    process = context.Process(target=_serve, args=(far_end, events, partitions), daemon=True)
-    process.start()
-    try:
-        yield broker, broker.recv(), partitions
-    finally:
-        process.terminate()
-        process.join()
-
-
-def _serve(orders: Connection, events: int, partitions: int) -> None:
-    """Hold a backlog. On each order, send single events whose key is the time of sending."""
-    random, cluster = np.random.default_rng(0), MockCluster()
-    centers = random.uniform(-20, 20, (16, len(FEATURES)))
-    X = centers[random.integers(0, 16, events)] + random.normal(size=(events, len(FEATURES)))
-    values = pl.DataFrame(X.round(4), FEATURES, orient="row").to_struct().struct.json_encode()
-    cluster.create("backlog", partitions)
-    producer = confluent_kafka.Producer(
-        {"bootstrap.servers": cluster.servers, "queue.buffering.max.messages": 0, "linger.ms": 500}
-    )
+def _backlog(cluster: ApacheCluster, values) -> Iterator[str]:
+    topic = cluster.topic(PARTITIONS)
+    config = {"queue.buffering.max.messages": 0, "linger.ms": 500, "enable.idempotence": True}
+    producer = confluent_kafka.Producer({"bootstrap.servers": cluster.servers} | config)
     for index, value in enumerate(values):
-        producer.produce("backlog", value, partition=index % partitions)
+        producer.produce(topic, value, partition=index % PARTITIONS)
     producer.flush()
-    orders.send(cluster.servers)
-
-    producer = confluent_kafka.Producer({"bootstrap.servers": cluster.servers, "linger.ms": 0})
-    while count := orders.recv():
-        orders.send(topic := cluster.topic(2))
-        for index, value in enumerate(values[:count]):
-            time.sleep(SECONDS_BETWEEN_PINGS)
-            producer.produce(topic, value, repr(time.time()), index % 2)
-            producer.flush()
+    yield topic
+    cluster.delete(topic)
 
 
 def _engine(client: str, **options: object) -> Engine:
-    kafka = {"kafka_client": client, "kafka_option": MockCluster.options}
-    return Engine(OnlineKMeans(16), features=FEATURES, **kafka, **options)
+    return Engine(OnlineKMeans(16), features=FEATURES, kafka_client=client, **options)
 
 
-def _our_rate(client: str, servers: str, events: int) -> float:
+def _our_rate(client: str, url: str, events: int, **options: object) -> float:
     """Both rates include connecting and closing."""
     with tempfile.TemporaryDirectory() as folder:
         anomalies = Path(folder, "anomalies.jsonl")
-        engine = _engine(client, until_end=True, limit=events, anomalies=anomalies)
+        engine = _engine(client, until_end=True, limit=events, anomalies=anomalies, **options)
         began = time.perf_counter()
-        assert engine.run(f"kafka://{servers}/backlog").events == events
+        assert engine.run(url).events == events
         return events / (time.perf_counter() - began)
 
 
-def _bare_rate(client: str, servers: str, partitions: int, events: int) -> float:
+def _bare_rate(client: str, servers: str, topic: str, events: int) -> float:
     began, left = time.perf_counter(), events
-    with closing(_bare_batches(client, servers, "backlog", partitions, 5000)) as batches:
+    with closing(_bare_batches(client, servers, topic, 5000, wait_ms=10)) as batches:
         while left:
             left -= len(next(batches))
     return events / (time.perf_counter() - began)
 
 
-def _bare_batches(
-    client: str, servers: str, topic: str, partitions: int, size: int
-) -> Iterator[list]:
+def _bare_batches(client: str, servers: str, topic: str, size: int, wait_ms: int) -> Iterator[list]:
     """Messages, with the client's settings tuned as the engine's are."""
     if client == "confluent":
         config = {"bootstrap.servers": servers, "group.id": "bare", "enable.auto.commit": False}
-        config |= {"fetch.wait.max.ms": FETCH_WAIT_MS, "fetch.queue.backoff.ms": 10}
+        config |= {"fetch.wait.max.ms": wait_ms, "fetch.queue.backoff.ms": 10}
         with closing(confluent_kafka.Consumer(config)) as consumer:
             consumer.assign(
-                [confluent_kafka.TopicPartition(topic, n, 0) for n in range(partitions)]
+                [confluent_kafka.TopicPartition(topic, n, 0) for n in range(PARTITIONS)]
             )
             while True:
                 yield consumer.consume(size, 0.01)
-    config = {"api_version": (2, 3), "fetch_max_wait_ms": FETCH_WAIT_MS, "metrics_enabled": False}
+    config = {"fetch_max_wait_ms": wait_ms, "metrics_enabled": False}
     with closing(KafkaConsumer(bootstrap_servers=servers, **config)) as consumer:
-        consumer.assign([TopicPartition(topic, n) for n in range(partitions)])
+        consumer.assign([TopicPartition(topic, n) for n in range(PARTITIONS)])
         consumer.seek_to_beginning()
         while True:
             yield from consumer.poll(100, size).values()
 
 
-def _p99(sending_times, client: str, servers: str, broker: Connection, pings: int) -> float:
-    broker.send(WARM_UP_PINGS + pings)
-    with closing(sending_times(client, servers, broker.recv())) as times:
-        delays = [time.time() - sent for sent in islice(times, WARM_UP_PINGS + pings)]
+def _p99(sending_times, client: str, cluster: ApacheCluster, pings: int) -> float:
+    topic, count = cluster.topic(PARTITIONS), WARM_UP_PINGS + pings
+    sender = multiprocessing.get_context("spawn").Process(
+        target=_ping, args=(cluster.servers, topic, count), daemon=True
+    )
+    sender.start()
+    with closing(sending_times(client, cluster.servers, topic)) as times:
+        delays = [time.time() - sent for sent in islice(times, count)]
+    sender.join()
     return 1000 * np.percentile(delays[WARM_UP_PINGS:], 99)
+
+
+def _ping(servers: str, topic: str, count: int) -> None:
+    """Send single events, whose key is the time of sending."""
+    producer = confluent_kafka.Producer({"bootstrap.servers": servers, "linger.ms": 0})
+    for index, value in enumerate(_events(count).to_struct().struct.json_encode()):
+        time.sleep(SECONDS_BETWEEN_PINGS)
+        producer.produce(topic, value, repr(time.time()), index % 2)
+        producer.flush()
 
 
 def _judged(client: str, servers: str, topic: str) -> Iterator[float]:
@@ -150,6 +185,6 @@ def _judged(client: str, servers: str, topic: str) -> Iterator[float]:
 
 
 def _consumed(client: str, servers: str, topic: str) -> Iterator[float]:
-    with closing(_bare_batches(client, servers, topic, 2, 1)) as batches:
+    with closing(_bare_batches(client, servers, topic, 1, wait_ms=500)) as batches:
         for batch in batches:
             yield from (float(one.key() if client == "confluent" else one.key) for one in batch)

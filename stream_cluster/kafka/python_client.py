@@ -260,8 +260,11 @@ class _Writer:
         return _Delivery(self._client, futures)
 
     def close(self) -> None:
-        with suppress(errors.KafkaTimeoutError):
+        try:
             self._producer.close(timeout=1)
+        except errors.KafkaTimeoutError:  # which leaves its thread sending for ever
+            self._producer._sender.force_close()
+            self._producer._closed = True
 
 
 class _Delivery:

@@ -1,79 +1,129 @@
-"""From a DataFrame's columns to a model's rows: Spark selects them, and a worker reads them."""
+"""The columns that a model's features come from, and the schema that they lead to."""
 
+import copy
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import Self
 
-import numpy as np
+import polars as pl
 from pyspark.sql import Column, DataFrame, functions, types
 
-from stream_cluster import snapshot
-from stream_cluster.common.arrays import Flags, Floats, Matrix
+from stream_cluster.engine.settings import check_options, model_settings, runs_on_time
+from stream_cluster.engine.stages.models import KeyedModel
+from stream_cluster.engine.state import RunState
 from stream_cluster.errors import UsageError
+from stream_cluster.formats.records import Records
+from stream_cluster.formats.tables import FrameRecords
 from stream_cluster.models.base import Model
+from stream_cluster.options import Fields, Options
+from stream_cluster.schema import Sample, Schema
+from stream_cluster.schema.inference import Inference
+from stream_cluster.schema.request import Request
 
 Names = str | Sequence[str]
 
-_TIME = "time"
+_TERM = re.compile(r"\w+\s*\(\s*(.*?)\s*\)|(.+)\[\d+\]")
 _CLOCK_TYPES = (types.TimestampType, types.TimestampNTZType, types.DateType)
-_NUMBER_TYPES = (types.NumericType, types.BooleanType, types.StringType)
-
-
-class Rows(NamedTuple):
-    """The rows of a batch that the model can take, and why it cannot take the others."""
-
-    X: Matrix
-    times: Floats | None
-    accepted: Flags
-    reasons: dict[int, str]
+_NUMBER_TYPES = (types.NumericType, types.BooleanType)
+_OTHER_TYPES = (types.StringType, types.ArrayType, types.StructType)
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """Which columns a model reads."""
+    """What executors need to read a model's features. It holds nothing of Spark's."""
 
-    features: tuple[str, ...]
-    time: str | None
+    request: Request
+    names: tuple[str, ...]  # of the columns, with any time last
+    are_numbers: bool
 
     @classmethod
-    def of(cls, model: Model, features: Names, time: str | None) -> Self:
-        names = as_names(features)
-        if not names or len(set(names)) < len(names):
-            raise UsageError(f"features must name one or more columns, each once, not {names}")
-        if model.feature_names and set(model.feature_names) != set(names):
-            raise UsageError(f"the model's features are {model.feature_names}, not {names}")
-        if model.settings().get("eps") == "auto":
-            raise UsageError('eps="auto" cannot read ahead on Spark: use suggest_eps on a sample')
-        is_timed = model.horizon is not None and model.horizon.timed
-        if is_timed and time is None:
+    def of(cls, model: Model, features: Names, time: str | None, **options: object) -> Self:
+        terms = as_names(features)
+        if not terms or len(set(terms)) < len(terms):
+            raise UsageError(f"features must name one or more columns, each once, not {terms}")
+        fields = Fields(features=terms, **options)  # type: ignore[arg-type]
+        check_options(model, Options(fields=fields))
+        if runs_on_time(model, Options()) and time is None:
             raise UsageError("a window or half-life that is a duration needs a `time` column")
-        return cls(tuple(map(str, model.feature_names or names)), time if is_timed else None)
+        uses_time = model.takes_raw_values or has_rates(terms) or fields.forget_keys_after
+        if time and (uses_time or runs_on_time(model, Options())):
+            fields = replace(fields, time=time, time_format="s")
+        # A verdict has no column in which to say that a value was filled in.
+        raw, places = model.takes_raw_values, model.settings().get("metric") == "haversine"
+        return cls(Request(fields, fills_gaps=raw, raw=raw, places=places), (), are_numbers=False)
 
-    def columns(self, events: DataFrame) -> list[Column]:
-        """Doubles, under names of their own. What is not a number becomes null."""
-        columns = [_number(events, name).alias(f"x{i}") for i, name in enumerate(self.features)]
-        return (
-            columns if self.time is None else [*columns, _seconds(events, self.time).alias(_TIME)]
+    def found_in(self, events: DataFrame) -> tuple[Self, list[Column]]:
+        """With the columns that the terms name, and those columns under names of their own."""
+        fields = self.request.fields
+        names = dict.fromkeys(_column_of(term, events.columns) for term in fields.features)
+        kinds = {name: type_of(events, name) for name in names if name}
+        columns = {name: _feature(name, kind) for name, kind in kinds.items()}
+        if fields.time:
+            columns[fields.time] = _seconds(events, fields.time)
+        are_numbers = all(isinstance(kind, _NUMBER_TYPES) for kind in kinds.values())
+        aliased = [column.alias(f"x{i}") for i, column in enumerate(columns.values())]
+        return replace(self, names=tuple(columns), are_numbers=are_numbers), aliased
+
+    def records(self, frame: pl.DataFrame) -> Records:
+        """From a frame that has those columns."""
+        columns = [frame[f"x{i}"].alias(name) for i, name in enumerate(self.names)]
+        return FrameRecords(pl.DataFrame(columns))
+
+    def schema_by_types(self) -> Schema | None:
+        """None if only the values can tell, as for text and arrays."""
+        if not self.are_numbers:
+            return None
+        ones = FrameRecords(pl.DataFrame(dict.fromkeys(self.names, 1.0)))
+        schema = Inference(self.request, Sample([ones])).schema
+        return None if any(feature.is_text for feature in schema.features) else schema
+
+    def trained_state(self, model: Model) -> RunState | None:
+        """Around a copy of a model whose features are fixed already."""
+        if not (model.next_id or model.feature_names):
+            return None
+        model = copy.deepcopy(model)
+        if not model.feature_names:
+            model.feature_names = tuple(self.request.fields.features)
+        state = RunState.of_model(model)
+        self.carry_on(state, model, "the model")
+        return state
+
+    def carry_on(self, state: RunState, model: Model, origin: str) -> None:
+        """Refuse a state that was made differently, and give it the settings that may change."""
+        fields, schema, stored = self.request.fields, state.schema, state.models.fitter.template
+        if stored.kind != model.kind:
+            raise UsageError(f"{origin} holds a {stored.kind} model, not a {model.kind} one")
+        before, now = model_settings(stored), model_settings(model)
+        for name in now.keys() - {"model"}:
+            if before[name] != now[name]:
+                raise UsageError(
+                    f"{origin} holds a model with {name}={before[name]!r}, not {now[name]!r}"
+                )
+        if fields.scale not in ("auto", schema.scale):
+            raise UsageError(f"{origin} has scale={schema.scale!r}, not {fields.scale!r}")
+        if schema.every or not _are_same_features(fields.features, schema):
+            raise UsageError(f"{origin} has the features {schema.terms}, not {fields.features}")
+        state.schema = Schema(
+            features=schema.features,
+            scale=schema.scale,
+            incomplete=fields.incomplete or ("fill" if self.request.fills_gaps else "reject"),
+            raw=schema.raw,
+            time=(fields.time,) if fields.time else (),
+            time_format=fields.time_format,
+            missing=schema.missing,
         )
+        state.models.use_schema(state.schema)
+        for name in model._mutable_attributes:
+            state.models.change(name, getattr(model, name))
 
-    def rows(self, batch: Any, model: Model) -> Rows:
-        """Read those columns from a pandas frame or an Arrow batch."""
-        X = np.column_stack([np.asarray(batch[f"x{i}"]) for i in range(len(self.features))])
-        times = None if self.time is None else np.asarray(batch[_TIME])
-        reasons = model.bad_rows(X)
-        for row in reasons:
-            if not (usable := np.isfinite(X[row])).all():
-                reasons[row] = f"{self.features[usable.argmin()]} is missing or not a finite number"
-        if times is not None:
-            untimed = np.flatnonzero(~np.isfinite(times)).tolist()
-            reasons |= dict.fromkeys(untimed, f"{self.time} is missing or not a time")
-        accepted = np.ones(len(X), np.bool_)
-        accepted[list(reasons)] = False
-        return Rows(X[accepted], None if times is None else times[accepted], accepted, reasons)
 
-    def first_state(self, model: Model) -> snapshot.State:
-        """What `model` knows now, tied to these features."""
-        return model.to_state() | {"feature_names": list(self.features)}
+def blank_state(model: Model, schema: Schema) -> RunState:
+    return RunState(schema, KeyedModel(model.clone(), schema))
+
+
+def has_rates(terms: Sequence[str]) -> bool:
+    return any(re.search(r"\brate\s*\(", term) for term in terms)
 
 
 def as_names(names: Names) -> tuple[str, ...]:
@@ -96,25 +146,38 @@ def microseconds(events: DataFrame, name: str) -> Column | None:
     return functions.unix_micros(functions.concat(text, functions.lit("Z")).cast("timestamp"))
 
 
-def check_unchanged(saved: snapshot.State, wanted: snapshot.State, where: str) -> None:
-    """Refuse to carry on from a model that was made differently. Only the alert rate may change."""
-    before, now = ({**s["settings"], "features": s["feature_names"]} for s in (saved, wanted))
-    if saved["kind"] != wanted["kind"]:
-        raise UsageError(f"{where} holds a {saved['kind']} model, not a {wanted['kind']} one")
-    for name, value in now.items():
-        if name != "alert_rate" and before[name] != value:
-            raise UsageError(f"{where} holds a model with {name}={before[name]!r}, not {value!r}")
+def _column_of(term: str, columns: Sequence[str] = ()) -> str:
+    """A column that is really named like a term wins."""
+    while term not in columns and (match := _TERM.fullmatch(term)):
+        term = match[1] or match[2] or ""
+    return term
 
 
-def _number(events: DataFrame, name: str) -> Column:
-    if not isinstance(kind := type_of(events, name), _NUMBER_TYPES):
-        raise UsageError(f"{name} must be a column of numbers, not of {kind.simpleString()}")
-    return functions.col(name).try_cast("double")
+def _are_same_features(terms: Sequence[str], schema: Schema) -> bool:
+    """A bare name also stands for the fields inside it, and for text as a category or words."""
+
+    def is_named_by(term: str, own: str, field: str) -> bool:
+        term = term.replace(" ", "")
+        field, own = field.replace(" ", ""), own.replace(" ", "")
+        return term in (own, field) or field.startswith(f"{term}.")
+
+    pairs = [[is_named_by(term, one.term, one.field) for one in schema.features] for term in terms]
+    return all(map(any, pairs)) and all(map(any, zip(*pairs, strict=True)))
+
+
+def _feature(name: str, kind: types.DataType) -> Column:
+    if isinstance(kind, types.DecimalType):
+        return functions.col(name).cast("double")
+    if not isinstance(kind, _NUMBER_TYPES + _OTHER_TYPES):
+        raise UsageError(f"{name} must be a column of numbers or text, not {kind.simpleString()}")
+    return functions.col(name)
 
 
 def _seconds(events: DataFrame, name: str) -> Column:
     if (micros := microseconds(events, name)) is not None:
         return micros / 1e6
-    if isinstance(type_of(events, name), types.StringType):
-        raise UsageError(f"{name} is text: make it a timestamp first, with to_timestamp")
-    return _number(events, name)
+    if not isinstance(kind := type_of(events, name), types.NumericType):
+        raise UsageError(
+            f"{name} is {kind.simpleString()}: make it a timestamp first, with to_timestamp"
+        )
+    return functions.col(name).cast("double")

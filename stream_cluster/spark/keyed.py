@@ -1,40 +1,22 @@
 """One model for each key, kept in Spark's checkpoint."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from itertools import starmap
+from typing import Literal
 
-import numpy as np
-import pandas as pd
 from pyspark.sql import Column, DataFrame, functions, types
-from pyspark.sql.streaming.state import GroupState, GroupStateTimeout
+from pyspark.sql.streaming.state import GroupStateTimeout
 
 from stream_cluster import snapshot
+from stream_cluster.common.spans import SpanLike
+from stream_cluster.engine.settings import span_of
 from stream_cluster.errors import UsageError
 from stream_cluster.models.base import Model
-from stream_cluster.models.loading import from_state
-from stream_cluster.spark.inputs import (
-    Inputs,
-    Names,
-    as_names,
-    check_unchanged,
-    microseconds,
-    type_of,
-)
+from stream_cluster.spark.inputs import Inputs, Names, as_names, microseconds, type_of
+from stream_cluster.spark.key_judge import VERDICT, KeyJudge
+from stream_cluster.spark.packing import pack_by_key, unpack
 
-_VERDICT = {
-    "cluster": "long",
-    "score": "double",
-    "anomaly": "boolean",
-    "late": "boolean",
-    "rejected": "string",
-}
-# Copied columns cross Python as JSON, since pandas would round large ids and shift timestamps.
-_JSON_OPTIONS = {
-    "timestampFormat": "yyyy-MM-dd'T'HH:mm:ss.SSSSSSXXX",
-    "timestampNTZFormat": "yyyy-MM-dd'T'HH:mm:ss.SSSSSS",
-    "timeZone": "UTC",
-}
+_PARCEL = {"layout": types.BinaryType(), "rows": types.BinaryType()}
 
 
 def judge_by_key(
@@ -46,6 +28,9 @@ def judge_by_key(
     features: Names,
     time: str | None = None,
     keep: Names = (),
+    scale: Literal["auto", "none", "standard", "robust"] = "auto",
+    incomplete: Literal["fill", "reject"] | None = None,
+    forget_keys_after: SpanLike | None = None,
 ) -> DataFrame:
     """A streaming DataFrame with one verdict for each row of `events`, for append mode.
 
@@ -58,11 +43,15 @@ def judge_by_key(
     order_by
         Numbers or timestamps that put a key's rows in order within each micro-batch.
     features
-        The columns to cluster. Dots reach into structs.
+        Columns, or terms such as `log(bytes)`, as for `Engine`. Dots reach into structs.
     time
-        Timestamps or epoch seconds, for a window or half-life that is a duration.
+        Timestamps or epoch seconds, for whatever is a duration, for rates and for a `Detector`.
     keep
         More columns to copy into the verdicts, after `key`, `order_by` and `time`.
+    scale, incomplete
+        As for `Engine`, but only a `Detector` takes a row that lacks a feature unless asked to.
+    forget_keys_after
+        A duration. A key that has been silent so long, by `time` or else by the clock, is dropped.
 
     Returns
     -------
@@ -72,92 +61,56 @@ def judge_by_key(
     """
     if not events.isStreaming:
         raise UsageError("judge_by_key needs a streaming DataFrame, from spark.readStream")
-    inputs, keys = Inputs.of(model, features, time), as_names(key)
-    names = dict.fromkeys([*keys, order_by, *as_names(time or ()), *as_names(keep)])
-    copied = events.select(*names).schema
-    _check_distinct([*copied.names, *_VERDICT])
-
-    groups = {f"key{i}": functions.col(name) for i, name in enumerate(keys)}
-    order, order_type = _order(events, order_by)
-    judge = _Judge(inputs.first_state(model), inputs, order_by)
-    verdicts = (
-        events.select(
-            *(column.alias(name) for name, column in groups.items()),
-            *inputs.columns(events),
-            # With a null among them, pandas would turn whole numbers into floats.
-            functions.coalesce(order, functions.lit(0)).alias("order"),
-            order.isNull().alias("unordered"),
-            functions.to_json(functions.struct(*names), _JSON_OPTIONS).alias("copied"),
+    span = span_of(forget_keys_after)
+    if span and not span.timed:
+        raise UsageError(
+            "partitions share no count of events: give forget_keys_after as a duration"
         )
-        .groupBy(*groups)
-        .applyInPandasWithState(
-            judge.micro_batch,
-            outputStructType=", ".join(map(" ".join, {"copied": "string", **_VERDICT}.items())),
-            stateStructType=f"snapshot binary, last {order_type}",
-            outputMode="append",
-            timeoutConf=GroupStateTimeout.NoTimeout,
-        )
+    options = {"scale": scale, "incomplete": incomplete, "forget_keys_after": forget_keys_after}
+    inputs, columns = Inputs.of(model, features, time, **options).found_in(events)
+    names = dict.fromkeys([*as_names(key), order_by, *as_names(time or ()), *as_names(keep)])
+    _check_distinct([*events.select(*names).columns, *VERDICT])
+    trained = inputs.trained_state(model)
+    judge = KeyJudge(
+        model.clone(),
+        snapshot.dumps(trained.snapshot()) if trained else None,
+        None if trained else inputs.schema_by_types(),
+        inputs,
+        order_by,
     )
-    unpacked = functions.from_json("copied", copied, _JSON_OPTIONS)
-    return verdicts.withColumn("copied", unpacked).select("copied.*", *_VERDICT)
+
+    # A checkpoint holds the names and types of the keys and of the state, so they must stay.
+    keys = {f"key{i}": functions.col(name) for i, name in enumerate(as_names(key))}
+    order, order_type = _order(events, order_by)
+    rows = events.select(
+        *(column.alias(name) for name, column in keys.items()),
+        *columns,
+        order.alias("order"),
+        functions.struct(*names).alias("copied"),
+    )
+    clock = f"x{inputs.names.index(time)}" if span and time else None
+    parcels = rows.mapInArrow(
+        partial(pack_by_key, keys=list(keys), time=clock),
+        _struct(rows.select(*keys), **_PARCEL, seconds=types.DoubleType()),
+    )
+    timeout = GroupStateTimeout.ProcessingTimeTimeout if span else GroupStateTimeout.NoTimeout
+    if clock:
+        parcels = parcels.withColumn("seconds", functions.timestamp_seconds("seconds"))
+        parcels = parcels.withWatermark("seconds", "0 seconds")
+        timeout = GroupStateTimeout.EventTimeTimeout
+    judged = parcels.groupBy(*keys).applyInPandasWithState(
+        judge.micro_batch,
+        outputStructType=_struct(rows.select(), **_PARCEL),
+        stateStructType=f"snapshot binary, last {order_type}",
+        outputMode="append",
+        timeoutConf=timeout,
+    )
+    verdicts = judged.mapInArrow(unpack, _struct(rows.select("copied"), **VERDICT))
+    return verdicts.select("copied.*", *VERDICT)
 
 
-@dataclass(frozen=True)
-class _Judge:
-    """What the executors run."""
-
-    first_state: snapshot.State
-    inputs: Inputs
-    order_by: str
-
-    def micro_batch(
-        self, key: Any, parts: Iterable[pd.DataFrame], state: GroupState
-    ) -> Iterator[pd.DataFrame]:
-        batch = _in_order(pd.concat(parts, ignore_index=True))
-        model, last = self._restore(state)
-        unordered = batch["unordered"].to_numpy()
-        batch.loc[unordered, "x0"] = np.nan  # so that the model refuses them
-        rows = self.inputs.rows(batch, model)
-        reasons = rows.reasons | dict.fromkeys(
-            np.flatnonzero(unordered).tolist(), f"{self.order_by} is missing"
-        )
-        verdicts = model.update(rows.X, times=rows.times)
-
-        order = batch["order"].to_numpy()[rows.accepted]
-        late = np.zeros(len(order), np.bool_) if last is None else order < last
-        if len(order) and not late[-1]:
-            last = order[-1].item()
-        state.update((snapshot.dumps({"model": model.to_state()}), last))
-
-        judged = pd.DataFrame(
-            {
-                "cluster": pd.array(verdicts.labels, "Int64"),
-                "score": verdicts.scores,
-                "anomaly": pd.array(verdicts.anomalies, "boolean"),
-                "late": pd.array(late, "boolean"),
-            },
-            index=batch.index[rows.accepted],
-        )
-        rejected = pd.Series(reasons, dtype="string")
-        yield batch[["copied"]].join(judged).assign(rejected=rejected)
-
-    def _restore(self, state: GroupState) -> tuple[Model, float | None]:
-        if not state.exists:
-            # Through the format, so that no two keys can share an array.
-            return from_state(snapshot.loads(snapshot.dumps(self.first_state))), None
-        stored, last = state.get
-        saved = snapshot.loads(stored)["model"]
-        check_unchanged(saved, self.first_state, "the checkpoint")
-        model = from_state(saved)
-        model.alert_rate = self.first_state["settings"]["alert_rate"]
-        return model, last
-
-
-def _in_order(batch: pd.DataFrame) -> pd.DataFrame:
-    """A shuffle delivers rows in any order, so ties are settled by their other values."""
-    others = [name for name in batch.columns if name != "order" and not name.startswith("key")]
-    by = ["order"] if batch["order"].is_unique else ["order", *others]
-    return batch.sort_values(by, ignore_index=True)
+def _struct(first: DataFrame, **more: types.DataType) -> types.StructType:
+    return types.StructType([*first.schema, *starmap(types.StructField, more.items())])
 
 
 def _order(events: DataFrame, name: str) -> tuple[Column, str]:

@@ -1,22 +1,29 @@
 """One k-means over a whole stream: partitions are summarised apart, and the summaries merged."""
 
+import io
 import logging
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+import re
 from pathlib import Path
+from typing import Literal
 
-import pyarrow as pa
+import numpy as np
+import polars as pl
 from pyspark.sql import DataFrame
 
 from stream_cluster import snapshot
+from stream_cluster.engine.state import RunState
 from stream_cluster.errors import UsageError
 from stream_cluster.models.kmeans import OnlineKMeans
-from stream_cluster.spark.inputs import Inputs, Names, check_unchanged
+from stream_cluster.spark.inputs import Inputs, Names, as_names, has_rates
+from stream_cluster.spark.summaries import Summariser, first_rows, fitted_state, learn, merge
 
 log = logging.getLogger("stream_cluster")
 
 _TO_START_AGAIN = "To learn on with a new checkpoint, pass load(path) as the model, with a new path"
+_SCHEME = re.compile(r"[A-Za-z][\w+.-]+:")  # one letter would be a Windows drive
+_ENOUGH_ROWS = 1_000  # to fix the features and the scaling for good
+_ROWS_TO_SET_CLOCK = 32
 
 
 class GlobalKMeans:
@@ -30,9 +37,11 @@ class GlobalKMeans:
         The model's file on the driver, replaced atomically after each micro-batch.
         `stream_cluster.load` and `stream-cluster inspect` open it at any time.
     features
-        The columns to cluster. Dots reach into structs.
+        Columns, or terms such as `log(bytes)`, as for `Engine`. Dots reach into structs.
     time
         Timestamps or epoch seconds, for a half-life, which must be a duration.
+    scale, incomplete
+        As for `Engine`, but a row that lacks a feature is rejected unless `fill` is asked for.
     """
 
     def __init__(
@@ -42,17 +51,21 @@ class GlobalKMeans:
         *,
         features: Names,
         time: str | None = None,
+        scale: Literal["auto", "none", "standard", "robust"] = "auto",
+        incomplete: Literal["fill", "reject"] | None = None,
     ) -> None:
         if not isinstance(model, OnlineKMeans):
             raise UsageError("only k-means can be merged: run DBSCAN with judge_by_key")
         if model.horizon and not model.horizon.timed:
             raise UsageError("partitions share no count of events: give half_life as a duration")
-        if "://" in str(path):
+        if _SCHEME.match(os.fspath(path)):
             raise UsageError(f"path must be a file on the driver or a mounted disk, not {path}")
-        self.path = Path(path)
-        self._inputs = Inputs.of(model, features, time)
-        self._first_state = self._inputs.first_state(model)
-        self._summariser = _Summariser(self._inputs.first_state(model.clone()), self._inputs)
+        self.path, self._blank = Path(path), model.clone()
+        self._inputs = Inputs.of(model, features, time, scale=scale, incomplete=incomplete)
+        if has_rates(as_names(features)):
+            raise UsageError("partitions share no order, so rate() needs judge_by_key")
+        trained = self._inputs.trained_state(model)
+        self._first = snapshot.dumps(trained.snapshot()) if trained else None
 
     def __call__(self, batch: DataFrame, batch_id: int) -> None:
         query = batch.sparkSession.sparkContext.getLocalProperty("sql.streaming.queryId")
@@ -60,36 +73,57 @@ class GlobalKMeans:
         if batch_id <= saved["spark"]["batch"]:
             log.info(f"Batch {batch_id} is already in {self.path}.")
             return
-        summaries = (
-            batch.select(*self._inputs.columns(batch))
-            .mapInArrow(self._summariser.partition, "summary binary, rejected long, reason string")
-            .collect()
-        )
-        model = OnlineKMeans.from_state(saved["model"])
-        model.alert_rate = self._first_state["settings"]["alert_rate"]
-        for part in summaries:
-            model.merge(OnlineKMeans.from_state(snapshot.loads(part.summary)))
-        if rejected := sum(part.rejected for part in summaries):
-            reason = next(part.reason for part in summaries if part.rejected)
-            log.warning(f"Batch {batch_id}: rejected {rejected:,} of its rows, such as: {reason}.")
+        inputs, columns = self._inputs.found_in(batch)
+        rows, own = batch.select(*columns), {"query": query, "batch": batch_id}
+        state, early_rows = None, None
+        if "models" in saved or "early_rows" not in saved["spark"]:
+            state = RunState.restored(saved)
+            inputs.carry_on(state, self._blank, str(self.path))
+        if "early_rows" in saved["spark"]:
+            state, early_rows = self._begin(inputs, saved["spark"]["early_rows"], rows)
 
-        state = {
-            "model": model.to_state(),
-            "tally": {"rejected": saved["tally"]["rejected"] + rejected},
-            "spark": {"query": query, "batch": batch_id},
-        }
+        if state and early_rows is None:
+            summaries = Summariser.like(state, inputs).of_partitions(rows)
+            merge(state, [summary for summary, _ in summaries])
+            if rejected := sum(summary.tally.rejected for summary, _ in summaries):
+                why = next(reason for _, reason in summaries if reason)
+                log.warning(f"Batch {batch_id}: rejected {rejected:,} of its rows, such as: {why}.")
+        kept = {} if early_rows is None else {"early_rows": early_rows}
+        stored = state.snapshot() if state else {"model": self._blank.to_state()}
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        snapshot.write(self.path, state)
+        snapshot.write(self.path, stored | {"spark": own | kept})
+
+    def _begin(
+        self, inputs: Inputs, early_rows: np.ndarray | None, rows: DataFrame
+    ) -> tuple[RunState | None, np.ndarray | None]:
+        """Until enough rows have come, they are kept, and the model is made anew from them all.
+
+        Returns the rows to keep. If there are none, the state has still to learn this batch.
+        """
+        early = [] if early_rows is None else [pl.read_ipc(early_rows.tobytes())]
+        sample = pl.concat([*early, first_rows(rows, _ENOUGH_ROWS)], how="diagonal")
+        if len(sample) >= _ENOUGH_ROWS:
+            state = fitted_state(self._blank, inputs, sample)
+            learn(state, inputs, early or [sample[:_ROWS_TO_SET_CLOCK]], only_times=not early)
+            return state, None
+        sample.write_ipc(file := io.BytesIO())
+        kept = np.frombuffer(file.getvalue(), np.uint8)
+        try:
+            state = fitted_state(self._blank, inputs, sample)
+        except UsageError:  # Later rows may have the features.
+            return None, kept
+        learn(state, inputs, [sample])
+        return state, kept
 
     def _read(self, query: str | None, batch_id: int) -> snapshot.State:
         """The file, if it goes with this query's checkpoint: batch ids mean nothing otherwise."""
-        saved: snapshot.State = {
-            "model": snapshot.loads(snapshot.dumps(self._first_state)),
-            "tally": {"rejected": 0},
-            "spark": {"query": query, "batch": -1},
-        }
+        own = {"query": query, "batch": -1}
         if self.path.exists():
             saved = snapshot.read(self.path)
+        elif self._first:
+            saved = snapshot.loads(self._first) | {"spark": own}
+        else:
+            saved = {"spark": own | {"early_rows": None}}
         if "spark" not in saved or saved["spark"]["query"] != query:
             raise UsageError(
                 f"{self.path} was not written with this query's checkpoint. {_TO_START_AGAIN}"
@@ -99,23 +133,4 @@ class GlobalKMeans:
                 f"the checkpoint is at batch {batch_id}, but {self.path} lacks the batches from "
                 f"{expected} on. Put back the newest file, or start with a new checkpoint and path"
             )
-        check_unchanged(saved["model"], self._first_state, str(self.path))
         return saved
-
-
-@dataclass(frozen=True)
-class _Summariser:
-    """What the executors run."""
-
-    blank_state: snapshot.State
-    inputs: Inputs
-
-    def partition(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        model, rejected, reason = OnlineKMeans.from_state(self.blank_state), 0, ""
-        for batch in batches:
-            rows = self.inputs.rows(batch, model)
-            model.update(rows.X, times=rows.times)
-            rejected += len(rows.reasons)
-            reason = reason or next(iter(rows.reasons.values()), "")
-        summary = snapshot.dumps(model.to_state())
-        yield pa.record_batch({"summary": [summary], "rejected": [rejected], "reason": [reason]})

@@ -1,13 +1,14 @@
-"""Three queries on two executor processes. Run as a script, they are killed in mid-batch."""
+"""Three queries on a topic, in two executors. Run as a script, they are killed in mid-batch."""
 
 import os
 import signal
+import subprocess
 import sys
 import threading
 from pathlib import Path
 
 import pyspark
-from pyspark.sql import SparkSession
+from pyspark.sql import SparkSession, functions
 
 from stream_cluster import IncrementalDBSCAN, OnlineKMeans
 from stream_cluster.spark import GlobalKMeans, judge_by_key
@@ -19,6 +20,7 @@ KEYED_MODELS = {
 }
 GLOBAL_MODEL = OnlineKMeans(12)
 FATAL_BATCH = 2
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 
 
 def cluster_environment(folder):
@@ -34,16 +36,18 @@ def cluster_environment(folder):
         "SPARK_LOCAL_IP": "127.0.0.1",
         "SPARK_LOCAL_DIRS": str(folder / "scratch"),
         "PYSPARK_PYTHON": sys.executable,
+        "SPARK_SUBMIT_OPTS": QUICK_JVM,
     }
 
 
-def start_session(folder):
+def start_session(folder, **more):
     settings = {
         "spark.master": "local-cluster[2,1,1024]",
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.scheduler.minRegisteredResourcesRatio": 1,
         "spark.cores.max": 2,
+        "spark.executor.extraJavaOptions": QUICK_JVM,
         "spark.ui.enabled": False,
         "spark.ui.showConsoleProgress": False,
         "spark.sql.shuffle.partitions": 2,
@@ -52,7 +56,7 @@ def start_session(folder):
         "spark.sql.session.timeZone": "Europe/Berlin",
         "spark.sql.execution.arrow.maxRecordsPerBatch": 300,
     }
-    return SparkSession.builder.config(map=settings).getOrCreate()
+    return SparkSession.builder.config(map=settings | more).getOrCreate()
 
 
 def read(spark, folder, files_in_batch=1):
@@ -66,9 +70,32 @@ def start(frame, handle_batch, checkpoint):
     return writer.start(checkpointLocation=str(checkpoint))
 
 
-def run_all(spark, folder, after_batch):
+def read_topic(spark, servers):
+    """JSON values, through Spark's own connector."""
+    options = {"subscribe": "events", "startingOffsets": "earliest", "maxOffsetsPerTrigger": 3000}
+    reader = spark.readStream.format("kafka").option("kafka.bootstrap.servers", servers)
+    value = functions.col("value").cast("string")
+    fields = "id long, at timestamp, device string, x double, y double, z double"
+    return (
+        reader.options(**options)
+        .load()
+        .select(functions.from_json(value, fields).alias("v"))
+        .select("v.*")
+    )
+
+
+def with_kafka_jars():
+    """Spark's settings for the connector's jars, but for those that Spark has already."""
+    artifact = f"org.apache.spark:spark-sql-kafka-0-10_2.13:{pyspark.__version__}"
+    script = Path(__file__).parents[2] / "scripts" / "kafka"
+    folder = Path(subprocess.check_output([script, "--jars", artifact], text=True).strip())
+    names = ("spark-*kafka*", "kafka-clients-*", "commons-pool2-*")
+    return {"spark.jars": ",".join(str(jar) for name in names for jar in folder.glob(name))}
+
+
+def run_all(spark, folder, servers, after_batch):
     """`after_batch` runs when a batch's results are on disk, before Spark commits the batch."""
-    events = read(spark, folder / "events", files_in_batch=2)
+    events = read_topic(spark, servers)
     queries = []
 
     def launch(name, frame, handle):
@@ -94,7 +121,10 @@ def run_all(spark, folder, after_batch):
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     os.setsid()  # so that the kill reaches the driver and its executors, and nothing else
-    all_there = threading.Barrier(3, lambda: os.killpg(0, signal.SIGKILL), timeout=300)
+    all_there = threading.Barrier(3, lambda: os.killpg(0, signal.SIGKILL), timeout=800)
     run_all(
-        start_session(folder), folder, lambda _, batch: batch == FATAL_BATCH and all_there.wait()
+        start_session(folder, **with_kafka_jars()),
+        folder,
+        sys.argv[2],
+        lambda _, batch: batch == FATAL_BATCH and all_there.wait(),
     )

@@ -5,28 +5,36 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import closing
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 from sklearn.datasets import make_blobs
-from sklearn.metrics import pairwise_distances
+from sklearn.metrics import adjusted_rand_score, pairwise_distances
 
 pytest.importorskip("pyspark")
+sys.path.append(str(Path(__file__).parents[1] / "kafka"))
 
 import spark_queries as queries
+from apache import ApacheCluster
 from pyspark.errors import StreamingQueryException
 from spark_queries import FEATURES
 
-from stream_cluster import IncrementalDBSCAN, OnlineKMeans, load, snapshot
+from stream_cluster import Detector, Engine, IncrementalDBSCAN, OnlineKMeans, load, snapshot
+from stream_cluster.engine.state import RunState
 from stream_cluster.errors import UsageError
-from stream_cluster.models.loading import from_state
 from stream_cluster.spark import GlobalKMeans, judge_by_key
 
-pytestmark = pytest.mark.slow
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.xdist_group("spark"),
+    pytest.mark.filterwarnings("ignore:PySpark does not yet fully support pandas"),
+]
 
 ROWS, BATCHES = 12_000, 4
 CLOCKS_GO_BACK = datetime(2024, 10, 27, 1, tzinfo=UTC).timestamp()
@@ -60,9 +68,19 @@ def events(folder):
         device=pl.Series([["a", "b", None][i] for i in random.integers(3, size=ROWS)]),
     )
     frame = frame.with_columns(y=pl.when(pl.col("id") % 1000 != 999).then("y"))
-    shuffled = (part[random.permutation(len(part))] for part in frame.iter_slices(ROWS // BATCHES))
-    write_batches(folder / "events", *(part.iter_slices(len(part) // 2) for part in shuffled))
+    write_batches(folder / "events", [frame[:10]])
     return frame
+
+
+@pytest.fixture(scope="module")
+def servers(folder, events):
+    """A topic of two partitions. Within each micro-batch's share, the rows are shuffled."""
+    with closing(ApacheCluster(folder)) as cluster:
+        cluster.create("events", 2)
+        parts = [part.sample(fraction=1, shuffle=True, seed=0) for part in events.iter_slices(3000)]
+        values = pl.concat(parts).write_ndjson().splitlines()
+        cluster.produce("events", [{"value": v, "partition": n % 2} for n, v in enumerate(values)])
+        yield cluster.servers
 
 
 @pytest.fixture(scope="module")
@@ -75,26 +93,43 @@ def environment(folder):
 
 @pytest.fixture(scope="module")
 def spark(folder, environment):
-    session = queries.start_session(folder)
+    session = queries.start_session(folder, **queries.with_kafka_jars())
     yield session
     session.stop()
 
 
 @pytest.fixture(scope="module")
-def killed(folder, events, environment):
+def killed(folder, events, servers, environment):
     with (folder / "killed.log").open("w") as log:
-        command = [sys.executable, queries.__file__, folder]
+        command = [sys.executable, queries.__file__, folder, servers]
         status = subprocess.run(command, stderr=log, timeout=900).returncode
     assert status == -signal.SIGKILL, (folder / "killed.log").read_text()[-5000:]
     assert load(folder / "global.zip").events == len(events[:9000].drop_nulls(FEATURES))
 
 
 @pytest.fixture(scope="module")
-def restarted(killed, spark, folder):
+def restarted(killed, spark, folder, servers):
     batches = {"kmeans": [], "dbscan": [], "global": []}
-    queries.run_all(spark, folder, lambda name, batch: batches[name].append(batch))
+    queries.run_all(spark, folder, servers, lambda name, batch: batches[name].append(batch))
     assert list(batches.values()) == [[queries.FATAL_BATCH, BATCHES - 1]] * 3
     assert spark.sparkContext._jsc.sc().getExecutorIds().size() == 2
+
+
+def in_one_process(model, rows, **options):
+    """From a source that cannot be read ahead, as a key's rows on Spark cannot."""
+    verdicts = Engine(model, **options).stream(iter([rows]))
+    columns = {"cluster": pl.Int64, "score": pl.Float64, "anomaly": pl.Boolean}
+    found = [(verdict.cluster, verdict.score, verdict.anomaly) for verdict in verdicts]
+    return pl.DataFrame(found, columns, orient="row").fill_nan(None)
+
+
+def judged(spark, folder, batches, model, **options):
+    write_batches(folder / "in", *([batch] for batch in batches))
+    verdicts = judge_by_key(queries.read(spark, folder / "in"), model, order_by="n", **options)
+    found = []
+    collect = lambda frame, _: found.append(pl.DataFrame(frame.toArrow()))  # noqa: E731
+    queries.start(verdicts, collect, folder / "checkpoint").awaitTermination()
+    return pl.concat(found).sort("n")
 
 
 @pytest.mark.parametrize("kind", queries.KEYED_MODELS)
@@ -103,7 +138,7 @@ def test_verdicts_and_states_equal_a_single_process_run(restarted, spark, folder
     assert verdicts["id"].to_list() == list(range(ROWS))
     assert verdicts["at"].dt.epoch().equals(events["at"].dt.epoch())
     assert verdicts["rejected"].is_null().equals(events["y"].is_not_null())
-    assert set(verdicts["rejected"]) == {None, "y is missing or not a finite number"}
+    assert set(verdicts["rejected"]) == {None, "y is missing"}
     assert not verdicts["late"].any()
 
     store = spark.read.format("statestore").load(str(folder / "checkpoints" / kind))
@@ -111,14 +146,11 @@ def test_verdicts_and_states_equal_a_single_process_run(restarted, spark, folder
     assert set(states) == {"a", "b", None}
     for (device,), rows in events.drop_nulls(FEATURES).group_by("device"):
         model = queries.KEYED_MODELS[kind].clone()
-        alone = model.update(rows[FEATURES], times=rows["at"].dt.epoch() / 1e6)
-        assert alone.anomalies.any()
-        expected = {"cluster": alone.labels, "score": alone.scores, "anomaly": alone.anomalies}
+        expected = in_one_process(model, rows, features=FEATURES, time="at")
+        assert expected["anomaly"].any()
         ours = verdicts.filter(pl.col("device").eq_missing(device), pl.col("rejected").is_null())
-        assert_frame_equal(
-            ours[list(expected)], pl.DataFrame(expected).fill_nan(None), check_exact=True
-        )
-        saved = from_state(snapshot.loads(states[device])["model"])
+        assert_frame_equal(ours[expected.columns], expected, check_exact=True)
+        saved = RunState.restored(snapshot.loads(states[device])).models.model
         assert (saved.events, saved.centers) == (model.events, model.centers)
 
 
@@ -163,6 +195,96 @@ def test_a_global_model_must_go_with_its_checkpoint(spark, tmp_path):
         learn(model, "first", [1.0])
 
 
+def requests(count=1200):
+    """Two kinds of request, which only a narrow feature and a category tell apart."""
+    random, n = np.random.default_rng(1), np.arange(count)
+    kind = random.integers(2, size=count)
+    return pl.DataFrame(
+        {
+            "n": n,
+            "key": n % 2,
+            "t": 1.7e9 + n,
+            "kind": kind,
+            "load": kind + random.normal(0, 0.05, count),
+            "noise": random.normal(0, 1000, count),
+            "bytes": random.lognormal(5, 2, count),
+            "total": np.cumsum(random.random(count)),
+            "status": np.array(["ok", "slow"])[kind],
+            "vector": random.normal(size=(count, 3)).tolist(),
+        }
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "features"),
+    [
+        (OnlineKMeans(3, half_life="5m"), ["load", "noise", "log(bytes)", "rate(total)"]),
+        (IncrementalDBSCAN("auto", window="5m"), ["load", "status", "vector"]),
+        (Detector(), ["load"]),
+    ],
+    ids=["terms", "text", "detector"],
+)
+def test_terms_scaling_and_a_wild_time_are_as_in_the_engine(spark, tmp_path, model, features):
+    rows = requests()
+    rows[900, "t"], rows[1100, "load"] = 2e9, 50
+    options = {"features": features, "time": "t"}
+
+    found = judged(
+        spark, tmp_path, [rows[:5], rows[5:901], rows[901:]], model, key="key", **options
+    )
+
+    assert found["anomaly"][1100]
+    for key in (0, 1):
+        expected = in_one_process(model.clone(), rows.filter(key=key), **options)
+        ours = found.filter(key=key)
+        assert_frame_equal(ours[expected.columns], expected, check_exact=True)
+
+
+def test_a_trained_model_brings_its_scaling(spark, tmp_path):
+    rows, features = requests(), ["load", "noise"]
+    Engine(trained := OnlineKMeans(2), features=features).run(rows[:1000])
+    found = judged(spark, tmp_path, [rows[1000:]], trained, key="key", features=features)
+    assert found["cluster"].to_list() == trained.predict(rows[1000:]).tolist()
+    assert trained.events == 1000
+
+
+def test_an_idle_key_is_forgotten_but_not_for_one_wild_time(spark, tmp_path):
+    def batch(first, key, *times):
+        return pl.DataFrame({"t": times, "key": key, "x": 0.0}).with_row_index("n", first)
+
+    def is_remembered(first, *batches):
+        """Two points make a cluster, so a key that starts afresh gives noise."""
+        options = {"key": "key", "features": "x", "time": "t", "forget_keys_after": "1h"}
+        last = batch(first, "idle", 1.7e9 + 1)
+        found = judged(spark, tmp_path, [*batches, last], IncrementalDBSCAN(1, 2), **options)
+        return found["cluster"][-1] >= 0
+
+    start = [
+        batch(0, "idle", 1.7e9, 1.7e9),
+        batch(2, "busy", 1.7e9 + 60, 2e9),
+        batch(4, "busy", 2e9),
+    ]
+    assert is_remembered(9, *start)
+    later = [batch(first, "busy", 1.7e9 + 9000, 1.7e9 + 9001) for first in (10, 12)]
+    assert not is_remembered(19, *later)
+
+
+def test_the_global_model_scales_takes_terms_and_doubts_a_lone_time(spark, tmp_path):
+    rows = requests(2400)
+    rows[1500, "t"] = 2e9
+    batches = [rows[:0], rows[:3], rows[3:1500], rows[1500], rows[1501:]]
+    write_batches(tmp_path / "in", *([batch] for batch in batches))
+    features, path = ["load", "noise", "category(status)"], tmp_path / "model.zip"
+    learner = GlobalKMeans(OnlineKMeans(2, half_life="1h"), path, features=features, time="t")
+    queries.start(queries.read(spark, tmp_path / "in"), learner, tmp_path / "c").awaitTermination()
+
+    merged, alone = load(path), OnlineKMeans(2, half_life="1h")
+    Engine(alone, features=features, time="t").run(rows)
+    assert adjusted_rand_score(rows["kind"], merged.predict(rows)) == 1
+    weights = [sorted(one.size for one in m.report().clusters) for m in (merged, alone)]
+    assert (merged.events, weights[0]) == (2400, pytest.approx(weights[1], rel=0.01))
+
+
 def test_awkward_columns_and_late_rows(spark, tmp_path):
     def judge(model, steps, values):
         batch = pl.DataFrame(
@@ -200,9 +322,7 @@ def test_awkward_columns_and_late_rows(spark, tmp_path):
         (3, "0.5", 0, False, None),
         (5, "0", 0, False, None),
     ]
-    assert judge(model, [6], ["n/a"]) == [
-        (6, "n/a", None, None, "data.x is missing or not a finite number")
-    ]
+    assert judge(model, [6], ["n/a"]) == [(6, "n/a", None, None, "data.x is missing")]
     assert judge(model, [7, 4], ["9", "1"]) == [(4, "1", 0, True, None), (7, "9", -1, False, None)]
     with pytest.raises(StreamingQueryException, match="eps=1, not 2"):
         judge(model.clone({"eps": 2}), [8], ["0"])
@@ -211,7 +331,8 @@ def test_awkward_columns_and_late_rows(spark, tmp_path):
 @pytest.mark.parametrize(
     ("model", "options", "message"),
     [
-        (IncrementalDBSCAN("auto"), {}, "suggest_eps"),
+        (OnlineKMeans(), {"forget_keys_after": 100}, "as a duration"),
+        (OnlineKMeans(), {"features": "cube(x)"}, "neither a field nor a known term"),
         (IncrementalDBSCAN(window="1h"), {}, "needs a `time` column"),
         (OnlineKMeans(half_life="1h"), {"time": "device"}, "to_timestamp"),
         (OnlineKMeans(), {"features": "at"}, "at must be a column of numbers"),
@@ -231,6 +352,7 @@ def test_mistakes_are_refused_before_a_query_starts(spark, folder, events, model
     [
         (IncrementalDBSCAN(), "model.zip", "only k-means"),
         (OnlineKMeans(half_life=100), "model.zip", "as a duration"),
+        (OnlineKMeans(), "dbfs:/model.zip", "file on the driver"),
         (OnlineKMeans(), "hdfs:///model.zip", "file on the driver"),
     ],
 )

@@ -7,8 +7,6 @@ from threading import Thread
 from urllib.parse import unquote, urlsplit
 from uuid import UUID
 
-from confluent_kafka.schema_registry import SchemaRegistryClient
-
 
 class Registry:
     def __init__(self):
@@ -23,6 +21,8 @@ class Registry:
         Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
 
     def client(self):
+        from confluent_kafka.schema_registry import SchemaRegistryClient  # not for benchmarks
+
         return SchemaRegistryClient({"url": self.url, "max.retries": 0})
 
     def close(self):
