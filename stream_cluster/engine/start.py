@@ -88,7 +88,7 @@ class Start:
             refuse_changes(model_settings(self.model), stored, self.defaults, origin)
         elif self.model.next_id or (self.model.feature_names and not self.model.preprocessing):
             earlier = RunState.of_model(self.model)
-        if earlier:
+        if earlier and earlier.schema.features:
             self._inherit(earlier, origin)
         elif self.options.running.freeze and not self.model.report().clusters:
             raise UsageError("--freeze needs a model that has learnt: name one with --start-from")

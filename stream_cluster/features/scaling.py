@@ -77,10 +77,14 @@ class _Kinds(NamedTuple):
 @lru_cache(maxsize=16)
 def _kinds_of(layout: Layout) -> _Kinds:
     features, spans = layout.schema.features, layout.spans
-    widths = [span.stop - span.start for span in spans]
-    numbers = np.repeat([one.kind == "number" for one in features], widths)
-    logs = np.repeat([one.log for one in features], widths)
-    singles = numbers & ~logs & np.repeat([not one.length for one in features], widths)
+    widths = np.array([span.stop - span.start for span in spans], np.int64)
+
+    def by_column(flags: list[bool]) -> Flags:
+        return np.array(flags, np.bool_).repeat(widths)
+
+    numbers = by_column([one.kind == "number" for one in features])
+    logs = by_column([one.log for one in features])
+    singles = numbers & ~logs & by_column([not one.length for one in features])
     arrays = [span for one, span in zip(features, spans, strict=True) if one.length]
     return _Kinds(numbers, logs, singles, arrays, [span.start for span in spans])
 

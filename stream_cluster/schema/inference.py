@@ -205,7 +205,7 @@ class Inference:
         for name in schema.copied:
             values = [value for value in self.sample.values.get(name, []) if value is not None]
             texts = [value for value in values if isinstance(value, str)]
-            if self.sample.batches[0].header:
+            if self.sample.batches[0].header or self.sample.batches[0].is_all_text:
                 # A CSV file has only text, so the spelling decides: 17 is a number, 007 is not.
                 if all(map(_is_scalar, texts)):
                     unquoted.append(name)

@@ -191,3 +191,10 @@ def test_a_run_in_a_forked_child_is_refused_rather_than_stuck(frame):
 def test_label_refuses_what_cannot_give_a_row_for_each(frame):
     with pytest.raises(UsageError, match="leave out every"):
         Engine(OnlineKMeans(3), every="1m").label(frame)
+
+
+def test_a_model_that_has_seen_nothing_loads_and_starts_a_run(frame, tmp_path):
+    OnlineKMeans(3).save(tmp_path / "blank.zip")
+    assert load(tmp_path / "blank.zip").n_clusters == 3
+    report = Engine(OnlineKMeans(), start_from=tmp_path / "blank.zip").run(frame)
+    assert (len(report.clusters), report.sse_units) == (3, "scaled")
