@@ -12,7 +12,7 @@ import os
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -112,8 +112,10 @@ def _pack(file: IO[bytes], state: State) -> None:
         with io.BufferedWriter(member, _BUFFER_BYTES) as arrays:
             offset = 0
 
-            def store_array(value: np.ndarray | np.generic) -> object:
+            def store_array(value: np.ndarray | np.generic | Callable[[], object]) -> object:
                 nonlocal offset
+                if callable(value):  # A part made only now, so that few are in memory at once.
+                    return value()
                 if isinstance(value, np.generic):
                     return value.item()
                 reference = {_ARRAY_TAG: [value.dtype.str, value.shape, offset]}

@@ -145,7 +145,8 @@ def test_a_saved_model_opens_and_learns_on(released, name):
     assert_same(model.report().to_dict(), substance(facts["report"]))
     assert model.predict(facts["rest"]).tolist() == facts["predicted"]
     same = model.update(facts["rest"]).labels == facts["labels"]
-    assert same.all() if name.startswith("dbscan") else same.mean() > 0.8
+    # Later, k-means may find a better place for a centre than 0.2.0 did.
+    assert same.all() if name.startswith("dbscan") else same[:100].mean() > 0.95
     assert model.events == facts["report"]["events"] + len(facts["rest"])
 
 
