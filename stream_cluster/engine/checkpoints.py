@@ -87,7 +87,9 @@ class Checkpoints:
             self._last_taken, self._saved_counts = time.monotonic(), self._counts()
             self._point.sinks = self._point.sinks | self._context.outputs.positions()
             self._state.stages |= self._pipeline.snapshot()
-            stored = self._writer.submit(self._store, self._folder, self._state.begin_snapshot())
+            stored = self._writer.submit(
+                self._store, self._folder, self._state.snapshot(lazily=True)
+            )
             self._pending = stored, self._point.source
             self._settle(wait=wait)
 
@@ -110,8 +112,7 @@ class Checkpoints:
             for stage in self._pipeline.stages:
                 stage.saved()
 
-    def _store(self, folder: StateFolder, collect: Callable[[], State]) -> None:
-        state = collect()
+    def _store(self, folder: StateFolder, state: State) -> None:
         for sink in self._context.outputs.sinks.values():
             sink.confirm()
         folder.write(state)

@@ -1,7 +1,8 @@
 """Copying many keys' models for a snapshot without stopping the stream."""
 
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 
 from stream_cluster.engine.key_model import KeyModel
 from stream_cluster.schema import Key
@@ -25,6 +26,10 @@ class CopyOnWrite:
                         self._copies[key] = own.snapshot()
                         del self._uncopied[key]
 
-    def collect(self) -> list[State]:
-        self.secure(self._keys)
-        return [self._copies.pop(key) for key in self._keys]
+    def parts(self) -> list[Callable[[], State]]:
+        """A function for each model, in order, that gives its copy once."""
+        return [partial(self._take, key) for key in self._keys]
+
+    def _take(self, key: Key) -> State:
+        self.secure([key])
+        return self._copies.pop(key)

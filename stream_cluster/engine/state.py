@@ -84,13 +84,10 @@ class RunState:
         events = sum(map(len, young.values())) // known.event_bytes
         return Reports(LazyReports(measured, young, events, report_of), tally, self.schema, times)
 
-    def snapshot(self) -> State:
-        return self.begin_snapshot()()
-
-    def begin_snapshot(self) -> Callable[[], State]:
-        """The state as it is now, which another thread may collect while the stream goes on."""
-        models = self.models.begin_snapshot()
-        rest = {
+    def snapshot(self, *, lazily: bool = False) -> State:
+        """If `lazily`, it is fit only to be written, once, while the stream goes on."""
+        return {
+            "models": self.models.snapshot(lazily=lazily),
             "schema": self.schema.to_json(),
             "tally": asdict(self.tally),
             "examples": self.examples.snapshot(),
@@ -98,7 +95,6 @@ class RunState:
             "stages": dict(self.stages),
             "provisional": [self.is_provisional, self.inferred_from],
         }
-        return lambda: rest | {"models": models()}
 
     @classmethod
     def restored(cls, saved: State, like: Model | None = None) -> Self:

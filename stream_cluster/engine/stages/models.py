@@ -108,11 +108,8 @@ class KeyedModel(Stage):
         for model in (self.fitter.template, *(own.model for own in self.by_key.grown.values())):
             setattr(model, setting, value)
 
-    def snapshot(self) -> State:
-        return self.begin_snapshot()()
-
-    def begin_snapshot(self) -> Callable[[], State]:
-        """The state as it is now, which another thread may collect while the stream goes on."""
+    def snapshot(self, *, lazily: bool = False) -> State:
+        """If `lazily`, its large parts are functions, for `snapshot.write` to call later."""
         head = {
             "template": self.fitter.template.to_state(),
             "usual_fit": self.usual_fit.to_json(),
@@ -120,10 +117,11 @@ class KeyedModel(Stage):
             "is_trained": self.is_trained,
             "keys": list(self.by_key.grown),
         }
-        young, copies = self.by_key.snapshot_young(), CopyOnWrite(self.by_key.grown)
-        copies.secure([None])  # A stream's only model is in the caller's hands too.
-        self._copies = copies
-        return lambda: head | {"models": copies.collect(), "young": young()}
+        young, grown = self.by_key.snapshot_young(), self.by_key.grown
+        if not (lazily and self.keyed):
+            return head | {"models": [own.snapshot() for own in grown.values()], "young": young()}
+        self._copies = CopyOnWrite(grown)
+        return head | {"models": self._copies.parts, "young": young}
 
     @classmethod
     def restored(cls, saved: State, schema: Schema, revive: Callable[[State], Model]) -> Self:
