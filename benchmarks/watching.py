@@ -11,7 +11,7 @@ import polars as pl
 from river import anomaly
 from sklearn.ensemble import IsolationForest
 from sklearn.metrics import average_precision_score, roc_auc_score
-from sklearn.preprocessing import minmax_scale, scale
+from sklearn.preprocessing import minmax_scale
 
 from benchmarks.anomaly import WARM_UP, by_river
 from benchmarks.commands import COMMAND, timed
@@ -32,7 +32,7 @@ QUIET = 50  # events without a flag after which a peer may page again, as for `w
 
 PEERS = {
     "HalfSpaceTrees": lambda X: by_river(anomaly.HalfSpaceTrees(seed=0), minmax_scale(X)),
-    "LODA": lambda X: by_river(anomaly.LODA(seed=0), scale(X)),
+    "LODA": lambda X: by_river(anomaly.LODA(seed=0), minmax_scale(X)),
     "IsolationForest (batch)": lambda X: -IsolationForest(random_state=0).fit(X).score_samples(X),
 }
 RIVER_SCRIPT = """

@@ -225,7 +225,7 @@ def tune(
     sources
         As for kmeans. Bound an endless one with --limit, or press Ctrl-C when it has read enough.
     html
-        Also write the charts to this self-contained page.
+        Also write the charts to this self-contained page, or - for standard output.
     """
     with _loading():
         from stream_cluster.cli.tune import run_tune
@@ -235,7 +235,13 @@ def tune(
 
 @app.command(sort_key=5)
 def inspect(
-    state: Path, /, *, json: bool = False, html: Path | None = None, members: Path | None = None
+    state: Path,
+    /,
+    *,
+    json: bool = False,
+    html: Path | None = None,
+    members: Path | None = None,
+    with_records: bool = False,
 ) -> None:
     """Show what a state folder or a saved model holds.
 
@@ -246,13 +252,15 @@ def inspect(
     json
         Print the report as one JSON object; with keys, one line for each.
     html
-        Also write the dashboard's charts to this self-contained page.
+        Also write the dashboard's charts to this self-contained page, or - for standard output.
     members
         Also write DBSCAN's stored points, with their clusters, to a .csv, .jsonl or .geojson file.
+    with_records
+        Put the whole records of anomalies and incidents in the --html page.
     """
     from stream_cluster.cli.states import show_state
 
-    show_state(state, as_json=json, html=html, members=members)
+    show_state(state, as_json=json, html=html, members=members, records=with_records)
 
 
 @app.command(sort_key=6)

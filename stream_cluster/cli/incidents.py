@@ -16,6 +16,8 @@ _STYLES = {"open": "bold red", "worse": "bold yellow", "resolved": "green"}
 class IncidentDisplay(IncidentObserver):
     """Without a console it only counts."""
 
+    reads_labels = False
+
     def __init__(self, console: Console | None) -> None:
         self._console = console
         self._counts: Counter[str] = Counter()

@@ -9,7 +9,7 @@ import numpy as np
 import orjson
 import polars as pl
 
-from stream_cluster.common.arrays import Ints
+from stream_cluster.common.arrays import Floats, Ints
 from stream_cluster.models.results import Change, Explanation, Verdicts
 from stream_cluster.pipeline.columns import layout_of
 from stream_cluster.pipeline.copied import as_json, copied_json, copied_plainly
@@ -102,10 +102,14 @@ def anomaly_lines(
 
 def blamed_features(schema: Schema, events: Events, index: int, why: Explanation) -> list[Line]:
     """The features of a flagged event that lie furthest from what was expected."""
-    assert why.gaps is not None
     has_text = any(feature.kind != "number" for feature in schema.features)
     texts = events.texts.row(index, named=True) if has_text else None
-    features = layout_of(schema).explain(events.readings[index], why.expected, why.gaps, texts)
+    return blame(schema, events.readings[index], texts, why)
+
+
+def blame(schema: Schema, readings: Floats, texts: Line | None, why: Explanation) -> list[Line]:
+    assert why.gaps is not None
+    features = layout_of(schema).explain(readings, why.expected, why.gaps, texts)
     if why.finding:
         worst, *others = features
         worst["cause"] = why.finding.cause

@@ -149,6 +149,14 @@ def test_a_weekday_that_looks_like_a_sunday_is_flagged():
     assert set(flagged[flagged > 14 * 24] // 24) == {30}
 
 
+@pytest.mark.parametrize(("weekdays", "learnt_by"), [({0, 1, 2, 3, 4}, 2), ({6}, 14)])
+def test_a_job_on_working_days_or_once_a_week_is_learnt(weekdays, learnt_by):
+    X = noise(35 * DAY).reshape(35, DAY)
+    X[[day % 7 in weekdays for day in range(35)], 600:605] += 300
+    flags = Detector().update(X.reshape(-1, 1), times=minutes(X.size)).anomalies.reshape(35, DAY)
+    assert 0 < flags[:, 600:605].any(axis=1).nonzero()[0].max() < learnt_by
+
+
 def test_scores_rank_a_table_as_well_as_an_isolation_forest():
     random = np.random.default_rng(0)
     centres = random.normal(0, 3, (3, 6))[random.integers(3, size=3000)]

@@ -9,7 +9,7 @@ Two distances are measured, in units that even out the features.
 
 import math
 
-from stream_cluster.common.arrays import Floats
+from stream_cluster.common.arrays import Floats, Matrix
 from stream_cluster.compiled import inline, kernel
 from stream_cluster.compiled.simd import HUGE, LANES, load, splat, total
 from stream_cluster.models.detector.state import HANDS, SAMPLE, Joint
@@ -38,7 +38,7 @@ def measure(joint: Joint, values: Floats) -> float:
 
 
 @inline
-def learn_sample(joint: Joint, values: Floats) -> bool:
+def learn_sample(joint: Joint, values: Floats, work: Matrix) -> bool:
     """Reservoir sampling that favours recent events. Returns whether the sample was refitted."""
     place = joint.events
     if place >= SAMPLE:
@@ -49,7 +49,7 @@ def learn_sample(joint: Joint, values: Floats) -> bool:
     joint.events += 1
     is_due = joint.events >= max(joint.next_fit, WARM_UP)
     if is_due:
-        _fit(joint)
+        _fit(joint, work)
         joint.next_fit = joint.events + min(joint.events // 2, _LONGEST_UNFITTED)
     return is_due
 
@@ -125,30 +125,30 @@ def _mahalanobis_distance(joint: Joint) -> float:
 
 
 @kernel
-def _fit(joint: Joint) -> None:
+def _fit(joint: Joint, work: Matrix) -> None:
     rows = joint.fitted = min(joint.events, SAMPLE) // HANDS * HANDS
     for j in range(len(joint.point)):
-        _fit_feature(joint, j)
-    distances = joint.work[1]
+        _fit_feature(joint, j, work[0])
+    distances = work[1]
     for row in range(rows):
         _take_point(joint, row)
         if rows > HANDS:  # or its hand would be empty without it
             joint.points[0, row] = HUGE
         distances[row] = _neighbour_distance(joint)
         joint.points[0, row] = joint.point[0]
-    _fit_norm(joint, NEIGHBOURS)
+    _fit_norm(joint, NEIGHBOURS, work)
     if len(joint.factor):
-        _fit_covariance(joint, _select(joint.work[0], rows, int(_TYPICAL * rows)))
+        _fit_covariance(joint, distances, _select(work[0], rows, int(_TYPICAL * rows)))
         _factorise(joint)
         for row in range(rows):
             _take_point(joint, row)
             distances[row] = _mahalanobis_distance(joint)
-        _fit_norm(joint, MAHALANOBIS)
+        _fit_norm(joint, MAHALANOBIS, work)
 
 
 @kernel
-def _fit_feature(joint: Joint, feature: int) -> None:
-    present, count = joint.work[0], 0
+def _fit_feature(joint: Joint, feature: int, present: Floats) -> None:
+    count = 0
     for row in range(joint.fitted):
         if not math.isnan(joint.sample[row, feature]):
             present[count] = joint.sample[row, feature]
@@ -159,16 +159,17 @@ def _fit_feature(joint: Joint, feature: int) -> None:
 
 
 @kernel
-def _fit_norm(joint: Joint, kind: int) -> None:
+def _fit_norm(joint: Joint, kind: int, work: Matrix) -> None:
+    """From the distances in the second row. The first is left with them in another order."""
     for row in range(joint.fitted):
-        joint.work[0, row] = joint.work[1, row]
-    joint.norms[kind, 0], joint.norms[kind, 1] = _median_and_scale(joint.work[0], joint.fitted)
+        work[0, row] = work[1, row]
+    joint.norms[kind, 0], joint.norms[kind, 1] = _median_and_scale(work[0], joint.fitted)
 
 
 @kernel
-def _fit_covariance(joint: Joint, farthest: float) -> None:
+def _fit_covariance(joint: Joint, distances: Floats, farthest: float) -> None:
     """Of the points within `farthest` of their neighbours, into the lower half of `factor`."""
-    distances, features, count = joint.work[1], len(joint.factor), 0
+    features, count = len(joint.factor), 0
     for i in range(features):
         joint.mean[i] = 0.0
         for j in range(i + 1):

@@ -15,9 +15,10 @@ from stream_cluster.models.base import Model, _batch_of_one
 from stream_cluster.models.detector import stream
 from stream_cluster.models.detector.describe import describe, explain
 from stream_cluster.models.detector.evidence import EVIDENCE
-from stream_cluster.models.detector.state import export_stream, import_stream, new_stream
+from stream_cluster.models.detector.state import SAMPLE, export_stream, import_stream, new_stream
 from stream_cluster.models.detector.view import WARM_UP
 from stream_cluster.models.results import ClusterReport, Verdicts
+from stream_cluster.models.threshold import Threshold
 from stream_cluster.models.validation import NO_COLUMN, as_seconds
 from stream_cluster.snapshot import State
 
@@ -58,6 +59,7 @@ class Detector(Model, base.AnomalyDetector):
 
     def __init__(self, *, sensitivity: float = 1.0) -> None:
         super().__init__(metrics.EUCLIDEAN, None, 0.0)
+        self._arrival.threshold = Threshold()  # It only counts, so it needs no history of scores.
         self.sensitivity = sensitivity
         self.categorical: tuple[int, ...] = ()
 
@@ -140,7 +142,8 @@ class Detector(Model, base.AnomalyDetector):
             return verdicts
         room = min(count, _EVIDENCE_ROWS)
         evidence = np.empty((room, self._dimensions), EVIDENCE)
-        results = stream.Results(labels, scores, flags, np.empty(room, np.int64), evidence)
+        nearest, work = np.empty(room, np.int64), np.empty((2, SAMPLE))
+        results = stream.Results(labels, scores, flags, nearest, evidence, work)
         self._stream.threshold, row, explanations = threshold, 0, []
         while row < count:
             row, flagged = stream.run_rows(self._stream, rows, times, mode, results, row)

@@ -10,9 +10,9 @@ from stream_cluster.models.detector.seasons import DAY
 _SPELLS = 32
 _LEEWAY = 600.0  # seconds by which a job may be early or late
 _GROWTH = 2  # times its earlier size that a job may reach
-# A spell is on schedule if there was one at this time on both of these days before. The pairs
-# cover a daily job, one that rests at weekends, and a weekly one.
-_DAYS_BEFORE = ((1, 2), (1, 7), (3, 7), (7, 14))
+# A spell is on schedule if there was one at this time on each of these days before. They cover a
+# daily job, the Monday and Tuesday of one that rests at weekends, and a weekly one.
+_DAYS_BEFORE = ((1, 2, 2), (3, 4, 5), (1, 4, 5), (7, 14, 14))
 
 SCHEDULE = np.dtype(
     [
@@ -41,8 +41,10 @@ def note_spell(schedule: Schedule, time: float, departure: float) -> None:
 @kernel
 def is_on_schedule(schedule: Schedule, time: float, departure: float) -> bool:
     for days in _DAYS_BEFORE:
-        first, second = time - days[0] * DAY, time - days[1] * DAY
-        if _had_spell(schedule, first, departure) and _had_spell(schedule, second, departure):
+        had_all = True
+        for day in days:
+            had_all = had_all and _had_spell(schedule, time - day * DAY, departure)
+        if had_all:
             return True
     return False
 

@@ -154,7 +154,7 @@ def _is_step(values: Any, value: float, step: float, usual_steps: float) -> bool
     jump = math.inf
     for lag in range(1, 4):
         jump = min(jump, abs(value - earlier(values, lag)))
-    return usual_steps < _SMOOTH * width(values) and jump > abs(step) / 2
+    return bool(usual_steps < _SMOOTH * (values.high - values.low) and jump > abs(step) / 2)
 
 
 @inline

@@ -74,7 +74,6 @@ class Joint(Struct):
     point: Floats  # the event being judged...
     whitened: Floats
     distances: Floats  # ...and its two distances
-    work: Matrix
 
 
 class Clusters(Struct):
@@ -104,7 +103,7 @@ class Stream(Struct):
     caution: float  # what passing surprises are divided by
     values: Floats  # of the event being judged: the numeric features, with rates for counters
     signals: Matrix  # for each of those and each view
-    evidence: Annotated[Any, EVIDENCE]  # for each column, and last for all together
+    evidence: Annotated[Any, EVIDENCE]  # for each column, and last for several numbers together
     schedules: Annotated[Any, SCHEDULE]  # likewise
     series: Annotated[Any, SERIES]
     views: Annotated[Any, VIEW]
@@ -130,6 +129,7 @@ def new_stream(arrival: Arrival, dimensions: int, categorical: tuple[int, ...]) 
     numeric = [column for column in range(dimensions) if column not in categorical]
     count = len(numeric)
     correlated = count if 1 < count <= MOST_CORRELATED else 0
+    parts = dimensions + (count > 1)
     stream = Stream(
         arrival=arrival,
         breadth=1 + math.log(max(count, 1)) / 4,
@@ -137,8 +137,8 @@ def new_stream(arrival: Arrival, dimensions: int, categorical: tuple[int, ...]) 
         forgot_at_time=np.nan,
         values=np.zeros(count),
         signals=np.zeros((count, VIEWS)),
-        evidence=np.zeros(dimensions + 1, EVIDENCE),
-        schedules=np.zeros(dimensions + 1, SCHEDULE),
+        evidence=np.zeros(parts, EVIDENCE),
+        schedules=np.zeros(parts, SCHEDULE),
         series=np.zeros(count, SERIES),
         views=np.zeros(count * VIEWS, VIEW),
         categories=np.zeros(dimensions - count, CATEGORY),
@@ -154,7 +154,6 @@ def new_stream(arrival: Arrival, dimensions: int, categorical: tuple[int, ...]) 
             point=np.zeros(count),
             whitened=np.zeros(count),
             distances=np.zeros(2),
-            work=np.zeros((2, SAMPLE)),
         ),
         clusters=Clusters(
             ids=np.zeros(MOST_CLUSTERS + 1, np.int64),

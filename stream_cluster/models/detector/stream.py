@@ -39,17 +39,18 @@ _JOINT_LEAST_WIDTH = 1.0  # in even units
 # Passing surprises that keep coming are a long tail, not news. Each spell of them adds one to the
 # fatigue, which drains slowly, and fatigue beyond an allowance raises their limits.
 _SPELL = 50  # events without a flag that end one
-_DRAINED_IN, _ALLOWANCE, _MOST_FATIGUE, _CAUTION_EACH = 12_000, 4.0, 16.0, 0.25
+_DRAINED_IN, _ALLOWANCE, _MOST_FATIGUE, _CAUTION_EACH = 12_000, 4.0, 16.0, 1.25
 
 
 class Results(NamedTuple):
-    """The verdicts of a batch. The last two have rows for the flagged events only."""
+    """The verdicts of a batch. `nearest` and `evidence` have rows for flagged events only."""
 
     labels: Ints
     scores: Floats
     flags: Flags
     nearest: Ints
     evidence: Any  # for each column
+    work: Matrix  # room to refit the sample in, which would be too much for each key to keep
 
 
 @entry
@@ -70,7 +71,7 @@ def run_rows(
             flagged += 1
         results.scores[row], results.flags[row] = score, is_flagged
         if mode == LEARN:
-            results.labels[row] = _learn(stream, rows[row], time, is_flagged)
+            results.labels[row] = _learn(stream, rows[row], time, is_flagged, results.work)
         else:
             results.labels[row] = NOISE if is_flagged else _label(stream)
         row += 1
@@ -94,7 +95,9 @@ def _set_clock(stream: Stream, time: float) -> None:
 
 @inline
 def _judge(stream: Stream, row: Floats, time: float, is_next: bool) -> float:
-    stream.caution = stream.breadth * (1 + _CAUTION_EACH * max(stream.fatigue - _ALLOWANCE, 0.0))
+    stream.caution = stream.breadth
+    if stream.fatigue > _ALLOWANCE:
+        stream.caution *= _CAUTION_EACH ** (stream.fatigue - _ALLOWANCE)
     for feature in range(len(stream.series)):
         reading = row[stream.series[feature].column]
         if is_next:
@@ -125,7 +128,8 @@ def _judge(stream: Stream, row: Floats, time: float, is_next: bool) -> float:
 @inline
 def _judge_together(stream: Stream) -> float:
     joint, evidence = stream.joint, stream.evidence[len(stream.evidence) - 1]
-    found.clear(evidence, math.nan)
+    if len(joint.views):
+        found.clear(evidence, math.nan)
     if not joint.fitted:
         return 0.0
     strangeness = measure(joint, stream.values)
@@ -173,7 +177,7 @@ def _explain(stream: Stream, columns: Any) -> None:
 
 
 @inline
-def _learn(stream: Stream, row: Floats, time: float, is_flagged: bool) -> int:
+def _learn(stream: Stream, row: Floats, time: float, is_flagged: bool, work: Matrix) -> int:
     """Returns the event's label."""
     arrival, joint, label = stream.arrival, stream.joint, NOISE
     _note_spells(stream, time, is_flagged)
@@ -191,7 +195,7 @@ def _learn(stream: Stream, row: Floats, time: float, is_flagged: bool) -> int:
     else:
         label, squares = join_cluster(stream.clusters, stream.values, joint.medians, joint.scales)
         note_error(arrival.errors, squares)
-    if len(stream.values) and learn_sample(joint, stream.values):
+    if len(stream.values) and learn_sample(joint, stream.values, work):
         tidy_clusters(stream.clusters, joint.scales)
     arrival.id += 1
     arrival.threshold.events += 1

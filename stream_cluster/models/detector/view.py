@@ -29,7 +29,7 @@ LONGEST_WINDOW = 64
 
 # The gap to the nearest micro-cluster that is novel: these shares of the usual band's width and of
 # the extent of all that was seen. The first keeps plain noise quiet, the second heavy tails.
-_OF_WIDTH, _OF_EXTENT = 0.2, 0.02
+_OF_WIDTH, _OF_EXTENT = 0.2, 0.01
 _OF_MEAN_WIDTH = 0.3  # A block holds few independent means, so their band is less sure.
 _WIDEST_EXTENT = 4  # band widths, so that one huge spike does not hide all that follows it
 _HELD = 2  # events beyond its window that a signal must stay out, for the nearer limit to apply
@@ -104,7 +104,7 @@ def _novelty(view: View, signal: float, window: int, least_width: float) -> floa
         return 0.0
     usual, spread = _scales(view, signal, least_width)
     # A short past has shown little of what is normal, and a trend runs ahead of what was learnt.
-    youth = (10 + 2 * window) / learnt + (40 / learnt) ** 2
+    youth = (12 + 2 * window) / learnt + (40 / learnt) ** 2
     limit = (_OF_WIDTH if window == 1 else _OF_MEAN_WIDTH) * usual + (_OF_EXTENT + youth) * spread
     return float(distance_to(view.known, signal) / limit)
 
@@ -191,7 +191,7 @@ def _limits(peaks: Any, usual: float) -> tuple[float, float]:
     high, rare = exceeded_in(peaks, 1 / 4), exceeded_in(peaks, 1 / 16)
     typical = exceeded_in(peaks, 3 / 4)
     caution = 1 + 8 / min(peaks.blocks, 64)
-    held = high + caution * (usual / 2 + 3 * (high - typical))
+    held = high + caution * (usual / 3 + 3 * (high - typical))
     return held, max(held, rare + caution * (usual / 2 + 4 * (rare - typical)))
 
 
