@@ -22,6 +22,7 @@ from stream_cluster.alerts.muting import fields_of_key, muted
 from stream_cluster.alerts.silence import Silence
 from stream_cluster.common.arrays import Floats
 from stream_cluster.common.spans import parse_span
+from stream_cluster.models.stored import refusing_damage
 from stream_cluster.options.alerts import Alerts
 from stream_cluster.options.conditions import parse_condition
 from stream_cluster.pipeline import Batch, Line, Stage
@@ -43,6 +44,7 @@ class Incidents(Stage):
         self._with_silence, self._live = with_silence, live
         self._lines_made = self._open_count = 0
 
+    @refusing_damage()
     def restore(self, saved: State | None) -> None:
         stored = saved["open"] if saved else ()
         self._open: dict[Key, Incident] = {key: Incident(**fields) for key, fields in stored}
@@ -118,10 +120,10 @@ class Incidents(Stage):
             return wall, wall
         if not len(events):
             return np.empty(0), np.empty(0)
-        assert events.key_clock is not None and events.stream_clock is not None
+        assert events.stream_clock is not None
         stream = np.maximum(np.maximum.accumulate(events.stream_clock), self._clock)
         self._clock = float(stream[-1])
-        return events.key_clock, stream
+        return (stream if events.key_clock is None else events.key_clock), stream
 
     def _group(
         self, batch: Batch, causes: dict[Key, list[Cause]], own: Floats, stream: Floats
@@ -167,6 +169,7 @@ class Incidents(Stage):
             else {}
         )
         flagged, times = np.flatnonzero(batch.verdicts.anomalies), events.trusted_times
+        times = events.times if times is None else times
         lines = []
         for event, key, status, incident, cause, count, score in updates:
             has_event = event in records

@@ -60,7 +60,9 @@ class Silence:
 
     def __init__(self, saved: State | None, *, live: bool) -> None:
         self._live = live
-        self._stream: Floats = saved["stream"] if saved else new_rhythm(2)
+        self._stream = new_rhythm(2)
+        if saved:
+            self._stream[:] = saved["stream"]
         first_row = new_rhythm(3)
         first_row[_DUE] = math.inf
         self._keys = KeyTable(first_row, saved and saved["keys"])
@@ -119,11 +121,13 @@ class Silence:
         return [Notice(0, None, False, quiet, float(slowest[USUAL]), when)]
 
     def _by_event_time(self, events: Events) -> list[Notice]:
-        assert events.stream_clock is not None and events.key_clock is not None
+        assert events.stream_clock is not None
         count, clock = len(events), np.array(events.stream_clock)
-        rows = np.empty(0, np.int64) if events.keys is None else self._keys.rows_of(events)
+        rows, own_clock = np.empty(0, np.int64), clock
+        # A frozen run has no clocks for its keys, and would never say when to forget one.
+        if events.keys is not None and events.key_clock is not None:
+            rows, own_clock = self._keys.rows_of(events), np.minimum(events.key_clock, clock)
         heard = _Heard(np.empty(count), np.zeros((count, 4)), np.zeros((count, 5)), np.zeros(count))
-        own_clock = np.minimum(events.key_clock, clock)
         _listen(self._stream, self._keys.rows, rows, clock, own_clock, heard)
         notices = []
         for event in np.flatnonzero(heard.pauses[:, 1]).tolist():
@@ -131,7 +135,7 @@ class Silence:
             if start > self._told_until:
                 notices.append(Notice(event, None, False, length, usual, start + limit))
                 notices.append(Notice(event, None, True, length, usual))
-        if events.keys is not None:
+        if events.keys is not None and len(rows):
             for event in np.flatnonzero(heard.is_new).tolist():
                 row, key = int(rows[event]), events.keys[event]
                 self._key_of[row], self._row_of[key] = key, row

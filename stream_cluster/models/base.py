@@ -423,6 +423,3 @@ class Model(RiverCalls):
 
 def _no_shortcut(x: Any) -> Any:
     raise KeyError
-
-
-_batch_of_one = batch_of_one

@@ -201,3 +201,20 @@ def test_the_demos_faults_each_page_once():
         ["web-01:", "status"],
         ["web-03:", "no"],
     ]
+
+
+def test_a_frozen_or_two_pass_run_pages_for_gross_values(tmp_path):
+    frame = troubled_fleet()
+    Engine(Detector(), key="host", state=tmp_path / "state").run(fleet(6, 300))
+    for options in ({"two_pass": True}, {"freeze": True, "start_from": tmp_path / "state"}):
+        pages = having("open", incidents(frame, key="host", quiet_for="1h", **options))
+        assert (minute_of(pages[0]), pages[0]["key"]) == (200, "web-01")
+
+
+def test_sensitivity_may_change_between_runs(tmp_path):
+    source = tmp_path / "latency.csv"
+    spiked({1500: 112}).write_csv(source)
+    for folder, sensitivity, expected in (("kept", 1, 1), ("lowered", 0.1, 0)):
+        incidents(source, state=tmp_path / folder, limit=1000)
+        lines = incidents(source, Detector(sensitivity=sensitivity), state=tmp_path / folder)
+        assert len(having("open", lines)) == expected

@@ -11,7 +11,7 @@ from stream_cluster.common.arrays import Floats, Ints, Matrix
 from stream_cluster.compiled import NONE
 from stream_cluster.models import metrics
 from stream_cluster.models.arrival import NOISE, ResultBuffer
-from stream_cluster.models.base import Model, _batch_of_one
+from stream_cluster.models.base import Model
 from stream_cluster.models.detector import stream
 from stream_cluster.models.detector.describe import describe, explain
 from stream_cluster.models.detector.evidence import EVIDENCE
@@ -19,7 +19,7 @@ from stream_cluster.models.detector.state import SAMPLE, export_stream, import_s
 from stream_cluster.models.detector.view import WARM_UP
 from stream_cluster.models.results import ClusterReport, Verdicts
 from stream_cluster.models.threshold import Threshold
-from stream_cluster.models.validation import NO_COLUMN, as_seconds
+from stream_cluster.models.validation import NO_COLUMN, as_seconds, batch_of_one
 from stream_cluster.snapshot import State
 
 MOST_FEATURES = 4096  # each takes about 30 kB
@@ -101,7 +101,7 @@ class Detector(Model, base.AnomalyDetector):
     def score_one(self, x: dict[Any, Any]) -> float:
         """The score that `x` would get as the next event, or 0 in warm-up."""
         with self._lock:
-            rows = self._checked(_batch_of_one(x))[0]
+            rows = self._checked(batch_of_one(x))[0]
             score = self._run(rows, NO_COLUMN, stream.JUDGE_NEXT, np.full(1, NONE)).scores.item()
             return 0.0 if math.isnan(score) else score
 
