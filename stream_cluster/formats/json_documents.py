@@ -75,15 +75,15 @@ def _read_lines(blocks: Iterator[bytes], reading: Reading, header: tuple[str, ..
 
 
 def _read_documents(blocks: Iterator[bytes], reading: Reading, header: tuple[str, ...]) -> Batches:
-    path = "" if reading.records == WHOLE_VALUES else reading.records or ""
+    path = reading.records or ""
     # The head comes as one block, so the first shows what the top values are.
     first = next(blocks)
     in_array, blocks = first.lstrip().startswith(b"["), chain([first], blocks)
     del first
-    if path and not in_array:
+    if path not in ("", WHOLE_VALUES) and not in_array:
         blocks, in_array, path = lists_at(blocks, path), True, path if path in SHAPES else ""
     batches = split_documents(blocks, in_array=in_array)
-    yield from _batches(unwrapped(lines, path or WHOLE_VALUES)[0] for lines in batches)
+    yield from _batches(unwrapped(lines, path)[0] for lines in batches)
 
 
 def _read_table(blocks: Iterator[bytes], reading: Reading, header: tuple[str, ...]) -> Batches:

@@ -120,7 +120,8 @@ def _check_start(head: Head) -> None:
     start = head.data[:400].lstrip()
     if start.startswith((b"{", b"[")) and b"\0" not in start[:2]:
         return
-    if b"\0" in start.partition(b"\n")[0] or start.count(b"\0") >= 8:
+    controls = len(re.findall(rb"[\0-\x08\x0e-\x19]", start))
+    if controls >= 8 or 4 * controls > len(start):
         raise UsageError(f"this is no format that can be read, or it is {NOT_TEXT}")
     if len(head.data) > MAX_RECORD_BYTES and b"\n" not in head.data[: MAX_RECORD_BYTES + 2]:
         raise UsageError(f"the first line is {TOO_LONG}")

@@ -77,7 +77,7 @@ def with_units(text: pl.Series, read: Callable[[pl.Series], pl.Series]) -> pl.Se
     values = pl.Series(dtype=pl.Float64).extend_constant(None, len(text))
     if len(rows):
         plain, size = read(number.gather(rows)), size.gather(rows)
-        # Dividing by 1000 gives 0.0483 for 48.3 ms, where multiplying by 0.001 would be a bit off.
+        # Dividing by 1000 gives 0.009 for 9 ms, where multiplying by 0.001 would be a bit off.
         values.scatter(rows, (plain * size).zip_with(size >= 1, plain / (1 / size).round()))
     if len(rows := text.str.contains(_GO_DURATION).arg_true()):
         parts = text.gather(rows).str.extract_groups(_GO_DURATION).struct.unnest()

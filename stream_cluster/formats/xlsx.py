@@ -3,8 +3,9 @@
 import csv
 import io
 import logging
+import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -18,6 +19,7 @@ from stream_cluster.formats.refusals import read_as
 from stream_cluster.options.reading import Reading
 
 _ROWS_IN_BATCH = 4096
+_TOTAL = re.compile(r"\s*((grand )?totals?|sum):?\s*", re.IGNORECASE)
 
 log = logging.getLogger("stream_cluster")
 
@@ -29,7 +31,7 @@ def _read(path: Path, reading: Reading) -> FileBatches:
         with warnings.catch_warnings(action="ignore"):  # about styles, which are not read
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
         sheet = _chosen(book.worksheets, reading.records)
-        height, done = sheet.max_row or 1, 0
+        height, done = sheet.max_row or _ROWS_IN_BATCH, 0
         for records in read_csv(_as_csv(sheet), replace(reading, separator=","), ()):
             if records is not None:
                 done += len(records)
@@ -40,9 +42,7 @@ def _chosen(sheets: list[Any], title: str | None) -> Any:
     """The sheet of this title, or else the one with the most rows."""
     titles = ", ".join(repr(sheet.title) for sheet in sheets)
     if title is None:
-        largest = max(
-            sheets, key=lambda sheet: (sheet.sheet_state == "visible", sheet.max_row or 0)
-        )
+        largest = max(sheets, key=lambda sheet: (sheet.sheet_state == "visible", _height(sheet)))
         if len(sheets) > 1:
             log.info("Reading the sheet %r. --records takes any of %s.", largest.title, titles)
         return largest
@@ -52,9 +52,30 @@ def _chosen(sheets: list[Any], title: str | None) -> Any:
     raise UsageError(f"--records: there is no sheet {title!r}. Sheets: {titles}")
 
 
-def _as_csv(sheet: Any) -> Iterator[bytes]:
+def _height(sheet: Any) -> int:
+    """Some writers do not declare it."""
+    return sheet.max_row or sum(1 for _ in islice(sheet.iter_rows(), _ROWS_IN_BATCH))
+
+
+def _rows(sheet: Any) -> Iterator[Sequence[Any]]:
+    """All but a last row of totals."""
     sheet.reset_dimensions()  # some writers declare fewer rows than there are
-    rows, width = sheet.iter_rows(values_only=True), 0
+    held = None
+    for row in sheet.iter_rows(values_only=True):
+        label = next((cell for cell in row if cell is not None), None)
+        if held and label is not None:
+            yield held
+            held = None
+        if isinstance(label, str) and _TOTAL.fullmatch(label):
+            held = row
+        else:
+            yield row
+    if held:
+        log.info("The sheet's last row holds totals, and is not read as a record.")
+
+
+def _as_csv(sheet: Any) -> Iterator[bytes]:
+    rows, width = _rows(sheet), 0
     while batch := list(islice(rows, _ROWS_IN_BATCH)):
         width = width or max(map(len, batch))
         text = io.StringIO()

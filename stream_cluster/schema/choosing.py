@@ -50,7 +50,7 @@ _ADDRESS = re.compile(
 _LABEL_NAME = re.compile(r"(^|[ ._])(label|class|target|cluster|anomaly|changepoint|outlier)$")
 _CODE_NAME = re.compile(r"(^|[ ._-])(status|code|type|kind|level|severity)$")
 _TIME_NAME = re.compile(
-    r"(^|[ ._@])(t|ts|at|time|timestamp|date|datetime|epoch|created|updated|modified|expires)"
+    r"(^|[ ._@])(t|ts|at|when|time|timestamp|date|datetime|epoch|created|updated|modified|expires)"
     r"([ ._]|$)"
 )
 _MESSAGE_NAME = re.compile(r"(^|[ ._])(message|msg|text|log)$")

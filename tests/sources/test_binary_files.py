@@ -77,7 +77,8 @@ FILES = {
     "npy": written(lambda buffer: np.save(buffer, FRAME.to_numpy().astype(">f8", order="F"))),
     "npy with names": written(lambda buffer: np.save(buffer, FRAME.to_numpy(structured=True))),
     "xlsx": workbook(
-        about=[["Made by hand"]], data=[["Pump test"], [], FRAME.columns, *FRAME.rows()]
+        about=[["Made by hand"]],
+        data=[["Pump test"], [], FRAME.columns, *FRAME.rows(), ["Total", 12]],
     ),
 }
 
@@ -85,6 +86,7 @@ FILES = {
 @pytest.mark.parametrize("kind", FILES)
 def test_every_kind_gives_the_same_events(tmp_path, kind):
     result = run(saved(tmp_path, FILES[kind]), features="x0,x1")
+    assert result.rejects == []
     assert (result.positions, result.centre) == ([0, 1, 2], pytest.approx([4, 2e-12], abs=1e-20))
 
 

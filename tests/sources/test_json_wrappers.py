@@ -31,6 +31,7 @@ DOCUMENTS = {
     ),
     "keys with dots": json.dumps({"a.b": {"c": ROWS}, "next": None}),
     "arrays on lines": by_lines(lambda rows: rows) + "[]\n",
+    "arrays in an array": json.dumps([ROWS[:5], ROWS[5:]]),
     "wrappers on lines": by_lines(lambda rows: {"batch": 1, "events": rows}),
     "a JSON text sequence": "".join(f"\x1e{json.dumps(row)}\n" for row in ROWS),
     "lists of columns": json.dumps({"units": "ms", "hourly": FRAME.to_dict("list")}),
