@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ _LEVEL = re.compile(LEVEL.replace("(?-u:", "(?:"))
 _MILLISECONDS = re.compile(
     r"\[?[\d/-]+[ T]\d\d:\d\d:\d\d,\d{3}[ \]]"
 )  # as Python and Java log them
+_TELLING_COLUMNS = 30
 _ROWS_OF_WORDS = 5  # that show a table with no numbers, where more may be on the way
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
@@ -135,7 +137,7 @@ class _Table:
         above = self.lines_above() if self.rows else 0
         rows = [row.cells for row in self.rows if row.start >= above and not row.comment]
         body = [cells for cells in rows if len(cells) == self.width]
-        columns = list(zip(*body, strict=True))
+        columns = list(islice(zip(*body, strict=True), _TELLING_COLUMNS))
         numeric = sum(
             2 * sum(map(is_numeral, column)) > sum(cell.lower() not in _NO_VALUE for cell in column)
             for column in columns

@@ -32,12 +32,12 @@ _OPENS_ARRAY = re.compile(rb"\s*\[\s*([\[{\]]|$)|\s*\[[ \r]*\n")
 def _is_table(head: Head) -> bool:
     """Whether the records are spread over the columns of one document."""
     top = top_value(head)
-    if top is None or not top.is_alone or (path := records_path(head)) == WHOLE_VALUES:
+    if top is None or not top.is_alone or (path := records_path(head)) in ("", WHOLE_VALUES):
         return False
     found = value_at(top.value, path)
     if isinstance(found, list):
         return len(found) > 1 and not any(isinstance(row, dict | list) for row in found)
-    return bool(path) and isinstance(found, dict)
+    return isinstance(found, dict)
 
 
 def _is_documents(head: Head) -> bool:

@@ -24,8 +24,8 @@ from stream_cluster.formats.recordings import is_recording
 from stream_cluster.formats.records import MAX_RECORD_BYTES
 
 _USUAL_PLACES = ("Records", "logEvents")
-_FEW = 10  # rows. A list of fewer is overlooked beside a long one
-_MANY = 100  # rows. A value with this many is no record, whatever follows it
+_FEW = 10  # rows. A list of fewer may be part of a record
+_MANY = 100  # rows
 _LONGER_THAN_A_VECTOR = 5000
 _VOTING_LINES = 20
 
@@ -55,9 +55,11 @@ def top_value(head: Head) -> TopValue | None:
     if end is not None and start[end:].strip():
         return TopValue(value, is_whole=True, is_alone=False)
     is_alone = head.ended or len(head.data) > MAX_RECORD_BYTES
-    is_alone = is_alone or max(_places(value).values(), default=0) >= _MANY
-    if end is None and not is_alone:
-        raise TooEarlyError
+    if not is_alone and b"\n" not in start[end or len(start) :]:
+        # It is still coming. One with this many rows is taken for a document, so that it streams.
+        if end is not None or max(_places(value).values(), default=0) < _MANY:
+            raise TooEarlyError
+        is_alone = True
     return TopValue(value, end is not None, is_alone)
 
 
@@ -75,6 +77,11 @@ def records_path(head: Head) -> str:
         if found or not top.is_whole or given in SHAPES:
             return given
         raise UsageError(f"--records: there is nothing at {given!r}. {_choices(places)}")
+    if isinstance(top.value, list):
+        # On one line of a stream, these numbers are a vector.
+        is_file = head.is_named(".json") or len(head.lines) > 1
+        is_series = len(top.value) >= (_FEW if is_file else _LONGER_THAN_A_VECTOR)
+        return ROOT if top.is_alone and is_series else ""
     if usual := _usual_place(top.value):
         return usual
     if not top.is_alone:
@@ -83,13 +90,13 @@ def records_path(head: Head) -> str:
     places = {path: rows for path, rows in places.items() if rows >= _FEW or _FEW * rows > most}
     if len(places) > 1:
         raise UsageError(f"the records could lie in several places. {_choices(places)}")
-    if top.is_alone and not places and len(head.data) > HEAD_BYTES and isinstance(top.value, dict):
+    if top.is_alone and not places and len(head.data) > HEAD_BYTES:
         raise UsageError(
             "this is one large JSON object, with no list of records near its start. "
             "Say where they lie with --records PATH"
         )
     path = next(iter(places), "")
-    return path if most > 1 or _only_wrap(values, path) else ""
+    return path if most >= _FEW or path == ROOT or _only_wrap(values, path) else ""
 
 
 def _choices(places: dict[str, int]) -> str:
@@ -121,7 +128,7 @@ def _places(value: Any) -> dict[str, int]:
 def _walk(value: Any, path: str) -> Iterator[tuple[str, int]]:
     if isinstance(value, list):
         nested = value and isinstance(value[0], dict | list)
-        if nested or len(value) >= (_LONGER_THAN_A_VECTOR if path else _FEW):
+        if nested or len(value) >= _LONGER_THAN_A_VECTOR:
             yield path or ROOT, len(value)
     elif isinstance(value, dict):
         inner = [
@@ -144,13 +151,17 @@ def _only_wrap(values: list[Any], path: str) -> bool:
     for value in values:
         rows = value_at(value, path)
         if isinstance(value, dict) and isinstance(rows, list):
-            measured = any(is_measurement(*leaf) for leaf in leaves(value))
+            measured = any(is_measurement(*leaf) or _is_prose(leaf[1]) for leaf in leaves(value))
             inside = [leaf for row in rows if isinstance(row, dict) for leaf in leaves(row)]
             fills = 2 * len(to_json(rows)) > len(to_json(value))
             votes += not measured and (
                 any(is_measurement(*leaf) for leaf in inside) or (fills and bool(inside))
             )
     return 2 * votes > len(values)
+
+
+def _is_prose(value: object) -> bool:
+    return isinstance(value, str) and value.count(" ") > 1 and not value[:1].isdecimal()
 
 
 def _parsed(text: bytes) -> Any:

@@ -11,6 +11,7 @@ from stream_cluster.formats.json_records import parse_json
 from stream_cluster.formats.json_values import to_json
 from stream_cluster.formats.lines import LineBuffer, UnreadableError
 from stream_cluster.formats.names import key_paths, leaves
+from stream_cluster.formats.numerals import is_numeral
 
 WHOLE_VALUES = "."  # as --records: no value is looked into for records
 ROOT = "$"  # the path of a table that is the whole document
@@ -25,7 +26,8 @@ _LABEL = re.compile(
 def is_measurement(name: str, value: object) -> bool:
     """Whether a wrapper that has this field may be a record in its own right."""
     is_array = isinstance(value, list) and bool(value) and type(value[0]) in (int, float)
-    return is_array or (type(value) in (int, float) and not _LABEL.search(name))
+    is_number = is_numeral(value) if isinstance(value, str) else type(value) in (int, float)
+    return is_array or (is_number and not _LABEL.search(name))
 
 
 def value_at(value: Any, path: str) -> Any:

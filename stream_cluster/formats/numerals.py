@@ -28,14 +28,17 @@ _GROUPED_BY_SPACES = rf"^{_LEAD}(?:[{_SPACERS}]\d{{3}})+(?:[.,]\d+)?$"
 _DOUBTFUL_POINT = rf"^{_LEAD}\.\d{{3}}$"
 DOUBTFUL_COMMA = rf"^{_LEAD},\d{{3}}$"
 _BOOKKEEPERS_MINUS = r"^(?:\((\d[^()]*)\)|(\d[^-]*)-)$"
-_PLAIN = r"^[+\-\u2212]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?$"
+_PLAIN = r"^[+\-\u2212]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d+)?$"
 _OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _ADDRESS = rf"^{_OCTET}(?:\.{_OCTET}){{3}}$"
 _NUMERAL = re.compile(f"{_PLAIN}|{_GROUPED_BY_COMMAS}|{_GROUPED_BY_POINTS}|{_GROUPED_BY_SPACES}")
+_PLAIN_NUMERAL = re.compile(_PLAIN)
 _DOUBTFUL = re.compile(f"{_DOUBTFUL_POINT}|{DOUBTFUL_COMMA}")
 
 
 def is_numeral(text: str) -> bool:
+    if _PLAIN_NUMERAL.match(text):
+        return True
     text = without_unit(text.strip())
     if text.count(".") == 3 and re.match(_ADDRESS, text):
         return False
@@ -48,7 +51,8 @@ def is_numeral(text: str) -> bool:
 def decimal_mark(cells: Iterable[str]) -> Mark | None:
     """The mark that these cells show beyond doubt, if they do."""
     votes = {".": 0, ",": 0}
-    for cell in map(without_unit, cells):
+    for cell in cells:
+        cell = cell if cell[-1:].isdecimal() else without_unit(cell)
         last = max(cell.rfind("."), cell.rfind(","))
         if last >= 0 and is_numeral(cell) and not _DOUBTFUL.match(cell.strip()):
             mark = cell[last]

@@ -96,7 +96,8 @@ def read_stream(blocks: Iterator[bytes], reading: Reading, known: Known) -> Batc
 
 def _signature(start: bytes, ended: bool) -> bytes:
     """The first bytes, once there are enough to know any binary format by, or a line of text."""
-    if len(start) < _SIGNATURE_BYTES and not (ended or b"\n" in start or decompressor(start)):
+    has_line = b"\n" in start or b"\r" in start
+    if len(start) < _SIGNATURE_BYTES and not (ended or has_line or decompressor(start)):
         raise TooEarlyError
     return start[:_SIGNATURE_BYTES]
 

@@ -54,6 +54,8 @@ _GO_DURATION = r"^(?:([0-9]+)h)?([0-9]+)m([0-9]+(?:\.[0-9]+)?)s$"  # 1h2m3.5s
 
 
 def without_unit(text: str) -> str:
+    if text[-1:].isdecimal() and text.lstrip("+-")[:1].isdecimal():
+        return text
     if go := re.match(_GO_DURATION, text):
         return go[3]
     number = text.rstrip(_LETTERS)

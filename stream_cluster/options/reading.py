@@ -12,8 +12,7 @@ class Reading(OptionGroup):
     """How records are taken from a source."""
 
     format: str | None = None
-    """csv, tsv, jsonl, json, access, syslog, logfmt, zeek, w3c, text, parquet, arrow, avro, npy or
-    xlsx. Default: told from the content."""
+    """Such as csv, jsonl, access, syslog, logfmt, text or parquet. Default: told by content."""
 
     pattern: str | None = None
     """A regular expression for the lines of any other log. Its named groups are the fields."""

@@ -155,7 +155,9 @@ def time_candidates(sample: Sample) -> list[str]:
     named = [
         name for name in values if name in (*texts, *numbers) and _TIME_NAME.search(_words(name))
     ]
-    return [*named, *(name for name in texts if name not in named)]
+    # A time of day under another name may be a duration.
+    dated = [name for name in texts if not re.match(r"\d+:", str(_given(values[name])[0]))]
+    return [*named, *(name for name in dated if name not in named)]
 
 
 def _feature(name: str, reason: str | None, shapes: Mapping[str, int | None], raw: bool) -> Feature:

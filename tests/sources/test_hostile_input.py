@@ -131,7 +131,7 @@ def capped(job, *arguments, seconds):
 
 
 def test_a_short_fuzz_run(tmp_path):
-    assert capped(fuzz, tmp_path, 32, seconds=60) < 600
+    assert capped(fuzz, tmp_path, len(SAMPLES), seconds=60) < 600
 
 
 @pytest.mark.slow

@@ -125,7 +125,9 @@ def test_a_geojson_feature_has_its_properties_and_its_middle(tmp_path, collected
 
 
 def test_a_list_of_numbers_is_a_series(tmp_path):
-    assert run(saved(tmp_path, json.dumps([1, 3] * 50))).centre == [pytest.approx(2)]
+    numbers = json.dumps([1, 3] * 64)
+    assert run(saved(tmp_path, numbers, "a.json")).centre == [pytest.approx(2)]
+    assert run(saved(tmp_path, numbers, "a.jsonl")).centre == [1, 3] * 64
 
 
 def test_a_message_may_hold_several_records():

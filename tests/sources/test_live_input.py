@@ -2,6 +2,7 @@
 
 import gzip
 import itertools
+import json
 import os
 import shutil
 
@@ -198,3 +199,15 @@ def test_a_trace_that_comes_after_a_pause_is_no_record(pipe):
         records = next(records for records in iter(lambda: source.read(9), None) if len(records))
         found += [record["message"] for record in records.parsed(range(len(records)))]
     assert found == ["ERROR it failed", "INFO all well"]
+
+
+@pytest.mark.parametrize(
+    "record",
+    [[1.5] * 128, {"v": 1.5, "parts": [{"w": 1}] * 200}, {"a": [1] * 200, "b": [2] * 200}],
+)
+def test_a_long_first_line_is_not_taken_for_a_whole_document(pipe, record):
+    path, writer = pipe
+    source, _ = opened(path)
+    writer.write(json.dumps(record).encode() + b"\n")
+    counts = (len(source.read(999)) for _ in range(200))
+    assert next(filter(None, counts)) == 1

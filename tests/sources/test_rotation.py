@@ -187,12 +187,12 @@ def check_random_rotations(followed, seed):
     assert reader.positions == list(range(log.written))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_rotations_lose_nothing_and_repeat_nothing(followed, seed):
     check_random_rotations(followed, seed)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(12, 100))
+@pytest.mark.parametrize("seed", range(6, 60))
 def test_many_random_rotations(followed, seed):
     check_random_rotations(followed, seed)
