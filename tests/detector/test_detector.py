@@ -234,3 +234,17 @@ def test_memory_does_not_grow():
     young = len(pickle.dumps(model))
     model.update(noise(50_000), times=minutes(50_000))
     assert len(pickle.dumps(model)) < min(young + 100, 50_000)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_wild_values_and_times_leave_it_sound(seed):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(4000, 4)) * 10.0 ** random.integers(-300, 99, 4)
+    X[:, 1] = np.abs(X[:, 1]).cumsum() / 4000
+    is_wild = random.random(X.shape) < random.choice([0.002, 0.05, 0.6])
+    X[is_wild] = random.choice([np.nan, 0, 1e100, -1e100, 5e-324, 2.0**52], is_wild.sum())
+    times = random.choice([0, 1e-9, 60, 3e5, -1e4], 4000).cumsum() * (1e12 if seed == 5 else 1)
+    model = with_category()
+    scores = model.update(X, times=times).scores
+    assert np.isfinite(scores[model.warm_up :]).all() and np.isfinite(model.report().sse)
+    assert Detector.from_state(model.to_state()).report() == model.report()

@@ -26,7 +26,7 @@ from stream_cluster.models.detector.schedule import is_on_schedule, note_spell
 from stream_cluster.models.detector.seasons import DAY, advance, clear_seasons
 from stream_cluster.models.detector.series import VALUE, judge_alone, judge_series, learn_series
 from stream_cluster.models.detector.state import VIEWS, Stream
-from stream_cluster.models.detector.view import WARM_UP, forget, learn, weigh_signal
+from stream_cluster.models.detector.view import WARM_UP, forget, learn, remoteness, weigh_signal
 from stream_cluster.models.drift import note_error
 
 LEARN, JUDGE_NEXT, JUDGE_ALONE = range(3)
@@ -137,6 +137,7 @@ def _judge_together(stream: Stream) -> float:
         view, distance = joint.views[kind], joint.distances[kind]
         if distance > view.high:
             passing, firm = weigh_signal(view, distance, 1, _JOINT_LEAST_WIDTH)
+            evidence.hint = max(evidence.hint, remoteness(view, distance, _JOINT_LEAST_WIDTH))
             passing /= 2 * stream.caution  # Each refit moves the distances a little.
             weigh(evidence, passing, firm, stream.threshold, found.COMBINATION)
     return strangeness
