@@ -1,5 +1,7 @@
 """Reports for people: the closing summary of a run, and `inspect`."""
 
+from dataclasses import replace
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -69,7 +71,7 @@ def _cluster_table(report: Report, schema: Schema | None) -> Table:
 def _key_table(reports: Reports) -> Table:
     table = make_table("key", "events", "anomalies", "clusters", "noise", "SSE")
     table.columns[0].justify = "left"
-    for key in busiest_keys(reports, _MOST_ROWS):
+    for key in busiest_keys(replace(reports, by_key=reports.measured), _MOST_ROWS):
         report = reports.by_key[key]
         counts = (report.events, report.anomalies, len(report.clusters), report.noise, report.sse)
         table.add_row(_name(key), *map(figure, counts))

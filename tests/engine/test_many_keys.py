@@ -1,6 +1,8 @@
 """Young keys, snapshots of many keys, and the limit on keys."""
 
 import json
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -174,3 +176,21 @@ def test_dropping_keys_does_not_depend_on_batches_or_restarts(features, tmp_path
         written.append([tally, *(file.read_text().splitlines() for file in files.values())])
     assert tally.dropped_keys
     assert written[0] == written[1] == written[2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["kmeans", "dbscan --eps 1", "watch"])
+def test_a_command_builds_no_models_for_a_crowd_of_young_keys(command, tmp_path):
+    values = np.arange(36_000)
+    pl.DataFrame({"k": values % 12_000, "x": values % 7}).write_parquet(tmp_path / "log.parquet")
+    counting = (
+        "import atexit; from stream_cluster.cli import main\n"
+        "from stream_cluster.engine.fitting import Fitter\n"
+        "made, make = [], Fitter.model\n"
+        "Fitter.model = lambda *given: made.append(1) or make(*given)\n"
+        "atexit.register(lambda: print(len(made))); main()"
+    )
+    words = f"{command} log.parquet --key k --features x --state s".split()
+    printed = subprocess.check_output([sys.executable, "-c", counting, *words], cwd=tmp_path)
+    assert b"leave out 11,900 young keys" in printed
+    assert int(printed.split()[-1]) < 300
