@@ -21,6 +21,7 @@ CASES = {
     "k-means": (OnlineKMeans(10), 0, 120),
     "DBSCAN": (IncrementalDBSCAN(0.3, window=100_000), 0, 10),
     "k-means, 1,000 keys": (OnlineKMeans(3), 1000, 15),
+    "k-means, 100,000 keys": (OnlineKMeans(3), 100_000, 5),
 }
 
 

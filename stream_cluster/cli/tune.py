@@ -1,11 +1,12 @@
 """The `tune` command."""
 
 import logging
+import logging.handlers
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from rich.bar import Bar
@@ -19,7 +20,9 @@ from stream_cluster.cli.summary import make_table
 from stream_cluster.cli.terminal import has_advised, make_console, show_notices, stop_on_signals
 from stream_cluster.cli.text import counted, figure, printable
 from stream_cluster.cli.tuning_sample import TuningSample
-from stream_cluster.dashboard.page import check_target, render
+from stream_cluster.dashboard.page import STANDARD_OUTPUT, check_target, render, write_page
+from stream_cluster.dashboard.watching import source_name
+from stream_cluster.engine import Tally
 from stream_cluster.errors import UsageError
 from stream_cluster.models.dbscan import IncrementalDBSCAN
 from stream_cluster.models.dbscan.space import METRICS as DBSCAN_METRICS
@@ -38,9 +41,21 @@ from stream_cluster.options import Options, is_kafka_address, spelled
 log = logging.getLogger("stream_cluster")
 
 _BAR_WIDTH = 44
+_MOST_ADVICE = 10_000
+_TERMS_LISTED = 50
 _PERCENTILES = (10, 25, 50, 60, 70, 80, 85, 90, 95, 98, 99)
 # The first two only bound the sample, and the last may hold a password.
 _NOT_REPEATED = ("limit", "until_end", "kafka_option")
+
+
+class Pass(NamedTuple):
+    """What one pass over the source gave."""
+
+    model: OnlineKMeans  # with automatic k
+    sample: TuningSample
+    terms: Sequence[str]
+    tally: Tally
+    advice: list[str]  # and other warnings
 
 
 def run_tune(
@@ -51,7 +66,8 @@ def run_tune(
         check_target(html)
     if is_kafka_address(source) and not (options.kafka.until_end or options.reading.limit):
         log.info("Reading until Ctrl-C. --until-end would stop where the topic now ends.")
-    model, sample, subject = _read(given, source, options)
+    read = _read(given, source, options)
+    model, sample = read.model, read.sample
     if len(X := sample.window_vectors()) < 2:
         raise UsageError("tune needs at least two events within one window")
     metric = model.metric if given.metric == "euclidean" else given.metric  # Words imply cosine.
@@ -63,9 +79,12 @@ def run_tune(
         log.info(f"Trying DBSCAN on the first window's {counted(len(X), 'point')}.")
         density = density_of(X, given.min_samples, metric)
 
-    console, commands = make_console(stderr=False), {}
+    console, commands = make_console(stderr=html == STANDARD_OUTPUT), {}
     groups = options.fields, options.reading, options.kafka
     shared = [argument for group in groups for argument in _as_typed(group)]
+    subject = f"{counted(model.events, 'event')} with {counted(len(read.terms), 'feature')}"
+    if sample.key is not None:
+        subject += f", of the key {sample.key} (--where picks another)"
     console.print(printable(subject), style="bold", soft_wrap=True)
     if elbow:
         _print_elbow(console, elbow)
@@ -80,9 +99,10 @@ def run_tune(
         own += ["--scale", "standard"] * sample.is_scaled_by_default
         commands["dbscan"] = shlex.join(["stream-cluster", "dbscan", *sources, *own, *shared])
     if html:
-        data = {"subject": subject, "commands": commands, "elbow": elbow, "density": density}
-        html.write_text(render("tune", data | {"forgetting": forgetting}), "utf-8")
-        log.info(f"Wrote {html}.")
+        about = list(_about(read, options, metric, elbow, density))
+        context = {"source": source_name(source), "about": about, "advice": read.advice}
+        curves = {"elbow": elbow, "forgetting": forgetting, "density": density}
+        write_page(render("tune", context | curves | {"commands": commands}), html)
     rest = ", with your --kafka-option settings" if options.kafka.kafka_option else ""
     console.print(f"Ready to paste{rest}:", style="bold")
     for command in commands.values():
@@ -91,11 +111,10 @@ def run_tune(
         log.warning("These do not follow the advice above. To do so, tune again with its options.")
 
 
-def _read(
-    given: TuneOptions, source: str | list[str], options: Options
-) -> tuple[OnlineKMeans, TuningSample, str]:
-    """The one pass. It gives k-means with automatic k, a sample, and what that is of."""
-    errors = show_notices()
+def _read(given: TuneOptions, source: str | list[str], options: Options) -> Pass:
+    errors, advice = show_notices(), logging.handlers.BufferingHandler(_MOST_ADVICE)
+    advice.setLevel(logging.WARNING)
+    log.addHandler(advice)
     try:
         window = IncrementalDBSCAN(
             **DBSCANOptions(min_samples=given.min_samples, window=given.window).settings()
@@ -113,11 +132,33 @@ def _read(
         raise UsageError("tune needs at least two events within one window")
     model = engine.models[sampler.key]
     assert isinstance(model, OnlineKMeans)
-    names = engine.reports.schema.terms if engine.reports and engine.reports.schema else ()
-    subject = f"{counted(model.events, 'event')} with {counted(len(names), 'feature')}"
-    if sampler.key is not None:
-        subject += f", of the key {sampler.key} (--where picks another)"
-    return model, sampler, subject
+    assert engine.reports and engine.reports.schema
+    terms, lines = engine.reports.schema.terms, [line.getMessage() for line in advice.buffer]
+    return Pass(model, sampler, terms, engine.reports.tally, lines)
+
+
+def _about(
+    read: Pass, options: Options, metric: str, elbow: Elbow | None, density: Density | None
+) -> Iterator[tuple[str, str]]:
+    """What the page's figures are of, for a reader who did not see the command."""
+    tally, terms, limit = read.tally, read.terms, options.reading.limit
+    more = f", the first {_TERMS_LISTED} of {len(terms):,}" * (len(terms) > _TERMS_LISTED)
+    yield "Features", ", ".join(terms[:_TERMS_LISTED]) + more
+    counts = {"rejected": tally.rejected, "left out by --where": tally.filtered, "late": tally.late}
+    rows = ["the first " * (tally.records == limit) + counted(tally.records, "record")]
+    yield "Read", ", ".join(rows + [f"{count:,} {fate}" for fate, count in counts.items() if count])
+    if read.sample.key is not None:
+        yield "Key", read.sample.key
+    is_scaled = read.model.report(descriptions=False).sse_units == "scaled"
+    units = "scaled units, as --scale gives them" if is_scaled else "the features' own units"
+    if elbow:
+        events = counted(read.model.events, "event")
+        yield "k-means", f"covers all {events}. SSE is by {metric} distance, in {units}"
+    if density:
+        units = "standard deviations" if read.sample.is_scaled_by_default else units
+        units = "kilometres" if metric == "haversine" else units
+        events = f"the first {density.points:,} of {counted(read.model.events, 'event')}"
+        yield "DBSCAN", f"covers {events}. eps is by {metric} distance, in {units}"
 
 
 def _give_up() -> None:

@@ -9,7 +9,7 @@ from stream_cluster.dashboard.backlog import Backlog, message
 from stream_cluster.dashboard.budget import Budget
 from stream_cluster.dashboard.history import History
 from stream_cluster.dashboard.prometheus import Metrics
-from stream_cluster.dashboard.view import Views, busiest_keys, key_list
+from stream_cluster.dashboard.view import Views, busiest_keys
 from stream_cluster.engine import Observer, Reports, RunState, Status
 from stream_cluster.pipeline import Batch
 from stream_cluster.pipeline.lines import anomaly_lines, change_lines
@@ -19,21 +19,26 @@ _SECONDS_BETWEEN_FRAMES = 0.4
 _FRAMES_IN_RATE = 8
 _LINES_OF_A_BATCH = 1000  # anomalies, and again changes
 _SMALL_BATCH = 1000  # shows that the stream has time to spare
-_SHARE_OF_TIME = 0.006  # for each of: lines, reports and frames
+_SHARE_OF_TIME = 0.004  # for lines, and again for reports
+_SHARE_FOR_FRAMES = 0.012
+_MOST_KEYS_UNASKED = 1000  # A report on more is only made once a client has asked for one.
 
 
 @dataclass(eq=False)
 class Viewer:
     """An open page. It has room for one frame, and gets no other until that is taken."""
 
-    key: Key
+    key: Key  # None for the overview
     features: frozenset[int]
+    search: str
     frame: bytes | None = None
-    records_shown: int = -1
+    shown: tuple[int, int] | None = None  # the counts of records and of incident lines
 
 
 class Board(Observer):
     """With `scheduled`, the feed has the user's own schedule of reports, and else timely ones."""
+
+    reads_labels = False
 
     def __init__(self, history: History, *, scheduled: bool) -> None:
         self.wants_reports = scheduled
@@ -41,17 +46,26 @@ class Board(Observer):
         self.metrics = Metrics()
         self.viewers: set[Viewer] = set()
         self.reports: Reports | None = None
-        self.status: dict[str, Any] = {}
+        self.is_asked = False  # for a report, since the last was made
+        self.failure: str | None = None
+        self._status: dict[str, Any] = {}
+        self._heard_at: float | None = None  # from the engine
+        self._read_at = time.monotonic()  # the last record
         self._history = history
         self._views: Views | None = None
-        self._state: RunState | None = None
-        self._busiest: list[Key] = []
         self._published: tuple[int, int] | None = None  # events and rejects in the last report
-        self._lines, self._reporting, self._drawing = (Budget(_SHARE_OF_TIME) for _ in range(3))
+        self._lines, self._reporting = Budget(_SHARE_OF_TIME), Budget(_SHARE_OF_TIME)
+        self._drawing = Budget(_SHARE_FOR_FRAMES)
         self._counts: deque[tuple[float, int]] = deque(maxlen=_FRAMES_IN_RATE)  # when, how many
 
+    def status(self) -> dict[str, Any]:
+        """For the server's thread: the pace, and the seconds since the last signs of life."""
+        now, heard_at = time.monotonic(), self._heard_at
+        stalled = 0 if heard_at is None else now - heard_at
+        return self._status | {"stalled": stalled, "idle": now - self._read_at}
+
     def started(self, state: RunState) -> None:
-        self.metrics.tally = state.tally
+        self.metrics.tally, self._heard_at = state.tally, time.monotonic()
 
     def judged(self, batch: Batch) -> None:
         verdicts = batch.verdicts
@@ -70,63 +84,72 @@ class Board(Observer):
     def reported(self, reports: Reports, *, final: bool) -> None:
         is_news = self._published != (reports.tally.events, reports.tally.rejected)
         self._take(reports, publish=is_news or not final)
-        if final and self._state:
-            self._draw(self._state, final=True)
+        if final:
+            self._draw(final=True)
 
     def progressed(self, status: Status) -> None:
-        self._state, tally, now = status.state, status.tally, time.monotonic()
+        tally, now = status.tally, time.monotonic()
+        self._heard_at = now
         self.metrics.progressed(status)
         if not self._counts or now - self._counts[-1][0] >= _SECONDS_BETWEEN_FRAMES:
+            if not self._counts or self._counts[-1][1] != tally.records:
+                self._read_at = now
             self._counts.append((now, tally.records))
             since, records = self._counts[0]
-            self.status = status.progress._asdict() | {
+            self._status = status.progress._asdict() | {
                 "rate": max(tally.records - records, 0) / (now - since) if now > since else None,
                 "learning": status.learning_pass,
             }
-            is_stale = self.reports is None or self.reports.tally.records != tally.records
-            if is_stale and self._reporting.available:
+            is_wanted = self.is_asked or len(status.state.models.by_key) <= _MOST_KEYS_UNASKED
+            if is_wanted and self._is_stale(status.state) and self._reporting.available:
                 with self._reporting:
                     self._take(status.state.reports(), publish=not self.wants_reports)
-        elif all(viewer.records_shown >= 0 for viewer in tuple(self.viewers)):
+        elif all(viewer.shown for viewer in tuple(self.viewers)):
             return
-        if self._drawing.available:
+        if self._drawing.available and not status.learning_pass:
             with self._drawing:
-                self._draw(status.state)
+                self._draw()
 
     def saved(self) -> None:
         self.metrics.saved()
 
+    def _is_stale(self, state: RunState) -> bool:
+        return self.reports is None or self.reports.tally.records != state.tally.records
+
     def _take(self, reports: Reports, *, publish: bool) -> None:
         self.reports = self.metrics.reports = reports
-        self._busiest = busiest_keys(reports)
+        self.is_asked = False
         if publish:
             self._published = reports.tally.events, reports.tally.rejected
-            self.backlog.publish("report", replace(reports, lag=None).lines(self._busiest))
+            self.backlog.publish("report", replace(reports, lag=None).lines(busiest_keys(reports)))
 
-    def _draw(self, state: RunState, *, final: bool = False) -> None:
-        """Extend the curves, and give a frame to each page that is ready for one."""
-        models = state.models.by_key
-        first = next((key for key in self._busiest if key in models), None)
-        if self.reports is None or first not in models:
+    def _draw(self, *, final: bool = False) -> None:
+        """Extend the curves, and give a frame to each page that is ready for one and lacks it."""
+        history, state = self._history, self._history.state
+        if not (models := state.models.by_key):
             return
-        ready = [viewer for viewer in tuple(self.viewers) if final or viewer.frame is None]
-        keys = {viewer: viewer.key if viewer.key in models else first for viewer in ready}
-        for viewer, key in keys.items():
-            viewer.key = key
-            self._history.follow(key)
+        counts = state.tally.records, history.incidents.lines_seen
+        ready = [
+            viewer
+            for viewer in tuple(self.viewers)
+            if final or (viewer.frame is None and viewer.shown != counts)
+        ]
+        keys = {viewer.key for viewer in ready if viewer.key in models}
+        for key in keys:
+            history.follow(key)
         # Reports of all keys may be dear, and so rare. Those of the few that are followed are not.
-        keyed = state.models.keyed
-        reports = state.reports({*self._history.traces, *keys.values()}) if keyed else self.reports
-        if not self.status["learning"]:
-            self._history.note(reports)
-        self._views = self._views or Views(state, self._history)
-        for viewer, key in keys.items():
-            frame = message("status", self.status)
-            if final or viewer.records_shown != reports.tally.records:
-                content = {
-                    "view": self._views.view(key, reports, viewer.features),
-                    "keys": key_list(self.reports, self._busiest),
-                    "anomalies": self._views.anomalies_of_all_keys(),
-                }
-                frame += message("view", content)
-            viewer.frame, viewer.records_shown = frame, reports.tally.records
+        reports = self.reports
+        if reports is None or self._is_stale(state) or not keys <= reports.measured.keys():
+            reports = state.reports(keys)
+            history.note(state.reports(history.traces.keys() - keys, descriptions=False))
+        history.note(reports)
+        self._views = self._views or Views(history, records=True)
+        for viewer in ready:
+            is_known = viewer.key in keys
+            content = {
+                "overview": self._views.overview(search=viewer.search),
+                "view": self._views.view(viewer.key, reports, viewer.features)
+                if is_known
+                else None,
+            }
+            viewer.frame, viewer.shown = message("view", content), counts

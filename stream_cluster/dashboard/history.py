@@ -1,25 +1,18 @@
 """What the charts remember of a stream. It is kept in snapshots, so it is small and cheap."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Self
 
 import numpy as np
 
 from stream_cluster.common.arrays import Ints
-from stream_cluster.dashboard.trace import (
-    ANOMALIES,
-    CHANGES,
-    CURVE_POINTS,
-    Anomaly,
-    Milestone,
-    Moment,
-    Trace,
-    events_held,
-    latest_anomalies,
-)
+from stream_cluster.dashboard.anomalies import FlagLog, released_line
+from stream_cluster.dashboard.incidents import IncidentLog
+from stream_cluster.dashboard.readings import Readings
+from stream_cluster.dashboard.trace import CURVE_POINTS, Milestone, Moment, Trace, events_held
 from stream_cluster.engine import Reports, RunState
-from stream_cluster.pipeline import Batch, Stage
-from stream_cluster.schema import Key
+from stream_cluster.pipeline import Batch, Line, Stage
+from stream_cluster.schema import Key, Schema
 from stream_cluster.snapshot import State
 
 MOST_POINTS = 3000
@@ -35,7 +28,7 @@ _LONGEST_STEP = 1_000_000
 
 
 class History(Stage):
-    """A trace of the one model or, with keys, of a few of them, whatever their number.
+    """Readings, anomalies and incidents, and a trace of the one model or of a few keys'.
 
     A report costs as much as many events, so the curves skip those that are due too soon after
     the last. If the user chose the schedule (`detailed`), they skip only what would not fit.
@@ -48,23 +41,54 @@ class History(Stage):
 
     def __init__(self, *, detailed: bool = False) -> None:
         self._detailed = detailed
-        self.restore(None)
+
+    @classmethod
+    def of(cls, state: RunState) -> Self:
+        """The one that a snapshot holds."""
+        history = cls()
+        history.state = state
+        history.restore(state.stages.get(cls.name))
+        return history
 
     def restore(self, saved: State | None) -> None:
-        saved = saved or {"traces": [], "anomalies": [], "next_glance": 0}
-        self.traces: dict[Key, Trace] = {key: Trace.from_state(one) for key, one in saved["traces"]}
-        # Of all keys, if there are any.
-        self.anomalies = deque((Anomaly(*one) for one in saved["anomalies"]), ANOMALIES)
-        self._next_point: int = saved["next_glance"]  # the count of events for the curves' next
+        saved, layout = saved or {}, self.state.models.fitter.layout
+        self.traces: dict[Key, Trace] = {
+            key: Trace.from_state(one) for key, one in saved.get("traces", ())
+        }
+        self.flags = FlagLog.restored(saved.get("flags") or self._released_flags(saved))
+        self.incidents = IncidentLog(saved.get("incidents"))
+        self.readings = Readings(layout, saved.get("readings"))
+        self.source = self.source or saved.get("source")
+        self.has_scored: bool = saved.get("has_scored", False)
+        # The count of events before it began to keep incidents.
+        self.start: int = saved.get("start", self.state.tally.events)
+        self._next_point: int = saved.get("next_glance", 0)  # the same, for the curves' next
+        self._has_begun = False
+
+    def reset(self, schema: Schema) -> None:
+        """Flags that were handed out stand, whatever the features become."""
+        self.traces, self._next_point = {}, 0
+        self.readings = Readings(self.state.models.fitter.layout, None)
 
     def snapshot(self) -> State:
+        self.settle()
         return {
             "traces": [(key, trace.to_state()) for key, trace in self.traces.items()],
-            "anomalies": list(self.anomalies),
+            "flags": self.flags.snapshot(),
+            "incidents": self.incidents.snapshot(),
+            "readings": self.readings.snapshot(),
+            "source": self.source,
+            "has_scored": self.has_scored,
+            "start": self.start,
             "next_glance": self._next_point,
         }
 
-    def follow(self, key: Key) -> Trace:
+    def settle(self) -> None:
+        """Bring anomalies and incidents up to date, before they are read."""
+        self.incidents.tidy(self.state.models.by_key.grown)
+        self.flags.settle()
+
+    def follow(self, key: Key, *, is_new: bool = False) -> Trace:
         """Trace this key from now on, if need be in place of one that was picked earlier."""
         if key not in self.traces:
             if len(self.traces) >= _MOST_KEYS:
@@ -72,38 +96,74 @@ class History(Stage):
             width = self.state.models.fitter.layout.width
             points = min(MOST_POINTS, _MOST_VALUES // width)
             points //= 1 if key is None else _KEY_SHARE_OF_POINTS
-            self.traces[key] = Trace(max(points, _FEWEST_POINTS), width)
+            self.traces[key] = Trace(max(points, _FEWEST_POINTS), width, is_whole=is_new)
         return self.traces[key]
 
     def process(self, batch: Batch) -> Iterable[Batch]:
+        if not self._has_begun:
+            self._has_begun = True
+            self.incidents.follow_lines("open_incidents" in self.state.figures())
+        before = max(self.state.tally.events - len(batch.events), 0)
         if len(batch.events):
-            self._add(batch)
+            self.readings.add(batch, before)
+            self._trace(batch, before)
+        if not batch.is_replay:
+            self._add_flags(batch, before)
+        for _, key in batch.dropped_keys:
+            if key not in self.state.models.by_key:
+                self._forget(key)
         if batch.report_due and self.wants_report(self.state.tally.events):
             self._extend_curves()
         return (batch,)
 
-    def _add(self, batch: Batch) -> None:
-        events = batch.events
-        if events.keys is None:
-            trace, rows = (
-                self.follow(None),
-                np.arange(max(len(events) - MOST_POINTS, 0), len(events)),
-            )
-            self._add_points(trace, batch, rows)
-            trace.anomalies.extend(latest_anomalies(batch, ANOMALIES))
+    def _add_flags(self, batch: Batch, before: int) -> None:
+        events, verdicts = batch.events, batch.verdicts
+        self.has_scored = self.has_scored or not np.isnan(verdicts.scores).all()
+        keys: list[Key] = [None] * len(verdicts.explanations)
+        if keys and events.keys is not None:
+            keys = events.keys[np.flatnonzero(verdicts.anomalies)].to_list()
+        flags = self.flags.add(batch, keys, before) if keys else []
+        if flags or batch.incidents:
+            self.incidents.add(batch, flags, keys, before, self.state.models.by_key.grown)
+
+    def _forget(self, key: Key) -> None:
+        self.traces.pop(key, None)
+        self.flags.by_key.pop(key, None)
+        self.incidents.forget(key)
+        self.readings.forget(key)
+
+    def _trace(self, batch: Batch, before: int) -> None:
+        count = len(batch.events)
+        if batch.events.keys is None:
+            trace = self.follow(None, is_new=self._is_new(None, count))
+            self._add_points(trace, batch, np.arange(max(count - MOST_POINTS, 0), count))
         else:
-            self.anomalies.extend(latest_anomalies(batch, ANOMALIES))
             for trace, rows in self._rows_of_traces(batch):
                 self._add_points(trace, batch, rows)
-                trace.anomalies.extend(latest_anomalies(batch, ANOMALIES, among=rows))
-        self._add_changes(batch)
+        self._add_changes(batch, before)
+
+    def _is_new(self, key: Key, events: int) -> bool:
+        """Whether these are all the events that its model has learnt."""
+        own = self.state.models.by_key.grown.get(key)
+        return own is not None and own.model.next_id <= events
+
+    def _released_flags(self, saved: State) -> State:
+        """Release 0.2.0 kept the anomalies of each traced key, and with keys the latest of all."""
+        layout, traces = self.state.models.fitter.layout, dict(saved.get("traces", ()))
+        latest = traces[None]["anomalies"] if None in traces else saved.get("anomalies", [])
+        by_key = [one for key in traces if key is not None for one in traces[key]["anomalies"]]
+        lines = {
+            name: [released_line(one, layout) for one in stored]
+            for name, stored in (("latest", latest), ("by_key", by_key))
+        }
+        lines["by_key"] += [line for line in lines["latest"] if line["key"] not in traces]
+        return lines
 
     def wants_report(self, events: int) -> bool:
         return events >= self._next_point
 
     def _extend_curves(self) -> None:
         events, models = self.state.tally.events, self.state.models.by_key
-        self.traces = {key: trace for key, trace in self.traces.items() if key in models}
         reports = self.state.reports(self.traces, descriptions=False)
         self.note(reports)
         step = events // CURVE_POINTS if self._detailed else events // 10
@@ -118,8 +178,8 @@ class History(Stage):
     def note(self, reports: Reports) -> None:
         """Extend the curves of the keys that are followed."""
         for key, trace in self.traces.items():
-            if key in reports.by_key:
-                trace.add_moment(Moment.of(reports.by_key[key], reports.tally))
+            if key in reports.measured:
+                trace.add_moment(Moment.of(key, reports))
 
     def _rows_of_traces(self, batch: Batch) -> Iterator[tuple[Trace, Ints]]:
         keys = batch.events.keys
@@ -127,7 +187,7 @@ class History(Stage):
         if (room := _FIRST_KEYS - len(self.traces)) > 0:
             newcomers = keys.filter(~keys.is_in(list(self.traces)))
             for key in newcomers.unique(maintain_order=True).head(room):
-                self.follow(key)
+                self.follow(key, is_new=self._is_new(key, int((keys == key).sum())))
         wanted = np.ones(len(keys), np.bool_)
         if all(trace.is_full for trace in self.traces.values()):
             wanted[:-_ROWS_SEARCHED] = batch.verdicts.anomalies[:-_ROWS_SEARCHED]
@@ -143,19 +203,36 @@ class History(Stage):
         rows = rows if deletes is None else rows[~deletes[rows]]
         trace.add_points(batch.events.readings, batch.verdicts.anomalies, rows)
 
-    def _add_changes(self, batch: Batch) -> None:
-        events, changes, causes = batch.events, batch.verdicts.changes, batch.causes
+    def _add_changes(self, batch: Batch, before: int) -> None:
+        events, changes, causes = batch.events, batch.verdicts.changes, list(batch.causes)
         if not changes:
             return
-        keys: list[Key]
-        if events.keys is None:
-            changes, causes = changes[-CHANGES:], causes[-CHANGES:]
-            keys = [None] * len(causes)
-        else:
-            keys = events.keys[list(causes)].to_list()
-        before = self.state.tally.events - len(events)
-        for key, change, cause in zip(keys, changes, causes, strict=True):
+        nothing = [None] * len(causes)
+        keys = nothing if events.keys is None else events.keys[causes].to_list()
+        times = nothing if events.times is None else events.times[causes].tolist()
+        for key, time, cause, change in zip(keys, times, causes, changes, strict=True):
             if trace := self.traces.get(key):
-                time = None if events.times is None else float(events.times[cause])
-                place, others = before + cause + 1, list(change.others)
-                trace.changes.append(Milestone(place, time, change.kind, change.cluster, others))
+                kind, cluster, others, _ = change
+                trace.add_change(Milestone(before + cause + 1, time, kind, cluster, list(others)))
+
+
+def joined_histories(states: Sequence[RunState]) -> dict[str, State]:
+    """For a merged state: the anomalies and incidents of its parts, as if one followed another."""
+    histories, joined, before = list(map(History.of, states)), IncidentLog(None), 0
+    flags: dict[str, list[Line]] = {"latest": [], "by_key": []}
+    for history in histories:
+        for name, lines in history.flags.snapshot().items():
+            flags[name] += lines
+        joined.absorb(history.incidents, before)
+        before += history.state.tally.events
+    for lines in flags.values():
+        lines.sort(key=lambda line: line["time"] or 0)
+    sources = dict.fromkeys(history.source or "an unnamed source" for history in histories)
+    return {
+        History.name: {
+            "flags": FlagLog.restored(flags).snapshot(),
+            "incidents": joined.snapshot(),
+            "source": f"merged from {', '.join(sources)}",
+            "start": sum(history.start for history in histories),
+        }
+    }

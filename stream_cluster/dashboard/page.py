@@ -2,19 +2,42 @@
 
 import base64
 import hashlib
+import logging
+import sys
 from importlib.resources import files
 from pathlib import Path
 from string import Template
 
 import orjson
 
-from stream_cluster.dashboard.history import History
-from stream_cluster.dashboard.view import Views, busiest_keys, key_list
+from stream_cluster.dashboard.history import MOST_POINTS, History
+from stream_cluster.dashboard.view import Views
 from stream_cluster.engine import RunState
 from stream_cluster.errors import UsageError
 
+log = logging.getLogger("stream_cluster")
+
+STANDARD_OUTPUT = Path("-")
+
 _LIBRARY = "vendor/uplot-1.6.32"
-_SCRIPTS = {"dashboard": ("scatter", "panels", "dashboard"), "tune": ("tune",)}
+_COASTLINE = "vendor/natural-earth/land.js"
+_STYLES = ("style", "parts", "media")
+_SCRIPTS = {
+    "dashboard": [
+        "route",
+        "scatter",
+        "timelines",
+        "figures",
+        "keys",
+        "incidents",
+        "clusters",
+        "feed",
+        "dashboard",
+    ],
+    "tune": ["tune"],
+}
+_KEYS_IN_A_REPORT = 1000
+_POINTS_IN_A_REPORT = 100_000  # of the stored ones, shared between the keys
 _OPENING = '<!doctype html>\n<html lang="en" data-made-by="stream-cluster">'
 
 
@@ -25,8 +48,9 @@ def to_json(value: object) -> bytes:
 
 def render(page: str, data: object) -> str:
     """The page's policy lets only its own script run, and lets it reach only its own server."""
-    style = _read(f"{_LIBRARY}/uPlot.min.css", "static/style.css")
-    own = (f"static/{name}.js" for name in ("text", "charts", *_SCRIPTS[page]))
+    style = _read(f"{_LIBRARY}/uPlot.min.css", *(f"static/{name}.css" for name in _STYLES))
+    own = [_COASTLINE] * (page == "dashboard")
+    own += (f"static/{name}.js" for name in ("text", "charts", *_SCRIPTS[page]))
     script = f"/*\n{_read(f'{_LIBRARY}/LICENSE')}*/\n{_read(f'{_LIBRARY}/uPlot.iife.min.js', *own)}"
     return Template(_read("static/frame.html")).substitute(
         policy=f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; "
@@ -39,24 +63,28 @@ def render(page: str, data: object) -> str:
     )
 
 
-def render_report(state: RunState) -> str:
-    """The dashboard as it stood at a snapshot."""
-    history, reports = History(), state.reports()
-    history.restore(state.stages.get(History.name))
-    traced = [key for key in history.traces if key in reports.by_key]
-    traced.sort(key=lambda key: -reports.by_key[key].events)
-    keys = list(dict.fromkeys(traced + busiest_keys(reports)))
-    views = Views(state, history)
-    data = {
-        "views": [views.view(key, reports) for key in keys],
-        "keys": key_list(reports, keys),
-        "anomalies": views.anomalies_of_all_keys(),
-    }
-    return render("dashboard", data)
+def render_report(state: RunState, name: str | None = None, *, records: bool = False) -> str:
+    """The dashboard as it stood at a snapshot, which has this `name`."""
+    views = Views(History.of(state), records=records)
+    overview = views.overview(_KEYS_IN_A_REPORT)
+    keys = [row["key"] for row in overview["keys"]] if state.models.keyed else [None]
+    reports, most = state.reports(keys), min(_POINTS_IN_A_REPORT // (len(keys) or 1), MOST_POINTS)
+    own = [views.view(key, reports, most_points=most) for key in keys if key in reports.by_key]
+    return render("dashboard", {"name": name, "overview": overview, "views": own})
+
+
+def write_page(page: str, path: Path) -> None:
+    if path == STANDARD_OUTPUT:
+        sys.stdout.buffer.write(page.encode())
+    else:
+        path.write_text(page, "utf-8")
+        log.info(f"Wrote {path}.")
 
 
 def check_target(path: Path) -> None:
     """A page may replace an earlier page, but never the input or anything else."""
+    if path == STANDARD_OUTPUT:
+        return
     if not path.parent.is_dir() or path.is_dir():
         raise UsageError(f"--html needs the name of a file in a folder that exists, not {path}")
     if path.is_file():

@@ -1,25 +1,29 @@
 """The recent past of one model, in bounded space."""
 
-from collections import deque
-from collections.abc import Iterable
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from stream_cluster.common.arrays import Floats, Ints
-from stream_cluster.engine import Tally
+from stream_cluster.dashboard.anomalies import Anomaly as Anomaly
+from stream_cluster.dashboard.anomalies import anomalies_at
+from stream_cluster.engine import Reports
 from stream_cluster.models.results import Report
 from stream_cluster.pipeline import Batch
+from stream_cluster.schema import Key
 from stream_cluster.snapshot import State
 
 CURVE_POINTS = 200  # after thinning; a curve grows to twice this in between
-ANOMALIES = 50
 CHANGES = 200
+
+_CHANGES_OF_A_CLUSTER = 20
 
 
 class Moment(NamedTuple):
-    """A point of the curves. `events` and `time` are the whole stream's."""
+    """A point of the curves. `events` are the whole stream's, and `time` is the key's own."""
 
     events: int
     time: float | None
@@ -28,23 +32,10 @@ class Moment(NamedTuple):
     drift: bool
 
     @classmethod
-    def of(cls, report: Report, tally: Tally) -> Self:
-        return cls(tally.events, tally.time, report.sse, report.recent_mse, report.drift)
-
-
-class Anomaly(NamedTuple):
-    """A flagged event, without its record: a history is made to be shared."""
-
-    position: int | str
-    time: float | None
-    key: str | None
-    score: float
-    threshold: float
-    nearest_cluster: int
-    readings: Floats
-    expected: Floats
-    gaps: Floats  # between the two, as the model measures
-    kept: list[str | None]  # the fields of `--keep`
+    def of(cls, key: Key, reports: Reports) -> Self:
+        report, tally = reports.by_key[key], reports.tally
+        time = tally.time if key is None else reports.times.get(key)
+        return cls(tally.events, time, report.sse, report.recent_mse, report.drift)
 
 
 class Milestone(NamedTuple):
@@ -57,12 +48,29 @@ class Milestone(NamedTuple):
     others: list[int]
 
 
+@dataclass(slots=True)
+class Life:
+    """The first change of a living cluster, and its latest."""
+
+    changes: list[Milestone] = field(default_factory=list)
+    count: int = 0
+
+    def add(self, change: Milestone) -> None:
+        self.changes.append(change)
+        self.count += 1
+        if len(self.changes) > _CHANGES_OF_A_CLUSTER:
+            del self.changes[1]
+
+
 class Trace:
-    def __init__(self, capacity: int, dimensions: int) -> None:
-        self.capacity = capacity
+    """If it `is_whole`, it has seen every change that the model made."""
+
+    def __init__(self, capacity: int, dimensions: int, *, is_whole: bool = False) -> None:
+        self.capacity, self.is_whole = capacity, is_whole
         self.curve: list[Moment] = []
-        self.anomalies: deque[Anomaly] = deque(maxlen=ANOMALIES)
         self.changes: deque[Milestone] = deque(maxlen=CHANGES)
+        self.change_count = 0
+        self.lives: defaultdict[int, Life] = defaultdict(Life)
         self._points = np.zeros((capacity, dimensions))  # a ring, as `_flags` is
         self._flags = np.zeros(capacity, np.bool_)
         self._added = 0
@@ -88,13 +96,27 @@ class Trace:
         if len(self.curve) > 2 * CURVE_POINTS:
             self.curve = _thinned(self.curve)
 
+    def add_change(self, change: Milestone) -> None:
+        self.changes.append(change)
+        self.change_count += 1
+        self.lives[change.cluster].add(change)
+        if change.kind == "died":
+            del self.lives[change.cluster]
+        for other in change.others:
+            if change.kind == "split":
+                self.lives[other].add(change)
+            else:
+                self.lives.pop(other, None)
+
     def to_state(self) -> State:
         return {
             "capacity": self.capacity,
             "recent": self.recent(),
             "curve": list(self.curve),
-            "anomalies": list(self.anomalies),
             "changes": list(self.changes),
+            "change_count": self.change_count,
+            "lives": [[id_, list(life.changes), life.count] for id_, life in self.lives.items()],
+            "is_whole": self.is_whole,
         }
 
     @classmethod
@@ -103,40 +125,19 @@ class Trace:
         trace = cls(state["capacity"], X.shape[1])
         trace.add_points(X, flags, np.arange(len(X)))
         trace.curve = [Moment(*moment) for moment in state["curve"]]
-        trace.anomalies.extend(Anomaly(*anomaly) for anomaly in state["anomalies"])
-        trace.changes.extend(Milestone(*change) for change in state["changes"])
+        for change in state["changes"]:
+            trace.add_change(Milestone(*change))
+        trace.is_whole = state.get("is_whole", trace.change_count < CHANGES)
+        if "lives" in state:  # Release 0.2.0 kept only the latest changes.
+            trace.change_count = state["change_count"]
+            trace.lives.clear()
+            for id_, changes, count in state["lives"]:
+                trace.lives[id_] = Life([Milestone(*change) for change in changes], count)
         return trace
 
 
 def events_held(report: Report) -> float:
     return report.noise + sum(cluster.size for cluster in report.clusters)
-
-
-def latest_anomalies(batch: Batch, count: int, among: Ints | None = None) -> list[Anomaly]:
-    """The last `count` flagged events of a batch, or of its rows in `among`."""
-    events, verdicts = batch.events, batch.verdicts
-    if not verdicts.explanations:
-        return []
-    flagged = np.flatnonzero(verdicts.anomalies)
-    rows = (flagged if among is None else among[verdicts.anomalies[among]])[-count:]
-    if not len(rows):
-        return []
-    reasons = [verdicts.explanations[index] for index in np.searchsorted(flagged, rows).tolist()]
-    nothing: list[Any] = [None] * len(rows)
-    kept = [events.texts[name][rows].to_list() for name in batch.schema.keep]
-    columns: list[Iterable[Any]] = [
-        events.positions[rows].to_list(),
-        nothing if events.times is None else events.times[rows].tolist(),
-        nothing if events.keys is None else events.keys[rows].to_list(),
-        verdicts.scores[rows].tolist(),
-        verdicts.thresholds[rows].tolist(),
-        [int(why.cluster) for why in reasons],
-        events.readings[rows],
-        [why.expected for why in reasons],
-        [why.gaps for why in reasons],
-        [[column[index] for column in kept] for index in range(len(rows))],
-    ]
-    return list(map(Anomaly, *columns))
 
 
 def _thinned(curve: list[Moment]) -> list[Moment]:
@@ -148,3 +149,7 @@ def _thinned(curve: list[Moment]) -> list[Moment]:
         peak = max(moments, key=lambda moment: moment.recent_mse or 0)
         thinned.append(peak._replace(drift=any(moment.drift for moment in moments)))
     return thinned
+
+
+def latest_anomalies(batch: Batch, count: int) -> list[Anomaly]:
+    return anomalies_at(batch, slice(-count, None))[1] if batch.verdicts.explanations else []

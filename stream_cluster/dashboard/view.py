@@ -1,168 +1,159 @@
 """What the page draws, as plain data. The live page and the report get the same."""
 
 import heapq
-from collections.abc import Collection, Iterable
-from itertools import takewhile
-from typing import Any, NamedTuple, Self
+from collections.abc import Collection
+from itertools import chain, islice
+from typing import Any, cast
 
 import numpy as np
 
-from stream_cluster.common.arrays import Floats
 from stream_cluster.dashboard.history import MOST_POINTS, History
-from stream_cluster.dashboard.trace import Anomaly, Moment, Trace, events_held
-from stream_cluster.engine import Reports, RunState
-from stream_cluster.engine.key_model import KeyModel
-from stream_cluster.models.results import Report
-from stream_cluster.pipeline.columns import Layout
+from stream_cluster.dashboard.incidents import Incident
+from stream_cluster.dashboard.points import Picture, plotted_columns, sample_of
+from stream_cluster.dashboard.trace import Life, Moment, Trace, events_held
+from stream_cluster.engine import Reports
+from stream_cluster.pipeline import Line
 from stream_cluster.schema import Key
 
 View = dict[str, Any]
 
 KEYS_LISTED = 200
+_FIRST_KEYS_RANKED = 1000  # beside those that have had a flag
+_OPEN_LISTED = 200
 _CLUSTERS_LISTED = 200
 _COORDINATES_LISTED = 4
-_POINTS_TO_SETTLE = 100  # a projection fitted on this many is kept, so that the picture is steady
 _MAJOR_SHARE = 0.01  # a smaller cluster's centre may be far out, and does not frame the picture
-_POINTS_FITTED = 500
-_FIGURES = (
-    "events",
-    "anomalies",
-    "rejected",
-    "late",
-    "noise",
-    "sse",
-    "sse_units",
-    "recent_mse",
-    "drift",
-)
-
-
-class Projection(NamedTuple):
-    """The plane in which some points spread most: their first two principal components."""
-
-    origin: Floats
-    axes: Floats
-
-    @classmethod
-    def fit(cls, X: Floats) -> Self:
-        origin, axes = X.mean(axis=0), np.zeros((2, X.shape[1]))
-        found = np.linalg.svd(X - origin, full_matrices=False).Vh[:2]
-        # Each axis comes with either sign. Settle on one, or the picture could flip.
-        largest = np.take_along_axis(found, np.abs(found).argmax(axis=1, keepdims=True), axis=1)
-        axes[: len(found)] = found * np.sign(largest)
-        return cls(origin, axes)
-
-    def __call__(self, X: Floats) -> Floats:
-        return (X - self.origin) @ self.axes.T
+_FIGURES = ("events", "anomalies", "rejected", "late", "noise", "sse", "sse_units", "drift")
 
 
 class Views:
     """Reads the models, so during a run it belongs to the engine's thread."""
 
-    def __init__(self, state: RunState, history: History) -> None:
-        self._state, self._history = state, history
-        self._projections: dict[Key, Projection] = {}
+    def __init__(self, history: History, *, records: bool) -> None:
+        self._history, self._state, self._with_records = history, history.state, records
+        self._pictures: dict[Key, Picture] = {}
 
-    def view(self, key: Key, reports: Reports, features: Collection[int] | None = None) -> View:
+    def overview(self, most_keys: int = KEYS_LISTED, search: str = "") -> View:
+        """The whole stream, with the worst of the keys whose names hold `search`."""
+        history, state, log = self._history, self._state, self._history.incidents
+        history.settle()
+        models, tally, model = state.models.by_key, state.tally, state.models.model
+        ongoing = heapq.nlargest(_OPEN_LISTED, log.open.values(), key=Incident.weight)
+        resolved = sorted(log.resolved, key=Incident.weight, reverse=True)
+        keys, matches = self._worst_keys([*ongoing, *resolved], most_keys, search.casefold())
+        rows = list(map(self._row, keys))
+        is_scored = history.has_scored or any(row["is_scored"] for row in rows)
+        return {
+            "source": history.source,
+            "model": {"kind": model.kind, **model.settings(), "init": None},
+            "terms": state.schema.terms,
+            "is_keyed": state.models.keyed,
+            "has_records": self._with_records,
+            "time": tally.time,
+            "report": vars(tally) | {"is_scored": is_scored or tally.anomalies > 0},
+            "warm_up": model.warm_up,
+            "key_count": len(models),
+            "matches": matches,
+            "search": search,
+            "keys": rows if state.models.keyed else [],
+            "anomalies": [self._shown(line) for line in history.flags.of(None)],
+            "incidents": [self._incident(one) for one in (*ongoing, *resolved)],
+            "incident_count": log.count,
+            "open_count": len(log.open),
+            "unrecorded": history.start if tally.events else model.events,
+        }
+
+    def view(
+        self,
+        key: Key,
+        reports: Reports,
+        features: Collection[int] | None = None,
+        most_points: int = MOST_POINTS,
+    ) -> View:
         """The page for one key. Points have the `features` at these indices, or all of them."""
-        fitter, own, report = (
-            self._state.models.fitter,
-            self._state.models.by_key[key],
-            reports.by_key[key],
-        )
-        model, layout, scaling = own.model, fitter.layout, own.fit.scaling
-        trace = self._history.traces.get(key) or Trace(1, layout.width)
+        history, fitter, report = self._history, self._state.models.fitter, reports.by_key[key]
+        own, layout = self._state.models.by_key[key], fitter.layout
+        trace, held = history.traces.get(key) or Trace(1, layout.width), events_held(report)
         clusters = heapq.nlargest(_CLUSTERS_LISTED, report.clusters, key=lambda found: found.size)
-        centres = np.array([cluster.center for cluster in clusters], float)
-        centres = centres.reshape(len(clusters), layout.width)
-        X, flags = _recent_points(own, report, trace)
-        labels = model.predict_vectors(fitter.vectors(X, scaling)) if len(X) else np.empty(0, int)
-        X, held = scaling.filled(X), events_held(report)
+        centres = np.array([one.center for one in clusters], float).reshape(-1, layout.width)
         major = sum(cluster.size >= _MAJOR_SHARE * held for cluster in clusters)
-        project = self._projection(
-            key, scaling.to_vectors(X[~flags]), scaling.to_vectors(centres[:major])
-        )
-        listed = len(
-            list(takewhile(lambda one: one.kind != "code", layout.columns[:_COORDINATES_LISTED]))
-        )
-
-        def columns(points: Floats) -> dict[str, Floats]:
-            found = {
-                str(index): column
-                for index, column in enumerate(points.T)
-                if features is None or index < 2 or index in features
-            }
-            if project:
-                found["first"], found["second"] = project(scaling.to_vectors(points)).T
-            return {name: np.ascontiguousarray(column) for name, column in found.items()}
-
-        now = Moment.of(report, reports.tally)
+        sample = sample_of(own, trace, int(held), most_points, entities=bool(fitter.schema.entity))
+        numbers = [i for i in plotted_columns(layout) if layout.columns[i].kind == "number"]
+        listed, now = numbers[:_COORDINATES_LISTED], Moment.of(key, reports)
         return {
             "key": key,
-            "model": {"kind": model.kind, **model.settings(), "init": None},
-            "features": layout.names,
-            "kept": fitter.schema.keep,
-            "report": {name: getattr(report, name) for name in _FIGURES},
-            "cluster_count": len(report.clusters),
+            "model": {"kind": own.model.kind, **own.model.settings(), "init": None},
+            "report": {name: getattr(report, name) for name in _FIGURES} | self._row(key),
             "held": held,
-            "major": major,
+            "cluster_count": len(report.clusters),
+            "coordinates": [layout.names[index] for index in listed],
+            "coordinate_count": len(numbers),
             "clusters": [
                 {
                     name: getattr(cluster, name)
                     for name in ("id", "size", "sse", "radius", "description")
                 }
-                | {"center": cluster.center[:listed]}
-                for cluster in clusters
+                | {"center": centre, "life": trace.lives.get(cluster.id, Life())}
+                for cluster, centre in zip(clusters, centres[:, listed].tolist(), strict=True)
             ],
-            "centres": columns(centres),
-            "points": {"columns": columns(X), "labels": labels, "flags": flags},
+            "points": self._picture(key).view(own, sample, centres, major, features),
+            "readings": history.readings.view(key),
             "curve": [*(moment for moment in trace.curve if moment.events < now.events), now],
             "changes": list(trace.changes),
-            "anomalies": explained(trace.anomalies, layout),
+            "change_count": trace.change_count,
+            # A model with clusters and no change is of a kind that tells of none.
+            "is_traced": trace.is_whole and bool(trace.change_count or not clusters),
+            "anomalies": [self._shown(line) for line in history.flags.of(key)],
         }
 
-    def anomalies_of_all_keys(self) -> list[View]:
-        return explained(self._history.anomalies, self._state.models.fitter.layout)
+    def _worst_keys(
+        self, incidents: list[Incident], most: int, search: str
+    ) -> tuple[list[Key], int]:
+        """The keys to list, and how many match. It looks at few models, however many there are."""
+        models = self._state.models.by_key
+        grown, found = models.grown, cast(Collection[Key], models)
+        if search:
+            found = dict.fromkeys(key for key in models if search in (key or "").casefold())
+        first = islice((key for key in grown if key in found), _FIRST_KEYS_RANKED)
+        flagged = (key for key in self._history.flags.by_key if key in grown and key in found)
+        ranked = sorted(
+            {*first, *flagged}, key=lambda key: (-grown[key].anomalies, -grown[key].events, key)
+        )
+        troubled = (one.key for one in incidents if one.key in found)
+        young = islice((key for key in models.young if key in found), most)
+        return list(dict.fromkeys(chain(troubled, ranked, young)))[:most], len(found)
 
-    def _projection(self, key: Key, X: Floats, centres: Floats) -> Projection | None:
-        if key in self._projections and len(self._projections[key].origin) == X.shape[1]:
-            return self._projections[key]
-        # Centres stand in for the clusters that have had no event of late.
-        sample = np.concatenate([X[:: 1 + len(X) // _POINTS_FITTED], centres])
-        if sample.shape[1] <= 2 or not len(sample):
-            return None
-        projection = Projection.fit(sample)
-        if len(X) >= _POINTS_TO_SETTLE:
-            followed = self._projections.keys() & self._history.traces.keys()
-            self._projections = {k: self._projections[k] for k in followed} | {key: projection}
-        return projection
+    def _row(self, key: Key) -> View:
+        models, log = self._state.models.by_key, self._history.incidents
+        row = {"key": key, "incidents": log.counts[key], "is_open": key in log.open}
+        if (held := models.young.get(key)) is not None:  # It has no model yet, and needs none.
+            events = len(held) // models.event_bytes
+            return row | {"events": events, "anomalies": 0, "is_scored": False, "time": None}
+        own = models[key]
+        is_scored = own.anomalies > 0 or own.model.events > own.model.warm_up
+        counts = {"events": own.events, "anomalies": own.anomalies}
+        return row | counts | {"is_scored": is_scored, "time": own.time}
+
+    def _incident(self, incident: Incident) -> View:
+        is_open = self._history.incidents.open.get(incident.key) is incident
+        return incident.line() | {"is_open": is_open, "cause": self._shown(incident.cause.line)}
+
+    def _shown(self, line: Line) -> Line:
+        return line if self._with_records else line | {"record": None}
+
+    def _picture(self, key: Key) -> Picture:
+        fitter, traces = self._state.models.fitter, self._history.traces
+        if key not in self._pictures or self._pictures[key].fitter is not fitter:
+            self._pictures = {
+                other: one for other, one in self._pictures.items() if other in traces
+            }
+            self._pictures[key] = Picture(fitter)
+        return self._pictures[key]
 
 
 def busiest_keys(reports: Reports, count: int = KEYS_LISTED) -> list[Key]:
-    return heapq.nlargest(count, reports.by_key, key=lambda key: reports.by_key[key].events)
+    return heapq.nlargest(count, reports.measured, key=lambda key: reports.measured[key].events)
 
 
-def key_list(reports: Reports, keys: Iterable[Key]) -> View:
-    """For the key picker."""
-    listed = [(key, reports.by_key[key].events) for key in keys if key is not None]
-    return {"listed": listed, "count": len(reports.by_key) if listed else 0}
-
-
-def explained(anomalies: Iterable[Anomaly], layout: Layout) -> list[View]:
-    """Each with the features that contributed most, in place of its coordinates."""
-    lines = [anomaly._asdict() for anomaly in anomalies]
-    for line in lines:
-        line["features"] = layout.explain(*map(line.pop, ("readings", "expected", "gaps")))
-    return lines
-
-
-def _recent_points(own: KeyModel, report: Report, trace: Trace) -> tuple[Floats, np.ndarray]:
-    """The latest events and their flags. Of a window, no more than it holds."""
-    X, flags = trace.recent()
-    model: Any = own.model
-    if model.stores_points and (held := int(events_held(report))):
-        X, flags = X[-held:], flags[-held:]
-        if not len(X):
-            X = model.points().X[-MOST_POINTS:]
-            flags = np.zeros(len(X), np.bool_)
-    return X, flags
+def explained(anomalies: Any, layout: Any) -> list[View]:
+    return [anomaly.line(layout) for anomaly in anomalies]

@@ -6,6 +6,7 @@ import threading
 import time
 import urllib.error
 import urllib.request
+from concurrent.futures import Future
 from contextlib import contextmanager
 
 import numpy as np
@@ -64,15 +65,22 @@ class Served:
 @contextmanager
 def served(model, **options):
     run = Served(model, **options)
-    thread = threading.Thread(target=run.engine.run, args=(run.source(),), daemon=True)
+    outcome = Future()
+
+    def work():
+        try:
+            outcome.set_result(run.engine.run(run.source()))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    thread = threading.Thread(target=work, daemon=True)
     thread.start()
     eventually(lambda: run.engine.url)
     try:
         yield run
     finally:
         run.frames.put(None)
-        thread.join(PATIENCE)
-        assert not thread.is_alive()
+        outcome.result(PATIENCE)
 
 
 def messages(response):

@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import polars as pl
+import pytest
 from served import blobs
 
 from stream_cluster import Engine, IncrementalDBSCAN, OnlineKMeans
@@ -50,6 +51,60 @@ def test_a_resumed_run_and_other_batch_sizes_give_the_same_page(tmp_path):
     assert data_of(tmp_path / "parts") == data_of(tmp_path / "whole")
 
 
+def hosts_with_bursts(count, keys):
+    random = np.random.default_rng(1)
+    values, site = random.normal(size=count), random.integers(0, keys, count)
+    values[count // 2 : count // 2 + 300] += 40
+    return pl.DataFrame({"t": 1.7e9 + np.arange(count), "x": values, "site": site})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("alerts", [False, True])
+def test_keys_incidents_and_readings_do_not_depend_on_batches_or_restarts(alerts, tmp_path):
+    hosts_with_bursts(90_000, 30).write_parquet(path := tmp_path / "log.parquet")
+
+    def run(name, **more):
+        more["incidents"] = tmp_path / f"{name}.jsonl" if alerts else None
+        options = {"key": "site", "time": "t", "features": ["x"], "state": tmp_path / name}
+        Engine(OnlineKMeans(1, alert_rate=0.02), **options, **more).run(path)
+        return data_of(tmp_path / name)
+
+    run("parts", limit=61_234, batch_size=17_000)
+    parts, whole = run("parts", batch_size=7000), run("whole")
+    assert whole["overview"]["incident_count"] > len(whole["overview"]["incidents"]) > 200
+    assert parts["overview"] == whole["overview"]
+    for name in ("readings", "anomalies"):
+        assert [view[name] for view in parts["views"]] == [view[name] for view in whole["views"]]
+
+
+@pytest.mark.parametrize("key", [None, "site"])
+def test_incidents_are_the_same_whether_or_not_the_run_alerts(key, tmp_path):
+    frame, found = hosts_with_bursts(20_000, 4), []
+    for name, more in (("quiet", {}), ("paged", {"incidents": tmp_path / "lines"})):
+        model = OnlineKMeans(1, alert_rate=0.005)
+        Engine(model, key=key, features=["x"], state=tmp_path / name, **more).run(frame)
+        incidents = data_of(tmp_path / name)["overview"]["incidents"]
+        names = ("start", "key", "flagged", "score", "is_open")
+        found.append(sorted(tuple(one[name] for name in names) for one in incidents))
+    lines = map(json.loads, (tmp_path / "lines").read_text().splitlines())
+    assert {line["incident"] for line in lines} == {one["id"] for one in incidents}
+    assert found[0] == found[1] and len(found[0]) > 20
+
+
+@pytest.mark.parametrize("keys", [1, 300])
+def test_each_stretch_has_the_true_ends_of_its_readings(keys, tmp_path):
+    frame = hosts_with_bursts(45_000, keys).with_row_index("place", offset=1)
+    Engine(OnlineKMeans(1), key="site", features=["x"], state=tmp_path, batch_size=7001).run(frame)
+    views = data_of(tmp_path)["views"]
+    assert len(views) == keys
+    for view in views[:: 1 + keys // 10]:
+        own, readings = frame.filter(site=int(view["key"])), view["readings"]
+        starts = own["place"].to_numpy().searchsorted(readings["places"][0][1:])
+        parts = np.split(own["x"].to_numpy(), starts)
+        assert 32 <= len(parts) <= 1024
+        assert readings["features"] == [["x", [list(map(min, parts)), list(map(max, parts))]]]
+
+
 def test_points_have_their_present_clusters_and_anomalies_their_reasons(tmp_path):
     frame = blobs(3000).with_columns(site=pl.lit("north"), secret=pl.lit("hunter2"))
     model = IncrementalDBSCAN(0.1, window=2000)
@@ -61,7 +116,7 @@ def test_points_have_their_present_clusters_and_anomalies_their_reasons(tmp_path
     np.testing.assert_allclose(view["points"]["columns"]["1"], frame["y"][-2000:], atol=1e-9)
     line = json.loads((tmp_path / "flagged").read_text().splitlines()[-1])
     shown = view["anomalies"][-1]
-    assert (shown["position"], shown["kept"]) == (line["position"], ["north"])
+    assert (shown["position"], shown["kept"]) == (line["position"], [["site", "north"]])
     assert shown["features"][0]["expected"] == line["features"][0]["expected"]
     assert "hunter2" not in json.dumps(data)
 
@@ -71,7 +126,7 @@ def test_many_keys_leave_the_history_small(tmp_path):
     Engine(OnlineKMeans(1), key="site", state=tmp_path).run(frame)
     data = data_of(tmp_path)
     traced = [view for view in data["views"] if view["points"]["labels"]]
-    assert (len(traced), data["keys"]["count"]) == (24, 250)
+    assert (len(traced), data["overview"]["key_count"]) == (24, 250)
     assert traced[3]["points"]["columns"]["0"] == frame.filter(site=traced[3]["key"])["x"].to_list()
 
 

@@ -5,7 +5,7 @@ import socket
 import urllib.error
 import urllib.request
 from itertools import islice
-from urllib.parse import urlsplit
+from urllib.parse import quote_plus, urlsplit
 
 import numpy as np
 import polars as pl
@@ -15,6 +15,7 @@ from served import blobs, eventually, messages, served
 
 from stream_cluster import Engine, IncrementalDBSCAN, OnlineKMeans
 from stream_cluster.dashboard.backlog import Backlog
+from stream_cluster.engine import Observer
 from stream_cluster.errors import UsageError
 
 
@@ -75,7 +76,7 @@ def test_keys_add_no_series_and_any_of_them_can_be_picked():
         assert {label for sample in samples(run) for label in sample.labels} == {"le"}
         assert run.report_at(20, "report?key=s299")["key"] == "s299"
         assert run.get("report?key=nobody")[0] == 404
-        assert first_view(run, "view=&key=s299")["keys"]["count"] == 300
+        assert first_view(run, "view=&key=s299")["overview"]["key_count"] == 300
         run.frames.put(frame)
         run.report_at(12_000)
         points = first_view(run, "view=&key=s299")["view"]["points"]
@@ -162,6 +163,30 @@ def test_a_token_guards_all_but_the_health_check(tmp_path, caplog, monkeypatch):
         status, page = run.get("?token=sesame")
     assert status == 200 and "sesame" not in page + caplog.text
     assert b"sesame" not in (tmp_path / "snapshot.zip").read_bytes()
+
+
+@pytest.mark.parametrize("token", ["a+b/c==", "50%25+x", "a&b+c", "a b"])
+def test_a_token_works_pasted_or_escaped(token):
+    with served(OnlineKMeans(1), serve_token=token) as run:
+        for spelled in (token.replace(" ", "%20"), quote_plus(token)):
+            assert run.get(f"metrics?view=&token={spelled}")[0] == 200
+            assert run.get(f"metrics?token={spelled}x")[0] == 401
+
+
+def test_a_page_on_very_many_keys_builds_no_model_for_them():
+    class Built(Observer):
+        reads_labels = False
+
+        def progressed(self, status):
+            self.count = len(status.state.models.by_key.grown)
+
+    frame, built = blobs(30_000).with_columns(site=pl.int_range(30_000)), Built()
+    with served(OnlineKMeans(1), key="site", features=["x", "y"], observers=[built]) as run:
+        run.frames.put(frame)
+        eventually(lambda: first_view(run)["overview"]["key_count"] == 30_000)
+        assert len(first_view(run, "view=&search=299")["overview"]["keys"]) > 100
+        assert built.count <= 200
+        assert run.report_at(30_000)
 
 
 def unread():

@@ -32,7 +32,17 @@ const faded = (colour, alpha) => colour.replace("rgb(", "rgba(").replace(")", `,
 
 function readTheme() {
   const probe = document.body.appendChild(element("span"));
-  for (const name of ["card", "line", "text", "muted", "accent", "second", "drift", "alarm"]) {
+  for (const name of [
+    "card",
+    "line",
+    "text",
+    "muted",
+    "accent",
+    "second",
+    "drift",
+    "alarm",
+    "land",
+  ]) {
     probe.style.color = `var(--${name})`;
     theme[name] = getComputedStyle(probe).color;
   }
@@ -49,6 +59,16 @@ byId("theme").addEventListener("click", () => {
   readTheme();
 });
 readTheme();
+
+/** A canvas is not drawn again for the paper, so the page takes the paper's width beforehand. */
+function setPrinting(isPrinting) {
+  document.documentElement.classList.toggle("printing", isPrinting);
+  for (const chart of charts) chart.plot?.setSize(chart.size());
+  readTheme();
+}
+addEventListener("beforeprint", () => setPrinting(true));
+addEventListener("afterprint", () => setPrinting(false));
+matchMedia("print").addEventListener("change", ({ matches }) => setPrinting(matches));
 
 function axis(options) {
   return {
@@ -95,7 +115,7 @@ class Chart {
     this.plot?.destroy();
     const common = {
       ...this.size(),
-      padding: [8, 14, 0, 0],
+      padding: [10, timed ? 36 : 28, 0, 0], // room for half of the last label,
       legend: { show: false },
       cursor: { x: false, y: false, drag: { x: false }, points: { show: false } },
       tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1000), "Etc/UTC"),
@@ -132,12 +152,15 @@ class Chart {
     if (!text) return;
     this.tipBox.textContent = text;
     const x = left + plot.bbox.left / uPlot.pxRatio;
+    this.tipBox.style.left = 0;
+    const room = this.box.clientWidth - this.tipBox.offsetWidth;
     const beside = x > this.box.clientWidth / 2 ? -this.tipBox.offsetWidth - 12 : 12;
-    Object.assign(this.tipBox.style, { left: `${x + beside}px`, top: `${top}px` });
+    Object.assign(this.tipBox.style, { left: `${clamp(x + beside, 0, room)}px`, top: `${top}px` });
   }
 }
 
 function timeLabels(plot, ticks, index, space, step) {
+  // The first label has the day, since a time of day alone does not say since when.
   const [start, end] =
     step >= 28 * 86400
       ? [0, 7]
@@ -146,7 +169,21 @@ function timeLabels(plot, ticks, index, space, step) {
         : step >= 6 * 3600
           ? [5, 16]
           : [11, step >= 60 ? 16 : 19];
-  return ticks.map((tick) => clock(tick).slice(start, end));
+  return ticks.map((tick, rank) =>
+    clock(tick).slice(rank || end > 16 ? start : Math.min(start, 5), end),
+  );
+}
+
+const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+
+/** Text above a place and to its right, or wherever else keeps it whole within the plot. */
+function paintLabel(context, text, x, y, width) {
+  const length = context.measureText(text).width;
+  const at = [x + 7 + length > width ? x - 7 - length : x + 7, y < 16 ? y + 12 : y - 10];
+  Object.assign(context, { textAlign: "left", textBaseline: "middle", lineJoin: "round" });
+  Object.assign(context, { fillStyle: theme.text, strokeStyle: theme.card, lineWidth: 3 });
+  context.strokeText(text, ...at);
+  context.fillText(text, ...at);
 }
 
 function disc(context, x, y, radius) {
@@ -155,11 +192,11 @@ function disc(context, x, y, radius) {
 }
 
 /** The index of the place nearest to the cursor, or -1 if none is close. */
-function nearest(places, left, top) {
+function nearest(places, left, top, reach = 12) {
   const gaps = places
     .map(([x, y]) => Math.hypot(x - left, y - top))
     .map((gap) => (isNaN(gap) ? Infinity : gap));
-  const least = Math.min(12, ...gaps);
+  const least = Math.min(reach, ...gaps);
   return gaps.lastIndexOf(least);
 }
 
@@ -206,9 +243,7 @@ class LineChart extends Chart {
     context.fillStyle = theme.text;
     context.fill();
     context.font = `600 ${FONT.replace("11", "13")}`;
-    context.textAlign = x > width / 2 ? "right" : "left";
-    context.textBaseline = "middle";
-    context.fillText(this.mark.label, x + (x > width / 2 ? -8 : 8), Math.max(y - 16, 6));
+    paintLabel(context, this.mark.label, x, y, width);
   }
 
   tip(plot) {
@@ -218,3 +253,68 @@ class LineChart extends Chart {
 }
 
 const widened = (low, high) => (low < high ? [low, high] : [low - 1, low + 1]);
+
+const extent = (values) =>
+  values.length ? widened(Math.min(...values), Math.max(...values)) : [0, 1];
+const padded = ([low, high], share) => [low - share * (high - low), high + share * (high - low)];
+
+/** A chart whose ranges are given, and whose marks are all painted. */
+class MarkChart extends Chart {
+  options() {
+    return {
+      scales: {
+        x: { time: this.timed, range: () => this.ranges[0] },
+        y: { range: () => this.ranges[1] },
+      },
+      axes: [this.streamAxis(), this.yAxis()],
+      series: [{}, { paths: () => null, points: { show: false } }],
+    };
+  }
+
+  yAxis() {
+    return leftAxis({ space: 44 });
+  }
+
+  showRanges(ranges, timed) {
+    this.ranges = ranges;
+    this.setData(ranges, timed);
+  }
+}
+
+/** A drag sets its `zoom`, and a double click ends that. A click or a tap goes to `choose`. */
+class ExploredChart extends MarkChart {
+  zoom = null;
+
+  constructor(box, drag) {
+    super(box);
+    this.drag = { ...drag, dist: 8, setScale: false };
+    box.title = "Drag to zoom, and double-click to see all";
+    box.addEventListener("dblclick", () => {
+      this.zoom = null;
+      this.redraw();
+    });
+    // uPlot holds back the click that ends a drag.
+    box.addEventListener("click", ({ clientX, clientY }) => {
+      const { left, top } = this.plot.over.getBoundingClientRect();
+      this.choose(clientX - left, clientY - top);
+    });
+  }
+
+  options() {
+    const cursor = { x: false, y: false, points: { show: false }, drag: this.drag };
+    return { ...super.options(), cursor };
+  }
+
+  selected(plot) {
+    const { left, top, width, height } = plot.select;
+    if (!width || !height) return;
+    const sides = { x: [left, left + width], y: [top + height, top] };
+    this.zoom = Object.entries(sides).map(([scale, ends]) =>
+      ends.map((end) => plot.posToVal(end, scale)),
+    );
+    plot.setSelect({ width: 0, height: 0 }, false);
+    this.redraw();
+  }
+}
+
+const FINGER = 22; // pixels within which a click or tap finds a mark

@@ -1,199 +1,232 @@
 // The dashboard. A report has its views in the page; the live page gets them from /events.
 
-const RECORDS_KEPT = 500;
 const WARM_UP = 500;
-const SECONDS_TO_RETRY = 2;
+const NO_READINGS = { places: [[], []], times: [[], []], features: [[null, [[], []]]] };
 
-const records = new Map(); // of the latest anomalies, by position
-const current = { view: null, keys: null, anomalies: [], status: null };
+// `asked` is the key that the latest frame answers, whether or not it has a view.
+const current = { overview: pageData?.overview, views: pageData?.views ?? [], asked: undefined };
 const axisPickers = [byId("x-axis"), byId("y-axis")];
-const lastShown = new Map();
-let wantedKey = new URLSearchParams(location.hash.slice(1)).get("key");
-let feed = null;
+let curve = [];
+let pickedReading = null;
+let awaited = route(); // a choice whose card is to be brought into sight
 
 const describeMoment = (name) => (x, y, index) =>
-  `${name} ${figure(y)}\n${placeText(current.view.curve[index])}`;
+  `${name} ${figure(y)}\n${placeText(curve[index])}`;
+const readingsChart = new ReadingsChart(byId("readings"));
 const scatter = new Scatter(byId("scatter"));
 const sseChart = new LineChart(byId("sse"), "accent", describeMoment("SSE"));
 const errorChart = new LineChart(byId("error"), "second", describeMoment("Recent error"));
 const timeline = new Timeline(byId("timeline"));
+const feed = pageData ? null : new Feed(takeFrame, (isNews) => (isNews ? show() : showPace()));
 
-/** Rebuilding a list would close it or lose a selection, so that waits for a change. */
-function ifChanged(name, content, show) {
-  const text = JSON.stringify(content);
-  if (lastShown.get(name) !== text) show();
-  lastShown.set(name, text);
+/** An incident's link need not name its key. */
+function chosenKey() {
+  const { key, incident } = route();
+  return key ?? current.overview?.incidents.find(({ id }) => id === incident)?.key ?? null;
 }
 
-function fillAxisPickers({ features, model }) {
-  const choices = features.map((name, index) => [name, String(index)]);
-  let chosen = model.metric === "haversine" ? ["1", "0"] : ["0", "1"];
-  if (features.length > 2) {
-    choices.unshift(["Projection 1", "first"], ["Projection 2", "second"]);
-    chosen = ["first", "second"];
-  }
-  choices.push(["Order of arrival", "order"]);
-  if (features.length < 2) chosen = ["order", "0"];
+const chosenView = () => current.views.find(({ key }) => key === chosenKey());
+
+/** Returns whether the choices have changed. */
+function offer(picker, choices) {
+  if (picker.dataset.choices === JSON.stringify(choices)) return false;
+  picker.dataset.choices = JSON.stringify(choices);
+  picker.replaceChildren(...choices.map(([name, value]) => new Option(name, value)));
+  return true;
+}
+
+function showReadings(incidents, view, chosen) {
+  const readings = view?.readings ?? NO_READINGS;
+  const { features, events, feature_count } = readings;
+  const names = features.map(([name]) => name);
+  const blamed = (incidents.find(({ id }) => id === chosen) ?? incidents[0])?.cause.features[0];
+  const index = Math.max(names.indexOf(pickedReading ?? blamed?.name), 0);
+  offer(
+    byId("reading"),
+    names.map((name) => [name, name]),
+  );
+  Object.assign(byId("reading"), { selectedIndex: index, hidden: names.length < 2 });
+  readingsChart.show(view?.key, readings, features[index], incidents, chosen);
+  const title = view ? (names[index] ?? "Score") : "Each incident's highest score";
+  fill(byId("readings-title"), own(title), " over the whole run");
+  const parts = dotted(
+    view &&
+      events < view.report.events &&
+      `readings are kept for ${whole(events)} of ${counted(view.report.events, "event")}`,
+    names.length < feature_count && `${listed(names.length, feature_count, "the first")} features`,
+    readingsChart.isTimed ? "by event time, UTC" : "by events",
+  );
+  fill(byId("readings-note"), ...parts);
+}
+
+function showScatter(view) {
+  const { axes, map, columns, labels, entities, total, are_directions } = view.points;
+  const projected =
+    "first" in columns
+      ? [
+          ["Projection 1", "first"],
+          ["Projection 2", "second"],
+        ]
+      : [];
+  const choices = [...projected, ...axes, ["Order of arrival", "order"]];
+  const usual =
+    map ?? (choices.length > 2 ? choices.map(([, value]) => value) : ["order", axes[0]?.[1]]);
+  byId("scatter-card").hidden = choices.length < 2;
+  if (choices.length < 2) return;
   axisPickers.forEach((picker, side) => {
-    picker.replaceChildren(...choices.map(([name, value]) => new Option(name, value)));
-    picker.value = chosen[side];
+    if (offer(picker, choices)) picker.value = usual[side];
   });
+  const sides = axisPickers.map(({ value, selectedOptions }) => ({
+    column: value,
+    name: selectedOptions[0].text,
+  }));
+  if (sides.every(({ column }) => column === "order" || column in columns))
+    scatter.show(view, ...sides);
+  byId("scatter-title").textContent = entities ? "Current positions" : "Recent events";
+  const parts = dotted(
+    labels.length
+      ? `${listed(labels.length, total, "the latest")} ${entities ? "entities" : "events"}`
+      : "centres only: no events were kept",
+    are_directions && `scaled to length 1, as ${view.model.metric} sees them`,
+    scatter.isMap && "coastline: Natural Earth",
+  );
+  fill(byId("shown"), ...parts);
 }
 
-function showKeys({ view, keys }) {
-  byId("key-picker").hidden = byId("all-keys-switch").hidden = !keys.count;
-  byId("other-key").hidden = Boolean(pageData) || keys.count <= keys.listed.length;
-  if (!keys.count) return;
-  const names = [...new Set([...keys.listed.map(([key]) => key), view.key])];
-  names.sort(new Intl.Collator("en", { numeric: true }).compare);
-  if (document.activeElement !== byId("key")) {
-    ifChanged("keys", names, () =>
-      byId("key").replaceChildren(...names.map((key) => new Option(key, key))),
-    );
-    byId("key").value = view.key;
-  }
-  byId("key").title = counted(keys.count, "key");
-}
-
-function showCurves({ curve, changes }) {
-  const inOrder = (items) =>
-    items.every(({ time }, index) => time != null && !(time < items[index - 1]?.time));
-  const timed = inOrder(curve) && curve.at(-1).time > curve[0].time;
+function showCurves(view) {
+  ({ curve } = view);
+  const inOrder = curve.every(
+    ({ time }, index) => time != null && !(time < curve[index - 1]?.time),
+  );
+  const timed = inOrder && curve.at(-1).time > curve[0].time;
   const place = (item) => (timed ? item.time : item.events);
   const xs = curve.map(place);
-  const everywhere = xs.concat(changes.map(place));
-  const range = widened(Math.min(...everywhere), Math.max(...everywhere));
+  const range = extent(xs.concat(view.changes.map(place)));
   const bands = curve.flatMap(({ drift }, index) =>
     drift ? [[xs[Math.max(index - 1, 0)], xs[index]]] : [],
   );
-  sseChart.show(
-    xs,
-    curve.map(({ sse }) => sse),
-    { timed, range, bands },
-  );
+  const column = (name, moments = curve) => moments.map((moment) => moment[name]);
+  sseChart.show(xs, column("sse"), { timed, range, bands });
   // The errors of the first few events, before there were clusters, would flatten all the rest.
   const settled = curve.filter(
     ({ events }) => events > Math.min(WARM_UP, curve.at(-1).events / 10),
   );
-  const top = 1.15 * Math.max(0, ...settled.map(({ recent_mse }) => recent_mse)) || null;
-  errorChart.show(
-    xs,
-    curve.map(({ recent_mse }) => recent_mse),
-    { timed, range, bands, top },
-  );
-  timeline.show(changes, changes.map(place), range, timed);
-  document.querySelector(".x-name").textContent = timed ? "by event time, UTC" : "by events";
-  byId("timeline-note").textContent = `${counted(changes.length, "change")} shown`;
+  const top = 1.15 * Math.max(0, ...column("recent_mse", settled)) || null;
+  errorChart.show(xs, column("recent_mse"), { timed, range, bands, top });
+  timeline.show(view.changes, view.changes.map(place), range, timed);
+  byId("curve-note").textContent =
+    curve.length < 2 ? "no curve was recorded" : timed ? "by event time, UTC" : "by events";
 }
 
-function showFeeds() {
-  const { view } = current;
-  const anomalies = byId("all-keys").checked ? current.anomalies : view.anomalies;
-  const positions = anomalies.map(({ position }) => [position, records.has(position)]);
-  const isBeingRead =
-    byId("anomalies").querySelector("details[open]") &&
-    byId("anomalies").dataset.key === String(view.key);
-  if (!isBeingRead)
-    ifChanged("anomalies", positions, () => showAnomalies(anomalies, view.kept, records));
-  byId("anomalies").dataset.key = view.key;
-  ifChanged("changes", view.changes, () => showChanges(view.changes));
+/** Why a key's figures are not there. */
+function whyMissing(key) {
+  const { keys, key_count, is_keyed } = current.overview;
+  const name = keyName(key);
+  if (pageData && is_keyed && keys.length < key_count)
+    return [
+      `This report holds ${listed(keys.length, key_count, "the worst")} keys, and not `,
+      name,
+      ".",
+    ];
+  if (pageData || current.asked === key) return ["No event has the key ", name, "."];
+  if (feed.isRunning) return ["Loading ", name, "…"];
+  return [
+    "The run is not there to give the figures of ",
+    name,
+    ". With --state, inspect --html has them.",
+  ];
 }
 
-function show(content) {
-  const { view } = Object.assign(current, content);
-  byId("waiting").hidden = true;
-  byId("dashboard").hidden = false;
-  byId("model").textContent = modelText(view.model);
-  ifChanged("features", view.features, () => fillAxisPickers(view));
-  showKeys(current);
-  showFigures(view, current.status);
-  showClusters(view);
-  showFeeds();
-  showCurves(view);
-  const axes = axisPickers.map((picker) => ({
-    column: picker.value,
-    name: picker.selectedOptions[0]?.text,
-  }));
-  if (axes.every(({ column }) => column === "order" || column in view.points.columns))
-    scatter.show(view, ...axes);
-  const count = view.points.labels.length;
-  byId("shown").textContent = count ? `the latest ${counted(count, "event")}` : "centres only";
+function showPace() {
+  if (!byId("dashboard").hidden) showFigures(current.overview, chosenView(), feed?.status);
 }
 
-function showConnection(text, kind = "") {
-  Object.assign(byId("connection"), { textContent: text, className: `pill ${kind}` });
+function show() {
+  const { overview } = current;
+  const [key, view, { incident, cluster }] = [chosenKey(), chosenView(), route()];
+  if (!overview)
+    return fill(
+      byId("waiting"),
+      feed.isRunning ? "Waiting for the first events…" : "No events have been shown.",
+    );
+  showHeading(overview, view, key);
+  const isMissing = !view && (key != null || !overview.is_keyed);
+  byId("waiting").hidden = !isMissing;
+  byId("dashboard").hidden = isMissing;
+  if (isMissing)
+    return fill(
+      byId("waiting"),
+      ...(key == null ? ["There are no events to show."] : whyMissing(key)),
+    );
+  byId("dashboard").classList.toggle("overview", !view);
+  const incidents = overview.incidents.filter((one) => key == null || one.key === key);
+  showPace();
+  showIncidents(incidents, overview, view, incident);
+  showIncident(incident, overview, key);
+  showReadings(incidents, view, incident);
+  showAnomalies(overview, view);
+  if (view) {
+    showClusters(view, cluster);
+    showCluster(cluster, view);
+    showChanges(view);
+    showCurves(view);
+    showScatter(view);
+  } else showKeys(overview, byId("search").value);
+  for (const name of ["incident", "cluster"])
+    if (awaited?.[name] != null) byId(name).scrollIntoView({ block: "nearest" });
+  awaited = null;
 }
 
-function keepRecord({ position, record }) {
-  records.set(position, record);
-  if (records.size > RECORDS_KEPT) records.delete(records.keys().next().value);
-}
-
-function connect() {
-  feed?.close();
-  const query = new URLSearchParams(location.search); // it has the token, if one is needed
-  query.set(
-    "view",
-    axisPickers.map((picker) => picker.value),
-  );
-  const key = wantedKey ?? current.view?.key;
+function refresh() {
+  const key = chosenKey();
+  const query = new URLSearchParams({ view: axisPickers.map(({ value }) => value) });
   if (key != null) query.set("key", key);
-  const source = (feed = new EventSource(`events?${query}`));
-  const on = (name, handle) =>
-    source.addEventListener(name, (event) => handle(JSON.parse(event.data)));
-  on("view", (content) => {
-    const isUnknown = wantedKey != null && content.view.key !== wantedKey;
-    byId("other-key").setCustomValidity(isUnknown ? "No event has this key." : "");
-    if (isUnknown) byId("other-key").reportValidity();
-    wantedKey = null;
-    show(content);
-  });
-  on("anomaly", keepRecord);
-  on("status", (status) => {
-    current.status = status;
-    if (current.view) showFigures(current.view, status);
-  });
-  on("end", () => showConnection("Finished"));
-  source.onopen = () => showConnection("Live", "live");
-  // EventSource gives up on an error status, as a proxy sends during a restart. This never does.
-  source.onerror = () => {
-    source.close();
-    records.clear();
-    if (byId("connection").textContent !== "Finished") showConnection("Reconnecting…", "lost");
-    setTimeout(() => feed === source && connect(), 1000 * SECONDS_TO_RETRY);
-  };
+  else if (byId("search").value) query.set("search", byId("search").value);
+  feed?.follow(query);
+  show();
 }
 
-function showStored() {
-  const { views, ...rest } = pageData;
-  const view = views.find(({ key }) => key === wantedKey) ?? views[0];
-  showConnection("Snapshot");
-  if (view) show({ view, ...rest });
-  else byId("waiting").textContent = "This state holds no events.";
+function takeFrame({ overview, view }, query) {
+  Object.assign(current, { overview, views: view ? [view] : [], asked: query.get("key") });
+  if (chosenKey() === current.asked) show();
+  else refresh();
 }
 
-const load = pageData ? showStored : connect;
-
-function pickKey({ target }) {
-  if (!target.value) return;
-  wantedKey = target.value;
-  location.replace(`#${new URLSearchParams({ key: wantedKey })}`);
-  target.blur();
-  load();
-}
-
-byId("key").addEventListener("change", pickKey);
-byId("other-key").addEventListener("change", pickKey);
-byId("all-keys").addEventListener("change", showFeeds);
-byId("axes").addEventListener("change", () => {
-  show(current);
-  load();
+addEventListener("hashchange", () => {
+  [awaited, pickedReading] = [route(), null];
+  scatter.highlight(awaited.cluster);
+  refresh();
 });
+byId("search").addEventListener("input", refresh);
+byId("axes").addEventListener("change", refresh);
+byId("order").addEventListener("change", show);
+byId("reading").addEventListener("change", ({ target }) => {
+  pickedReading = target.value;
+  show();
+});
+byId("anomalies").addEventListener(
+  "toggle",
+  () => showAnomalies(current.overview, chosenView()),
+  true,
+);
+byId("keys").addEventListener("click", ({ target }) => {
+  if (!target.matches("button")) return;
+  sortKeysBy(target.value);
+  show();
+});
+// The whole of a row is a target for the link in it.
+for (const table of [byId("keys"), byId("clusters")])
+  table.addEventListener("click", ({ target }) => {
+    if (!target.closest("a")) target.closest("tr")?.querySelector("a")?.click();
+  });
 byId("clusters").addEventListener("pointerover", ({ target }) => {
   const id = target.closest("tr")?.dataset.cluster;
-  scatter.highlight(id == null ? null : Number(id));
+  scatter.highlight(id == null ? route().cluster : Number(id));
 });
-byId("clusters").addEventListener("pointerleave", () => scatter.highlight(null));
-// A page that nobody sees costs the stream nothing.
-document.addEventListener("visibilitychange", () => (document.hidden ? feed?.close() : load()));
-load();
+byId("clusters").addEventListener("pointerleave", () => scatter.highlight(route().cluster));
+
+if (pageData)
+  byId("connection").textContent =
+    `Snapshot${pageData.name ? ` of ${isolated(pageData.name)}` : ""}`;
+scatter.highlight(route().cluster);
+refresh();

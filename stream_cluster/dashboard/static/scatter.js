@@ -1,104 +1,48 @@
-// The charts that place marks: recent events with their centres, and the timeline of changes.
+// Events and their centres, on any two axes or on a map.
 
 const LABELLED_CENTRES = 14;
-const KINDS = ["died", "moved", "split", "merged", "born"];
-
-/** A chart whose ranges are given, and whose marks are all painted. */
-class MarkChart extends Chart {
-  options() {
-    return {
-      scales: {
-        x: { time: this.timed, range: () => this.ranges[0] },
-        y: { range: () => this.ranges[1] },
-      },
-      axes: [this.streamAxis(), this.yAxis()],
-      series: [{}, { paths: () => null, points: { show: false } }],
-    };
-  }
-
-  showRanges(ranges, timed) {
-    this.ranges = ranges;
-    this.setData(ranges, timed);
-  }
-}
-
-const extent = (values) =>
-  values.length ? widened(Math.min(...values), Math.max(...values)) : [0, 1];
+const land = new Path2D(LAND.path);
 
 /**
  * A range for the `usual` values and the `strange` ones near them: a far one would shrink all else
- * to a dot, and is drawn at the edge. It stays `before` while that fits, so the picture is calm.
+ * to a dot, and is marked at the edge. It stays `before` while that fits, so the picture is calm.
  */
 function steadyRange(usual, strange, before) {
   const [least, most] = extent(usual.length ? usual : strange);
   const span = most - least;
-  const [low, high] = extent([
-    least,
-    most,
-    ...strange.filter((value) => least - span < value && value < most + span),
-  ]);
+  const near = strange.filter((value) => least - span < value && value < most + span);
+  const [low, high] = extent([least, most, ...near]);
   const fits =
     before && before[0] <= low && high <= before[1] && span > 0.3 * (before[1] - before[0]);
-  return fits ? before : [low - 0.05 * (high - low), high + 0.05 * (high - low)];
+  return fits ? before : padded([low, high], 0.05);
 }
 
-class Scatter extends MarkChart {
+class Scatter extends ExploredChart {
   highlighted = null;
-  zoom = null;
 
   constructor(box) {
-    super(box);
-    box.addEventListener("dblclick", () => {
-      this.zoom = null;
-      this.redraw();
-    });
-  }
-
-  options() {
-    const drag = { x: true, y: true, dist: 8, setScale: false };
-    return { ...super.options(), cursor: { x: false, y: false, points: { show: false }, drag } };
-  }
-
-  yAxis() {
-    return leftAxis({ space: 50 });
-  }
-
-  selected(plot) {
-    const { left, top, width, height } = plot.select;
-    if (!width || !height) return;
-    const sides = { x: [left, left + width], y: [top + height, top] };
-    this.zoom = Object.entries(sides).map(([scale, ends]) =>
-      ends.map((end) => plot.posToVal(end, scale)),
-    );
-    plot.setSelect({ width: 0, height: 0 }, false);
-    this.redraw();
+    super(box, { x: true, y: true });
   }
 
   /** `x` and `y` are each a `{column, name}`. The column "order" counts the events. */
-  show(view, x, y) {
-    const subject = JSON.stringify([view.key, x.column, y.column]);
+  show({ key, points, clusters }, x, y) {
+    const subject = JSON.stringify([key, x.column, y.column]);
     const before = subject === this.subject ? this.needed : [];
     if (subject !== this.subject) this.zoom = null;
-    const { labels, flags, columns } = view.points;
+    const { labels, flags, entities, columns, centres, major, map } = points;
     const order = labels.map((label, index) => index + 1);
-    Object.assign(this, {
-      subject,
-      labels,
-      flags,
-      clusters: view.clusters,
-      names: [x.name, y.name],
-    });
+    Object.assign(this, { subject, key, labels, flags, entities, clusters });
+    this.names = [x.name, y.name];
+    this.isMap = String(map) === String([x.column, y.column]);
     this.points = [x, y].map(({ column }) => columns[column] ?? order);
-    this.centres = [x, y].map(
-      ({ column }) => view.centres[column] ?? view.clusters.map(() => order.length),
-    );
+    this.centres = [x, y].map(({ column }) => centres[column] ?? clusters.map(() => order.length));
     this.needed = this.points.map((values, side) => {
-      const usual = values
-        .filter((value, index) => !flags[index])
-        .concat(this.centres[side].slice(0, view.major));
+      const [usual, strange] = [false, true].map((flag) =>
+        values.filter((value, index) => flags[index] === flag),
+      );
       return steadyRange(
-        usual,
-        values.filter((value, index) => flags[index]).concat(this.centres[side]),
+        usual.concat(this.centres[side].slice(0, major)).filter(Number.isFinite),
+        strange.concat(this.centres[side]).filter(Number.isFinite),
         before[side],
       );
     });
@@ -109,125 +53,150 @@ class Scatter extends MarkChart {
     if (this.needed) this.showRanges(this.inProportion(this.zoom ?? this.needed), false);
   }
 
-  /** Where the two ranges are alike, a unit is as long on both axes, so that round stays round. */
+  /** On a map, or where the two ranges are alike, a unit is as long on both axes. */
   inProportion(ranges) {
     const { width, height } = this.size();
-    const pixels = [width - 70, height - 32];
+    const latitude = clamp((ranges[1][0] + ranges[1][1]) / 2, -70, 70);
+    const stretch = this.isMap ? Math.cos((latitude * Math.PI) / 180) : 1;
+    const pixels = [(width - 84) / stretch, height - 34];
     const units = ranges.map(([low, high], side) => (high - low) / pixels[side]);
     const unit = Math.max(...units);
-    if (!(unit < 2.5 * Math.min(...units))) return ranges;
+    if (!(Math.min(...pixels) > 0 && (this.isMap || unit < 2.5 * Math.min(...units))))
+      return ranges;
     return ranges.map(([low, high], side) =>
       [-1, 1].map((sign) => (low + high + sign * unit * pixels[side]) / 2),
     );
   }
 
+  yAxis() {
+    const isLatitude = (tick) => !this.isMap || Math.abs(tick) <= 90;
+    const values = (plot, ticks) =>
+      tickLabels(ticks).map((label, index) => (isLatitude(ticks[index]) ? label : ""));
+    return leftAxis({ space: 44, values });
+  }
+
   highlight(id) {
+    if (id === this.highlighted) return;
     this.highlighted = id;
     this.redraw();
   }
 
   paint(context, plot, width, height) {
-    const inside = (value, scale, limit) => {
-      const place = plot.valToPos(value, scale);
-      const atEdge = Math.min(Math.max(place, 0), limit);
-      return this.zoom && place !== atEdge ? NaN : atEdge; // a canvas draws nothing at NaN
-    };
+    // A mark beyond the chart stands at the edge, with the angle towards its true place.
     const placed = ([xs, ys]) =>
-      xs.map((x, index) => [inside(x, "x", width), inside(ys[index], "y", height)]);
+      xs.map((value, index) => {
+        if (value == null || ys[index] == null) return [NaN, NaN]; // where a canvas draws nothing
+        const [x, y] = [plot.valToPos(value, "x"), plot.valToPos(ys[index], "y")];
+        if (x === clamp(x, 0, width) && y === clamp(y, 0, height)) return [x, y];
+        const edge = [clamp(x, 7, width - 7), clamp(y, 7, height - 7)];
+        return this.zoom ? [NaN, NaN] : [...edge, Math.atan2(y - edge[1], x - edge[0])];
+      });
     this.places = placed(this.points);
-    this.paintEvents(context, width < 400 ? 1.6 : 2.2);
-    context.beginPath();
-    this.places.forEach(([x, y], index) => this.flags[index] && disc(context, x, y, 5.5));
-    Object.assign(context, { strokeStyle: theme.alarm, lineWidth: 1.8, globalAlpha: 1 });
-    context.stroke();
-    this.paintCentres(context, placed(this.centres));
+    this.centrePlaces = placed(this.centres);
+    if (this.isMap) this.paintLand(context, plot, width, height);
+    this.paintEvents(context, (width < 400 ? 1.6 : 2.2) + (this.places.length < 400));
+    this.paintCentres(context, width);
+    const beyond = [this.places, this.centrePlaces].map(
+      (places) => places.filter((place) => place.length > 2).length,
+    );
+    const parts = ["event", "centre"].flatMap((noun, i) =>
+      beyond[i] ? counted(beyond[i], noun) : [],
+    );
+    byId("off-chart").hidden = !parts.length;
+    byId("off-chart").textContent = `${parts.join(" and ")} off the chart`;
+  }
+
+  paintLand(context, plot, width, height) {
+    const [x, y] = [plot.valToPos(0, "x"), plot.valToPos(0, "y")];
+    const [east, north] = [plot.valToPos(1, "x") - x, plot.valToPos(1, "y") - y];
+    const world = new Path2D();
+    const [across, up] = [east, north].map((pixels) => pixels / LAND.stepsInADegree);
+    for (const turn of [-360, 0, 360])
+      world.addPath(land, new DOMMatrix([across, 0, 0, up, x + turn * east, y]));
+    context.save();
+    context.clip(new Path2D(`M0 0h${width}v${height}H0z`));
+    Object.assign(context, { fillStyle: theme.land, strokeStyle: faded(theme.muted, 0.6) });
+    Object.assign(context, { lineWidth: 0.7, globalAlpha: 0.8 });
+    context.fill(world, "evenodd");
+    context.stroke(world);
+    context.restore();
   }
 
   paintEvents(context, radius) {
-    this.places.forEach(([x, y], index) => {
+    this.places.forEach(([x, y, angle], index) => {
       const label = this.labels[index];
       context.globalAlpha =
         this.highlighted == null ? 0.6 : label === this.highlighted ? 0.9 : 0.08;
       context.fillStyle = this.flags[index] ? theme.alarm : clusterColour(label);
       context.beginPath();
-      disc(context, x, y, label < 0 ? 0.7 * radius : radius);
+      if (angle == null) disc(context, x, y, label < 0 ? 0.7 * radius : radius);
+      else arrow(context, x, y, angle);
       context.fill();
     });
+    context.beginPath();
+    this.places.forEach(
+      ([x, y, angle], index) => this.flags[index] && angle == null && disc(context, x, y, 5.5),
+    );
+    Object.assign(context, { strokeStyle: theme.alarm, lineWidth: 1.8, globalAlpha: 1 });
+    context.stroke();
   }
 
   /** The largest clusters in sight show their id, unless it would crowd that of a larger one. */
-  paintCentres(context, places) {
+  paintCentres(context, width) {
     const font = `700 ${FONT.replace("11", "12")}`;
-    Object.assign(context, { font, textAlign: "left", strokeStyle: theme.text, lineJoin: "round" });
+    Object.assign(context, { font, strokeStyle: theme.text, lineJoin: "round" });
     const named = [];
     this.clusters.forEach(({ id }, rank) => {
-      const [x, y] = places[rank];
+      const [x, y, angle] = this.centrePlaces[rank];
       if (isNaN(x + y) || (this.highlighted ?? id) !== id) return;
       const isClear = named.every(
         (other) => Math.abs(other.x - x) > 28 || Math.abs(other.y - y) > 16,
       );
-      const isNamed = isClear && named.length < LABELLED_CENTRES;
-      if (isNamed) named.push({ id, x, y });
+      const isNamed = isClear && (named.length < LABELLED_CENTRES || angle != null);
+      if (isNamed) named.push({ text: angle == null ? id : `${id}, off the chart`, x, y });
       const size = isNamed ? 5 : 3;
-      const diamond = new Path2D(
-        `M${x} ${y - size}l${size} ${size} ${-size} ${size} ${-size} ${-size}z`,
-      );
       Object.assign(context, { fillStyle: clusterColour(id), lineWidth: isNamed ? 1.6 : 0.8 });
-      context.fill(diamond);
-      context.stroke(diamond);
-    });
-    Object.assign(context, { fillStyle: theme.text, strokeStyle: theme.card, lineWidth: 3 });
-    for (const { id, x, y } of named) {
-      context.strokeText(id, x + 6, y - 9);
-      context.fillText(id, x + 6, y - 9);
-    }
-  }
-
-  tip(plot, left, top) {
-    const index = nearest(this.places ?? [], left, top);
-    if (index < 0) return false;
-    const what = this.flags[index]
-      ? "Anomaly"
-      : this.labels[index] < 0
-        ? "Noise"
-        : `Cluster ${this.labels[index]}`;
-    return [
-      what,
-      ...this.names.map((name, side) => `${name}: ${figure(this.points[side][index])}`),
-    ].join("\n");
-  }
-}
-
-class Timeline extends MarkChart {
-  yAxis() {
-    return leftAxis({ splits: () => [...KINDS.keys()], values: () => KINDS, size: 56 });
-  }
-
-  show(changes, xs, range, timed) {
-    Object.assign(this, { changes, xs });
-    this.showRanges([range, [-0.5, KINDS.length - 0.5]], timed);
-  }
-
-  paint(context, plot) {
-    this.places = this.changes.map(({ kind }, index) => [
-      plot.valToPos(this.xs[index], "x"),
-      plot.valToPos(KINDS.indexOf(kind), "y"),
-    ]);
-    this.places.forEach(([x, y], index) => {
-      Object.assign(context, {
-        fillStyle: clusterColour(this.changes[index].cluster),
-        strokeStyle: theme.card,
-        lineWidth: 1,
-      });
       context.beginPath();
-      disc(context, x, y, 4);
+      if (angle == null) polygon(context, x, y, size, [0, 0.5, 1, 1.5]);
+      else arrow(context, x, y, angle);
       context.fill();
       context.stroke();
     });
+    for (const { text, x, y } of named) paintLabel(context, text, x, y, width);
+  }
+
+  /** A centre comes before the events that lie under it. */
+  markAt(left, top, reach) {
+    const rank = nearest(this.centrePlaces ?? [], left, top, reach / 2);
+    if (rank >= 0) {
+      const { id } = this.clusters[rank];
+      return { id, what: `Centre of cluster ${id}`, values: this.centres.map((of) => of[rank]) };
+    }
+    const index = nearest(this.places ?? [], left, top, reach);
+    if (index < 0) return null;
+    const [id, entity] = [this.labels[index], this.entities?.[index]];
+    const kind = this.flags[index] ? "Anomaly" : id < 0 ? "Noise" : `Cluster ${id}`;
+    const what = entity == null ? kind : `${isolated(entity)}\n${kind}`;
+    return { id, what, values: this.points.map((of) => of[index]) };
   }
 
   tip(plot, left, top) {
-    const change = this.changes[nearest(this.places ?? [], left, top)];
-    return change && `${changeText(change)}\n${placeText(change)}`;
+    const mark = this.markAt(left, top, 12);
+    const line = (value, side) => `${isolated(this.names[side])}: ${precise(value)}`;
+    return mark && [mark.what, ...mark.values.map(line)].join("\n");
+  }
+
+  choose(left, top) {
+    const id = this.markAt(left, top, FINGER)?.id;
+    if (id >= 0) choose({ key: this.key, cluster: id });
   }
 }
+
+/** Its corners are given in half turns. */
+function polygon(context, x, y, size, corners, angle = 0) {
+  for (const corner of corners.map((turns) => angle + turns * Math.PI))
+    context.lineTo(x + size * Math.cos(corner), y + size * Math.sin(corner));
+  context.closePath();
+}
+
+const arrow = (context, x, y, angle) => polygon(context, x, y, 7, [0, 0.78, 1.22], angle);

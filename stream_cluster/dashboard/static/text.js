@@ -13,10 +13,61 @@ function element(spec, ...children) {
   return made;
 }
 
-function fillTable(table, headers, rows) {
-  const head = element("tr", ...headers.map((header) => element("th", header)));
-  table.replaceChildren(element("thead", head), element("tbody", ...rows));
+function withAttributes(made, attributes) {
+  for (const [name, value] of Object.entries(attributes)) if (value) made.setAttribute(name, value);
+  return made;
 }
+
+/** Users' text, which must not reorder what stands beside it if it runs from right to left. */
+const own = (text) => element("bdi", text);
+const isolated = (text) => `\u2068${text}\u2069`;
+
+/** Parts with dots between them. Those that are false or null are left out. */
+const dotted = (...parts) =>
+  parts
+    .filter(Boolean)
+    .flatMap((part) => [" · ", part])
+    .slice(1);
+
+const tagOf = (node) =>
+  node.nodeName + [...(node.attributes ?? [])].map(({ name, value }) => `${name}=${value}`);
+
+function update(parent, children) {
+  children.forEach((child, index) => {
+    const old = parent.childNodes[index];
+    if (!old) parent.append(child);
+    else if (tagOf(old) !== tagOf(child)) old.replaceWith(child);
+    else if (old.nodeType === Node.ELEMENT_NODE) update(old, [...child.childNodes]);
+    else if (old.data !== child.data) old.data = child.data;
+  });
+  while (parent.childNodes.length > children.length) parent.lastChild.remove();
+}
+
+/** Changes only what differs, so that a live page keeps the focus, a click and a selection. */
+function fill(parent, ...children) {
+  const focused = parent.contains(document.activeElement) && document.activeElement;
+  update(parent, [...element("div", ...children).childNodes]);
+  if (focused && !focused.isConnected)
+    [...parent.querySelectorAll(focused.localName)]
+      .find((other) => other.textContent === focused.textContent)
+      ?.focus({ preventScroll: true });
+}
+
+function fillTable(table, headers, rows) {
+  const cells = headers.map((header) =>
+    header.localName === "th" ? header : element("th", header),
+  );
+  fill(table, element("thead", element("tr", ...cells)), element("tbody", ...rows));
+}
+
+/** A list of names and values. Pairs that are false are left out. */
+const facts = (...pairs) =>
+  element(
+    "dl.facts",
+    ...pairs
+      .filter(Boolean)
+      .flatMap(([name, ...value]) => [element("dt", name), element("dd", ...value)]),
+  );
 
 const tableRow = (...cells) => element("tr", ...cells.map((cell) => element("td", cell)));
 
@@ -25,7 +76,7 @@ const whole = numberFormat({ maximumFractionDigits: 0 });
 const percent = numberFormat({ style: "percent", maximumSignificantDigits: 2 });
 const compact = numberFormat({ notation: "compact", maximumSignificantDigits: 4 });
 const significant = numberFormat({ maximumSignificantDigits: 4 });
-const precise = numberFormat({ maximumSignificantDigits: 12 });
+const precise = numberFormat({ maximumSignificantDigits: 10 });
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 function figure(value) {
@@ -35,11 +86,41 @@ function figure(value) {
   return size >= 1e7 ? compact(value) : size >= 1000 ? whole(value) : significant(value);
 }
 
+/** A format like `figure`, with more digits if it takes them to tell these values apart. */
+function figuresFor(values) {
+  const different = [...new Set(values.filter(Number.isFinite))];
+  let format = figure;
+  for (let digits = 5; digits <= 17; digits++) {
+    if (new Set(different.map(format)).size === different.length) break;
+    format = numberFormat({ maximumSignificantDigits: digits });
+  }
+  return (value) => (Number.isFinite(value) ? format(value) : "–");
+}
+
+/** What a list that may be cut says of itself. */
+const listed = (shown, total, which) =>
+  shown < total
+    ? `${which} ${whole(shown)} of ${whole(total)}`
+    : total
+      ? `all ${whole(total)}`
+      : "";
+
+/** JSON laid out on lines. It is never parsed, which would round a long number. */
+function indented(json) {
+  let depth = 0;
+  const newLine = (step) => `\n${"  ".repeat((depth = Math.max(depth + step, 0)))}`;
+  return json.replace(/"(?:\\.|[^"\\])*"?|\[[^[\]{}"]*\]|\{\}|….*|[[\]{},:]/g, (token) => {
+    if (token === "{" || token === "[") return token + newLine(1);
+    if (token === "}" || token === "]") return newLine(-1) + token;
+    return token === "," ? token + newLine(0) : token === ":" ? ": " : token;
+  });
+}
+
 /** Labels for an axis: short, unless that would make two of them equal. */
 function tickLabels(ticks) {
   const size = Math.max(...ticks.map(Math.abs));
   const labels = ticks.map(size >= 1e4 && size < 1e15 ? compact : figure);
-  return new Set(labels).size === labels.length ? labels : ticks.map(precise);
+  return new Set(labels).size === labels.length ? labels : ticks.map(figuresFor(ticks));
 }
 
 /** A window or half-life: a count of events, or seconds as in "3600s". */
@@ -55,3 +136,5 @@ function clock(seconds) {
   const date = new Date(seconds * 1000);
   return isNaN(date) ? figure(seconds) : date.toISOString().slice(0, -5).replace("T", " ");
 }
+
+const placeText = ({ time, events }) => (time == null ? `event ${whole(events)}` : clock(time));

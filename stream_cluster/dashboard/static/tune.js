@@ -1,7 +1,11 @@
 // The page of `tune`: the elbow curve and the k-distance curve, each with its command.
 
-const { subject, elbow, forgetting, density, commands } = pageData;
-byId("model").textContent = subject;
+const { source, about, advice, elbow, forgetting, density, commands } = pageData;
+document.title = `Tuning ${source} · stream-cluster`;
+fill(byId("model"), "Tuning ", own(source));
+fill(byId("about"), facts(...about.map(([name, text]) => [name, own(text)])));
+byId("advice-card").hidden = !advice.length;
+fill(byId("advice"), ...advice.map((text) => element("li", text)));
 
 if (elbow) {
   byId("kmeans").hidden = false;

@@ -1,0 +1,127 @@
+// Incidents and anomalies: their lists, and the chosen incident in full.
+
+const positionText = (position) =>
+  `record ${typeof position === "number" ? whole(position) : position}`;
+
+function scoreBadge(score) {
+  return score != null && element("span.score", figure(score));
+}
+
+const emptyItem = (text) => element("li.empty", text);
+
+/** Why a list is empty, if that is not simply that nothing has happened. */
+function whyNone(total, { is_scored }, { warm_up }) {
+  if (!is_scored)
+    return `Nothing has been scored yet: a model first learns ${whole(warm_up)} events.`;
+  return total ? `${whole(total)} in all, but this state no longer holds them.` : "None so far";
+}
+
+function incidentItem(incident, chosen, withKey) {
+  const { id, key, start, since, is_open, flagged, score, cause } = incident;
+  const context = dotted(
+    is_open && element("span.pill.bad", "open"),
+    withKey && key != null && element("b", keyName(key)),
+    element("time", is_open && "since ", placeText({ time: since, events: start })),
+    flagged && `${whole(flagged)} flagged`,
+  );
+  const row = element("div.row", element("span", cause.text), scoreBadge(score));
+  const choice = link({ key, incident: id }, row, element("small", ...context));
+  return element(id === chosen ? "li.chosen" : "li", choice);
+}
+
+function showIncidents(incidents, overview, view, chosen) {
+  const total = view?.key != null ? view.report.incidents : overview.incident_count;
+  const byStart = byId("order").value === "latest";
+  const items = (byStart ? incidents.toSorted((a, b) => b.start - a.start) : incidents).map((one) =>
+    incidentItem(one, chosen, !view),
+  );
+  const missed =
+    overview.unrecorded && `none recorded for the first ${counted(overview.unrecorded, "event")}`;
+  const none = (!total && missed) || whyNone(total, (view ?? overview).report, overview);
+  fill(byId("incidents"), ...(items.length ? items : [emptyItem(none)]));
+  const count = listed(items.length, total, "the worst and latest");
+  fill(byId("incidents-note"), ...dotted(count, items.length && missed));
+}
+
+function reasonsTable(features) {
+  const rows = features.map(({ name, value, expected, share }) => {
+    const format = figuresFor([value, expected]);
+    const shown = (one) => (typeof one === "string" ? own(one) : format(one));
+    return tableRow(own(name), shown(value), shown(expected), percent(share));
+  });
+  const table = element("table.reasons");
+  fillTable(table, ["Feature", "Value", "Expected", "Blame"], rows);
+  return table;
+}
+
+function recordBox(record, { has_records }) {
+  if (record != null) return element("pre", indented(record));
+  const why = "This report leaves records out. inspect --with-records puts them in.";
+  return element("p.note", has_records ? "No record was kept." : why);
+}
+
+function showIncident(id, overview, key) {
+  const card = byId("incident");
+  const incident = overview.incidents.find((one) => one.id === id);
+  card.hidden = id == null;
+  if (!incident) {
+    const kept = listed(overview.incidents.length, overview.incident_count, "the worst and latest");
+    const why = element("p", `It is not among the incidents that are kept${kept && `: ${kept}`}.`);
+    return fill(card, chosenHeading(key, "No incident ", own(id ?? "")), why);
+  }
+  const { start, since, end, until, is_open, flagged, score, cause } = incident;
+  const at = (time, events) => placeText({ time, events }) + (time == null ? "" : " UTC");
+  const about = facts(
+    incident.key != null && ["Key", keyName(incident.key)],
+    ["Began", at(since, start)],
+    is_open ? ["Status", element("span.pill.bad", "open")] : ["Ended", at(until, end)],
+    flagged && ["Flagged", `${counted(flagged, "event")}, with scores up to ${figure(score)}`],
+    ["Shown here", ...dotted(positionText(cause.position), cause.time != null && at(cause.time))],
+    ["Link", link({ incident: id }, `#incident=${id}`)],
+  );
+  const reasons = cause.features.length > 0 && reasonsTable(cause.features);
+  const sides = [element("div", about, reasons), element("div", recordBox(cause.record, overview))];
+  fill(card, chosenHeading(key, cause.text), element("div.sides", ...sides));
+}
+
+function anomalyItem(anomaly, overview, withKey) {
+  const { position, time, key, score, threshold, nearest_cluster, text, features, kept } = anomaly;
+  const context = dotted(
+    withKey && key != null && element("b", keyName(key)),
+    time != null && element("time", clock(time)),
+    positionText(position),
+    ...kept.map(([name, value]) => element("span", own(name), ": ", own(value ?? "–"))),
+  );
+  const judged = dotted(
+    `The threshold was ${figuresFor([score, threshold])(threshold)}`,
+    nearest_cluster >= 0 && `nearest cluster ${nearest_cluster}`,
+  );
+  const summary = element(
+    "summary",
+    element("div.row", element("span", text), scoreBadge(score)),
+    element("small", ...context),
+  );
+  const more = [
+    reasonsTable(features),
+    element("small", ...judged),
+    recordBox(anomaly.record, overview),
+  ];
+  return element("li", element("details", summary, ...more));
+}
+
+/** The list holds still while one of its items is open, and says how much it is behind. */
+function showAnomalies(overview, view) {
+  const { anomalies, report } = view ?? overview;
+  const list = byId("anomalies");
+  const subject = JSON.stringify(view?.key ?? null);
+  const { dataset } = list;
+  if (list.querySelector("details[open]") && dataset.subject === subject) {
+    const news = report.anomalies - dataset.total;
+    if (news > 0) byId("anomalies-note").textContent = `paused, ${whole(news)} new`;
+    return;
+  }
+  Object.assign(dataset, { subject, total: report.anomalies });
+  const items = anomalies.map((anomaly) => anomalyItem(anomaly, overview, !view)).reverse();
+  fill(list, ...(items.length ? items : [emptyItem(whyNone(report.anomalies, report, overview))]));
+  byId("anomalies-note").textContent = listed(items.length, report.anomalies, "the latest");
+}

@@ -1,0 +1,194 @@
+// The charts that run along the stream: readings with their incidents, and changes to clusters.
+
+const KINDS = ["died", "moved", "split", "merged", "born"];
+
+const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
+
+/** Whether times place the stretches well. They do not if each covers much of the whole run. */
+function isTimed({ times: [firsts, lasts] }, incidents) {
+  if (!firsts.length) return incidents.length > 0 && incidents.every(({ since }) => since != null);
+  const whole = Math.max(...lasts) - Math.min(...firsts);
+  return firsts[0] != null && median(lasts.map((last, i) => last - firsts[i])) < whole / 10;
+}
+
+/** The lowest and highest readings of each stretch. Incidents are shaded, with what was expected. */
+class ReadingsChart extends ExploredChart {
+  constructor(box) {
+    super(box, { x: true, y: false });
+  }
+
+  /** `feature` is one of those of `readings`: its name, which is null for the score, and ranges. */
+  show(key, readings, [name, [lows, highs]], incidents, chosen) {
+    const timed = isTimed(readings, incidents);
+    const subject = JSON.stringify([key, timed]);
+    if (subject !== this.subject) this.zoom = null;
+    Object.assign(this, { subject, name, chosen, isTimed: timed });
+    const [firsts, lasts] = timed ? readings.times : readings.places;
+    this.stretches = lows
+      .map((low, i) => ({ x: (firsts[i] + lasts[i]) / 2, low, high: highs[i] }))
+      .filter(({ low }) => low != null)
+      .sort((a, b) => a.x - b.x);
+    this.isOverview = key === undefined;
+    this.marks = incidents.map((incident) => {
+      const { cause, since, until, start, end } = incident;
+      const [x, ...span] = timed ? [cause.time, since, until] : [cause.events, start, end];
+      return { incident, x, span, ...this.figuresOf(incident, x) };
+    });
+    // A silence may be noticed long after the last reading. It is then marked at the edge.
+    const [first, last] = firsts.length
+      ? padded(extent([...firsts, ...lasts]), 0.2)
+      : [-1e99, 1e99];
+    const xs = [...firsts, ...lasts, ...this.marks.flatMap(({ span }) => span)];
+    this.whole = extent(xs.filter(Number.isFinite).map((x) => clamp(x, first, last)));
+    this.redraw();
+  }
+
+  /** An incident that is about another feature, or about a spread or a rate, sits on the curve. */
+  figuresOf({ cause, score }, x) {
+    if (this.isOverview) return { value: score && Math.log10(score) };
+    if (!cause.features.length) return {};
+    if (this.name == null) return { value: score, expected: cause.threshold };
+    const {
+      value,
+      expected,
+      cause: kind,
+    } = cause.features.find(({ name }) => name === this.name) ?? {};
+    const stretch = this.stretches.find((one) => one.x >= x) ?? this.stretches.at(-1);
+    const isAmong = (side) => this.stretches.some(side);
+    const isReading = isAmong(({ low }) => low <= value) && isAmong(({ high }) => value <= high);
+    if (!stretch || (isReading && kind !== "noise")) return { value, expected };
+    return { value: (stretch.low + stretch.high) / 2 };
+  }
+
+  /** Scores are too unlike for an even scale, so the overview has their powers of ten. */
+  yAxis() {
+    const powers = (ticks) =>
+      ticks.map((tick) => (Number.isInteger(tick) ? compact(10 ** tick) : ""));
+    const values = (plot, ticks) => (this.isOverview ? powers(ticks) : tickLabels(ticks));
+    return leftAxis({ space: 30, values });
+  }
+
+  redraw() {
+    if (!this.whole) return;
+    const [from, to] = this.zoom?.[0] ?? padded(this.whole, 0.012);
+    const ys = [...this.stretches, ...this.marks]
+      .filter(({ x }) => from <= x && x <= to)
+      .flatMap(({ low, high, value, expected }) => [low, high, value, expected]);
+    if (this.name == null) ys.push(0, 1);
+    this.showRanges([[from, to], padded(extent(ys.filter(Number.isFinite)), 0.08)], this.isTimed);
+  }
+
+  paint(context, plot, width, height) {
+    const [xOf, yOf] = ["x", "y"].map(
+      (scale) => (value) => (Number.isFinite(value) ? plot.valToPos(value, scale) : NaN),
+    );
+    // A silence has no value, and is marked at the top.
+    this.places = this.marks.map(({ x, value }) => [
+      xOf(this.zoom || x == null ? x : clamp(x, ...this.whole)),
+      yOf(value) || 9,
+    ]);
+    context.clip(new Path2D(`M0 0h${width}v${height}H0z`));
+    this.marks.forEach(({ incident, span }, index) => {
+      const [from, to] = span.map(xOf).sort((a, b) => a - b);
+      const isChosen = incident.id === this.chosen;
+      const [top, depth] = this.isOverview ? [this.places[index][1] - 2, 4] : [0, height];
+      context.fillStyle = faded(theme.alarm, isChosen || this.isOverview ? 0.3 : 0.14);
+      if (isChosen || incident.flagged !== 1)
+        context.fillRect(from - 1.5, top, to - from + 3, depth);
+    });
+    Object.assign(context, { fillStyle: faded(theme.accent, 0.35), strokeStyle: theme.accent });
+    Object.assign(context, { lineWidth: 1, lineJoin: "round", lineCap: "round" });
+    for (const run of this.unbrokenRuns()) {
+      context.beginPath();
+      context.moveTo(xOf(run[0].x) - 0.5, yOf(run[0].high));
+      for (const { x, high } of run) context.lineTo(xOf(x), yOf(high));
+      for (const { x, low } of run.toReversed()) context.lineTo(xOf(x), yOf(low));
+      context.fill();
+      context.stroke();
+    }
+    this.marks.forEach((mark, index) =>
+      this.paintMark(context, mark, ...this.places[index], yOf(mark.expected), width),
+    );
+  }
+
+  /** A ring that grows with the count of flags, and a dash at the height that was `usual`. */
+  paintMark(context, { incident, value, expected }, x, y, usual, width) {
+    const isChosen = incident.id === this.chosen;
+    context.globalAlpha = isChosen || incident.flagged !== 1 || this.marks.length < 40 ? 1 : 0.5;
+    Object.assign(context, { strokeStyle: theme.alarm, lineWidth: isChosen ? 2.6 : 1.6 });
+    context.beginPath();
+    disc(context, x, y, isChosen ? 7 : Math.min(2.5 + Math.log10(incident.flagged || 10) * 1.5, 6));
+    context.stroke();
+    if (isNaN(usual)) return;
+    context.strokeStyle = theme.text;
+    context.stroke(new Path2D(`M${x - 4} ${usual}h8`));
+    if (!isChosen) return;
+    const name = this.name == null ? "threshold" : "expected";
+    context.font = `600 ${FONT}`;
+    paintLabel(context, `${name} ${figuresFor([value, expected])(expected)}`, x, usual, width);
+  }
+
+  /** No line is drawn across a silence. */
+  unbrokenRuns() {
+    const steps = this.stretches.map(({ x }, index) => x - this.stretches[index - 1]?.x);
+    const limit = Math.max(10 * median(steps.slice(1)), (this.whole[1] - this.whole[0]) / 100);
+    const runs = [];
+    this.stretches.forEach((stretch, index) =>
+      steps[index] <= limit ? runs.at(-1).push(stretch) : runs.push([stretch]),
+    );
+    return runs;
+  }
+
+  tip(plot, left, top) {
+    const { incident } = this.marks[nearest(this.places ?? [], left, top)] ?? {};
+    if (incident) {
+      const key = incident.key == null ? [] : [isolated(incident.key)];
+      return [...key, incident.cause.text, placeText(incident.cause)].join("\n");
+    }
+    const places = this.stretches.map(({ x }) => [plot.valToPos(x, "x"), top]);
+    const { x, low, high } = this.stretches[nearest(places, left, top)] ?? {};
+    if (x == null) return false;
+    const range = [...new Set([low, high])].map(figuresFor([low, high])).join(" to ");
+    return `${range}\n${placeText(this.isTimed ? { time: x } : { events: x })}`;
+  }
+
+  choose(left, top) {
+    const x = this.plot.posToVal(left, "x");
+    const { incident } =
+      this.marks[nearest(this.places, left, top, FINGER)] ??
+      this.marks.find(({ span: [from, to] }) => from <= x && x <= to) ??
+      {};
+    if (incident) choose({ key: incident.key, incident: incident.id });
+  }
+}
+
+class Timeline extends MarkChart {
+  yAxis() {
+    return leftAxis({ splits: () => [...KINDS.keys()], values: () => KINDS, size: 56 });
+  }
+
+  show(changes, xs, range, timed) {
+    Object.assign(this, { changes, xs });
+    this.showRanges([range, [-0.5, KINDS.length - 0.5]], timed);
+  }
+
+  paint(context, plot) {
+    this.places = this.changes.map(({ kind }, index) => [
+      plot.valToPos(this.xs[index], "x"),
+      plot.valToPos(KINDS.indexOf(kind), "y"),
+    ]);
+    Object.assign(context, { strokeStyle: theme.card, lineWidth: 1 });
+    this.places.forEach(([x, y], index) => {
+      context.fillStyle = clusterColour(this.changes[index].cluster);
+      context.beginPath();
+      disc(context, x, y, 4);
+      context.fill();
+      context.stroke();
+    });
+  }
+
+  tip(plot, left, top) {
+    const change = this.changes[nearest(this.places ?? [], left, top)];
+    return change && `${changeText(change)}\n${placeText(change)}`;
+  }
+}
