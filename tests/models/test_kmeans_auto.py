@@ -68,6 +68,18 @@ def test_scattered_noise_gets_no_clusters(random, share, reach, dimensions):
     assert sum(cluster.size for cluster in model.report().clusters) == len(X)
 
 
+@pytest.mark.parametrize("wild", [0, 300, 1e9])
+def test_a_new_group_is_found_soon_even_after_a_wild_row(random, wild):
+    X = random.normal(size=(20_000, 3))
+    X[100, 0] = wild
+    model = learnt(X)
+    later = random.normal(size=(1000, 3))
+    later[::10, 1] += 100
+    labels = model.update(later).labels
+    assert set(labels[400::10]) == {1}
+    assert len(model.centers_) == 2
+
+
 def test_a_feature_that_dwarfs_the_others_is_not_cut_into_bands(random):
     X = random.random((3000, 12)) * [1e5, *[10] * 11]
     assert len(learnt(X).centers_) == 1

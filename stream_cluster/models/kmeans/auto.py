@@ -12,7 +12,7 @@ import numpy as np
 from stream_cluster.common.arrays import Flags, Floats
 from stream_cluster.models.kmeans.curve import Curve, best_count, fit_curve, free_dimensions
 from stream_cluster.models.kmeans.state import KMeansState
-from stream_cluster.models.kmeans.strays import find_strays
+from stream_cluster.models.kmeans.strays import event_weight, find_strays
 from stream_cluster.models.kmeans.ward import Sample, labels_at
 
 LATEST_EVENTS = 48
@@ -31,7 +31,7 @@ def natural_count(state: KMeansState) -> tuple[int, Flags]:
     """The number of clusters that the summary supports, and the strays that it leaves out."""
     clustering, size, present = state.clustering, state.clustering.size, state.clustering.count
     weights, scatters = clustering.weights[:size], clustering.scatters[:size]
-    event = max(state.fading.unit * bool(state.fading.half_life), weights.sum() / state.arrival.id)
+    event = event_weight(state)
     summary = Sample(clustering.metric, clustering.points[:size], weights / event, scatters / event)
     curve, strays = _fit_without_strays(summary)
     count = _choose(curve, present) if curve else 1 if state.latest_count else present
@@ -57,7 +57,8 @@ def _latest_count(state: KMeansState) -> int:
 
 def _fit_without_strays(sample: Sample) -> tuple[Curve | None, Flags]:
     strays = sample.weights < _FADED * min(sample.weights.max(), 1)
-    if curve := fit_curve(sample.only(~strays)):
+    curve = fit_curve(sample.only(~strays))
+    if curve and curve.best > 1:
         found = find_strays(curve.sample, labels_at(curve.tree, curve.best), curve.floor)
         if found.any():
             strays[~strays] = found
@@ -89,7 +90,9 @@ def _has_peak(curve: Curve, leniency: float) -> bool:
     fits, best = curve.fits, curve.best
     ahead = min(math.ceil(best * _LOOKAHEAD), len(curve.sample.weights))
     gain_before = fits[best] - fits[max(int(best / _LOOKAHEAD), 1)]
-    tolerance = leniency * max(_PEAK * gain_before, _FLAT)
+    # Among many clusters, a curve that merely flattens could pass for a peak.
+    share = _PEAK if best <= _FEW_CLUSTERS else _PEAK / 3
+    tolerance = leniency * max(share * gain_before, _FLAT)
     return bool(ahead < len(fits) and fits[ahead] - fits[best] <= tolerance)
 
 

@@ -3,7 +3,7 @@
 import math
 
 from stream_cluster.compiled import entry, inline, kernel
-from stream_cluster.models.kmeans.clustering import total_sse
+from stream_cluster.models.kmeans.clustering import gaps_to_owners
 from stream_cluster.models.kmeans.ranking import sort_roughly
 from stream_cluster.models.kmeans.state import KMeansState
 from stream_cluster.models.kmeans.summary import compress
@@ -14,8 +14,8 @@ LONGEST_INTERVAL = 65_536
 _SHORTEST_INTERVAL = 128
 _USUAL_EXCESS = 1.5  # arrival errors up to this many times the mean are no surprise
 _SURPRISE_SHARE = 0.01  # of the SSE, in surprises, brings the next solve forward
-_SPARE_SOLVES_EARNED = 3  # by a whole interval without surprises
-_MOST_SPARE_SOLVES = 16
+_MOST_SPARE_SOLVES = 16  # A solve that could wait earns one, to be spent on a sudden outlier.
+_STRAY_LIMIT = 50.0
 _MICROS = 256
 _AUTOMATIC_MICROS = 512
 _MOST_AUTOMATIC_MICROS = 1440  # Choosing k takes time as their square.
@@ -29,8 +29,9 @@ def plan_next_solve(state: KMeansState) -> None:
     schedule, now = state.schedule, state.arrival.id
     update_variance(state)
     mse = mean_error(state)
+    was_calm = now - schedule.solved_at >= 2 * (schedule.earliest - schedule.solved_at)
+    earned = -1 if now < schedule.earliest else int(was_calm)
     schedule.solved_at = now
-    earned = -1 if now < schedule.earliest else _SPARE_SOLVES_EARNED * (now >= schedule.latest > 0)
     schedule.spare_solves = min(schedule.spare_solves + earned, _MOST_SPARE_SOLVES)
     schedule.earliest = now + max(pass_work(state) // 20_000, min(now // 128, 1024), 8)
     schedule.latest = now + max(_interval(now), 4 * (schedule.earliest - now))
@@ -38,7 +39,7 @@ def plan_next_solve(state: KMeansState) -> None:
     schedule.usual_gap = _USUAL_EXCESS * mse
     schedule.surprise = 0.0
     schedule.most_surprise = mse * max(_SURPRISE_SHARE * _mass(state), 30 * state.fading.unit)
-    schedule.urgent_surprise = 2 * schedule.most_surprise if schedule.spare_solves > 0 else math.inf
+    schedule.urgent_surprise = 3 * schedule.most_surprise if schedule.spare_solves > 0 else math.inf
 
 
 @inline
@@ -77,7 +78,13 @@ def fit_budget(state: KMeansState, automatic: bool) -> int:
 
 @entry
 def mean_error(state: KMeansState) -> float:
-    return total_sse(state.clustering) / (_mass(state) or 1.0)
+    """A stray's error counts only up to a limit, or one wild row would hide every later change."""
+    clustering, limit, sse = state.clustering, _STRAY_LIMIT * state.schedule.stray_gap, 0.0
+    gaps_to_owners(clustering, clustering.gaps)
+    for micro in range(clustering.size):
+        sse += clustering.weights[micro] * min(clustering.gaps[micro], limit)
+        sse += min(clustering.scatters[micro], clustering.weights[micro] * limit)
+    return sse / (_mass(state) or 1.0)
 
 
 @inline

@@ -40,9 +40,8 @@ class Schedule(Struct):
     next_count: int  # an automatic k is chosen again from this event on...
     recount_gap: float  # ...or once the mean gap to the centres has grown to this
     keep_count_until: int  # k has just grown, and may not shrink before this event
-    stray_gap: (
-        float  # under an automatic k, solves ignore what is farther than this from its centre
-    )
+    stray_gap: float  # under an automatic k, a stray is farther than this from its centre...
+    stray_share: float  # ...and if strays hold more of the weight than this, k is chosen again
     stale_unit: float
     usual_gap: float
     surprise: float  # recent SSE in excess of the usual

@@ -44,8 +44,23 @@ def find_strays(sample: Sample, labels: Ints, floor: float) -> Flags:
 
 
 def note_reach(state: KMeansState, strays: Flags) -> None:
-    """Until k is next chosen, whatever lies farther out than the present clusters is a stray."""
-    state.schedule.stray_gap = _gaps(state)[~strays].max() if strays.any() else math.inf
+    """Until k is next chosen, whatever lies well beyond the present clusters is a stray."""
+    state.schedule.stray_gap = 2 * _gaps(state)[~strays].max() if strays.any() else math.inf
+    weights, event = state.clustering.weights[: len(strays)], event_weight(state)
+    held = weights[beyond_reach(state)].sum() / event
+    state.schedule.stray_share = (held + 3 * math.sqrt(held) + 3.5) * event / weights.sum()
+
+
+def have_multiplied(state: KMeansState, strays: Flags) -> bool:
+    """Whether there are more strays than chance explains. They may be a new cluster."""
+    weights = state.clustering.weights[: len(strays)]
+    return bool(weights[strays].sum() > state.schedule.stray_share * weights.sum())
+
+
+def event_weight(state: KMeansState) -> float:
+    """What a typical event weighs now."""
+    mean = float(state.clustering.weights[: state.clustering.size].sum()) / state.arrival.id
+    return max(state.fading.unit, mean) if state.fading.half_life else mean
 
 
 def beyond_reach(state: KMeansState) -> Flags:

@@ -1,5 +1,7 @@
 """What happens between events: solve on the summary, compress it, and plan the next stop."""
 
+import math
+
 from stream_cluster.common.interrupts import uninterrupted
 from stream_cluster.models.kmeans.auto import natural_count
 from stream_cluster.models.kmeans.clustering import SMALL_SUMMARY
@@ -12,15 +14,16 @@ from stream_cluster.models.kmeans.schedule import (
     plan_next_solve,
 )
 from stream_cluster.models.kmeans.state import KMeansState, make_room
-from stream_cluster.models.kmeans.strays import beyond_reach, ignoring, note_reach
+from stream_cluster.models.kmeans.strays import beyond_reach, have_multiplied, ignoring, note_reach
 from stream_cluster.models.results import Change
 
 _TRIALS = 2
 _MOST_JUMPS = 16
 _PASSES_PER_JUMP = 5
-_JUMP_SHARE = 0.06
+_JUMP_SHARE = 0.1
+_YOUNG_EVENTS = 10_000
 # Work, in multiplications:
-_JUMP_WORK = 5e5  # that any solve may spend on jumps
+_YOUNG_WORK = 5e5  # that each solve of a young stream may spend on jumps
 _EVENT_WORK = 800  # of an event, apart from the search for its centre
 _POINT_WORK = 100  # the same for a point in a pass of Lloyd's algorithm
 _YOUNG_CAPACITIES = (48, SMALL_SUMMARY)  # Thousands of small models must stay small.
@@ -48,19 +51,21 @@ def resolve(state: KMeansState, *, automatic: bool, thorough: bool = True) -> li
     """Solve on the summary. Unless `thorough`, an automatic k is chosen only when that is due."""
     if not automatic:
         return improve(state, _TRIALS, _affordable_jumps(state))
-    if thorough or _recount_due(state):
+    strays = beyond_reach(state)
+    if thorough or _recount_due(state) or have_multiplied(state, strays):
         return _recount(state, may_shrink=thorough)
-    with ignoring(state, beyond_reach(state)):
+    with ignoring(state, strays):
         return improve(state, _TRIALS, _affordable_jumps(state))
 
 
 def _affordable_jumps(state: KMeansState) -> int:
-    """As many as cost about what any solve does, and a few percent of what its events did."""
-    search = state.clustering.count * state.width
-    events = state.arrival.id - state.schedule.solved_at
-    budget = _JUMP_WORK + _JUMP_SHARE * events * (search + _EVENT_WORK)
+    """As many as cost a few percent of what the events did, and a fixed sum in a young stream."""
+    now, search = state.arrival.id, state.clustering.count * state.width
+    budget = _JUMP_SHARE * (now - state.schedule.solved_at) * (search + _EVENT_WORK)
+    budget += _YOUNG_WORK * min(_YOUNG_EVENTS / now, 1)
     passes = budget / (max(state.clustering.size, 1) * (search + _POINT_WORK))
-    return min(round(passes / _PASSES_PER_JUMP), _MOST_JUMPS)
+    chance = now * math.sqrt(2) % 1  # that a part of a jump is rounded up
+    return min(int(passes / _PASSES_PER_JUMP + chance), _MOST_JUMPS)
 
 
 def _recount_due(state: KMeansState) -> bool:
@@ -81,8 +86,9 @@ def _recount(state: KMeansState, *, may_shrink: bool) -> list[Change]:
     note_reach(state, strays)
     # Choosing k costs as much as some 40,000 events, so a settled stream does it rarely.
     longest = LONGEST_INTERVAL // 4 if state.fading.half_life else 4 * LONGEST_INTERVAL
-    schedule.next_count = now + min(now // (6 if now < 10_000 else 3), longest)
-    schedule.recount_gap = 1.05 * mean_error(state)
+    is_settled = wanted == present and now >= _YOUNG_EVENTS
+    schedule.next_count = now + min(max(now // (2 if is_settled else 6), 64), longest)
+    schedule.recount_gap = (1.05 + 20 / now) * mean_error(state)
     return changes
 
 

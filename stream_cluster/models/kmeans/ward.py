@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_cluster.common.arrays import Flags, Floats, Indices, Ints, Matrix
-from stream_cluster.compiled import NONE, entry
-from stream_cluster.compiled.simd import HUGE, padded
+from stream_cluster.compiled import NONE, entry, inline
+from stream_cluster.compiled.simd import HUGE, LANES, load_picked, log, padded, splat, total
 from stream_cluster.models.kmeans.clustering import Clustering, new_clustering
 from stream_cluster.models.kmeans.geometry import smallest
 from stream_cluster.models.kmeans.summary import confirmed_partner, merge_points
@@ -102,10 +102,13 @@ def log_likelihoods(sample: Sample, tree: Tree, dimensions: Floats, floor: float
 
     It is in nats for each event and dimension, above the fit of one cluster.
     """
-    total = sample.weights.sum()
+    events = sample.weights.sum()
     entropies, log_variances = np.zeros((2, len(dimensions)))
-    shares, scatters = sample.weights / total, sample.scatters / total
-    _measure_levels(tree, shares, scatters, total, floor, entropies, log_variances)
+    # The points from the last to be absorbed to the first, and then padding that weighs nothing.
+    order = np.hstack([tree.kept[1], tree.absorbed[1:], [len(tree.kept)] * LANES]).astype(np.int32)
+    shares, scatters = np.append(sample.weights / events, 0), np.append(sample.scatters / events, 0)
+    tree = tree._replace(costs=tree.costs / events)
+    _measure_levels(tree, shares, scatters, order, floor, entropies, log_variances)
     gains = -np.diff(entropies[1:]) / dimensions[2:] - np.diff(log_variances[1:]) / 2
     return np.concatenate([[-math.inf, 0.0], gains.cumsum()])
 
@@ -135,28 +138,39 @@ def _measure_levels(
     tree: Tree,
     shares: Floats,
     scatters: Floats,
-    total: float,
+    order: Indices,
     floor: float,
     entropies: Floats,
     log_variances: Floats,
 ) -> None:
     """Replay the merges. Write the entropy of the clusters, and their mean log variance."""
     entropy = pooled = 0.0
-    for point in range(len(shares)):
+    for point in range(len(tree.kept)):
         entropy -= shares[point] * math.log(shares[point])
         pooled += scatters[point]
-    for count in range(len(shares), 0, -1):
-        if count < len(shares):
-            kept, absorbed, cost = tree.kept[count], tree.absorbed[count], tree.costs[count] / total
+    for count in range(len(tree.kept), 0, -1):
+        if count < len(tree.kept):
+            kept, absorbed, cost = tree.kept[count], tree.absorbed[count], tree.costs[count]
             a, b = shares[kept], shares[absorbed]
             entropy += a * math.log(a / (a + b)) + b * math.log(b / (a + b))
             shares[kept], shares[absorbed] = a + b, 0.0
-            scatters[kept] += scatters[absorbed] + cost
+            scatters[kept], scatters[absorbed] = scatters[kept] + scatters[absorbed] + cost, 0.0
             pooled += cost
         if count < len(entropies):
             entropies[count] = entropy
-            for place in range(count):  # The clusters left are those that later merges name.
-                cluster = tree.absorbed[place] if place else tree.kept[1]
-                own = scatters[cluster] / shares[cluster]
-                variance = (1 - _POOLING) * own + _POOLING * pooled + floor
-                log_variances[count] += shares[cluster] * math.log(variance)
+            log_variances[count] = _mean_log_variance(
+                order, count, shares, scatters, _POOLING * pooled + floor
+            )
+
+
+@inline
+def _mean_log_variance(
+    order: Indices, count: int, shares: Floats, scatters: Floats, base: float
+) -> float:
+    """Of the first `count` clusters in `order`. Those after them have no share left."""
+    sums = splat(0.0)
+    for at in range(0, count, LANES):
+        share = load_picked(shares, order, at)
+        own = load_picked(scatters, order, at) / max(share, 1e-300)
+        sums += share * log(own * (1 - _POOLING) + base)
+    return total(sums)  # type: ignore[no-any-return]
