@@ -17,7 +17,6 @@ from stream_cluster.models.kmeans.state import KMeansState, make_room
 from stream_cluster.models.kmeans.strays import beyond_reach, have_multiplied, ignoring, note_reach
 from stream_cluster.models.results import Change
 
-_TRIALS = 2
 _MOST_JUMPS = 16
 _PASSES_PER_JUMP = 5
 _JUMP_SHARE = 0.1
@@ -50,12 +49,18 @@ def do_upkeep(state: KMeansState, *, automatic: bool, held: bool) -> list[Change
 def resolve(state: KMeansState, *, automatic: bool, thorough: bool = True) -> list[Change]:
     """Solve on the summary. Unless `thorough`, an automatic k is chosen only when that is due."""
     if not automatic:
-        return improve(state, _TRIALS, _affordable_jumps(state))
+        return _search(state)
     strays = beyond_reach(state)
     if thorough or _recount_due(state) or have_multiplied(state, strays):
         return _recount(state, may_shrink=thorough)
     with ignoring(state, strays):
-        return improve(state, _TRIALS, _affordable_jumps(state))
+        return _search(state)
+
+
+def _search(state: KMeansState) -> list[Change]:
+    """Among few clusters, jumps find most of what further trials of swaps would."""
+    trials = 2 if state.clustering.count < 12 else 4
+    return improve(state, trials, _affordable_jumps(state))
 
 
 def _affordable_jumps(state: KMeansState) -> int:
@@ -82,7 +87,7 @@ def _recount(state: KMeansState, *, may_shrink: bool) -> list[Change]:
     elif now < schedule.keep_count_until and not may_shrink:
         wanted = present
     with ignoring(state, strays):
-        changes = improve(state, _TRIALS, _affordable_jumps(state)) + change_count(state, wanted)
+        changes = _search(state) + change_count(state, wanted)
     note_reach(state, strays)
     # Choosing k costs as much as some 40,000 events, so a settled stream does it rarely.
     longest = LONGEST_INTERVAL // 4 if state.fading.half_life else 4 * LONGEST_INTERVAL
