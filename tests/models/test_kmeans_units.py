@@ -64,7 +64,7 @@ def test_models_with_scales_of_their_own_merge(our_log, their_log, reordered):
     assert centres(merged) == pytest.approx(centres(whole), rel=0.002)
     assert merged.report().sse == pytest.approx(whole.report().sse, rel=0.02)
     assert adjusted_rand_score(groups, merged.predict(west)) == 1
-    assert merged.update(people(2)[0]).anomalies.mean() < 0.03
+    assert merged.update(people(2)[0]).anomalies.mean() < 0.01
 
 
 def test_a_model_without_scaling_merges_in_its_own_units():

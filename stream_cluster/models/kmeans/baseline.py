@@ -23,7 +23,7 @@ from stream_cluster.models.threshold import BLOCK, WARM_UP, Threshold, most_by_c
 
 _NEAREST_SHARE = 1 / 3
 _FADE_PER_BLOCK = 0.5 ** (BLOCK / 4000)  # "recent" has a half-life of 4,000 events
-_VISIT_PERIOD = 4 * BLOCK
+VISIT_PERIOD = 4 * BLOCK
 REGULAR_VISITS = 5  # of the last 64 periods
 _ISLAND_EVENTS = 3.0
 _EVENTS_PER_REFRESH = 400  # at most one micro-cluster is refreshed this often, once all are old
@@ -127,7 +127,7 @@ def merge_history(baseline: Baseline, kept: int, absorbed: int) -> None:
 
 @kernel
 def close_block(baseline: Baseline, clustering: Clustering, now: int) -> None:
-    recent_total, is_new_period = 0.0, now % _VISIT_PERIOD == 2 * BLOCK
+    recent_total, is_new_period = 0.0, now % VISIT_PERIOD == 2 * BLOCK
     for history in baseline.history[: clustering.size]:
         settled, history.pending_hits = history.pending_hits, history.new_hits
         if now <= WARM_UP:
@@ -210,5 +210,5 @@ def _mean_and_variance(
 def _is_regular(hits: float, visits: int, now: int) -> bool:
     """Whether a place keeps being visited or, in a young stream, has been all along."""
     periods = count_bits(visits)
-    all_along = periods > (now - WARM_UP) // _VISIT_PERIOD and hits >= _ISLAND_EVENTS
+    all_along = periods > (now - WARM_UP) // VISIT_PERIOD and hits >= _ISLAND_EVENTS
     return bool(periods >= REGULAR_VISITS or all_along)

@@ -5,10 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from stream_cluster.common.arrays import Matrix
+from stream_cluster.models.kmeans.baseline import REGULAR_VISITS, VISIT_PERIOD
 from stream_cluster.models.kmeans.clustering import place_centre
 from stream_cluster.models.kmeans.fading import rescale
 from stream_cluster.models.kmeans.state import KMeansState, make_room, micro_columns
 from stream_cluster.models.metrics import COSINE, HAVERSINE
+from stream_cluster.models.threshold import WARM_UP
 
 Conversion = Callable[[Matrix], Matrix]  # Each feature is converted on its own.
 
@@ -34,6 +36,8 @@ def absorb_state(
         if state.clustering.metric >= COSINE:
             raise ValueError("directions that were scaled differently cannot be merged")
         _change_units(theirs, convert)
+    _keep_islands(state)
+    _keep_islands(other)
     _share_clock(state, other)
     _append(state, other, theirs)
     _add_counters(state, other, has_same_units)
@@ -54,6 +58,13 @@ def _change_units(micros: dict[str, np.ndarray], convert: Conversion) -> None:
     for column in micros.values():
         if column.ndim == 2:
             column[:] = convert(column)
+
+
+def _keep_islands(state: KMeansState) -> None:
+    """An island of a young stream has too few visits to count as one in the older, merged one."""
+    history = state.baseline.history[: state.clustering.size]
+    is_young = state.arrival.id < WARM_UP + REGULAR_VISITS * VISIT_PERIOD
+    history["visits"][is_young & (history["recent_hits"] > 0)] |= 2**REGULAR_VISITS - 1
 
 
 def _append(state: KMeansState, other: KMeansState, theirs: dict[str, np.ndarray]) -> None:

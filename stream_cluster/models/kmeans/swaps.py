@@ -41,7 +41,6 @@ _PROMISING = 0.15  # a split that wins back this share of a merge's cost is wort
 _WORTHWHILE = 0.999  # a trial must cut the SSE to this share, or ids would move for nothing
 _DISTINCT = 100.0  # gap between two clusters, in variances of the one freed and the one split
 _REAL_EVENTS = 4.0
-_WORTH_A_JUMP = 0.995
 _STEPS = (0.7548776662466927, 0.5698402909980532)  # Their multiples fill a square evenly.
 
 OPTION = np.dtype(
@@ -131,7 +130,7 @@ def _try_jump(
     _save(clustering, swaps)
     place_centre(clustering, jumper, clustering.points[target])
     new_sse = lloyd(clustering, iterations, 0.0, sse)
-    if not (new_sse < sse * _WORTH_A_JUMP and _keeps_distinct(clustering, swaps, divided)):
+    if not (new_sse < sse * _WORTHWHILE and _keeps_distinct(clustering, swaps, divided)):
         _restore(clustering, swaps)
         return sse
     _match_ids(clustering, swaps)
