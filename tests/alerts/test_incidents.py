@@ -113,7 +113,15 @@ def test_muted_events_are_judged_but_page_nobody():
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"quiet_for": "2h"}, {"forget_keys_after": "3h"}, {"every": "2m"}], ids=str
+    "options",
+    [
+        {},
+        *(
+            pytest.param(options, marks=pytest.mark.slow)
+            for options in ({"quiet_for": "2h"}, {"forget_keys_after": "3h"}, {"every": "2m"})
+        ),
+    ],
+    ids=str,
 )
 def test_batches_and_restarts_change_no_line(options, tmp_path):
     source, target = tmp_path / "fleet.csv", tmp_path / "incidents.jsonl"

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from paging import DAY, fleet, having, incidents, minute_of, noise, series, stamps
 
-pytestmark = pytest.mark.parametrize("seed", [1, 2])
+pytestmark = pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.slow)])
 
 
 def paged_for(frame, *spans, **options):
