@@ -4,7 +4,7 @@ import copy
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import polars as pl
 from pyspark.sql import Column, DataFrame, functions, types
@@ -29,12 +29,30 @@ _NUMBER_TYPES = (types.NumericType, types.BooleanType)
 _OTHER_TYPES = (types.StringType, types.ArrayType, types.StructType)
 
 
+class Selection:
+    """The columns to hand to Python, each once, since every value that crosses costs."""
+
+    def __init__(self, events: DataFrame) -> None:
+        self.events = events
+        self._columns: dict[str, Column] = {}
+        self._aliases: dict[str, str] = {}  # by expression
+
+    def add(self, column: Column, alias: str | None = None) -> str:
+        """Returns the name that it will have."""
+        alias = alias or self._aliases.get(str(column), f"column{len(self._columns)}")
+        self._aliases[str(column)], self._columns[alias] = alias, column.alias(alias)
+        return alias
+
+    def rows(self) -> DataFrame:
+        return self.events.select(*self._columns.values())
+
+
 @dataclass(frozen=True)
 class Inputs:
     """What executors need to read a model's features. It holds nothing of Spark's."""
 
     request: Request
-    names: tuple[str, ...]  # of the columns, with any time last
+    aliases: dict[str, str]  # from each field to its name in a `Selection`
     are_numbers: bool
 
     @classmethod
@@ -51,30 +69,29 @@ class Inputs:
             fields = replace(fields, time=time, time_format="s")
         # A verdict has no column in which to say that a value was filled in.
         raw, places = model.takes_raw_values, model.settings().get("metric") == "haversine"
-        return cls(Request(fields, fills_gaps=raw, raw=raw, places=places), (), are_numbers=False)
+        return cls(Request(fields, fills_gaps=raw, raw=raw, places=places), {}, are_numbers=False)
 
-    def found_in(self, events: DataFrame) -> tuple[Self, list[Column]]:
-        """With the columns that the terms name, and those columns under names of their own."""
-        fields = self.request.fields
+    def found_in(self, selection: Selection) -> Self:
+        """With the columns that the terms name, which are added to the selection."""
+        fields, events = self.request.fields, selection.events
         names = dict.fromkeys(_column_of(term, events.columns) for term in fields.features)
         kinds = {name: type_of(events, name) for name in names if name}
         columns = {name: _feature(name, kind) for name, kind in kinds.items()}
         if fields.time:
             columns[fields.time] = _seconds(events, fields.time)
         are_numbers = all(isinstance(kind, _NUMBER_TYPES) for kind in kinds.values())
-        aliased = [column.alias(f"x{i}") for i, column in enumerate(columns.values())]
-        return replace(self, names=tuple(columns), are_numbers=are_numbers), aliased
+        aliases = {name: selection.add(column) for name, column in columns.items()}
+        return replace(self, aliases=aliases, are_numbers=are_numbers)
 
-    def records(self, frame: pl.DataFrame) -> Records:
-        """From a frame that has those columns."""
-        columns = [frame[f"x{i}"].alias(name) for i, name in enumerate(self.names)]
-        return FrameRecords(pl.DataFrame(columns))
+    def records(self, rows: Any) -> Records:
+        """From a frame or an Arrow table of the selection."""
+        return FrameRecords(pl.DataFrame({name: rows[own] for name, own in self.aliases.items()}))
 
     def schema_by_types(self) -> Schema | None:
         """None if only the values can tell, as for text and arrays."""
         if not self.are_numbers:
             return None
-        ones = FrameRecords(pl.DataFrame(dict.fromkeys(self.names, 1.0)))
+        ones = FrameRecords(pl.DataFrame(dict.fromkeys(self.aliases, 1.0)))
         schema = Inference(self.request, Sample([ones])).schema
         return None if any(feature.is_text for feature in schema.features) else schema
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -71,6 +72,8 @@ class KeyJudge:
     schema: Schema | None  # unless each key's first rows must tell
     inputs: Inputs
     order_by: str
+    order: str  # These are names in the selection.
+    copied: list[str]
 
     @cached_property
     def _options(self) -> Options:
@@ -86,10 +89,10 @@ class KeyJudge:
         saved, last = stored.get if stored.exists else (self.trained, None)
         state = self._restored(saved) if saved else None
 
-        verdicts, order = _Verdicts(len(table)), table["order"].fill_null(0).to_numpy()
-        unordered = table["order"].null_count  # They come first.
+        verdicts, order = _Verdicts(len(table)), table[self.order].fill_null(0).to_numpy()
+        unordered = table[self.order].null_count  # They come first.
         verdicts.reasons = dict.fromkeys(range(unordered), f"{self.order_by} is missing")
-        records = self.inputs.records(pl.DataFrame(table.drop_columns("copied")))
+        records = self.inputs.records(table)
         if state := self._judge(state, records.slice(unordered, len(table)), verdicts):
             judged = order[verdicts.is_judged][-1:].tolist()
             latest = max([*judged, *([] if last is None else [last])], default=None)
@@ -97,18 +100,20 @@ class KeyJudge:
             self._set_timeout(stored, state)
 
         late = np.zeros(len(table), np.bool_) if last is None else order < last
-        yield pd.DataFrame(packed(pa.table({"copied": table["copied"], **verdicts.columns(late)})))
+        copied = {name: table[name] for name in self.copied}
+        yield pd.DataFrame(packed(pa.table(copied | verdicts.columns(late))))
 
     def _rows_in_order(self, parts: Iterable[pd.DataFrame]) -> pa.Table:
         """A shuffle delivers rows in any order, so ties are settled by their other values."""
-        parcels = pd.concat(parts).dropna(subset="rows")
-        table = unpacked(parcels["layout"].iloc[0], parcels["rows"])
-        if not table["order"].null_count:
-            order = table["order"].to_numpy()
+        pairs = (zip(part["layout"].tolist(), part["rows"].tolist(), strict=True) for part in parts)
+        layouts, parcels = zip(*filter(all, chain.from_iterable(pairs)), strict=True)
+        table = unpacked(layouts[0], parcels)
+        if not table[self.order].null_count:
+            order = table[self.order].to_numpy()
             rows = np.argsort(order, kind="stable")
             if (np.diff(order[rows]) != 0).all():
                 return table.take(rows)
-        names = ["order", *(name for name in table.column_names if name != "order")]
+        names = list(dict.fromkeys([self.order, *table.column_names]))
         return table.take(pl.DataFrame(table).select(pl.arg_sort_by(names)).to_series().to_numpy())
 
     def _restored(self, saved: bytes) -> RunState:

@@ -12,7 +12,7 @@ from stream_cluster.common.spans import SpanLike
 from stream_cluster.engine.settings import span_of
 from stream_cluster.errors import UsageError
 from stream_cluster.models.base import Model
-from stream_cluster.spark.inputs import Inputs, Names, as_names, microseconds, type_of
+from stream_cluster.spark.inputs import Inputs, Names, Selection, as_names, microseconds, type_of
 from stream_cluster.spark.key_judge import VERDICT, KeyJudge
 from stream_cluster.spark.packing import pack_by_key, unpack
 
@@ -67,30 +67,26 @@ def judge_by_key(
             "partitions share no count of events: give forget_keys_after as a duration"
         )
     options = {"scale": scale, "incomplete": incomplete, "forget_keys_after": forget_keys_after}
-    inputs, columns = Inputs.of(model, features, time, **options).found_in(events)
     names = dict.fromkeys([*as_names(key), order_by, *as_names(time or ()), *as_names(keep)])
-    _check_distinct([*events.select(*names).columns, *VERDICT])
-    trained = inputs.trained_state(model)
-    judge = KeyJudge(
-        model.clone(),
-        snapshot.dumps(trained.snapshot()) if trained else None,
-        None if trained else inputs.schema_by_types(),
-        inputs,
-        order_by,
-    )
+    _check_distinct(output_names := [*events.select(*names).columns, *VERDICT])
 
     # A checkpoint holds the names and types of the keys and of the state, so they must stay.
-    keys = {f"key{i}": functions.col(name) for i, name in enumerate(as_names(key))}
-    order, order_type = _order(events, order_by)
-    rows = events.select(
-        *(column.alias(name) for name, column in keys.items()),
-        *columns,
-        order.alias("order"),
-        functions.struct(*names).alias("copied"),
+    selection, (order, order_type) = Selection(events), _order(events, order_by)
+    keys = [selection.add(functions.col(name), f"key{i}") for i, name in enumerate(as_names(key))]
+    inputs = Inputs.of(model, features, time, **options).found_in(selection)
+    trained = inputs.trained_state(model)
+    judge = KeyJudge(
+        model=model.clone(),
+        trained=snapshot.dumps(trained.snapshot()) if trained else None,
+        schema=None if trained else inputs.schema_by_types(),
+        inputs=inputs,
+        order_by=order_by,
+        order=selection.add(order),
+        copied=[selection.add(functions.col(name)) for name in names],
     )
-    clock = f"x{inputs.names.index(time)}" if span and time else None
+    rows, clock = selection.rows(), inputs.aliases[time] if span and time else None
     parcels = rows.mapInArrow(
-        partial(pack_by_key, keys=list(keys), time=clock),
+        partial(pack_by_key, keys=keys, time=clock),
         _struct(rows.select(*keys), **_PARCEL, seconds=types.DoubleType()),
     )
     timeout = GroupStateTimeout.ProcessingTimeTimeout if span else GroupStateTimeout.NoTimeout
@@ -105,8 +101,8 @@ def judge_by_key(
         outputMode="append",
         timeoutConf=timeout,
     )
-    verdicts = judged.mapInArrow(unpack, _struct(rows.select("copied"), **VERDICT))
-    return verdicts.select("copied.*", *VERDICT)
+    verdicts = judged.mapInArrow(unpack, _struct(rows.select(*judge.copied), **VERDICT))
+    return verdicts.toDF(*output_names)
 
 
 def _struct(first: DataFrame, **more: types.DataType) -> types.StructType:
@@ -119,7 +115,9 @@ def _order(events: DataFrame, name: str) -> tuple[Column, str]:
     if (micros := microseconds(events, name)) is not None:
         return micros, "long"
     is_whole_decimal = isinstance(kind, types.DecimalType) and kind.scale == 0
-    if isinstance(kind, types.IntegralType) or is_whole_decimal:
+    if isinstance(kind, types.IntegralType):
+        return functions.col(name), "long"
+    if is_whole_decimal:
         return functions.col(name).cast("long"), "long"
     if isinstance(kind, types.NumericType):
         return functions.nanvl(functions.col(name).cast("double"), functions.lit(None)), "double"

@@ -15,7 +15,7 @@ from stream_cluster import snapshot
 from stream_cluster.engine.state import RunState
 from stream_cluster.errors import UsageError
 from stream_cluster.models.kmeans import OnlineKMeans
-from stream_cluster.spark.inputs import Inputs, Names, as_names, has_rates
+from stream_cluster.spark.inputs import Inputs, Names, Selection, as_names, has_rates
 from stream_cluster.spark.summaries import Summariser, first_rows, fitted_state, learn, merge
 
 log = logging.getLogger("stream_cluster")
@@ -73,8 +73,8 @@ class GlobalKMeans:
         if batch_id <= saved["spark"]["batch"]:
             log.info(f"Batch {batch_id} is already in {self.path}.")
             return
-        inputs, columns = self._inputs.found_in(batch)
-        rows, own = batch.select(*columns), {"query": query, "batch": batch_id}
+        inputs = self._inputs.found_in(selection := Selection(batch))
+        rows, own = selection.rows(), {"query": query, "batch": batch_id}
         state, early_rows = None, None
         if "models" in saved or "early_rows" not in saved["spark"]:
             state = RunState.restored(saved)

@@ -41,7 +41,7 @@ def pack_by_key(
     for table in _gathered(batches):
         own = pl.DataFrame(table.select(keys)).with_row_index("row")
         members = own.group_by(keys).agg("row")["row"]
-        by_key = table.drop_columns(keys).take(members.explode().to_numpy())
+        by_key = table.take(members.explode().to_numpy())
         columns: dict[str, list[Any]] = {"layout": [], "rows": []}
         firsts, start = list[int](), 0
         for first, count in zip(members.list.first(), members.list.len(), strict=True):
