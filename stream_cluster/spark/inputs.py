@@ -53,6 +53,7 @@ class Inputs:
 
     request: Request
     aliases: dict[str, str]  # from each field to its name in a `Selection`
+    doubles: tuple[str, ...]  # the fields that share one array there
     are_numbers: bool
 
     @classmethod
@@ -69,7 +70,9 @@ class Inputs:
             fields = replace(fields, time=time, time_format="s")
         # A verdict has no column in which to say that a value was filled in.
         raw, places = model.takes_raw_values, model.settings().get("metric") == "haversine"
-        return cls(Request(fields, fills_gaps=raw, raw=raw, places=places), {}, are_numbers=False)
+        return cls(
+            Request(fields, fills_gaps=raw, raw=raw, places=places), {}, (), are_numbers=False
+        )
 
     def found_in(self, selection: Selection) -> Self:
         """With the columns that the terms name, which are added to the selection."""
@@ -80,12 +83,20 @@ class Inputs:
         if fields.time:
             columns[fields.time] = _seconds(events, fields.time)
         are_numbers = all(isinstance(kind, _NUMBER_TYPES) for kind in kinds.values())
-        aliases = {name: selection.add(column) for name, column in columns.items()}
-        return replace(self, aliases=aliases, are_numbers=are_numbers)
+        # For each row, Spark measures every column of the batch so far, so columns cost most.
+        doubles = [name for name, kind in kinds.items() if isinstance(kind, types.DoubleType)]
+        doubles = [name for name in doubles if name != fields.time] * (len(doubles) >= 3)
+        shared = functions.array(*(columns[name] for name in doubles))
+        aliases = {n: selection.add(shared if n in doubles else own) for n, own in columns.items()}
+        return replace(self, aliases=aliases, doubles=tuple(doubles), are_numbers=are_numbers)
 
     def records(self, rows: Any) -> Records:
         """From a frame or an Arrow table of the selection."""
-        return FrameRecords(pl.DataFrame({name: rows[own] for name, own in self.aliases.items()}))
+        columns = {name: rows[own] for name, own in self.aliases.items()}
+        if self.doubles:
+            values = pl.Series(columns[self.doubles[0]]).explode().to_numpy()
+            columns |= zip(self.doubles, values.reshape(-1, len(self.doubles)).T, strict=True)
+        return FrameRecords(pl.DataFrame(columns))
 
     def schema_by_types(self) -> Schema | None:
         """None if only the values can tell, as for text and arrays."""
