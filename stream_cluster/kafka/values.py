@@ -110,8 +110,8 @@ class ValueReader:
             self.format = WHOLE_JSON._replace(has_envelopes=True)
         elif values:
             reading = settle_format(values, self._reading)
-            is_guess = reading.format != "jsonl" and self._reading.format is None
-            if not is_guess or self._reading.pattern or len(values) >= _VALUES_TO_TELL_TEXT:
+            is_guess = reading.format == "text" != self._reading.format
+            if not is_guess or len(values) >= _VALUES_TO_TELL_TEXT:
                 self.format = ValueFormat(reading.format, reading.records, False)
 
     def split(self, messages: Messages) -> Messages:
@@ -119,10 +119,13 @@ class ValueReader:
         told = self.format or WHOLE_JSON
         if told.has_envelopes or (messages.kinds == DELETE).any():
             messages = self._unwrapped(_writable(messages), told)
-        if told[:2] == WHOLE_JSON[:2]:
+        if told.format != "jsonl" or told.records == WHOLE_JSON.records:
             return messages
-        counts, is_text = np.ones(len(messages), np.int32), messages.kinds == TEXT
-        counts[is_text] = self._read(messages.values[is_text].tolist())[1]
+        counts, may_be_many = np.ones(len(messages), np.int32), messages.kinds == TEXT
+        if not told.records:  # Only a list can hold several, and to read every value costs.
+            may_be_many &= messages.values.astype("S1") == b"["
+        if may_be_many.any():
+            counts[may_be_many] = self._read(messages.values[may_be_many].tolist())[1]
         if counts.max() == 1:
             return messages
         rows = np.repeat(np.arange(len(messages)), counts)

@@ -34,6 +34,7 @@ from test_kafka_source import (  # noqa: F401
     test_a_partition_added_during_a_run_is_read,
     test_a_restart_reads_only_what_is_new_and_the_group_hears_of_it,
     test_a_topic_gives_the_verdicts_of_a_file_with_the_same_events,
+    test_an_idle_partition_is_read_during_and_after_the_backlog_of_another,
     test_compressed_topics,
     test_partitions_that_are_far_ahead_are_paused_and_lose_nothing,
     test_starting_after_the_backlog,

@@ -192,9 +192,9 @@ def test_a_live_run_is_not_stalled_by_idle_partitions_and_its_recording_replays(
     assert (tmp_path / "again.jsonl").read_text() == output.read_text()
 
 
-def drain(source, count):
+def drain(source, count, limit=100):
     found = []
-    eventually(lambda: found.extend(source.read(100).positions) or len(found) >= count, 30)
+    eventually(lambda: found.extend(source.read(limit).positions) or len(found) >= count)
     return found
 
 
@@ -214,6 +214,18 @@ def test_a_partition_added_during_a_run_is_read(cluster, kafka):
         cluster.widen(topic, 3)
         cluster.produce(topic, points(9))
         assert sorted(drain(source, 9)) == sorted(positions(topic, 9))
+
+
+def test_an_idle_partition_is_read_during_and_after_the_backlog_of_another(cluster, kafka):
+    topic = cluster.topic(2)
+    cluster.produce(topic, points(25_000, 1))
+    with closing(KafkaSource(cluster.url(topic), Options.from_keywords(kafka))) as source:
+        found = []
+        for late in (0, 1):
+            found.extend(source.read(100).positions)
+            cluster.produce(topic, [points(1)[0] | {"partition": 1}])
+            found += drain(source, 25_001 + late - len(found), 10_000)
+    assert sorted(found) == sorted([*positions(topic, 25_000, 1), f"{topic}/1/0", f"{topic}/1/1"])
 
 
 def test_workers_share_a_topic_by_partitions_and_one_can_take_on_more(
