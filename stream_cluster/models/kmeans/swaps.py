@@ -11,6 +11,7 @@ import numpy as np
 
 from stream_cluster.common.arrays import Flags, Floats, Indices, Matrix
 from stream_cluster.compiled import NONE, Struct, kernel, zeros
+from stream_cluster.compiled.simd import padded
 from stream_cluster.models.kmeans.clustering import (
     Clustering,
     cluster_sse,
@@ -74,7 +75,8 @@ def new_swaps(points: int, clusters: int, width: int, *, shared: bool) -> Swaps:
         saved_means=zeros((0, width)),
     )
     swaps.lend("point_costs", "sides", "saved_owners", rows=points, shared=shared)
-    swaps.lend("saved_means", "saved_moved", "saved_masses", rows=clusters, shared=shared)
+    swaps.lend("saved_means", rows=padded(clusters), shared=shared)  # Searches read whole lanes.
+    swaps.lend("saved_moved", "saved_masses", rows=clusters, shared=shared)
     return swaps
 
 
