@@ -1,6 +1,7 @@
 """A million young keys through each command, and what a key costs once it is past warm-up."""
 
 import os
+import resource
 import subprocess
 import tempfile
 import time
@@ -10,7 +11,9 @@ import numpy as np
 import polars as pl
 
 from benchmarks.commands import COMMAND
-from benchmarks.common import row, table
+from benchmarks.common import in_fresh_process, resident_bytes, row, table
+from stream_cluster import Detector, Engine
+from stream_cluster.engine import Observer
 
 COMMANDS = (("kmeans",), ("dbscan", "--eps", "1"), ("watch",))
 PAST_WARM_UP = 600  # events
@@ -25,16 +28,38 @@ def write_log(folder, keys, each, features):
     return log
 
 
-def measure(command, log, *options):
+def measure(command, log):
     """Seconds and peak bytes of a run with a new state, and the bytes of its snapshot."""
     with tempfile.TemporaryDirectory() as state:
-        arguments = [*COMMAND, *command, log, "--key", "key", "--state", state, *options]
+        arguments = [*COMMAND, *command, log, "--key", "key", "--state", state]
         start = time.perf_counter()
         process = subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         _, process.returncode, usage = os.wait4(process.pid, 0)
         took = time.perf_counter() - start
         assert process.returncode == 0
         return took, usage.ru_maxrss * 1024, Path(state, "snapshot.zip").stat().st_size
+
+
+def memory_with(keys):
+    """The bytes held after the last snapshot, and at the peak."""
+    random, marks = np.random.default_rng(0), []
+
+    class Meter(Observer):
+        reads_labels = False
+
+        def saved(self):
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+            marks.append(np.array([resident_bytes(), peak]))
+
+    def frames():
+        for key in range(0, keys, 10):
+            names = key + np.arange(10 * PAST_WARM_UP) % 10
+            yield pl.DataFrame({"key": names, "x": random.normal(size=len(names))})
+
+    with tempfile.TemporaryDirectory() as state:
+        options = {"state": state, "observers": [Meter()]}
+        Engine(Detector(), features="x", key="key", **options).run(frames())
+    return marks[-1]
 
 
 def run(options):
@@ -48,9 +73,8 @@ def run(options):
             took, peak, stored = measure(command, log)
             row(command[0], f"{took:.1f}", f"{peak / 1e6:,.0f} MB", f"{stored / 1e6:,.0f} MB")
 
-        few, many = (
-            measure(("watch",), write_log(folder, count, PAST_WARM_UP, 1), "--batch-size", "100000")
-            for count in (mature, 2 * mature)
-        )
-        table(f"watch, for each key of {PAST_WARM_UP:,} events", "peak memory", "snapshot")
-        row(*(f"{(many[i] - few[i]) / mature / 1e3:.1f} kB" for i in (1, 2)))
+    # From one lot of keys to two, so that buffers and libraries do not count.
+    few, many = (in_fresh_process(memory_with, count) for count in (mature, 2 * mature))
+    held, peak = (many - few) / mature
+    table(f"watch, for each key of {PAST_WARM_UP:,} events", "memory", "peak, with a snapshot")
+    row(f"{held / 1e3:.1f} kB", f"{peak / 1e3:.1f} kB")
