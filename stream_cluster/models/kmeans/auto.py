@@ -89,11 +89,20 @@ def _choose(curve: Curve, present: int) -> int:
 def _has_peak(curve: Curve, leniency: float) -> bool:
     fits, best = curve.fits, curve.best
     ahead = min(math.ceil(best * _LOOKAHEAD), len(curve.sample.weights))
+    if curve.is_text and ahead == len(curve.sample.weights) < len(fits) and _are_far_apart(curve):
+        return True  # Nearly every distinct line is a template of its own.
     gain_before = fits[best] - fits[max(int(best / _LOOKAHEAD), 1)]
     # Among many clusters, a curve that merely flattens could pass for a peak.
     share = _PEAK if best <= _FEW_CLUSTERS else _PEAK / 3
     tolerance = leniency * max(share * gain_before, _FLAT)
     return bool(ahead < len(fits) and fits[ahead] - fits[best] <= tolerance)
+
+
+def _are_far_apart(curve: Curve) -> bool:
+    """Whether the last clusters before the best count differ by more than a word or two."""
+    variance = (curve.tree.costs.sum() + curve.sample.scatters.sum()) / curve.sample.weights.sum()
+    axes = curve.tree.axes[int(curve.best / _LOOKAHEAD) : curve.best]
+    return bool(np.median(np.square(axes).sum(axis=1)) > 0.7 * variance)
 
 
 def _sharp_elbow(fits: Floats, present: int) -> int | None:

@@ -61,7 +61,8 @@ def fit_curve(sample: Sample) -> Curve | None:
     bic = (0.5 + 5 / dimensions) * math.log(events) / (2 * events)
     price = max(bic, _CHANCE_GAIN / events**1.25, _LEAST_PRICE / max(dimensions, 4))
     # Near the summary's own resolution any data looks flat, unless its points are exact.
-    resolved = size if is_exact.all() else size * 3 // 4
+    repeats = int((is_exact & (sample.weights > 1.5)).sum())
+    resolved = size if is_exact.all() else repeats + (size - repeats) * 3 // 4
     best = best_count(fits[: resolved + 1], price)
     is_text = sample.metric in (metrics.COSINE, metrics.CORRELATION) or free > _TABLE_COLUMNS
     return Curve(sample, tree, fits, dimensions, floor, price, best, is_text)
