@@ -76,9 +76,7 @@ class _Held(NamedTuple):
     batch: Batch
     before: int  # the stream's events before it
     flags: list[weakref.ref[Flag]]
-
-    def size(self) -> int:
-        return len(self.batch.events.records) * layout_of(self.batch.schema).width
+    size: int
 
 
 class FlagLog:
@@ -115,9 +113,10 @@ class FlagLog:
         if batch.events.keys is not None:
             for key, flag in zip(keys, flags, strict=True):
                 self._file(key, flag)
-        self._held.append(_Held(batch, before, list(map(weakref.ref, flags))))
+        size = len(batch.events.records) * batch.events.readings.shape[1]
+        self._held.append(_Held(batch, before, list(map(weakref.ref, flags)), size))
         while len(self._held) > _MOST_BATCHES_HELD or (
-            len(self._held) > 1 and sum(map(_Held.size, self._held)) > _MOST_VALUES_HELD
+            len(self._held) > 1 and sum(held.size for held in self._held) > _MOST_VALUES_HELD
         ):
             _let_go(self._held.popleft())
         return flags
@@ -179,7 +178,7 @@ def released_line(stored: list[Any], layout: Layout) -> Line:
 
 def _let_go(held: _Held) -> None:
     """Copy out of a batch what its surviving flags need."""
-    batch, before, references = held
+    batch, before, references, _ = held
     alive = {rank: flag for rank, find in enumerate(references) if (flag := find())}
     if not alive:
         return

@@ -19,8 +19,8 @@ _SECONDS_BETWEEN_FRAMES = 0.4
 _FRAMES_IN_RATE = 8
 _LINES_OF_A_BATCH = 1000  # anomalies, and again changes
 _SMALL_BATCH = 1000  # shows that the stream has time to spare
-_SHARE_OF_TIME = 0.004  # for lines, and again for reports
-_SHARE_FOR_FRAMES = 0.012
+_SHARE_OF_TIME = 0.003  # for lines, and again for reports
+_SHARE_FOR_FRAMES = 0.01
 _MOST_KEYS_UNASKED = 1000  # A report on more is only made once a client has asked for one.
 
 

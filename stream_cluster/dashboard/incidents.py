@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from stream_cluster.alerts.sentences import addressed
-from stream_cluster.common.arrays import Ints
+from stream_cluster.common.arrays import Floats, Ints
 from stream_cluster.dashboard.anomalies import Flag, record_text
 from stream_cluster.engine.key_model import KeyModel
 from stream_cluster.pipeline import Batch, Line
@@ -24,7 +24,9 @@ from stream_cluster.snapshot import State
 QUIET_EVENTS = 50  # as `--quiet-for` has by default
 
 _WORST = 200
-_LATEST = 100
+_LATEST = 30
+_LATEST_WITH_LINES = 200  # whose links may have been sent to someone
+_SLACK = 50  # between two tidyings. Until then, a flag that will not be kept may cost a record.
 _WEIGHT_OF_SILENCE = 100.0
 
 
@@ -64,7 +66,8 @@ class IncidentLog:
         self.counts = Counter[Key](dict(saved["counts"]))  # of the keys that are not forgotten
         self.lines_seen = 0
         self._has_lines: bool = saved["has_lines"]
-        self._sweep_at = _LATEST
+        self._sweep_at, self._prune_at = _SLACK, _SLACK
+        self._bar = 0.0  # the weight of the least of the worst, once there are enough
 
     def snapshot(self) -> State:
         return {
@@ -97,7 +100,7 @@ class IncidentLog:
             self._join_flags(batch, rows, flags, keys, before, models)
         if len(self.open) > self._sweep_at:
             self.tidy(models)
-        elif len(self.resolved) > _WORST + 2 * _LATEST:
+        elif len(self.resolved) > self._prune_at:
             self._prune()
 
     def absorb(self, other: "IncidentLog", before: int) -> None:
@@ -119,7 +122,7 @@ class IncidentLog:
         for key, one in () if self._has_lines else list(self.open.items()):
             if key not in models or models[key].events - one.quiet_from >= QUIET_EVENTS:
                 self._resolve(key)
-        self._sweep_at = 2 * len(self.open) + _LATEST
+        self._sweep_at = 2 * len(self.open) + _SLACK
         self._prune()
 
     def _resolve(self, key: Key) -> None:
@@ -128,8 +131,11 @@ class IncidentLog:
 
     def _prune(self) -> None:
         by_start = sorted(self.resolved, key=attrgetter("start", "id"))
-        worst = set(sorted(by_start, key=Incident.weight)[-_WORST:])
-        self.resolved = [one for one in by_start[:-_LATEST] if one in worst] + by_start[-_LATEST:]
+        heaviest = sorted(by_start, key=Incident.weight)[-_WORST:]
+        worst, latest = set(heaviest), _LATEST_WITH_LINES if self._has_lines else _LATEST
+        self.resolved = [one for one in by_start[:-latest] if one in worst] + by_start[-latest:]
+        self._bar = heaviest[0].weight()[0] if len(heaviest) == _WORST else 0.0
+        self._prune_at = len(self.resolved) + _SLACK
 
     def _begin(self, incident: Incident) -> Incident:
         self._resolve(incident.key)
@@ -149,6 +155,12 @@ class IncidentLog:
     ) -> None:
         if not len(rows):
             return
+        if batch.events.keys is None:
+            chosen = _worth_keeping(rows, batch.verdicts.scores[rows], self._bar)
+            self.count += len(rows) - len(chosen)
+            self.counts[None] += len(rows) - len(chosen)
+            rows, keys = rows[chosen], keys[: len(chosen)]
+            flags = [flags[index] for index in chosen.tolist()]
         places, times = (before + rows + 1).tolist(), _times(batch.events, rows)
         scores, later = batch.verdicts.scores[rows].tolist(), _later_events(batch.events, rows)
         totals = {key: models[key].events if key in models else None for key in set(keys)}
@@ -206,6 +218,15 @@ def _restored(lines: Iterable[Line]) -> Iterator[Incident]:
     for line in lines:
         stored: Line = line | {"cause": Flag(line["cause"])}
         yield Incident(**stored)
+
+
+def _worth_keeping(rows: Ints, scores: Floats, bar: float) -> Ints:
+    """Of one key's flags, all but the lone ones that are neither among the worst nor the latest."""
+    is_apart = np.diff(rows) > QUIET_EVENTS
+    is_minor = np.zeros(len(rows), np.bool_)
+    is_minor[1:-1] = is_apart[:-1] & is_apart[1:] & (scores[1:-1] < bar)
+    is_minor[np.flatnonzero(is_minor)[-_LATEST:]] = False
+    return np.flatnonzero(~is_minor)
 
 
 def _times(events: Events, rows: Ints) -> list[Any]:

@@ -68,6 +68,7 @@ def render_report(state: RunState, name: str | None = None, *, records: bool = F
     views = Views(History.of(state), records=records)
     overview = views.overview(_KEYS_IN_A_REPORT)
     keys = [row["key"] for row in overview["keys"]] if state.models.keyed else [None]
+    keys *= bool(state.schema.features)  # A blank model has nothing to draw.
     reports, most = state.reports(keys), min(_POINTS_IN_A_REPORT // (len(keys) or 1), MOST_POINTS)
     own = [views.view(key, reports, most_points=most) for key in keys if key in reports.by_key]
     return render("dashboard", {"name": name, "overview": overview, "views": own})

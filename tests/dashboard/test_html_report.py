@@ -77,6 +77,21 @@ def test_keys_incidents_and_readings_do_not_depend_on_batches_or_restarts(alerts
         assert [view[name] for view in parts["views"]] == [view[name] for view in whole["views"]]
 
 
+def test_the_worst_and_the_latest_of_very_many_incidents_are_kept(tmp_path):
+    X = np.random.default_rng(0).normal(size=(400_000, 2))
+    options = {"state": tmp_path / "s", "anomalies": tmp_path / "flagged", "batch_size": 60_000}
+    Engine(OnlineKMeans(1, alert_rate=0.004), **options).run(X)
+    flagged = pl.read_ndjson(tmp_path / "flagged").select("position", "score")
+    bursts = flagged.group_by(
+        (pl.col("position").diff() > 50).fill_null(True).cum_sum().alias("burst")
+    ).agg(start=pl.col("position").min() + 1, weight=pl.len() * pl.col("score").max())
+    overview = data_of(tmp_path / "s")["overview"]
+    resolved = bursts.sort("start").head(len(bursts) - overview["open_count"])
+    wanted = {*resolved.top_k(200, by="weight")["start"], *resolved["start"][-30:]}
+    assert overview["incident_count"] == len(bursts) > 1000
+    assert {one["start"] for one in overview["incidents"] if not one["is_open"]} == wanted
+
+
 @pytest.mark.parametrize("key", [None, "site"])
 def test_incidents_are_the_same_whether_or_not_the_run_alerts(key, tmp_path):
     frame, found = hosts_with_bursts(20_000, 4), []
@@ -132,6 +147,8 @@ def test_many_keys_leave_the_history_small(tmp_path):
 
 def test_the_command_takes_a_saved_model_and_replaces_only_its_own_page(tmp_path):
     model = IncrementalDBSCAN(0.8)
+    model.save(tmp_path / "model")
+    assert data_of(tmp_path / "model")["views"] == []
     model.update(blobs(200).to_numpy())
     model.save(tmp_path / "model")
     assert len(data_of(tmp_path / "model")["views"][0]["points"]["labels"]) == 200

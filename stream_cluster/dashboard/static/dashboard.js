@@ -47,6 +47,7 @@ function showReadings(incidents, view, chosen) {
   );
   Object.assign(byId("reading"), { selectedIndex: index, hidden: names.length < 2 });
   readingsChart.show(view?.key, readings, features[index], incidents, chosen);
+  byId("silence").hidden = incidents.every(({ cause }) => cause.features.length);
   const title = view ? (names[index] ?? "Score") : "Each incident's highest score";
   fill(byId("readings-title"), own(title), " over the whole run");
   const parts = dotted(
@@ -82,10 +83,11 @@ function showScatter(view) {
   }));
   if (sides.every(({ column }) => column === "order" || column in columns))
     scatter.show(view, ...sides);
+  const nouns = entities ? ["entity", "entities"] : ["event", "events"];
   byId("scatter-title").textContent = entities ? "Current positions" : "Recent events";
   const parts = dotted(
     labels.length
-      ? `${listed(labels.length, total, "the latest")} ${entities ? "entities" : "events"}`
+      ? `${listed(labels.length, total, "the latest")} ${nouns[Number(total !== 1)]}`
       : "centres only: no events were kept",
     are_directions && `scaled to length 1, as ${view.model.metric} sees them`,
     scatter.isMap && "coastline: Natural Earth",

@@ -71,16 +71,23 @@ function showIncident(id, overview, key) {
   }
   const { start, since, end, until, is_open, flagged, score, cause } = incident;
   const at = (time, events) => placeText({ time, events }) + (time == null ? "" : " UTC");
+  const hasEvent = cause.features.length > 0; // A silence has none.
   const about = facts(
     incident.key != null && ["Key", keyName(incident.key)],
     ["Began", at(since, start)],
     is_open ? ["Status", element("span.pill.bad", "open")] : ["Ended", at(until, end)],
     flagged && ["Flagged", `${counted(flagged, "event")}, with scores up to ${figure(score)}`],
-    ["Shown here", ...dotted(positionText(cause.position), cause.time != null && at(cause.time))],
+    hasEvent && [
+      "Shown here",
+      ...dotted(positionText(cause.position), cause.time != null && at(cause.time)),
+    ],
     ["Link", link({ incident: id }, `#incident=${id}`)],
   );
-  const reasons = cause.features.length > 0 && reasonsTable(cause.features);
-  const sides = [element("div", about, reasons), element("div", recordBox(cause.record, overview))];
+  const reasons = hasEvent && reasonsTable(cause.features);
+  const sides = [
+    element("div", about, reasons),
+    element("div", hasEvent && recordBox(cause.record, overview)),
+  ];
   fill(card, chosenHeading(key, cause.text), element("div.sides", ...sides));
 }
 

@@ -45,8 +45,8 @@ class ReadingsChart extends ExploredChart {
 
   /** An incident that is about another feature, or about a spread or a rate, sits on the curve. */
   figuresOf({ cause, score }, x) {
-    if (this.isOverview) return { value: score && Math.log10(score) };
     if (!cause.features.length) return {};
+    if (this.isOverview) return { value: Math.log10(score) };
     if (this.name == null) return { value: score, expected: cause.threshold };
     const {
       value,
@@ -112,12 +112,16 @@ class ReadingsChart extends ExploredChart {
   }
 
   /** A ring that grows with the count of flags, and a dash at the height that was `usual`. */
-  paintMark(context, { incident, value, expected }, x, y, usual, width) {
+  paintMark(context, { incident, x: place, value, expected }, x, y, usual, width) {
     const isChosen = incident.id === this.chosen;
     context.globalAlpha = isChosen || incident.flagged !== 1 || this.marks.length < 40 ? 1 : 0.5;
     Object.assign(context, { strokeStyle: theme.alarm, lineWidth: isChosen ? 2.6 : 1.6 });
     context.beginPath();
-    disc(context, x, y, isChosen ? 7 : Math.min(2.5 + Math.log10(incident.flagged || 10) * 1.5, 6));
+    const size = isChosen ? 7 : Math.min(2.5 + Math.log10(incident.flagged || 10) * 1.5, 6);
+    const beyond = place - clamp(place, ...this.whole);
+    if (beyond) arrow(context, x, y, beyond > 0 ? 0 : Math.PI);
+    else if (incident.cause.features.length) disc(context, x, y, size);
+    else context.rect(x - size, y - size, 2 * size, 2 * size);
     context.stroke();
     if (isNaN(usual)) return;
     context.strokeStyle = theme.text;

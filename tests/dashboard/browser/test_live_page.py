@@ -145,6 +145,8 @@ def test_a_key_has_its_own_figures_or_a_clear_sign(page):
         go(page, "key=nobody")
         expect(page.locator("#waiting")).to_have_text("No event has the key nobody.")
         expect(page.locator("#dashboard")).to_be_hidden()
+        go(page, "key=")
+        expect(page.locator("#waiting")).to_have_text("No event has the key (empty).")
         go(page, "key=b")
         expect(tile(page, "Events")).to_have_text("20")
     expect(page.locator("#connection")).to_have_text("Finished")
