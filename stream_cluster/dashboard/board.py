@@ -21,6 +21,7 @@ _LINES_OF_A_BATCH = 1000  # anomalies, and again changes
 _SMALL_BATCH = 1000  # shows that the stream has time to spare
 _SHARE_OF_TIME = 0.003  # for lines, and again for reports
 _SHARE_FOR_FRAMES = 0.01
+_SHARE_FOR_CHOICES = 0.04  # A page's first frame has a person waiting for it.
 _MOST_KEYS_UNASKED = 1000  # A report on more is only made once a client has asked for one.
 
 
@@ -55,7 +56,7 @@ class Board(Observer):
         self._views: Views | None = None
         self._published: tuple[int, int] | None = None  # events and rejects in the last report
         self._lines, self._reporting = Budget(_SHARE_OF_TIME), Budget(_SHARE_OF_TIME)
-        self._drawing = Budget(_SHARE_FOR_FRAMES)
+        self._drawing, self._answering = Budget(_SHARE_FOR_FRAMES), Budget(_SHARE_FOR_CHOICES)
         self._counts: deque[tuple[float, int]] = deque(maxlen=_FRAMES_IN_RATE)  # when, how many
 
     def status(self) -> dict[str, Any]:
@@ -91,6 +92,7 @@ class Board(Observer):
         tally, now = status.tally, time.monotonic()
         self._heard_at = now
         self.metrics.progressed(status)
+        is_awaited = not all(viewer.shown for viewer in tuple(self.viewers))
         if not self._counts or now - self._counts[-1][0] >= _SECONDS_BETWEEN_FRAMES:
             if not self._counts or self._counts[-1][1] != tally.records:
                 self._read_at = now
@@ -104,10 +106,11 @@ class Board(Observer):
             if is_wanted and self._is_stale(status.state) and self._reporting.available:
                 with self._reporting:
                     self._take(status.state.reports(), publish=not self.wants_reports)
-        elif all(viewer.shown for viewer in tuple(self.viewers)):
+        elif not is_awaited:
             return
-        if self._drawing.available and not status.learning_pass:
-            with self._drawing:
+        budget = self._answering if is_awaited else self._drawing
+        if budget.available and not status.learning_pass:
+            with budget:
                 self._draw()
 
     def saved(self) -> None:

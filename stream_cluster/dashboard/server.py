@@ -26,7 +26,7 @@ _MOST_FEEDS = 32
 _SECONDS_BETWEEN_LOOKS = 0.1
 _LOOKS_BETWEEN_HEARTBEATS = 100
 _LOOKS_BETWEEN_STATUSES = 5
-_SECONDS_TO_FINISH = 1.0  # for clients to take the last messages
+_SECONDS_TO_FINISH = 3.0  # for clients to take the last messages
 _HEADERS = [
     ("Cache-Control", "no-store"),
     ("Referrer-Policy", "no-referrer"),

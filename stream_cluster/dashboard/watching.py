@@ -24,6 +24,7 @@ class Dashboard(NamedTuple):
         if self.history is None:
             return []
         self.history.state, self.history.source = state, source_name(source)
+        self.history.restore(None)  # The first pass of `--two-pass` runs without it.
         return [self.history]
 
     def link(self, incident: str) -> str | None:

@@ -189,6 +189,15 @@ def test_a_page_on_very_many_keys_builds_no_model_for_them():
         assert run.report_at(30_000)
 
 
+def test_a_served_run_can_be_stopped_in_its_first_pass():
+    class Stopper(Observer):
+        def progressed(self, status):
+            engine.stop()
+
+    engine = Engine(OnlineKMeans(1), serve=0, two_pass=True, batch_size=100, observers=[Stopper()])
+    assert engine.run(blobs(1000)).events == 100
+
+
 def unread():
     raise AssertionError("the source was read")
     yield

@@ -17,7 +17,9 @@ const scatter = new Scatter(byId("scatter"));
 const sseChart = new LineChart(byId("sse"), "accent", describeMoment("SSE"));
 const errorChart = new LineChart(byId("error"), "second", describeMoment("Recent error"));
 const timeline = new Timeline(byId("timeline"));
-const feed = pageData ? null : new Feed(takeFrame, (isNews) => (isNews ? show() : showPace()));
+const feed = pageData
+  ? null
+  : new Feed(takeFrame, (isNews) => (isNews || !current.overview ? show() : showPace()));
 
 /** An incident's link need not name its key. */
 function chosenKey() {
@@ -139,6 +141,12 @@ function whyMissing(key) {
   ];
 }
 
+function whyEmpty() {
+  if (feed.status?.learning)
+    return "The first pass is learning the input. Verdicts come with the second.";
+  return feed.isRunning ? "Waiting for the first events…" : "No events have been shown.";
+}
+
 function showPace() {
   if (!byId("dashboard").hidden) showFigures(current.overview, chosenView(), feed?.status);
 }
@@ -146,11 +154,7 @@ function showPace() {
 function show() {
   const { overview } = current;
   const [key, view, { incident, cluster }] = [chosenKey(), chosenView(), route()];
-  if (!overview)
-    return fill(
-      byId("waiting"),
-      feed.isRunning ? "Waiting for the first events…" : "No events have been shown.",
-    );
+  if (!overview) return fill(byId("waiting"), whyEmpty());
   showHeading(overview, view, key);
   const isMissing = !view && (key != null || !overview.is_keyed);
   byId("waiting").hidden = !isMissing;

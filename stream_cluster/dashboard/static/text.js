@@ -46,11 +46,15 @@ function update(parent, children) {
 /** Changes only what differs, so that a live page keeps the focus, a click and a selection. */
 function fill(parent, ...children) {
   const focused = parent.contains(document.activeElement) && document.activeElement;
+  const text = focused && focused.textContent;
   update(parent, [...element("div", ...children).childNodes]);
-  if (focused && !focused.isConnected)
-    [...parent.querySelectorAll(focused.localName)]
-      .find((other) => other.textContent === focused.textContent)
-      ?.focus({ preventScroll: true });
+  if (!focused || (focused.isConnected && focused.textContent === text)) return;
+  // Its item has moved along the list.
+  const others = [...parent.querySelectorAll(focused.localName)];
+  const same =
+    others.find((other) => other.textContent === text) ??
+    others.find(({ href }) => href && href === focused.href);
+  same?.focus({ preventScroll: true });
 }
 
 function fillTable(table, headers, rows) {

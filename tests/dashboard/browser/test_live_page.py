@@ -116,6 +116,7 @@ def test_a_notifications_link_asks_for_the_token_and_opens_the_incident(page, tm
     options = {"key": "host", "serve_token": "sesame", "incidents": tmp_path / "lines", **SERIES}
     with served(Detector(), **options) as run:
         run.frames.put(hosts(3, outages={1: slice(690, None)}))
+        run.report_at(2100)
         eventually(
             lambda: (tmp_path / "lines").exists() and "web-1" in (tmp_path / "lines").read_text()
         )
@@ -190,8 +191,10 @@ def test_the_demo_keeps_the_focus_and_tells_of_a_frozen_or_killed_process(page):
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as demo:
         try:
             page.goto(next(line for line in demo.stderr if "Dashboard at" in line).split()[-1])
-            page.locator("#changes a").first.focus()
-            focused = page.evaluate("document.activeElement.textContent")
+            expect(page.locator("#changes a").first).to_be_visible()
+            focused = page.evaluate(
+                "document.querySelector('#changes a').focus(), document.activeElement.textContent"
+            )
             expect(tile(page, "Events")).not_to_have_text(tile(page, "Events").inner_text())
             assert page.evaluate("document.activeElement.textContent") == focused
             demo.send_signal(signal.SIGSTOP)
