@@ -116,10 +116,8 @@ def test_a_notifications_link_asks_for_the_token_and_opens_the_incident(page, tm
     options = {"key": "host", "serve_token": "sesame", "incidents": tmp_path / "lines", **SERIES}
     with served(Detector(), **options) as run:
         run.frames.put(hosts(3, outages={1: slice(690, None)}))
-        run.report_at(2100)
-        eventually(
-            lambda: (tmp_path / "lines").exists() and "web-1" in (tmp_path / "lines").read_text()
-        )
+        run.report_at(2100, "report?token=sesame")
+        eventually(lambda: "web-1" in (tmp_path / "lines").read_text())
         line = pl.read_ndjson(tmp_path / "lines").filter(key="web-1").row(-1, named=True)
         link = Dashboard(url=run.engine.url).link(line["incident"])
         assert "sesame" not in link
