@@ -114,6 +114,7 @@ def run_tune(
 def _read(given: TuneOptions, source: str | list[str], options: Options) -> Pass:
     errors, advice = show_notices(), logging.handlers.BufferingHandler(_MOST_ADVICE)
     advice.setLevel(logging.WARNING)
+    advice.addFilter(lambda line: line.module != "health")  # It quotes bad records.
     log.addHandler(advice)
     try:
         window = IncrementalDBSCAN(
@@ -151,14 +152,14 @@ def _about(
         yield "Key", read.sample.key
     is_scaled = read.model.report(descriptions=False).sse_units == "scaled"
     units = "scaled units, as --scale gives them" if is_scaled else "the features' own units"
+    events = counted(read.model.events, "event")
     if elbow:
-        events = counted(read.model.events, "event")
         yield "k-means", f"covers all {events}. SSE is by {metric} distance, in {units}"
     if density:
         units = "standard deviations" if read.sample.is_scaled_by_default else units
         units = "kilometres" if metric == "haversine" else units
-        events = f"the first {density.points:,} of {counted(read.model.events, 'event')}"
-        yield "DBSCAN", f"covers {events}. eps is by {metric} distance, in {units}"
+        part = f"the first {density.points:,} of" if density.points < read.model.events else "all"
+        yield "DBSCAN", f"covers {part} {events}. eps is by {metric} distance, in {units}"
 
 
 def _give_up() -> None:

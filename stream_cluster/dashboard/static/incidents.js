@@ -74,7 +74,7 @@ function showIncident(id, overview, key) {
   const hasEvent = cause.features.length > 0; // A silence has none.
   const about = facts(
     incident.key != null && ["Key", keyName(incident.key)],
-    ["Began", at(since, start)],
+    [flagged ? "Began" : "Noticed", at(since, start)],
     is_open ? ["Status", element("span.pill.bad", "open")] : ["Ended", at(until, end)],
     flagged && ["Flagged", `${counted(flagged, "event")}, with scores up to ${figure(score)}`],
     hasEvent && [

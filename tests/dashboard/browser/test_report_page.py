@@ -173,16 +173,18 @@ def test_on_paper_lists_are_whole_and_dark_on_white_and_charts_fit(page, report)
 
 def test_the_page_of_tune_says_what_it_is_of(page, tmp_path):
     frame = hosts(3, events=400, outages={1: slice(None)}).rename({"latency": MARKUP})
-    frame.write_parquet(tmp_path / "log.parquet")
+    bad = pl.DataFrame({"time": [frame["time"][0]], MARKUP: [None], "host": ["hunter2"]})
+    pl.concat([bad, frame], how="vertical_relaxed").write_parquet(tmp_path / "log.parquet")
     options = ["--features", MARKUP, "--limit", "1000", "--window", "800"]
     (tmp_path / "t.html").write_text(
         command(tmp_path, "tune", "log.parquet", *options, "--html", "-")
     )
     page.goto((tmp_path / "t.html").as_uri())
     expect(page.locator("#model")).to_have_text("Tuning log.parquet")
-    for fact in (MARKUP, "the first 1,000 records", "the first 800 of 1,000", "own units"):
+    for fact in (MARKUP, "1,000 records, 1 rejected", "the first 800 of 999", "own units"):
         expect(page.locator("#about")).to_contain_text(fact)
     expect(page.locator("#advice")).to_contain_text("--key")
+    assert "hunter2" not in page.content()
     expect(page.locator("canvas")).to_have_count(2)
     expect(page.locator("#kmeans-command")).to_contain_text(f"--features '{MARKUP}'")
     expect(page.locator("#trials tbody tr")).to_have_count(5)
