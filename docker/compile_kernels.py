@@ -1,11 +1,12 @@
-"""Use both models in each way that has kernels of its own, so that all of them are cached."""
+"""Use each model in each way that has kernels of its own, so that all of them are cached."""
 
 import logging
+import os
 import pickle
 
 import numpy as np
 
-from stream_cluster import Engine, IncrementalDBSCAN, OnlineKMeans
+from stream_cluster import Detector, Engine, IncrementalDBSCAN, OnlineKMeans
 
 logging.disable(logging.WARNING)  # advice on eps means nothing for these random points
 random = np.random.default_rng(0)
@@ -28,3 +29,10 @@ for width in (2, 8, 64):
         restored.predict(X[:10])
         if isinstance(restored, IncrementalDBSCAN):
             restored.delete(restored.points().ids[:1])
+
+records = [
+    {"time": 1e9 + 60 * step, "host": f"web{step % 2}", "ms": value, "status": "ok"}
+    for step, value in enumerate(random.random(3000).tolist())
+]
+for options in ({}, {"key": "host"}, {"key": "host", "time": "time", "every": "10m"}):
+    Engine(Detector(), incidents=os.devnull, **options).run(records)

@@ -8,11 +8,11 @@ from itertools import islice
 from rich.text import Text
 
 from stream_cluster.cli.text import counted, figure, printable, sparkline
+from stream_cluster.dashboard.anomalies import Anomaly, anomalies_at
 from stream_cluster.dashboard.budget import Budget
-from stream_cluster.dashboard.trace import Anomaly, latest_anomalies
-from stream_cluster.dashboard.view import busiest_keys, explained
+from stream_cluster.dashboard.view import busiest_keys
 from stream_cluster.engine import Batch, Reports, RunState
-from stream_cluster.pipeline.columns import Layout
+from stream_cluster.pipeline.columns import Layout, layout_of
 
 _ROWS = 5
 _ANOMALIES = 3
@@ -24,14 +24,16 @@ _MOST_KEYS = 500  # a report on more would hold up the stream for too long at on
 
 class LiveView:
     def __init__(self) -> None:
-        self._anomalies: deque[Anomaly] = deque(maxlen=_ANOMALIES)
+        self._anomalies: deque[tuple[Anomaly, Layout]] = deque(maxlen=_ANOMALIES)
         self._sses: list[float] = []  # one of every `_stride` reports, and the latest
         self._stride, self._count = 1, 0
         self._reports: Reports | None = None
         self._budget = Budget(_SHARE_OF_TIME)
 
     def judged(self, batch: Batch) -> None:
-        self._anomalies.extend(latest_anomalies(batch, _ANOMALIES))
+        if batch.verdicts.explanations:
+            _, latest = anomalies_at(batch, slice(-_ANOMALIES, None))
+            self._anomalies.extend((anomaly, layout_of(batch.schema)) for anomaly in latest)
 
     def lines(self, state: RunState) -> Iterator[Text]:
         """Each stays on one line, however narrow the terminal is."""
@@ -45,7 +47,7 @@ class LiveView:
         for line in (
             self._errors(self._reports, keys),
             *(_keys(self._reports) if state.models.keyed else _clusters(self._reports)),
-            *self._latest(state.models.fitter.layout),
+            *self._latest(),
         ):
             line.no_wrap, line.overflow = True, "ellipsis"
             yield line
@@ -74,19 +76,14 @@ class LiveView:
             ("  drift" * report.drift, "yellow"),
         )
 
-    def _latest(self, layout: Layout) -> Iterator[Text]:
+    def _latest(self) -> Iterator[Text]:
         if self._anomalies:
             yield Text("Latest anomalies", "bold")
-        for anomaly in explained(reversed(self._anomalies), layout):
-            why = anomaly["features"][0]
-            key = "" if anomaly["key"] is None else f" ({anomaly['key']})"
-            reason = (
-                f"{why['name']} is {'unusual' if why['value'] is None else figure(why['value'])}"
-            )
-            reason += "" if why["expected"] is None else f", expected {figure(why['expected'])}"
+        for anomaly, layout in reversed(self._anomalies):
+            key = "" if anomaly.key is None else f" ({anomaly.key})"
             yield Text.assemble(
-                (f"  score {figure(anomaly['score']):<7} ", "red"),
-                printable(f"record {anomaly['position']}{key}: {reason}"),
+                (f"  score {figure(anomaly.score):<7} ", "red"),
+                printable(f"record {anomaly.position}{key}: {anomaly.line(layout)['text']}"),
             )
 
 

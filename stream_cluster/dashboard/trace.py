@@ -8,11 +8,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from stream_cluster.common.arrays import Floats, Ints
-from stream_cluster.dashboard.anomalies import Anomaly as Anomaly
-from stream_cluster.dashboard.anomalies import anomalies_at
 from stream_cluster.engine import Reports
 from stream_cluster.models.results import Report
-from stream_cluster.pipeline import Batch
 from stream_cluster.schema import Key
 from stream_cluster.snapshot import State
 
@@ -149,7 +146,3 @@ def _thinned(curve: list[Moment]) -> list[Moment]:
         peak = max(moments, key=lambda moment: moment.recent_mse or 0)
         thinned.append(peak._replace(drift=any(moment.drift for moment in moments)))
     return thinned
-
-
-def latest_anomalies(batch: Batch, count: int) -> list[Anomaly]:
-    return anomalies_at(batch, slice(-count, None))[1] if batch.verdicts.explanations else []

@@ -153,7 +153,3 @@ class Views:
 
 def busiest_keys(reports: Reports, count: int = KEYS_LISTED) -> list[Key]:
     return heapq.nlargest(count, reports.measured, key=lambda key: reports.measured[key].events)
-
-
-def explained(anomalies: Any, layout: Any) -> list[View]:
-    return [anomaly.line(layout) for anomaly in anomalies]

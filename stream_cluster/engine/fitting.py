@@ -131,7 +131,7 @@ class Fitter:
     def vectors(self, readings: Matrix, scaling: Scaling) -> Matrix:
         """As a model's `learn_vectors` takes them."""
         vectors = readings
-        if self.has_gaps and np.isnan(readings.sum()):
+        if self.has_gaps and np.isnan(readings).any():
             vectors = scaling.filled(readings)
         vectors = scaling.to_vectors(vectors)
         if self._is_angular and (vectors is not readings or self.schema.is_derived):

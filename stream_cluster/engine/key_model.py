@@ -30,19 +30,21 @@ class KeyModel:
     time: float | None = None  # its latest
     point_of: dict[str, int] = field(default_factory=dict)  # entity -> id of its latest point
     kept: Inputs | None = None
+    announced: list[int] | None = None  # the clusters from before its events were learnt again
     _prune_at: int = _FEWEST_ENTITIES_TO_PRUNE
 
     def learn(self, inputs: Inputs, fitter: Fitter) -> Iterator[Outcome]:
+        news = self._news()
         if self.fit.is_final:
-            yield from self._learn(inputs, fitter)
+            yield from _after(news, self._learn(inputs, fitter))
             return
         counts, known = fitter.fit_counts, 0 if self.kept is None else len(self.kept.readings)
         wanted = inputs.part(0, counts[-1] - known)
         kept = self.kept = Inputs.joined([wanted] if self.kept is None else [self.kept, wanted])
         if fitter.has_gaps and known < 2 * FEWEST_EVENTS:  # A gap cannot wait for a typical value.
-            gaps = np.isnan(kept.readings[: 2 * FEWEST_EVENTS].sum(axis=1))
+            gaps = np.isnan(kept.readings[: 2 * FEWEST_EVENTS]).any(axis=1)
             counts = sorted({*counts, *(np.flatnonzero(gaps) + 1).tolist()})
-        done, news = known, list[Change]()
+        done = known
         for count in counts:
             if known < count <= len(kept.readings) and not self.fit.is_final:
                 yield from _after(news, self._learn(kept.part(done, count - 1), fitter))
@@ -52,6 +54,10 @@ class KeyModel:
         yield from _after(news, self._learn(inputs.part(done - known, None), fitter))
         if self.fit.is_final:
             self.kept = None
+
+    def announced_clusters(self) -> list[int]:
+        """Those that are alive according to the changes given out so far."""
+        return sorted(_cluster_ids(self.model)) if self.announced is None else self.announced
 
     def settle(self, fitter: Fitter) -> None:
         """No more events will be learnt, so fit to all that there are."""
@@ -82,6 +88,7 @@ class KeyModel:
             "entities": list(self.point_of),
             "points": list(self.point_of.values()),
             "kept": self.kept and self.kept.snapshot(),
+            "announced": self.announced,
         }
 
     @classmethod
@@ -90,23 +97,32 @@ class KeyModel:
         point_of = dict(zip(saved["entities"], saved["points"], strict=True))
         kept = saved["kept"] and Inputs.restored(saved["kept"])
         model, fit = revive(saved["model"]), Fit.from_json(saved["fit"])
-        return cls(model, fit, events, anomalies, saved["time"], point_of, kept)
+        return cls(
+            model, fit, events, anomalies, saved["time"], point_of, kept, saved.get("announced")
+        )
 
     def _refit(self, fit: Fit, learnt: int, fitter: Fitter) -> list[Change]:
         """Returns the deaths and births, if the `learnt` events have to be learnt again."""
         assert self.kept is not None
         before, self.fit, past = self.fit, fit, self.kept.part(0, learnt)
-        was_filled = fitter.has_gaps and np.isnan(past.readings.sum())
+        was_filled = fitter.has_gaps and np.isnan(past.readings).any()
         is_same = fit.settings == before.settings and fit.scaling.has_units_of(before.scaling)
         if is_same and not was_filled:
             fitter.attach(self.model, fit.scaling)
             return []
-        old = _cluster_ids(self.model)
+        self.announced = self.announced_clusters()
         self.model.become(fitter.model(fit))
         self.point_of = {}
         for _ in self._learn(past, fitter):
             pass
-        new, event = _cluster_ids(self.model), self.model.next_id
+        return self._news()
+
+    def _news(self) -> list[Change]:
+        """The deaths and births that lead from the announced clusters to the present ones."""
+        if self.announced is None:
+            return []
+        old, new, event = set(self.announced), _cluster_ids(self.model), self.model.next_id
+        self.announced = None
         deaths = [Change("died", cluster, (), event) for cluster in sorted(old - new)]
         return deaths + [Change("born", cluster, (), event) for cluster in sorted(new - old)]
 

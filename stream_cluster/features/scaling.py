@@ -13,6 +13,7 @@ from stream_cluster.pipeline.columns import Layout
 
 FEWEST_EVENTS = 8  # to tell unlike spreads from chance
 
+_ROUNDING = 1e-12  # A spread this far below the values is no variation.
 _LIKE_SPREADS = 4.0  # the widest may be this many times the narrowest
 
 
@@ -103,6 +104,7 @@ def fit_scaling(readings: Matrix, layout: Layout, scale: str) -> Scaling:
 
     if is_auto:
         find_usual_spreads(np.ascontiguousarray(_logged(columns.T, log_units).T), offsets, spreads)
+        spreads[spreads <= _ROUNDING * np.abs(offsets)] = 0
         for span in kinds.arrays:  # An array counts as one feature, and keeps its shape.
             spreads[span] = np.sqrt((spreads[span] ** 2).sum())
         tolerance = _LIKE_SPREADS * (1 + FEWEST_EVENTS / len(readings))
@@ -129,8 +131,8 @@ def _classic_statistics(values: Matrix, scale: str) -> tuple[Floats, Floats]:
     offsets, spreads = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
     if scale == "robust":
         low, offsets, high = np.nanpercentile(values, [25, 50, 75], axis=0)
-        spreads = np.where(high > low, high - low, spreads)
-    return offsets, np.where(np.nanmax(values, axis=0) > np.nanmin(values, axis=0), spreads, 1.0)
+        spreads = np.where(high - low > _ROUNDING * np.abs(offsets), high - low, spreads)
+    return offsets, np.where(spreads > _ROUNDING * np.abs(offsets), spreads, 1.0)
 
 
 def _logged(readings: Matrix, units: Floats) -> Matrix:

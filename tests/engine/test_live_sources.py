@@ -74,9 +74,13 @@ def test_restarts_in_warm_up_and_a_replay_change_no_verdict(model, tmp_path):
     assert list(Engine(model.clone()).stream(tmp_path / "live.jsonl")) == whole
 
 
-def test_changes_account_for_the_clusters_that_a_new_fit_replaces(tmp_path):
-    model, alive = IncrementalDBSCAN("auto"), set()
-    report = Engine(model, changes=tmp_path / "changes").run(iter(readings(2500)))
+@pytest.mark.parametrize("eps", ["auto", 900.0])
+@pytest.mark.parametrize("first_extra", [2500, 20, 60])
+def test_changes_account_for_the_clusters_that_a_new_choice_replaces(tmp_path, eps, first_extra):
+    model, alive, rows = IncrementalDBSCAN(eps, min_samples=3), set(), readings(2500)
+    for row in rows[first_extra:]:
+        row["queue"] = 0.5 + 7000 * (row["n"] % 3)
+    report = Engine(model, changes=tmp_path / "changes").run(iter(rows))
     for change in map(json.loads, (tmp_path / "changes").read_text().splitlines()):
         ended = {"died": [change["cluster"]], "merged": change["others"]}.get(change["kind"], [])
         begun = {"born": [change["cluster"]], "split": change["others"]}.get(change["kind"], [])

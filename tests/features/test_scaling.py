@@ -126,3 +126,12 @@ def test_longitude_before_latitude_is_read_by_name(tmp_path):
     for features in (None, "longitude,latitude"):
         model = IncrementalDBSCAN(1.5, 2, metric="haversine")
         assert len(Engine(model, features=features).run(tmp_path / "a.csv").clusters) == 1
+
+
+@pytest.mark.parametrize("scale", ["auto", "standard", "robust"])
+def test_a_rounding_error_in_a_constant_feature_is_no_anomaly(scale):
+    noise = np.random.default_rng(0).normal(size=3000)
+    rows = [{"share": 0.3, "ms": ms, "bytes": 1000 * ms} for ms in noise.clip(-2, 2).tolist()]
+    rows[2000] = {"share": 0.1 + 0.2, "ms": 0.0, "bytes": 0.0}
+    verdicts = list(Engine(OnlineKMeans(1), features="share,ms,bytes", scale=scale).stream(rows))
+    assert not verdicts[2000].anomaly

@@ -44,6 +44,7 @@ class KeyedModel(Stage):
         self.gives_labels = True  # If not, a young key's events get no cluster and no changes.
         self._copies = CopyOnWrite({})  # of the snapshot that is being written
         self._counts: dict[Key, tuple[int, int]] | None = None  # while events are learnt again
+        self._announced: dict[Key, list[int]] = {}  # likewise
         self._has_warned = False
 
     @property
@@ -69,6 +70,7 @@ class KeyedModel(Stage):
         if batch.is_replay:  # Its verdicts go nowhere, so they are not counted.
             for key, own in self.by_key.items():
                 own.events, own.anomalies = (self._counts or {}).get(key, (0, 0))
+                own.announced = self._announced.get(key, [])
         return (batch,)
 
     def open(self, key: Key) -> KeyModel:
@@ -79,6 +81,7 @@ class KeyedModel(Stage):
     def reset(self, schema: Schema) -> None:
         before = self.by_key
         self._counts = {key: (own.events, own.anomalies) for key, own in before.grown.items()}
+        self._announced = {key: own.announced_clusters() for key, own in before.grown.items()}
         for key, count in zip(before.young, before.young_counts(), strict=True):
             self._counts[key] = count, 0
         self.fitter = Fitter(self.fitter.template, schema)
@@ -99,9 +102,6 @@ class KeyedModel(Stage):
         if not self.keyed and model is not self.model:
             model.become(self.model)
             self.by_key[None].model = model
-
-    def set_alert_rate(self, rate: float) -> None:
-        self.change("alert_rate", rate)
 
     def change(self, setting: str, value: float) -> None:
         """Give every model, and those to come, a setting that may change at any time."""
