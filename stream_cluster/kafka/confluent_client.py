@@ -160,7 +160,9 @@ class _Admin:
         return struct.pack(">qq", *halves).hex() if any(halves) else None
 
     def _note(self, error: Any) -> None:
-        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+        """A broker hangs up after it has refused a sign-in, which says less."""
+        is_mere_hang_up = self._cause is not None and error.code() == KafkaError._TRANSPORT
+        if error.code() != KafkaError._ALL_BROKERS_DOWN and not is_mere_hang_up:
             self._cause = error
 
     @contextmanager

@@ -1,6 +1,7 @@
 """The seam on kafka-python."""
 
 import logging
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from operator import attrgetter
@@ -32,6 +33,7 @@ from stream_cluster.options.groups import unknown_option
 _POSITION_WAIT_MS = 10
 _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 _OFFSET, _TIMESTAMP, _KEY, _VALUE = map(attrgetter, ("offset", "timestamp", "key", "value"))
+_HANG_UP = re.compile("disconnected|reset", re.IGNORECASE)  # which says less than any other cause
 _HEADERS = attrgetter("headers")
 
 
@@ -44,7 +46,8 @@ class _ConnectionLog(logging.Handler):
         if record.levelno >= logging.WARNING and isinstance(record.args, tuple):
             for detail in record.args:
                 if isinstance(detail, Exception) and type(detail) is not errors.KafkaTimeoutError:
-                    self.cause = str(detail)
+                    is_news = not (self.cause and _HANG_UP.search(str(detail)))
+                    self.cause = str(detail) if is_news else self.cause
 
 
 class _PartitionRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
@@ -127,6 +130,9 @@ class PythonClient:
             if consumer:
                 consumer.close(autocommit=False, timeout_ms=0)
             cause = self.settings.without_secrets(connections.cause)
+            if _HANG_UP.search(cause) and "sasl_mechanism" in self._given:
+                # The library drops a refusal that arrives together with the end of the connection.
+                cause = "the broker hung up, as it does when authentication fails"
             raise ClientError(cause or str(error)) from None
         finally:
             logging.getLogger("kafka.net").removeHandler(connections)
