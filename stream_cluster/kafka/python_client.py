@@ -33,7 +33,8 @@ from stream_cluster.options.groups import unknown_option
 _POSITION_WAIT_MS = 10
 _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 _OFFSET, _TIMESTAMP, _KEY, _VALUE = map(attrgetter, ("offset", "timestamp", "key", "value"))
-_HANG_UP = re.compile("disconnected|reset", re.IGNORECASE)  # which says less than any other cause
+# These say less than any other cause.
+_HANG_UP = re.compile("disconnected|reset|broken pipe|ConnectionError$", re.IGNORECASE)
 _HEADERS = attrgetter("headers")
 
 
@@ -41,13 +42,16 @@ class _ConnectionLog(logging.Handler):
     """The library raises only a timeout. Why it could not connect is in its log."""
 
     cause = ""
+    _is_refusal = False
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING and isinstance(record.args, tuple):
             for detail in record.args:
                 if isinstance(detail, Exception) and type(detail) is not errors.KafkaTimeoutError:
                     is_news = not (self.cause and _HANG_UP.search(str(detail)))
-                    self.cause = str(detail) if is_news else self.cause
+                    if is_news and not self._is_refusal:
+                        self.cause = str(detail)
+                        self._is_refusal = isinstance(detail, errors.SaslAuthenticationFailedError)
 
 
 class _PartitionRecords(Fetcher.PartitionRecords):  # type: ignore[misc]

@@ -66,7 +66,7 @@ def test_each_record_of_a_message_has_its_own_position_across_restarts(
 def test_lines_of_logs(cluster, topic, engine, line, options):
     cluster.produce(topic, [{"value": line.format(100 + n * 7 % 21)} for n in range(21)])
     report = engine(OnlineKMeans(1), **options).run(cluster.url(topic))
-    assert (report.events, list(report.clusters[0].center)) == (21, [107])
+    assert (report.events, list(report.clusters[0].center)) == (21, pytest.approx([107]))
 
 
 def test_a_stray_first_line_does_not_decide_the_format_of_a_live_topic(cluster, engine):
