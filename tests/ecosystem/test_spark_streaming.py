@@ -22,6 +22,7 @@ sys.path.append(str(Path(__file__).parents[1] / "kafka"))
 
 import spark_queries as queries
 from apache import ApacheCluster
+from brokers import eventually
 from pyspark.errors import StreamingQueryException
 from spark_queries import FEATURES
 
@@ -267,6 +268,23 @@ def test_an_idle_key_is_forgotten_but_not_for_one_wild_time(spark, tmp_path):
     assert is_remembered(9, *start)
     later = [batch(first, "busy", 1.7e9 + 9000, 1.7e9 + 9001) for first in (10, 12)]
     assert not is_remembered(19, *later)
+
+
+def test_without_a_time_a_key_is_forgotten_by_the_clock(spark, tmp_path):
+    write_batches(tmp_path / "in", [pl.DataFrame({"n": 0, "key": "a", "x": 0.0})])
+    options = {"key": "key", "order_by": "n", "features": "x", "forget_keys_after": "1s"}
+    verdicts = judge_by_key(queries.read(spark, tmp_path / "in"), OnlineKMeans(1), **options)
+    query = verdicts.writeStream.format("noop").start(checkpointLocation=str(tmp_path / "c"))
+
+    def has_dropped_it():
+        assert query.isActive, query.exception()
+        operators = [one for batch in query.recentProgress for one in batch.stateOperators]
+        return any(one.numRowsRemoved == 1 for one in operators)
+
+    try:
+        eventually(has_dropped_it, 300)
+    finally:
+        query.stop()
 
 
 def test_the_global_model_scales_takes_terms_and_doubts_a_lone_time(spark, tmp_path):
