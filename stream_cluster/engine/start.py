@@ -136,8 +136,9 @@ class Start:
             schema = replace(schema, has_gaps=has_gaps or schema.is_derived)
         state = self._new_state(schema, earlier)
         is_timed = runs_on_time(state.models.fitter.template, self.options)
-        if schema.time and (schema.is_derived or is_timed):
-            inference.check_order()
+        needs_order = schema.is_derived or is_timed
+        if schema.time and (needs_order or schema.raw):
+            inference.check_order(required=needs_order)
         inference.announce()
         inference.warn()
         state.is_provisional, state.inferred_from = provisional, inference.records

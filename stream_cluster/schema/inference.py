@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -82,7 +83,7 @@ class Inference:
                 f"used, mostly as at position {example.position}: {example.reason}"
             )
 
-    def check_order(self) -> None:
+    def check_order(self, *, required: bool) -> None:
         """Small steps back are normal; an input that is newest first or shuffled is not."""
         times = self.times
         steps = np.diff(times)
@@ -92,12 +93,20 @@ class Inference:
         if len(times) >= 100 and 4 * back > forward and not self.schema.key:
             ranks = np.argsort(np.argsort(times, kind="stable"))
             is_shuffled = np.corrcoef(ranks, np.arange(len(times)))[0, 1] < 0.3
-        if is_reversed or is_shuffled:
-            fault = "runs backwards" if is_reversed else "is in no order"
+        if not (is_reversed or is_shuffled):
+            return
+        fault = (
+            f"{listed(self.schema.time)} {'runs backwards' if is_reversed else 'is in no order'}"
+        )
+        if required:
             raise UsageError(
-                f"{listed(self.schema.time)} {fault}, but buckets, rates, windows and half-lives "
-                "need the oldest events first; add --sort"
+                f"{fault}, but buckets, rates, windows and half-lives need the oldest events "
+                "first; add --sort"
             )
+        log.warning(
+            f"{fault}, so events are judged as they stand in the input. To judge each by its past, "
+            f"add --time {shlex.quote(','.join(self.schema.time))} --sort."
+        )
 
     def announce(self) -> None:
         schema = self.schema
