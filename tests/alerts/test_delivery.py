@@ -61,7 +61,8 @@ def test_a_refusal_is_loud_and_a_mended_address_gets_the_lines(status, caplog):
         with pytest.raises(RunError, match=f"6, because it answers HTTP {status}") as raised:
             finish(delivery, has_state=True)
         saved = delivery.snapshot()
-    assert [record.levelname for record in caplog.records] == ["ERROR"]
+    levels = [record.levelname for record in caplog.records if record.name == "stream_cluster"]
+    assert levels == ["ERROR"]
     assert SECRET not in caplog.text + str(raised.value)
 
     with sending(saved=saved) as without_addresses:

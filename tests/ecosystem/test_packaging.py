@@ -17,7 +17,15 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "stream_cluster"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-EXTRA_OF_PATH = {"sklearn.py": "sklearn", "spark/": "spark", "kafka/confluent": "confluent"}
+EXTRA_OF_PATH = {
+    "sklearn.py": "sklearn",
+    "spark/": "spark",
+    "kafka/confluent": "confluent",
+    "kafka/registry/": "registry",
+    "formats/avro": "registry",
+    "formats/xlsx": "excel",
+    "alerts/apprise": "notify",
+}
 
 
 def imports_of(source):
@@ -37,8 +45,8 @@ def test_every_import_is_declared_with_a_lower_bound():
                 requirements = requirements + PROJECT["optional-dependencies"][extra]
         bounded = {re.match(r"[\w-]+", line)[0] for line in requirements if ">=" in line}
         for module in set(imports_of(source)) - sys.stdlib_module_names - {"stream_cluster"}:
-            name = distributions.get(module, [module])[0].replace("_", "-").lower()
-            assert name in bounded, f"{path} imports {module}"
+            names = {name.replace("_", "-").lower() for name in distributions.get(module, [module])}
+            assert names & bounded, f"{path} imports {module}"
 
 
 def contents(folder):
