@@ -1,7 +1,7 @@
 """A million young keys through each command, and what a key costs once it is past warm-up."""
 
 import os
-import resource
+import re
 import subprocess
 import tempfile
 import time
@@ -48,7 +48,10 @@ def memory_with(keys):
         reads_labels = False
 
         def saved(self):
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+            # The peak that getrusage gives would start from the parent's.
+            peak = 1024 * int(
+                re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
+            )
             marks.append(np.array([resident_bytes(), peak]))
 
     def frames():

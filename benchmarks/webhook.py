@@ -13,7 +13,8 @@ import numpy as np
 from benchmarks.commands import COMMAND
 from benchmarks.common import row, table
 
-CALM_READINGS = 300
+CALM_READINGS = 2000  # between two spikes, as frequent ones become normal
+PATIENCE = 60  # seconds, which allows for compiling
 
 
 @contextmanager
@@ -49,15 +50,14 @@ def run(options):
             def write(readings):
                 process.stdin.write("".join(f'{{"ms": {ms:.2f}}}\n' for ms in readings).encode())
 
-            write(random.normal(100, 5, 10 * CALM_READINGS))
-            for spike in range(6 if options.quick else 201):
+            for spike in range(6 if options.quick else 151):
                 write(random.normal(100, 5, CALM_READINGS))
                 time.sleep(0.15)  # so that the pipe is idle
                 start, position = time.perf_counter(), (CALM_READINGS + 1) * (spike + 1) - 1
-                write([1000 * 1.05**spike])
-                arrival, message = taken.get(timeout=120)
-                while message["position"] < position + 10 * CALM_READINGS:
-                    arrival, message = taken.get(timeout=120)
+                write([1000])
+                arrival, message = taken.get(timeout=PATIENCE)
+                while message["position"] < position:
+                    arrival, message = taken.get(timeout=PATIENCE)
                 delays.append(1000 * (arrival - start))
     table("A flagged event on an idle pipe, to a local webhook", "pages", "median", "p99")
     # The first also waits for the process to start.

@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -16,7 +16,7 @@ from stream_cluster.engine.context import Context
 from stream_cluster.engine.folder import StateFolder, read_state
 from stream_cluster.engine.kept_fields import with_kept_fields
 from stream_cluster.engine.observer import Observer
-from stream_cluster.engine.opening import open_given
+from stream_cluster.engine.opening import names_topic, open_given
 from stream_cluster.engine.outputs import Outputs
 from stream_cluster.engine.reports import Reports, Tally
 from stream_cluster.engine.run import run
@@ -25,7 +25,6 @@ from stream_cluster.engine.stages.paging import Paging
 from stream_cluster.engine.start import Start
 from stream_cluster.engine.state import RunState
 from stream_cluster.errors import OutputClosedError, RunError, UsageError
-from stream_cluster.kafka import KafkaSource, ValueDecoder
 from stream_cluster.models.base import Model
 from stream_cluster.models.results import Report
 from stream_cluster.options import Options
@@ -56,7 +55,7 @@ class Engine:
         model: Model,
         *,
         observers: Iterable[Observer] = (),
-        decoder: ValueDecoder | None = None,
+        decoder: Callable[[bytes], Any] | None = None,
         **options: Any,
     ) -> None:
         self.model = model
@@ -141,7 +140,7 @@ class Engine:
             outputs = stack.enter_context(closing(Outputs(options, source.paths, folder)))
             outputs.resume(saved.resume_point.sinks if saved and saved.resume_point else {})
 
-            is_topic = isinstance(source, KafkaSource)
+            is_topic = names_topic(given)
             start = Start(
                 self.model, self.defaults, options, source, lambda: self._stopping, is_topic
             )

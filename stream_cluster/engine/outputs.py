@@ -7,7 +7,6 @@ from pathlib import Path
 
 from stream_cluster.engine.folder import StateFolder
 from stream_cluster.engine.reports import Reports
-from stream_cluster.kafka import KafkaSink
 from stream_cluster.options import Options, is_kafka_address
 from stream_cluster.pipeline import Line
 from stream_cluster.sinks import (
@@ -49,7 +48,7 @@ class Outputs:
                 target, overwrite=writing.overwrite and name in named, own=name not in named
             )
             if name in files
-            else KafkaSink(target, options.kafka, in_order=name == "record")
+            else _topic_sink(target, options, in_order=name == "record")
             for name, target in self.targets.items()
         }
         self._opened = ExitStack()
@@ -100,3 +99,9 @@ class Outputs:
         """Raises if a write failed, also in a run that was cut short."""
         with self._opened, self._writer:
             self.flush()
+
+
+def _topic_sink(address: str, options: Options, *, in_order: bool) -> Sink:
+    from stream_cluster.kafka import KafkaSink  # Runs on files start sooner without it.
+
+    return KafkaSink(address, options.kafka, in_order=in_order)
