@@ -38,10 +38,10 @@ SECONDS_BETWEEN_PINGS = 0.017
 def run(options) -> None:
     os.environ.setdefault("KAFKA_JVM_FLAGS", "-Xmx1g")  # with the optimising compiler
     with tempfile.TemporaryDirectory() as folder, closing(ApacheCluster(Path(folder))) as cluster:
-        _backlogs(cluster, {2000: 1} if options.quick else {1000: 3, 1_024_000: 3, 4_096_000: 1})
-        _avro(cluster, *((2000, 1) if options.quick else (1_024_000, 3)))
+        _backlogs(cluster, {2000: 1} if options.quick else {1000: 3, 1_024_000: 1})
+        _avro(cluster, *((2000, 1) if options.quick else (512_000, 1)))
         table("Kafka, p99 on an idle topic", "client", "ours", "bare client")
-        pings = 10 if options.quick else 500
+        pings = 10 if options.quick else 250
         for client in CLIENTS:
             p99s = (_p99(times, client, cluster, pings) for times in (_judged, _consumed))
             row(client, *(f"{p99:.1f} ms" for p99 in p99s))

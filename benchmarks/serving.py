@@ -18,10 +18,10 @@ OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking",
 FILE_EVENTS = 1_000_000
 # The model, the number of keys, and how many times over the file is read.
 CASES = {
-    "k-means": (OnlineKMeans(10), 0, 120),
-    "DBSCAN": (IncrementalDBSCAN(0.3, window=100_000), 0, 10),
-    "k-means, 1,000 keys": (OnlineKMeans(3), 1000, 15),
-    "k-means, 100,000 keys": (OnlineKMeans(3), 100_000, 5),
+    "k-means": (OnlineKMeans(10), 0, 20),
+    "DBSCAN": (IncrementalDBSCAN(0.3, window=100_000), 0, 2),
+    "k-means, 1,000 keys": (OnlineKMeans(3), 1000, 3),
+    "k-means, 100,000 keys": (OnlineKMeans(3), 100_000, 1),
 }
 
 

@@ -20,6 +20,7 @@ from stream_cluster.models.results import Change
 _MOST_JUMPS = 16
 _PASSES_PER_JUMP = 5
 _JUMP_SHARE = 0.1
+_MOST_EVENTS_PAYING = 16_384
 _YOUNG_EVENTS = 10_000
 # Work, in multiplications:
 _YOUNG_WORK = 5e5  # that each solve of a young stream may spend on jumps
@@ -66,7 +67,9 @@ def _search(state: KMeansState) -> list[Change]:
 def _affordable_jumps(state: KMeansState) -> int:
     """As many as cost a few percent of what the events did, and a fixed sum in a young stream."""
     now, search = state.arrival.id, state.clustering.count * state.width
-    budget = _JUMP_SHARE * (now - state.schedule.solved_at) * (search + _EVENT_WORK)
+    # A long wait between solves means a settled stream, where jumps seldom find anything.
+    events = min(now - state.schedule.solved_at, _MOST_EVENTS_PAYING)
+    budget = _JUMP_SHARE * events * (search + _EVENT_WORK)
     budget += _YOUNG_WORK * min(_YOUNG_EVENTS / now, 1)
     passes = budget / (max(state.clustering.size, 1) * (search + _POINT_WORK))
     chance = now * math.sqrt(2) % 1  # that a part of a jump is rounded up
