@@ -28,6 +28,8 @@ CASES = {
 class Stopwatch(Observer):
     """From when the page is open to the last batch, so without start-up and shutdown."""
 
+    reads_labels = False
+
     def __init__(self, open_page):
         self._open_page = open_page
 

@@ -26,6 +26,7 @@ from stream_cluster.snapshot import State
 PROVISIONAL_RECORDS = 500  # as many as a model's warm-up, in which no event has a score
 
 _CHECKED_AT = (8, 32, 128, PROVISIONAL_RECORDS)  # records; also at each new field or type
+_MOST_PIECES = 4
 _MOST_SURPRISES = 16  # for records whose names are ever new
 
 
@@ -41,8 +42,7 @@ class ProvisionalSchema(Stage):
         self._positions: list[int | str] = list(saved.get("positions", ()))
         self._kept: list[Records] = []
         if self._lines:
-            self._kept.append(self._as_records(len(self._lines)))
-            self._kept[0].header = tuple(saved["header"])
+            self._gather(len(self._lines), tuple(saved["header"]))
         self._shapes = {(name, kind) for name, kind in saved.get("shapes", ())}
         self._surprises = saved.get("surprises", 0)
 
@@ -87,10 +87,17 @@ class ProvisionalSchema(Stage):
             records, lag = batch.events.records.slice(start, stop), batch.progress.lag
             if self._state.is_provisional:
                 self._kept.append(records)
+            if len(self._kept) > _MOST_PIECES:
+                self._gather(sum(map(len, self._kept)), records.header)
             progress = batch.progress._replace(
                 lag=lag if lag is None else lag + len(batch.rows) - stop
             )
             yield replace(self._state.extractor.extract(records), progress=progress)
+
+    def _gather(self, count: int, header: tuple[str, ...]) -> None:
+        """Keep the first records as one piece, since inference pays for each piece."""
+        self._kept = [self._as_records(count)]
+        self._kept[0].header = header
 
     def _as_records(self, count: int) -> Records:
         records = JsonRecords.of([line.encode() for line in self._lines[:count]])
