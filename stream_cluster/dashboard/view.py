@@ -101,8 +101,7 @@ class Views:
             "curve": [*(moment for moment in trace.curve if moment.events < now.events), now],
             "changes": list(trace.changes),
             "change_count": trace.change_count,
-            # A model with clusters and no change is of a kind that tells of none.
-            "is_traced": trace.is_whole and bool(trace.change_count or not clusters),
+            "is_traced": trace.is_whole and all(one.id in trace.lives for one in clusters),
             "anomalies": [self._shown(line) for line in history.flags.of(key)],
         }
 

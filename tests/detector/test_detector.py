@@ -190,6 +190,29 @@ def test_reports_show_normal_behaviour_as_clusters():
     assert len(set(model.predict([[0, 0], [20, 0], [0, 20]]).tolist())) == 3
 
 
+def restless():
+    """A long tail, and a counter, whose discovery drops the clusters."""
+    random = np.random.default_rng(0)
+    X = random.standard_t(2, (12_000, 2))
+    counter = np.where(np.arange(12_000) < 3000, 0, random.poisson(50, 12_000)).cumsum()
+    return np.column_stack([X, counter])
+
+
+def test_changes_account_for_every_cluster_whatever_the_batches():
+    X, model, alive, changes = restless(), Detector(), set(), []
+    for start in range(0, len(X), 7):
+        verdicts = model.update(X[start : start + 7])
+        for kind, cluster, others, event in verdicts.changes:
+            assert event in verdicts.ids and (cluster in alive) == (kind != "born")
+            assert kind != "born" or verdicts.labels[event - start] == cluster
+            assert alive >= set(others)
+            alive = alive - {cluster} if kind == "died" else alive - set(others) | {cluster}
+        assert alive == set(model.centers)
+        changes += verdicts.changes
+    assert {change.kind for change in changes} == {"born", "merged", "died"}
+    assert len(changes) > 30 and Detector().update(X).changes == changes
+
+
 def test_judging_learns_nothing():
     model = Detector()
     model.update(noise(400))

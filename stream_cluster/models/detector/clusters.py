@@ -8,7 +8,7 @@ import math
 
 from stream_cluster.common.arrays import Floats
 from stream_cluster.compiled import NONE, inline, kernel
-from stream_cluster.models.detector.state import MOST_CLUSTERS, Clusters
+from stream_cluster.models.detector.state import BORN, DIED, MERGED, MOST_CLUSTERS, Clusters
 
 MEANS, SQUARES = range(2)
 
@@ -77,7 +77,16 @@ def tidy_clusters(clusters: Clusters, scales: Floats) -> None:
 def drop_clusters(clusters: Clusters) -> None:
     for place in range(clusters.count):
         clusters.noise += int(clusters.sizes[place])
+        _note_change(clusters, DIED, clusters.ids[place], NONE)
     clusters.count = 0
+
+
+@kernel
+def _note_change(clusters: Clusters, kind: int, cluster: int, absorbed: int) -> None:
+    change = clusters.changes[clusters.change_count]
+    change.kind, change.cluster, change.absorbed = kind, cluster, absorbed
+    change.event = clusters.event
+    clusters.change_count += 1
 
 
 @kernel
@@ -94,6 +103,7 @@ def _open(clusters: Clusters, values: Floats, medians: Floats, scales: Floats) -
     for j in range(len(values)):
         clusters.moments[place, MEANS, j] = medians[j] if math.isnan(values[j]) else values[j]
         clusters.moments[place, SQUARES, j] = 0.0
+    _note_change(clusters, BORN, clusters.next_id, NONE)
     clusters.count += 1
     clusters.next_id += 1
     return place
@@ -136,6 +146,7 @@ def _merge(clusters: Clusters, first: int, second: int) -> None:
     """The larger keeps its id."""
     moments, sizes, last = clusters.moments, clusters.sizes, clusters.count - 1
     kept, gone = (first, second) if sizes[first] > sizes[second] else (second, first)
+    _note_change(clusters, MERGED, clusters.ids[kept], clusters.ids[gone])
     share = sizes[gone] / (sizes[kept] + sizes[gone])
     for j in range(moments.shape[2]):
         gap = moments[gone, MEANS, j] - moments[kept, MEANS, j]

@@ -1,4 +1,4 @@
-"""A detector's clusters and flags, for people."""
+"""A detector's clusters, changes and flags, for people."""
 
 import math
 from typing import Any
@@ -7,8 +7,19 @@ import numpy as np
 
 from stream_cluster.common.arrays import Ints
 from stream_cluster.models.detector.evidence import CAUSES
-from stream_cluster.models.detector.state import Stream
-from stream_cluster.models.results import ClusterReport, Explanation, Finding
+from stream_cluster.models.detector.state import BORN, DIED, MERGED, Clusters, Stream
+from stream_cluster.models.results import Change, ChangeKind, ClusterReport, Explanation, Finding
+
+_KINDS: dict[int, ChangeKind] = {BORN: "born", MERGED: "merged", DIED: "died"}
+
+
+def take_changes(clusters: Clusters) -> list[Change]:
+    """Those since the last call, in order."""
+    noted, clusters.change_count = clusters.changes[: clusters.change_count].tolist(), 0
+    return [
+        Change(_KINDS[kind], cluster, (absorbed,) if kind == MERGED else (), event)
+        for kind, cluster, absorbed, event in noted
+    ]
 
 
 def explain(nearest: Ints, evidence: Any) -> list[Explanation]:

@@ -13,7 +13,7 @@ from stream_cluster.models import metrics
 from stream_cluster.models.arrival import NOISE, ResultBuffer
 from stream_cluster.models.base import Model
 from stream_cluster.models.detector import stream
-from stream_cluster.models.detector.describe import describe, explain
+from stream_cluster.models.detector.describe import describe, explain, take_changes
 from stream_cluster.models.detector.evidence import EVIDENCE
 from stream_cluster.models.detector.state import SAMPLE, export_stream, import_stream, new_stream
 from stream_cluster.models.detector.view import WARM_UP
@@ -144,12 +144,14 @@ class Detector(Model, base.AnomalyDetector):
         evidence = np.empty((room, self._dimensions), EVIDENCE)
         nearest, work = np.empty(room, np.int64), np.empty((2, SAMPLE))
         results = stream.Results(labels, scores, flags, nearest, evidence, work)
-        self._stream.threshold, row, explanations = threshold, 0, []
+        self._stream.threshold, row, explanations, changes = threshold, 0, [], []
         while row < count:
             row, flagged = stream.run_rows(self._stream, rows, times, mode, results, row)
             if flagged:
                 explanations += explain(results.nearest[:flagged], evidence[:flagged])
-        verdicts.explanations = explanations
+            if self._clusters.change_count:
+                changes += take_changes(self._clusters)
+        verdicts.explanations, verdicts.changes = explanations, changes
         return verdicts
 
     def _allocate(self, dimensions: int) -> int:
@@ -157,6 +159,7 @@ class Detector(Model, base.AnomalyDetector):
         if not set(self.categorical) <= set(range(dimensions)):
             raise ValueError(f"categorical must name columns below {dimensions}")
         self._stream = new_stream(self._arrival, dimensions, self.categorical)
+        self._clusters = self._stream.clusters
         return dimensions
 
     def _learn_event(self, time: float) -> tuple[int, int, float, bool]:
@@ -170,7 +173,7 @@ class Detector(Model, base.AnomalyDetector):
 
     def _describe(self) -> tuple[list[ClusterReport], int, float | None]:
         clusters, davies_bouldin = describe(self._stream)
-        return clusters, self._stream.clusters.noise, davies_bouldin
+        return clusters, self._clusters.noise, davies_bouldin
 
     def _export(self) -> State:
         return export_stream(self._stream) | {"categorical": list(self.categorical)}

@@ -26,7 +26,10 @@ HANDS = 16  # that the sample is dealt into
 MOST_CORRELATED = 64  # features: the sample is too small to measure the correlations of more
 MOST_CLUSTERS = 8
 CATEGORY_SETS, CATEGORY_WAYS = 128, 8
+CHANGES_OF_AN_EVENT = MOST_CLUSTERS + 1  # at most: each cluster ends, and one is born
+BORN, MERGED, DIED = range(3)
 
+CHANGE = np.dtype([("kind", "i8"), ("cluster", "i8"), ("absorbed", "i8"), ("event", "i8")])
 SERIES = np.dtype(
     [
         ("column", "i8"),
@@ -86,6 +89,9 @@ class Clusters(Struct):
     moments: Cube  # for each cluster, the features' means and their sums of squared deviations
     sizes: Floats
     newcomers: Floats  # events since the last tidying
+    event: int  # the id of the one being learnt
+    changes: Annotated[Any, CHANGE]  # that have not been handed out
+    change_count: int
 
 
 class Stream(Struct):
@@ -160,6 +166,7 @@ def new_stream(arrival: Arrival, dimensions: int, categorical: tuple[int, ...]) 
             moments=np.zeros((MOST_CLUSTERS + 1, 2, count)),
             sizes=np.zeros(MOST_CLUSTERS + 1),
             newcomers=np.zeros(MOST_CLUSTERS + 1),
+            changes=np.zeros(3 * CHANGES_OF_AN_EVENT, CHANGE),
         ),
     )
     stream.series["column"] = numeric

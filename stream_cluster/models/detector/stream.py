@@ -25,7 +25,7 @@ from stream_cluster.models.detector.joint import (
 from stream_cluster.models.detector.schedule import is_on_schedule, note_spell
 from stream_cluster.models.detector.seasons import DAY, advance, clear_seasons
 from stream_cluster.models.detector.series import VALUE, judge_alone, judge_series, learn_series
-from stream_cluster.models.detector.state import VIEWS, Stream
+from stream_cluster.models.detector.state import CHANGES_OF_AN_EVENT, VIEWS, Stream
 from stream_cluster.models.detector.view import WARM_UP, forget, learn, remoteness, weigh_signal
 from stream_cluster.models.drift import note_error
 
@@ -57,9 +57,13 @@ class Results(NamedTuple):
 def run_rows(
     stream: Stream, rows: Matrix, times: Floats, mode: int, results: Results, row: int
 ) -> tuple[int, int]:
-    """From `row` on, while there is room for evidence. Returns the row reached, and the flags."""
+    """From `row` on, while evidence and changes fit. Returns the row reached, and the flags."""
     gil, flagged = release_gil(len(rows) - row >= LARGE_BATCH), 0
+    clusters = stream.clusters
+    most_changes = len(clusters.changes) - CHANGES_OF_AN_EVENT
     while row < len(rows) and flagged < len(results.nearest):
+        if clusters.change_count > most_changes:
+            break
         if len(times):
             _set_clock(stream, times[row])
         time = stream.time if len(times) else stream.time + stream.usual_gap
@@ -181,6 +185,7 @@ def _explain(stream: Stream, columns: Any) -> None:
 def _learn(stream: Stream, row: Floats, time: float, is_flagged: bool, work: Matrix) -> int:
     """Returns the event's label."""
     arrival, joint, label = stream.arrival, stream.joint, NOISE
+    stream.clusters.event = arrival.id
     _note_spells(stream, time, is_flagged)
     for kind in range(len(joint.views) if joint.fitted and _is_complete(stream.values) else 0):
         learn(joint.views[kind], joint.distances[kind], 1, _JOINT_LEAST_WIDTH)

@@ -72,6 +72,17 @@ def test_a_cluster_is_chosen_by_keyboard_touch_or_click_and_has_its_own_past(pag
     expect(card).to_be_hidden()
 
 
+def test_a_watched_cluster_has_its_birth_and_its_merges(page, report, tmp_path):
+    report(Detector(), blobs(6000), changes=tmp_path / "changes.jsonl")
+    changes = pl.read_ndjson(tmp_path / "changes.jsonl")
+    expect(page.locator("#changes-card .note")).to_have_text(f"all {len(changes)}")
+    merge = changes.filter(kind="merged").row(-1, named=True)
+    go(page, f"cluster={merge['cluster']}")
+    life = page.locator("#cluster li a")
+    expect(life.first).to_have_text(f"Cluster {merge['cluster']} absorbed {merge['others'][0]}")
+    expect(life.last).to_have_text(f"Cluster {merge['cluster']} was born")
+
+
 def test_places_are_drawn_on_a_map_whichever_column_comes_first(page, report):
     random = np.random.default_rng(0)
     towns = np.array([[-30.0, -20.0], [60.0, 50.0]]).repeat(50, axis=0) + random.normal(
