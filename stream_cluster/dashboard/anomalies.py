@@ -9,15 +9,13 @@ from collections import OrderedDict, deque
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
 from stream_cluster.alerts.sentences import about_flag
 from stream_cluster.common.arrays import Floats, Ints
 from stream_cluster.models.results import Explanation
 from stream_cluster.pipeline import Batch, Line
 from stream_cluster.pipeline.columns import Layout, layout_of
 from stream_cluster.pipeline.lines import blame, whole_records
-from stream_cluster.schema import Key
+from stream_cluster.schema import Events, Key
 from stream_cluster.sinks import to_json
 from stream_cluster.snapshot import State
 
@@ -58,8 +56,8 @@ class Anomaly(NamedTuple):
 class Flag:
     """A flagged event: first a place in a batch, then an `Anomaly`, and at last its line."""
 
-    __slots__ = ("__weakref__", "_line", "anomaly")
-    anomaly: tuple[Anomaly, Layout]  # set by `FlagLog.settle`
+    __slots__ = ("__weakref__", "_line", "copied")
+    copied: tuple[Anomaly, Layout]  # set by `FlagLog.settle`
 
     def __init__(self, line: Line | None = None) -> None:
         self._line = line
@@ -67,16 +65,57 @@ class Flag:
     @property
     def line(self) -> Line:
         if self._line is None:
-            self._line = Anomaly.line(*self.anomaly)
-            del self.anomaly
+            self._line = Anomaly.line(*self.copied)
+            del self.copied
         return self._line
 
 
-class _Held(NamedTuple):
-    batch: Batch
-    before: int  # the stream's events before it
-    flags: list[weakref.ref[Flag]]
-    size: int
+class BatchFlags:
+    """The flagged events of a batch. Each gets its `Flag` when that is first asked for."""
+
+    def __init__(self, batch: Batch, before: int) -> None:
+        self.batch = batch
+        self.before = before  # the stream's events before it
+        self.rows = batch.verdicts.anomalies.nonzero()[0]
+        keys, count = batch.events.keys, len(self.rows)
+        self.keys: list[Key] = [None] * count if keys is None else keys[self.rows].to_list()
+        self._given: dict[int, weakref.ref[Flag]] = {}
+
+    def at(self, rank: int) -> Flag:
+        if not (rank in self._given and (flag := self._given[rank]())):
+            flag = Flag()
+            self._given[rank] = weakref.ref(flag)
+        return flag
+
+    def anomalies(self, ranks: Sequence[int]) -> list[Anomaly]:
+        events, verdicts, schema = self.batch.events, self.batch.verdicts, self.batch.schema
+        rows = self.rows[list(ranks)]
+        has_text = schema.keep or any(feature.kind != "number" for feature in schema.features)
+        columns: list[Iterable[Any]] = [
+            map(events.positions.item, rows.tolist()),
+            times_at(events, rows),
+            [self.keys[rank] for rank in ranks],
+            verdicts.scores[rows].tolist(),
+            verdicts.thresholds[rows].tolist(),
+            [verdicts.explanations[rank] for rank in ranks],
+            events.readings[rows],
+            events.texts[rows].to_dicts() if has_text and events.texts.width else [{}] * len(rows),
+        ]
+        return list(map(Anomaly, *columns))
+
+    def copy_out(self) -> None:
+        """Give the flags that someone still holds all that they need of the batch."""
+        batch, alive = self.batch, {rank: f for rank, find in self._given.items() if (f := find())}
+        if not alive:
+            return
+        ranks = list(alive)
+        rows = self.rows[ranks]
+        anomalies = self.anomalies(ranks)
+        records, layout = whole_records(batch.schema, batch.events, rows), layout_of(batch.schema)
+        parts = zip(alive.values(), rows.tolist(), anomalies, records, strict=True)
+        for flag, row, anomaly, record in parts:
+            text = record_text(record)  # which is cut, where the record may be of any size
+            flag.copied = anomaly._replace(events=self.before + row + 1, record=text), layout
 
 
 class FlagLog:
@@ -86,7 +125,8 @@ class FlagLog:
         self.latest = deque(map(Flag, latest), ANOMALIES)
         self.by_key: OrderedDict[Key, deque[Flag]] = OrderedDict()  # the last flagged comes last
         self._allowance = ANOMALIES
-        self._held: deque[_Held] = deque()
+        self._held: deque[BatchFlags] = deque()
+        self._values_held = self._flags_held = 0
         for line in by_key:
             self._file(line["key"], Flag(line))
 
@@ -106,24 +146,29 @@ class FlagLog:
         self.settle()
         return [flag.line for flag in (self.latest if key is None else self.by_key.get(key, ()))]
 
-    def add(self, batch: Batch, keys: Sequence[Key], before: int) -> list[Flag]:
-        """A flag for each of the batch's anomalies, which have these `keys`."""
-        flags = [Flag() for _ in keys]
-        self.latest.extend(flags)
-        if batch.events.keys is not None:
-            for key, flag in zip(keys, flags, strict=True):
-                self._file(key, flag)
-        size = len(batch.events.records) * batch.events.readings.shape[1]
-        self._held.append(_Held(batch, before, list(map(weakref.ref, flags)), size))
+    def add(self, flags: BatchFlags) -> None:
+        if flags.batch.events.keys is not None:
+            for rank, key in enumerate(flags.keys):
+                self._file(key, flags.at(rank))
+        self._held.append(flags)
+        self._values_held += _values(flags.batch)
+        self._flags_held += len(flags.rows)
         while len(self._held) > _MOST_BATCHES_HELD or (
-            len(self._held) > 1 and sum(held.size for held in self._held) > _MOST_VALUES_HELD
+            len(self._held) > 1 and self._values_held > _MOST_VALUES_HELD
         ):
-            _let_go(self._held.popleft())
-        return flags
+            self._let_go()
 
     def settle(self) -> None:
         while self._held:
-            _let_go(self._held.popleft())
+            self._let_go()
+
+    def _let_go(self) -> None:
+        flags = self._held.popleft()
+        self._values_held -= _values(flags.batch)
+        self._flags_held -= len(flags.rows)
+        if (room := ANOMALIES - self._flags_held) > 0:
+            self.latest.extend(map(flags.at, range(len(flags.rows))[-room:]))
+        flags.copy_out()
 
     def _file(self, key: Key, flag: Flag) -> None:
         if key not in self.by_key:
@@ -137,25 +182,15 @@ class FlagLog:
         self.by_key.move_to_end(key)
 
 
-def anomalies_at(batch: Batch, ranks: Ints | slice) -> tuple[Ints, list[Anomaly]]:
+def anomalies_at(batch: Batch, ranks: slice) -> tuple[Ints, list[Anomaly]]:
     """Some of a batch's flagged events, counted from its first, and their indices."""
-    events, verdicts, schema = batch.events, batch.verdicts, batch.schema
-    rows = np.flatnonzero(verdicts.anomalies)[ranks]
-    reasons = [verdicts.explanations[rank] for rank in np.arange(len(verdicts.explanations))[ranks]]
-    nothing: list[Any] = [None] * len(rows)
-    has_text = schema.keep or any(feature.kind != "number" for feature in schema.features)
+    flags = BatchFlags(batch, 0)
+    return flags.rows[ranks], flags.anomalies(range(len(flags.rows))[ranks])
+
+
+def times_at(events: Events, rows: Ints) -> list[Any]:
     times = events.times if events.trusted_times is None else events.trusted_times
-    columns: list[Iterable[Any]] = [
-        events.positions[rows].to_list(),
-        nothing if times is None else times[rows].tolist(),
-        nothing if events.keys is None else events.keys[rows].to_list(),
-        verdicts.scores[rows].tolist(),
-        verdicts.thresholds[rows].tolist(),
-        reasons,
-        events.readings[rows],
-        events.texts[rows].to_dicts() if has_text and events.texts.width else [{}] * len(rows),
-    ]
-    return rows, list(map(Anomaly, *columns))
+    return [None] * len(rows) if times is None else times[rows].tolist()
 
 
 def record_text(record: Line | None) -> str | None:
@@ -168,22 +203,25 @@ def record_text(record: Line | None) -> str | None:
     return f"{text[:_LONGEST_RECORD]}… (cut at {_LONGEST_RECORD:,} of {len(text):,} characters)"
 
 
-def released_line(stored: list[Any], layout: Layout) -> Line:
-    """From an anomaly as release 0.2.0 stored it."""
+def released_flags(history: State, layout: Layout) -> State:
+    """Release 0.2.0 kept the anomalies of each traced key, and with keys the latest of all."""
+    traces = dict(history.get("traces", ()))
+    latest = traces[None]["anomalies"] if None in traces else history.get("anomalies", [])
+    by_key = [one for key in traces if key is not None for one in traces[key]["anomalies"]]
+    lines = {
+        name: [_released_line(one, layout) for one in stored]
+        for name, stored in (("latest", latest), ("by_key", by_key))
+    }
+    lines["by_key"] += [line for line in lines["latest"] if line["key"] not in traces]
+    return lines
+
+
+def _released_line(stored: list[Any], layout: Layout) -> Line:
     position, time, key, score, threshold, cluster, readings, expected, gaps, kept = stored
     why = Explanation(cluster, expected, gaps)
     texts = dict(zip(layout.schema.keep, kept, strict=False))
     return Anomaly(position, time, key, score, threshold, why, readings, texts).line(layout)
 
 
-def _let_go(held: _Held) -> None:
-    """Copy out of a batch what its surviving flags need."""
-    batch, before, references, _ = held
-    alive = {rank: flag for rank, find in enumerate(references) if (flag := find())}
-    if not alive:
-        return
-    rows, anomalies = anomalies_at(batch, np.array(list(alive)))
-    records, layout = whole_records(batch.schema, batch.events, rows), layout_of(batch.schema)
-    parts = zip(alive.values(), rows.tolist(), anomalies, records, strict=True)
-    for flag, row, anomaly, record in parts:
-        flag.anomaly = anomaly._replace(events=before + row + 1, record=record_text(record)), layout
+def _values(batch: Batch) -> int:
+    return len(batch.events.records) * int(batch.events.readings.shape[1])

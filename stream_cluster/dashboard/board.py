@@ -22,7 +22,7 @@ _SMALL_BATCH = 1000  # shows that the stream has time to spare
 _SHARE_OF_TIME = 0.003  # for lines, and again for reports
 _SHARE_FOR_FRAMES = 0.01
 _SHARE_FOR_CHOICES = 0.04  # A page's first frame has a person waiting for it.
-_MOST_KEYS_UNASKED = 1000  # A report on more is only made once a client has asked for one.
+_MOST_KEYS_UNASKED = 100  # A report on more is only made once a client has asked for one.
 
 
 @dataclass(eq=False)
@@ -50,6 +50,7 @@ class Board(Observer):
         self.is_asked = False  # for a report, since the last was made
         self.failure: str | None = None
         self._status: dict[str, Any] = {}
+        self._awaits_asking = False  # with a report that is out of date
         self._heard_at: float | None = None  # from the engine
         self._read_at = time.monotonic()  # the last record
         self._history = history
@@ -64,6 +65,11 @@ class Board(Observer):
         now, heard_at = time.monotonic(), self._heard_at
         stalled = 0 if heard_at is None else now - heard_at
         return self._status | {"stalled": stalled, "idle": now - self._read_at}
+
+    @property
+    def owes_report(self) -> bool:
+        """Whether a fresh one is about to be made, because a client has asked."""
+        return self.is_asked and self._awaits_asking
 
     def started(self, state: RunState) -> None:
         self.metrics.tally, self._heard_at = state.tally, time.monotonic()
@@ -102,10 +108,7 @@ class Board(Observer):
                 "rate": max(tally.records - records, 0) / (now - since) if now > since else None,
                 "learning": status.learning_pass,
             }
-            is_wanted = self.is_asked or len(status.state.models.by_key) <= _MOST_KEYS_UNASKED
-            if is_wanted and self._is_stale(status.state) and self._reporting.available:
-                with self._reporting:
-                    self._take(status.state.reports(), publish=not self.wants_reports)
+            self._report_if_due(status.state)
         elif not is_awaited:
             return
         budget = self._answering if is_awaited else self._drawing
@@ -115,6 +118,14 @@ class Board(Observer):
 
     def saved(self) -> None:
         self.metrics.saved()
+
+    def _report_if_due(self, state: RunState) -> None:
+        is_due = self._is_stale(state) and self._reporting.available
+        if is_due and (self.is_asked or len(state.models.by_key) <= _MOST_KEYS_UNASKED):
+            with self._reporting:
+                self._take(state.reports(), publish=not self.wants_reports)
+            is_due = False
+        self._awaits_asking = is_due
 
     def _is_stale(self, state: RunState) -> bool:
         return self.reports is None or self.reports.tally.records != state.tally.records

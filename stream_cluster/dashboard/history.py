@@ -1,18 +1,19 @@
 """What the charts remember of a stream. It is kept in snapshots, so it is small and cheap."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence, Set
+from itertools import compress, count, islice
 from typing import Self
 
 import numpy as np
 
-from stream_cluster.common.arrays import Ints
-from stream_cluster.dashboard.anomalies import FlagLog, released_line
+from stream_cluster.dashboard.anomalies import BatchFlags, FlagLog, released_flags
 from stream_cluster.dashboard.incidents import IncidentLog
 from stream_cluster.dashboard.readings import Readings
 from stream_cluster.dashboard.trace import CURVE_POINTS, Milestone, Moment, Trace, events_held
 from stream_cluster.engine import Reports, RunState
 from stream_cluster.pipeline import Batch, Line, Stage
 from stream_cluster.schema import Key, Schema
+from stream_cluster.schema.events import Groups
 from stream_cluster.snapshot import State
 
 MOST_POINTS = 3000
@@ -21,8 +22,8 @@ _MOST_VALUES = 100_000  # in one model's points
 _KEY_SHARE_OF_POINTS = 4
 _FIRST_KEYS = 24  # followed from the start
 _MOST_KEYS = 48  # with those picked on the live page
-_ROWS_SEARCHED = 8192  # for each key's latest points, once all of them have enough
-_EVENTS_PER_KEY = 300
+_FEW_KEYS = 100
+_STEP_FOR_EACH_OF_FEW_KEYS, _STEP_FOR_EACH_OF_MANY = 300, 5000
 _CHEAP_WINDOW = 20_000
 _LONGEST_STEP = 1_000_000
 
@@ -55,7 +56,7 @@ class History(Stage):
         self.traces: dict[Key, Trace] = {
             key: Trace.from_state(one) for key, one in saved.get("traces", ())
         }
-        self.flags = FlagLog.restored(saved.get("flags") or self._released_flags(saved))
+        self.flags = FlagLog.restored(saved.get("flags") or released_flags(saved, layout))
         self.incidents = IncidentLog(saved.get("incidents"))
         self.readings = Readings(layout, saved.get("readings"))
         self.source = self.source or saved.get("source")
@@ -85,7 +86,7 @@ class History(Stage):
 
     def settle(self) -> None:
         """Bring anomalies and incidents up to date, before they are read."""
-        self.incidents.tidy(self.state.models.by_key.grown)
+        self.incidents.settle(self.state.models.by_key.grown)
         self.flags.settle()
 
     def follow(self, key: Key, *, is_new: bool = False) -> Trace:
@@ -105,8 +106,7 @@ class History(Stage):
             self.incidents.follow_lines("open_incidents" in self.state.figures())
         before = max(self.state.tally.events - len(batch.events), 0)
         if len(batch.events):
-            self.readings.add(batch, before)
-            self._trace(batch, before)
+            self._add_events(batch, before)
         if not batch.is_replay:
             self._add_flags(batch, before)
         for _, key in batch.dropped_keys:
@@ -116,15 +116,27 @@ class History(Stage):
             self._extend_curves()
         return (batch,)
 
+    def _add_events(self, batch: Batch, before: int) -> None:
+        events, groups = batch.events, batch.events.groups
+        self.readings.admit(groups.keys)
+        if (room := _FIRST_KEYS - len(self.traces)) > 0:
+            newcomers = ((key, span) for key, span in groups.spans() if key not in self.traces)
+            for key, span in islice(newcomers, room):
+                self.follow(key, is_new=self._is_new(key, span.stop - span.start))
+        spans = _spans_of(groups, self.readings.keys | self.traces.keys())
+        self.readings.add(batch, before, spans)
+        for key in spans.keys() & self.traces.keys():
+            rows = groups.order[spans[key]]
+            rows = rows if events.deletes is None else rows[~events.deletes[rows]]
+            self.traces[key].add_points(events.readings, batch.verdicts.anomalies, rows)
+        self._add_changes(batch, before)
+
     def _add_flags(self, batch: Batch, before: int) -> None:
-        events, verdicts = batch.events, batch.verdicts
-        self.has_scored = self.has_scored or not np.isnan(verdicts.scores).all()
-        keys: list[Key] = [None] * len(verdicts.explanations)
-        if keys and events.keys is not None:
-            keys = events.keys[np.flatnonzero(verdicts.anomalies)].to_list()
-        flags = self.flags.add(batch, keys, before) if keys else []
-        if flags or batch.incidents:
-            self.incidents.add(batch, flags, keys, before, self.state.models.by_key.grown)
+        self.has_scored = self.has_scored or not np.isnan(batch.verdicts.scores).all()
+        if batch.verdicts.explanations or batch.incidents:
+            flags = BatchFlags(batch, before)
+            self.incidents.add(flags, self.state.models.by_key.grown)
+            self.flags.add(flags)
 
     def _forget(self, key: Key) -> None:
         self.traces.pop(key, None)
@@ -132,32 +144,10 @@ class History(Stage):
         self.incidents.forget(key)
         self.readings.forget(key)
 
-    def _trace(self, batch: Batch, before: int) -> None:
-        count = len(batch.events)
-        if batch.events.keys is None:
-            trace = self.follow(None, is_new=self._is_new(None, count))
-            self._add_points(trace, batch, np.arange(max(count - MOST_POINTS, 0), count))
-        else:
-            for trace, rows in self._rows_of_traces(batch):
-                self._add_points(trace, batch, rows)
-        self._add_changes(batch, before)
-
     def _is_new(self, key: Key, events: int) -> bool:
         """Whether these are all the events that its model has learnt."""
         own = self.state.models.by_key.grown.get(key)
         return own is not None and own.model.next_id <= events
-
-    def _released_flags(self, saved: State) -> State:
-        """Release 0.2.0 kept the anomalies of each traced key, and with keys the latest of all."""
-        layout, traces = self.state.models.fitter.layout, dict(saved.get("traces", ()))
-        latest = traces[None]["anomalies"] if None in traces else saved.get("anomalies", [])
-        by_key = [one for key in traces if key is not None for one in traces[key]["anomalies"]]
-        lines = {
-            name: [released_line(one, layout) for one in stored]
-            for name, stored in (("latest", latest), ("by_key", by_key))
-        }
-        lines["by_key"] += [line for line in lines["latest"] if line["key"] not in traces]
-        return lines
 
     def wants_report(self, events: int) -> bool:
         return events >= self._next_point
@@ -171,37 +161,19 @@ class History(Stage):
             # Its report goes through every stored point.
             stored = sum(map(events_held, reports.by_key.values()))
             step = max(step, min(int(stored) - _CHEAP_WINDOW, events // 3))
+        step = min(step, _LONGEST_STEP)
         if not self._detailed:  # A report cuts a batch in two, and each key pays for each part.
-            step = max(step, _EVENTS_PER_KEY * (len(models) - 1))
-        self._next_point = events + min(step, _LONGEST_STEP)
+            each = (
+                _STEP_FOR_EACH_OF_FEW_KEYS if len(models) <= _FEW_KEYS else _STEP_FOR_EACH_OF_MANY
+            )
+            step = max(step, each * (len(models) - 1))
+        self._next_point = events + step
 
     def note(self, reports: Reports) -> None:
         """Extend the curves of the keys that are followed."""
         for key, trace in self.traces.items():
             if key in reports.measured:
                 trace.add_moment(Moment.of(key, reports))
-
-    def _rows_of_traces(self, batch: Batch) -> Iterator[tuple[Trace, Ints]]:
-        keys = batch.events.keys
-        assert keys is not None
-        if (room := _FIRST_KEYS - len(self.traces)) > 0:
-            newcomers = keys.filter(~keys.is_in(list(self.traces)))
-            for key in newcomers.unique(maintain_order=True).head(room):
-                self.follow(key, is_new=self._is_new(key, int((keys == key).sum())))
-        wanted = np.ones(len(keys), np.bool_)
-        if all(trace.is_full for trace in self.traces.values()):
-            wanted[:-_ROWS_SEARCHED] = batch.verdicts.anomalies[:-_ROWS_SEARCHED]
-        rows = np.flatnonzero(wanted)
-        rows = rows[keys[rows].is_in(list(self.traces)).to_numpy()]
-        if len(rows):
-            groups = batch.events.take(rows).groups
-            for key, span in groups.spans():
-                yield self.traces[key], rows[groups.order[span]]
-
-    def _add_points(self, trace: Trace, batch: Batch, rows: Ints) -> None:
-        deletes = batch.events.deletes
-        rows = rows if deletes is None else rows[~deletes[rows]]
-        trace.add_points(batch.events.readings, batch.verdicts.anomalies, rows)
 
     def _add_changes(self, batch: Batch, before: int) -> None:
         events, changes, causes = batch.events, batch.verdicts.changes, list(batch.causes)
@@ -214,6 +186,12 @@ class History(Stage):
             if trace := self.traces.get(key):
                 kind, cluster, others, _ = change
                 trace.add_change(Milestone(before + cause + 1, time, kind, cluster, list(others)))
+
+
+def _spans_of(groups: Groups, wanted: Set[Key]) -> dict[Key, slice]:
+    """As `groups.spans`, for a few keys among what may be very many."""
+    found = compress(count(), map(wanted.__contains__, groups.keys))
+    return {groups.keys[index]: slice(*groups.bounds[index : index + 2]) for index in found}
 
 
 def joined_histories(states: Sequence[RunState]) -> dict[str, State]:

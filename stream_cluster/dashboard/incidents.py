@@ -4,8 +4,9 @@ A run that alerts has incident lines, and the log follows them. Any other run is
 a line for each lone flag: there the log joins a key's flags until it has been quiet for a while.
 """
 
+import heapq
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
 from datetime import datetime
 from operator import attrgetter
@@ -15,7 +16,7 @@ import numpy as np
 
 from stream_cluster.alerts.sentences import addressed
 from stream_cluster.common.arrays import Floats, Ints
-from stream_cluster.dashboard.anomalies import Flag, record_text
+from stream_cluster.dashboard.anomalies import BatchFlags, Flag, record_text, times_at
 from stream_cluster.engine.key_model import KeyModel
 from stream_cluster.pipeline import Batch, Line
 from stream_cluster.schema import Events, Key
@@ -26,8 +27,9 @@ QUIET_EVENTS = 50  # as `--quiet-for` has by default
 _WORST = 200
 _LATEST = 30
 _LATEST_WITH_LINES = 200  # whose links may have been sent to someone
-_SLACK = 50  # between two tidyings. Until then, a flag that will not be kept may cost a record.
+_SLACK = 50  # open incidents, between two looks for those that have gone quiet
 _WEIGHT_OF_SILENCE = 100.0
+_NO_RANKS = np.arange(0)
 
 
 @dataclass(slots=True, eq=False)
@@ -45,33 +47,59 @@ class Incident:
     flagged: int = 0
     quiet_from: int = 0  # its key's count of events at its last flag
 
-    def weight(self) -> tuple[float, int]:
+    def weight(self) -> tuple[float, int, str]:
         """The worst is long or far out, and of equals the later."""
         size = _WEIGHT_OF_SILENCE if self.score is None else self.flagged * self.score
-        return size, self.start
+        return size, self.start, self.id
 
     def line(self) -> Line:
         return {name: getattr(self, name) for name in _FIELDS} | {"cause": self.cause.line}
 
 
 _FIELDS = [field.name for field in fields(Incident)]
+_BY_START = attrgetter("start", "id")
+
+
+class Shortlist:
+    """The `size` incidents that rank highest of all that it was offered."""
+
+    def __init__(self, size: int, rank: Callable[[Incident], tuple[Any, ...]]) -> None:
+        self._size, self._rank = size, rank
+        self._heap: list[tuple[tuple[Any, ...], int, Incident]] = []
+
+    def __iter__(self) -> Iterator[Incident]:
+        return (incident for _, _, incident in self._heap)
+
+    @property
+    def bar(self) -> float:
+        """What an incident's rank must begin with, at least, for it to get in."""
+        return self._heap[0][0][0] if len(self._heap) == self._size else 0.0
+
+    def offer(self, incident: Incident) -> None:
+        push = heapq.heappush if len(self._heap) < self._size else heapq.heappushpop
+        push(self._heap, (self._rank(incident), id(incident), incident))
 
 
 class IncidentLog:
     def __init__(self, saved: State | None) -> None:
         saved = saved or {"open": [], "resolved": [], "count": 0, "counts": [], "has_lines": False}
         self.open = {one.key: one for one in _restored(saved["open"])}
-        self.resolved = list(_restored(saved["resolved"]))
         self.count: int = saved["count"]
         self.counts = Counter[Key](dict(saved["counts"]))  # of the keys that are not forgotten
         self.lines_seen = 0
         self._has_lines: bool = saved["has_lines"]
-        self._sweep_at, self._prune_at = _SLACK, _SLACK
-        self._bar = 0.0  # the weight of the least of the worst, once there are enough
+        self._sweep_at = _SLACK
+        self._minor: tuple[BatchFlags, Ints, Mapping[Key, int]] | None = None
+        self._list_anew(_restored(saved["resolved"]))
+
+    @property
+    def resolved(self) -> list[Incident]:
+        """The worst and the latest, in order of their start."""
+        return sorted({*self._worst, *self._latest}, key=_BY_START)
 
     def snapshot(self) -> State:
         return {
-            "open": [one.line() for one in sorted(self.open.values(), key=attrgetter("start"))],
+            "open": [one.line() for one in sorted(self.open.values(), key=_BY_START)],
             "resolved": [one.line() for one in self.resolved],
             "count": self.count,
             "counts": list(self.counts.items()),
@@ -81,61 +109,53 @@ class IncidentLog:
     def follow_lines(self, has_lines: bool) -> None:
         """What an earlier run found in the other way would never be resolved in this one."""
         if has_lines != self._has_lines:
-            self.resolved += self.open.values()
+            earlier = [*self.resolved, *self.open.values()]
             self.open, self._has_lines = {}, has_lines
+            self._list_anew(earlier)
 
-    def add(
-        self,
-        batch: Batch,
-        flags: Sequence[Flag],
-        keys: Sequence[Key],
-        before: int,
-        models: Mapping[Key, KeyModel],
-    ) -> None:
-        """`flags` and `keys` are those of its anomalies, and `before` the events before it."""
-        rows = np.flatnonzero(batch.verdicts.anomalies)
+    def add(self, flags: BatchFlags, models: Mapping[Key, KeyModel]) -> None:
         if self._has_lines:
-            self._add_lines(batch, rows, keys, before)
-        else:
-            self._join_flags(batch, rows, flags, keys, before, models)
-        if len(self.open) > self._sweep_at:
-            self.tidy(models)
-        elif len(self.resolved) > self._prune_at:
-            self._prune()
+            self._add_lines(flags)
+        elif flags.keys:
+            totals = {key: models[key].events for key in set(flags.keys) if key in models}
+            self._add_flags(flags, totals)
+            if len(self.open) > self._sweep_at:
+                self.settle(models)
 
     def absorb(self, other: "IncidentLog", before: int) -> None:
         """Take those of a run that has ended, counting its events on from `before`."""
         for one in (*other.resolved, *other.open.values()):
             one.id, one.start, one.end = f"{one.id}-{before}", one.start + before, one.end + before
             one.cause.line["events"] += before
-            self.resolved.append(one)
+            self._keep(one)
         self.count += other.count
         self.counts += other.counts
-        self._prune()
 
     def forget(self, key: Key) -> None:
         self.counts.pop(key, None)
         self._resolve(key)
 
-    def tidy(self, models: Mapping[Key, KeyModel]) -> None:
-        """Resolve those that have gone quiet, and keep no more than is listed."""
+    def settle(self, models: Mapping[Key, KeyModel]) -> None:
+        """Bring the lists up to date, and resolve those that have gone quiet."""
+        self._list_minor()
         for key, one in () if self._has_lines else list(self.open.items()):
             if key not in models or models[key].events - one.quiet_from >= QUIET_EVENTS:
                 self._resolve(key)
         self._sweep_at = 2 * len(self.open) + _SLACK
-        self._prune()
+
+    def _list_anew(self, resolved: Iterable[Incident]) -> None:
+        self._worst = Shortlist(_WORST, Incident.weight)
+        self._latest = Shortlist(_LATEST_WITH_LINES if self._has_lines else _LATEST, _BY_START)
+        for incident in resolved:
+            self._keep(incident)
+
+    def _keep(self, incident: Incident) -> None:
+        self._worst.offer(incident)
+        self._latest.offer(incident)
 
     def _resolve(self, key: Key) -> None:
         if key in self.open:
-            self.resolved.append(self.open.pop(key))
-
-    def _prune(self) -> None:
-        by_start = sorted(self.resolved, key=attrgetter("start", "id"))
-        heaviest = sorted(by_start, key=Incident.weight)[-_WORST:]
-        worst, latest = set(heaviest), _LATEST_WITH_LINES if self._has_lines else _LATEST
-        self.resolved = [one for one in by_start[:-latest] if one in worst] + by_start[-latest:]
-        self._bar = heaviest[0].weight()[0] if len(heaviest) == _WORST else 0.0
-        self._prune_at = len(self.resolved) + _SLACK
+            self._keep(self.open.pop(key))
 
     def _begin(self, incident: Incident) -> Incident:
         self._resolve(incident.key)
@@ -144,50 +164,60 @@ class IncidentLog:
         self.counts[incident.key] += 1
         return incident
 
-    def _join_flags(
-        self,
-        batch: Batch,
-        rows: Ints,
-        flags: Sequence[Flag],
-        keys: Sequence[Key],
-        before: int,
-        models: Mapping[Key, KeyModel],
-    ) -> None:
-        if not len(rows):
-            return
-        if batch.events.keys is None:
-            chosen = _worth_keeping(rows, batch.verdicts.scores[rows], self._bar)
-            self.count += len(rows) - len(chosen)
-            self.counts[None] += len(rows) - len(chosen)
-            rows, keys = rows[chosen], keys[: len(chosen)]
-            flags = [flags[index] for index in chosen.tolist()]
-        places, times = (before + rows + 1).tolist(), _times(batch.events, rows)
-        scores, later = batch.verdicts.scores[rows].tolist(), _later_events(batch.events, rows)
-        totals = {key: models[key].events if key in models else None for key in set(keys)}
-        for flag, key, place, time, score, rest in zip(
-            flags, keys, places, times, scores, later, strict=True
+    def _add_flags(self, flags: BatchFlags, totals: Mapping[Key, int]) -> None:
+        """A fast stream has many minor incidents in each batch, of which only the latest are ever
+        listed. So they are counted at once, and made only if the next batch brings too few."""
+        ranks, minor, count = np.arange(len(flags.rows)), _NO_RANKS, 0
+        if flags.batch.events.keys is None and len(ranks) > _LATEST:
+            scores = flags.batch.verdicts.scores[flags.rows]
+            ranks, minor, count = _set_minor_aside(flags.rows, scores, self._worst.bar)
+        if count < _LATEST:
+            self._list_minor()
+        self._minor = (flags, minor, totals) if count else None
+        self.count += count
+        if count:
+            self.counts[None] += count
+        self._join(flags, ranks, totals)
+
+    def _list_minor(self) -> None:
+        if self._minor:
+            aside = IncidentLog(None)
+            aside._join(*self._minor)
+            self._minor = None
+            for incident in (*aside._latest, *aside.open.values()):
+                self._latest.offer(incident)
+
+    def _join(self, flags: BatchFlags, ranks: Ints, totals: Mapping[Key, int]) -> None:
+        """`totals` has each key's count of events at the end of the batch."""
+        events, rows = flags.batch.events, flags.rows[ranks]
+        places, times = (flags.before + 1 + rows).tolist(), times_at(events, rows)
+        scores, later = flags.batch.verdicts.scores[rows].tolist(), _later_events(events, rows)
+        for rank, place, time, score, rest in zip(
+            ranks.tolist(), places, times, scores, later, strict=True
         ):
-            one, total = self.open.get(key), totals[key]
-            count = 0 if total is None else total - rest
+            key = flags.keys[rank]
+            one, count = self.open.get(key), totals[key] - rest if key in totals else 0
             if one is None or count - one.quiet_from > QUIET_EVENTS:
-                one = self._begin(Incident(f"e{place}", key, place, time, place, time, flag, score))
+                one = Incident(f"e{place}", key, place, time, place, time, flags.at(rank), score)
+                self._begin(one)
             elif score > (one.score or 0):
-                one.score, one.cause = score, flag
+                one.score, one.cause = score, flags.at(rank)
             one.end, one.until, one.quiet_from = place, time, count
             one.flagged += 1
 
-    def _add_lines(self, batch: Batch, rows: Ints, keys: Sequence[Key], before: int) -> None:
+    def _add_lines(self, flags: BatchFlags) -> None:
         """A line has the count of flags up to its event. Later ones are counted here."""
+        batch, rows, before = flags.batch, flags.rows, flags.before
         events, places = batch.events, _places(batch)
         for line in batch.incidents:
             self._add_line(line, before + places.get(line["position"], 0))
-        scores, times = batch.verdicts.scores[rows].tolist(), _times(events, rows)
+        scores, times = batch.verdicts.scores[rows].tolist(), times_at(events, rows)
         told = {
             line["key"]: line["position"] for line in batch.incidents if line["key"] in self.open
         }
         positions = events.positions[rows].to_list() if len(rows) else []
         for row, key, position, time, score in zip(
-            rows.tolist(), keys, positions, times, scores, strict=True
+            rows.tolist(), flags.keys, positions, times, scores, strict=True
         ):
             one = self.open.get(key)
             if one and before + row + 1 > one.end and told.get(key) != position:
@@ -220,18 +250,20 @@ def _restored(lines: Iterable[Line]) -> Iterator[Incident]:
         yield Incident(**stored)
 
 
-def _worth_keeping(rows: Ints, scores: Floats, bar: float) -> Ints:
-    """Of one key's flags, all but the lone ones that are neither among the worst nor the latest."""
-    is_apart = np.diff(rows) > QUIET_EVENTS
-    is_minor = np.zeros(len(rows), np.bool_)
-    is_minor[1:-1] = is_apart[:-1] & is_apart[1:] & (scores[1:-1] < bar)
-    is_minor[np.flatnonzero(is_minor)[-_LATEST:]] = False
-    return np.flatnonzero(~is_minor)
+def _set_minor_aside(rows: Ints, scores: Floats, bar: float) -> tuple[Ints, Ints, int]:
+    """Of one key's flags, the ranks of those that matter now; those of the incidents that weigh
+    less than `bar`; and how many such there are.
 
-
-def _times(events: Events, rows: Ints) -> list[Any]:
-    times = events.times if events.trusted_times is None else events.trusted_times
-    return [None] * len(rows) if times is None else times[rows].tolist()
+    The first incident may have begun in an earlier batch, and the last may go on in a later one.
+    """
+    bounds = np.concatenate(
+        [[0], (rows[1:] - rows[:-1] > QUIET_EVENTS).nonzero()[0] + 1, [len(rows)]]
+    )
+    lengths = bounds[1:] - bounds[:-1]
+    is_minor = lengths * np.maximum.reduceat(scores, bounds[:-1]) < bar
+    is_minor[0] = is_minor[-1] = False
+    is_aside = is_minor.repeat(lengths)
+    return (~is_aside).nonzero()[0], is_aside.nonzero()[0], int(np.count_nonzero(is_minor))
 
 
 def _places(batch: Batch) -> dict[int | str, int]:

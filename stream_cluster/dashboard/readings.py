@@ -5,6 +5,8 @@ So no spike is ever lost, and the result does not depend on where batches end.
 """
 
 import math
+from collections.abc import Iterable, Mapping, Set
+from itertools import filterfalse
 from typing import Annotated, Any
 
 import numpy as np
@@ -51,15 +53,22 @@ class Readings:
         slots = list(self._slots.items())
         return {"ranges": self._ranges.copy(), "counts": self._counts.copy(), "slots": slots}
 
-    def add(self, batch: Batch, before: int) -> None:
-        events, groups = batch.events, batch.events.groups
-        for key in groups.keys if self._has_room() else ():
-            if key not in self._slots:
+    @property
+    def keys(self) -> Set[Key]:
+        return self._slots.keys()
+
+    def admit(self, keys: Iterable[Key]) -> None:
+        """Follow these too, as far as there is room."""
+        if self._has_room():
+            for key in filterfalse(self._slots.__contains__, keys):
                 self._admit(key)
                 if not self._has_room():
                     break
-        chosen = [index for index, key in enumerate(groups.keys) if key in self._slots]
-        spans = [(self._slots[groups.keys[i]], *groups.bounds[i : i + 2]) for i in chosen]
+
+    def add(self, batch: Batch, before: int, spans: Mapping[Key, slice]) -> None:
+        """`spans` has the stretch of `events.groups.order` of each of its keys that came."""
+        events, slots = batch.events, self._slots
+        own = [(slots[key], span.start, span.stop) for key, span in spans.items() if key in slots]
         values = events.readings if self.feature_count else batch.verdicts.scores[:, None]
         if events.deletes is not None:
             values = np.where(events.deletes[:, None], np.nan, values)
@@ -67,8 +76,8 @@ class Readings:
         _add(
             self._ranges,
             self._counts,
-            _plain(np.array(spans, np.int64).reshape(-1, 3)),
-            _plain(groups.order.astype(np.int64, copy=False)),
+            _plain(np.array(own, np.int64).reshape(-1, 3)),
+            _plain(events.groups.order.astype(np.int64, copy=False)),
             before,
             _plain(_NO_TIMES if times is None else times),
             _plain(values),

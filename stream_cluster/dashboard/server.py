@@ -25,7 +25,8 @@ log = logging.getLogger("stream_cluster")
 _MOST_FEEDS = 32
 _SECONDS_BETWEEN_LOOKS = 0.1
 _LOOKS_BETWEEN_HEARTBEATS = 100
-_LOOKS_BETWEEN_STATUSES = 5
+_LOOKS_BETWEEN_STATUSES = 10
+_LOOKS_FOR_A_REPORT = 20
 _SECONDS_TO_FINISH = 3.0  # for clients to take the last messages
 _HEADERS = [
     ("Cache-Control", "no-store"),
@@ -55,12 +56,12 @@ class Site:
         return PlainTextResponse("ok\n")
 
     async def metrics(self, request: Request) -> Response:
-        self._board.is_asked = True
+        await self._ask_for_report()
         encode, media_type = choose_encoder(request.headers.get("accept", ""))
         return Response(encode(self._board.metrics.registry), media_type=media_type)
 
     async def report(self, request: Request) -> Response:
-        self._board.is_asked = True
+        await self._ask_for_report()
         reports, key = self._board.reports, request.query_params.get("key")
         if reports is None:
             return PlainTextResponse("There is no report yet.\n", 503, {"Retry-After": "1"})
@@ -86,6 +87,13 @@ class Site:
         return StreamingResponse(
             self._feed(chunks), media_type="text/event-stream", headers={"X-Accel-Buffering": "no"}
         )
+
+    async def _ask_for_report(self) -> None:
+        self._board.is_asked = True
+        for _ in range(_LOOKS_FOR_A_REPORT):
+            if self.closing or not self._board.owes_report:
+                return
+            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
 
     async def _feed(self, chunks: Generator[bytes]) -> AsyncIterator[bytes]:
         """A stalled client stops this at a `yield`, where it holds one chunk and no more."""

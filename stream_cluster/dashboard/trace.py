@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from stream_cluster.common.arrays import Floats, Ints
+from stream_cluster.common.arrays import Flags, Floats, Ints
 from stream_cluster.engine import Reports
 from stream_cluster.models.results import Report
 from stream_cluster.schema import Key
@@ -17,6 +17,7 @@ CURVE_POINTS = 200  # after thinning; a curve grows to twice this in between
 CHANGES = 200
 
 _CHANGES_OF_A_CLUSTER = 20
+_MOST_PARTS = 32
 
 
 class Moment(NamedTuple):
@@ -68,24 +69,22 @@ class Trace:
         self.changes: deque[Milestone] = deque(maxlen=CHANGES)
         self.change_count = 0
         self.lives: defaultdict[int, Life] = defaultdict(Life)
-        self._points = np.zeros((capacity, dimensions))  # a ring, as `_flags` is
-        self._flags = np.zeros(capacity, np.bool_)
-        self._added = 0
+        self._parts = [(np.empty((0, dimensions)), np.empty(0, np.bool_))]  # events, their flags
+        self._length = 0  # of all parts
 
-    @property
-    def is_full(self) -> bool:
-        return self._added >= self.capacity
-
-    def add_points(self, X: Floats, flags: np.ndarray, rows: Ints) -> None:
+    def add_points(self, X: Floats, flags: Flags, rows: Ints) -> None:
         rows = rows[-self.capacity :]
-        slots = np.arange(self._added, self._added + len(rows)) % self.capacity
-        self._points[slots], self._flags[slots] = X.take(rows, axis=0), flags[rows]
-        self._added += len(rows)
+        if len(rows) == self.capacity:
+            self._parts, self._length = [], 0
+        self._parts.append((X.take(rows, axis=0), flags.take(rows)))
+        self._length += len(rows)
+        if self._length > 2 * self.capacity or len(self._parts) > _MOST_PARTS:
+            self._parts, self._length = [self.recent()], min(self._length, self.capacity)
 
-    def recent(self) -> tuple[Floats, np.ndarray]:
+    def recent(self) -> tuple[Floats, Flags]:
         """Copies of the latest events and their flags, oldest first."""
-        slots = np.arange(max(self._added - self.capacity, 0), self._added) % self.capacity
-        return self._points[slots], self._flags[slots]
+        X, flags = map(np.concatenate, zip(*self._parts, strict=True))
+        return X[-self.capacity :], flags[-self.capacity :]
 
     def add_moment(self, moment: Moment) -> None:
         if not self.curve or moment.events > self.curve[-1].events:
