@@ -1,4 +1,4 @@
-"""Draw docs/watching.png: generated series, with the pages that `watch` really gives for them."""
+"""Draw docs/watching.png: generated series, with the alerts that `watch` really gives for them."""
 
 from pathlib import Path
 
@@ -10,10 +10,10 @@ from stream_cluster import Detector, Engine
 from stream_cluster.engine.stages.incident_lines import IncidentObserver
 
 DAY, DAYS = 288, 10  # a reading every five minutes
-INK, PAGE = "#3b6ea5", "#c8372d"
+INK, ALERT = "#3b6ea5", "#c8372d"
 
 
-class Pages(IncidentObserver):
+class Alerts(IncidentObserver):
     def __init__(self):
         self.positions = []
 
@@ -21,11 +21,11 @@ class Pages(IncidentObserver):
         self.positions += [line["position"] for line in lines if line["status"] == "open"]
 
 
-def pages_for(values):
+def alerts_for(values):
     frame = pl.DataFrame({"time": 1_798_761_600 + 300 * np.arange(len(values)), "value": values})
-    pages = Pages()
-    Engine(Detector(), observers=[pages], time="time").run(frame)
-    return np.array(pages.positions, int)
+    alerts = Alerts()
+    Engine(Detector(), observers=[alerts], time="time").run(frame)
+    return np.array(alerts.positions, int)
 
 
 def examples():
@@ -39,14 +39,14 @@ def examples():
 
     outages = during(2.3, 0.5) | during(4.9, 0.5) | during(6.1, 0.5) | during(8.6, 0.5)
     wave = noise() - 50 * np.cos(2 * np.pi * days)
-    yield "An outage pages each time", noise() - 80 * outages
-    yield "The level of the night, at noon", wave - 100 * during(7.5, 1)
-    yield "A step pages once, and is then normal", noise() + 60 * (days > 3) + 45 * during(9, 0.1)
+    yield "An outage alerts each time", noise() - 80 * outages
+    yield "A night-time value at noon", wave - 100 * during(7.5, 1)
+    yield "A step alerts once, and is then normal", noise() + 60 * (days > 3) + 45 * during(9, 0.1)
     yield (
         "A flat line, and later new noise",
         np.where(during(3, 12), 100, 100 + (noise() - 100) * np.where(days > 7, 2.5, 1)),
     )
-    yield "A counter, by its rate", (noise() * np.where(days > 8, 3, 1)).round().cumsum()
+    yield "A counter speeds up", (noise() * np.where(days > 8, 3, 1)).round().cumsum()
     yield "A nightly job is learnt", noise() + 100 * ((days % 1 > 0.8) & (days % 1 < 0.82))
     yield "Not caught: a slow drift", noise() + 8 * days
     yield "Not caught: spikes that are frequent", noise() + 80 * (random.random(len(days)) < 0.02)
@@ -55,11 +55,11 @@ def examples():
 figure, panels = plt.subplots(4, 2, figsize=(10, 7), sharex=True, layout="constrained")
 for panel, (title, values) in zip(panels.ravel(), examples(), strict=True):
     panel.plot(np.arange(len(values)) / DAY, values, color=INK, linewidth=0.5)
-    pages = pages_for(values)
-    panel.plot(pages / DAY, values[pages], "o", color=PAGE, fillstyle="none", markersize=9, mew=1.8)
+    alerts = alerts_for(values)
+    panel.plot(alerts / DAY, values[alerts], "o", color=ALERT, fillstyle="none", ms=9, mew=1.8)
     panel.set_title(title, loc="left", fontsize=11)
     panel.set_yticks([])
     panel.margins(x=0.01, y=0.15)
     panel.spines[["left", "right", "top"]].set_visible(False)
-figure.supxlabel("Days. A red ring is a page.", fontsize=10)
+figure.supxlabel("Days. A red ring is an alert.", fontsize=10)
 figure.savefig(Path(__file__).parent.parent / "docs/watching.png", dpi=100)

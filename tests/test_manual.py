@@ -1,66 +1,69 @@
-"""The examples in the README and in docs/ run as they stand, and their links lead somewhere."""
+"""The manual's examples print what it shows, its options exist, and its links lead somewhere."""
 
-import os
 import re
 import subprocess
 import sys
-from datetime import datetime, timedelta
+from importlib.util import find_spec
 from pathlib import Path
 
-import numpy as np
-import polars as pl
 import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-ENDLESS = ("--follow", "--serve", "kafka://")  # These have tests of their own, which stop them.
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+def refresh(*arguments):
+    command = [sys.executable, ROOT / "scripts/refresh_manual.py", *arguments]
+    return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
-def run(command, folder):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = os.environ | {"PATH": path, "SPARK_LOCAL_IP": "127.0.0.1"}
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, f"{command}\n{done.stderr[-3000:]}"
-    return done.stdout
+def can_run(page):
+    text = page.read_text()
+    needs_a_language_model = "from onnxruntime" in text and not find_spec("onnxruntime")
+    return re.search("^```(console|python)", text, re.MULTILINE) and not needs_a_language_model
 
 
 @pytest.mark.parametrize(
-    "code",
+    "page",
     [
-        pytest.param(code, id=page.stem, marks=[pytest.mark.slow] * ("pyspark" in code))
+        pytest.param(page, id=page.stem, marks=[] if page == PAGES[0] else [pytest.mark.slow])
         for page in PAGES
-        for code in blocks(page, "python")
+        if can_run(page)
     ],
 )
-def test_python_examples_run(code, tmp_path):
-    run([sys.executable, "-c", code], tmp_path)
+def test_examples_print_what_the_page_shows(page):
+    done = refresh("--check", page)
+    assert done.returncode == 0, done.stdout
 
 
-def test_the_readmes_example_does_what_it_says(tmp_path):
-    printed = run([sys.executable, "-c", *blocks(PAGES[0], "python")], tmp_path)
-    assert printed.count("3 clusters") == printed.count("anomaly=True") == 2
+def test_the_page_of_options_is_up_to_date():
+    done = refresh("--check", ROOT / "docs/options.md")
+    assert done.returncode == 0, done.stdout
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/jobs.md", "docs/features.md"])
-def test_commands_run(page, tmp_path):
-    random, start = np.random.default_rng(0), datetime(2024, 3, 1)
-    a, b = random.normal(30, 2, (2, 2000)) + 20 * random.integers(2, size=2000)
-    times = [f"{start + timedelta(seconds=3 * n):%FT%T}Z" for n in range(2000)]
-    events = pl.DataFrame({"time": times, "host": "web1", "latency": a, "bytes": 80 * b})
-    events.write_ndjson(tmp_path / "events.jsonl")
-    pl.DataFrame({"latitude": a, "longitude": b}).write_csv(tmp_path / "quakes.csv")
-    lines = "".join(blocks(ROOT / page, "sh")).splitlines()
-    commands = [c for c in lines if "stream-cluster" in c and not any(e in c for e in ENDLESS)]
-    assert commands
-    for command in commands:
-        run(["sh", "-c", command], tmp_path)
+def test_stale_output_is_noticed_and_replaced(tmp_path):
+    template = (
+        "```console\n$ python scripts/example_data.py\n...\n$ echo 1.5\n{}\n```\n\n"
+        "```python\nprint('three')\n```\n\n```text\n{}\n```\n"
+    )
+    page = tmp_path / "page.md"
+    page.write_text(template.format("1.6", "four"))
+    done = refresh("--check", page)
+    assert done.returncode == 1 and "+1.5" in done.stdout and "+three" in done.stdout
+    refresh(page)
+    assert page.read_text() == template.format("1.5", "three")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_commands_name_real_options(page):
+    """This covers the commands that cannot be run here, such as those that never end."""
+    option = r"(?<![\w-])--[a-z-]+"
+    known = {"--version", *re.findall(option, (ROOT / "docs/options.md").read_text())}
+    for command in re.findall(r"stream-cluster (?:\\\n|[^`|\n])*", page.read_text()):
+        assert set(re.findall(option, command)) <= known, command
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
@@ -68,3 +71,8 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_readme_leads_to_every_page():
+    linked = set(re.findall(r"\]\(docs/([\w-]+\.md)", PAGES[0].read_text()))
+    assert linked == {page.name for page in PAGES[1:]}

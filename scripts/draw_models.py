@@ -1,0 +1,84 @@
+"""Draw the pictures of docs/kmeans.md, dbscan.md and anomalies.md from the real models."""
+
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+from example_data import pickups
+
+from stream_cluster import IncrementalDBSCAN, OnlineKMeans
+
+DOCS = Path(__file__).parent.parent / "docs"
+COLOURS = np.array(["#3b6ea5", "#e08a1e", "#3f9b6d", "#8a62b3", "#8c6d4f", "#d16ba5", "#2aa6b8"])
+NOISE, FLAG = "#9a9a9a", "#c8372d"
+
+
+def panels(count, caption, height=3.7, **options):
+    figure, axes = plt.subplots(1, count, figsize=(10, height), layout="constrained", **options)
+    figure.supxlabel(caption, fontsize=10)
+    for panel in axes:
+        panel.set(xticks=[], yticks=[])
+        panel.spines[:].set_color("#cccccc")
+    return figure, axes
+
+
+def colours(labels):
+    return np.where(labels < 0, NOISE, COLOURS[labels % len(COLOURS)])
+
+
+def draw_kmeans():
+    random, places = np.random.default_rng(0), [[1, 1], [10, 2], [2, 10], [11, 11]]
+    events = np.repeat(places, 1000, axis=0) + random.normal(size=(4000, 2))
+    caption = "Dots are events, coloured by cluster. Crosses are the four centres."
+    figure, axes = panels(3, caption, sharex=True, sharey=True)
+    model, seen = OnlineKMeans(4), 0
+    for panel, end in zip(axes, (1000, 2000, 4000), strict=True):
+        model.update(events[seen:end])
+        seen = end
+        panel.scatter(*events[:end].T, s=4, c=colours(model.predict(events[:end])), linewidths=0)
+        panel.scatter(*model.centers_.T, s=110, marker="X", c="black", ec="white")
+        panel.set_title(f"After {end:,} events", loc="left", fontsize=11)
+    figure.savefig(DOCS / "kmeans.png", dpi=100)
+
+
+def draw_dbscan():
+    events = pickups()
+    places = events.select("latitude", "longitude").to_numpy()
+    caption = "Large dots are core points, small dots are border points, and crosses are noise."
+    figure, axes = panels(3, caption, sharex=True, sharey=True)
+    model, seen = IncrementalDBSCAN(0.3, 10, metric="haversine", window="1h"), 0
+    for panel, end in zip(axes, (1500, 2300, 3300), strict=True):
+        model.update(places[seen:end], times=6.0 * np.arange(seen, end))
+        seen, points = end, model.points()
+        (y, x), is_noise = points.X.T, points.labels < 0
+        sizes = np.where(points.is_core, 16, 5) * ~is_noise
+        panel.scatter(x, y, s=sizes, c=colours(points.labels), linewidths=0)
+        panel.scatter(x[is_noise], y[is_noise], s=14, marker="x", c=NOISE, linewidths=0.8)
+        title = f"At {events['time'][end][11:16]}: {len(model.report().clusters)} clusters"
+        panel.set_title(title, loc="left", fontsize=11)
+    figure.savefig(DOCS / "dbscan.png", dpi=100)
+
+
+def draw_anomalies():
+    random = np.random.default_rng(0)
+    events = random.normal(size=(6000, 2)) + 8 * random.integers(2, size=(6000, 1))
+    events[[2000, 3500, 5000]] = [[9, -2], [-4, 11], [17, 13]]
+    verdicts = OnlineKMeans(2).update(events)
+    flagged = verdicts.anomalies.nonzero()[0]
+    figure, (plane, scores) = panels(2, "A red ring is a flagged event.", width_ratios=[1, 2])
+    ring = {"s": 70, "fc": "none", "ec": FLAG, "lw": 1.5}
+    plane.scatter(*events.T, s=5, c=colours(verdicts.labels), linewidths=0)
+    plane.scatter(*events[flagged].T, **ring)
+    plane.set_title("The events, by cluster", loc="left", fontsize=11)
+    scores.scatter(verdicts.ids, verdicts.scores, s=5, c=colours(verdicts.labels), linewidths=0)
+    scores.scatter(flagged, verdicts.scores[flagged], **ring)
+    scores.axvspan(0, 500, color="#eeeeee")
+    scores.text(250, 6, "warm-up", rotation=90, ha="center", va="center")
+    scores.set(xticks=range(0, 6001, 1000), yticks=range(0, 13, 4), xlabel="event")
+    scores.set_title("Their scores, in order of arrival", loc="left", fontsize=11)
+    figure.savefig(DOCS / "anomalies.png", dpi=100)
+
+
+draw_kmeans()
+draw_dbscan()
+draw_anomalies()
