@@ -58,14 +58,16 @@ def contents(folder):
 
 
 @pytest.mark.slow
-def test_the_wheel_works_alone_and_read_only(tmp_path, request):
+def test_the_wheel_works_alone_and_read_only_at_the_lowest_dependencies(tmp_path, request):
     venv, uv = tmp_path / "venv", [sys.executable, "-m", "uv", "--quiet"]
     python, command = venv / "bin/python", venv / "bin/stream-cluster"
     # uv builds the wheel from the source archive, so a file missing from either shows here.
     subprocess.run([*uv, "build", ROOT, "--out-dir", tmp_path], check=True)
     subprocess.run([*uv, "venv", "--python", sys.executable, venv], check=True)
     (wheel,) = tmp_path.glob("*.whl")
-    subprocess.run([*uv, "pip", "install", "--link-mode=copy", "-p", python, wheel], check=True)
+    lowest = ["--resolution=lowest-direct", "--only-binary=:all:", "-r", ROOT / "pyproject.toml"]
+    install = [*uv, "pip", "install", "--link-mode=copy", "-p", python, *lowest, wheel]
+    subprocess.run(install, check=True)
     (installed,) = venv.glob("lib/*/site-packages/stream_cluster")
     as_installed = contents(installed)
     assert as_installed.keys() == contents(PACKAGE).keys()
