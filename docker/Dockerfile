@@ -1,13 +1,10 @@
 # From the project's root: docker build -f docker/Dockerfile -t stream-cluster .
 FROM python:3.11-slim AS build
 COPY . /source
-# numba checks its cache against the sources' file times, of which an image keeps whole seconds.
 RUN python -m venv /opt/venv \
     && /opt/venv/bin/pip install --no-cache-dir "/source[confluent,registry]" \
     && /opt/venv/bin/pip uninstall -y pip setuptools \
-    && rm -r /opt/venv/lib/python3.11/site-packages/numba/tests \
-    && find /opt/venv -path "*/stream_cluster/*.py" -exec touch -d @1700000000 {} + \
-    && /opt/venv/bin/python -m compileall -q /opt/venv/lib/python3.11/site-packages/stream_cluster
+    && rm -r /opt/venv/lib/python3.11/site-packages/numba/tests
 
 FROM python:3.11-slim
 COPY --from=build /opt/venv /opt/venv
