@@ -14,12 +14,8 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 from crc32c import crc32c
 from kafka.record.default_records import DefaultRecordBatchBuilder
 
-PRODUCE, FETCH, LIST_OFFSETS, OFFSET_COMMIT = (
-    0,
-    1,
-    2,
-    8,
-)  # the protocol's numbers for these requests
+# The protocol's numbers for these requests.
+PRODUCE, FETCH, LIST_OFFSETS, OFFSET_COMMIT = 0, 1, 2, 8
 _POINTERS = ctypes.POINTER(ctypes.c_void_p)
 
 
@@ -27,6 +23,7 @@ class Cluster:
     """What any broker can do. The tests' own clients are independent of the product's seam."""
 
     options = ()
+    keeping_order = ("enable.idempotence", True)
 
     def __init__(self, servers):
         self.servers = servers
@@ -45,7 +42,7 @@ class Cluster:
 
     def produce(self, topic, messages, **config):
         """Each message is a dict of `produce` arguments. A dict as its value is sent as JSON."""
-        own = {"batch.num.messages": 200, "enable.idempotence": True}
+        own = dict([("batch.num.messages", 200), self.keeping_order])
         producer, errors = Producer(self._config | own | config), []
         producer.list_topics(topic, 10)
         for message in messages:
@@ -104,6 +101,7 @@ class MockCluster(Cluster):
 
     # Unlike a broker, it sits out a fetch's whole wait even if a message comes.
     options = ("api_version=2.3", "fetch_max_wait_ms=10")
+    keeping_order = ("max.in.flight", 1)  # An idempotent producer takes half a second to start.
 
     def __init__(self, brokers=1):
         library, error = _librdkafka(), ctypes.create_string_buffer(512)
