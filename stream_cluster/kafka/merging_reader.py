@@ -117,7 +117,7 @@ class MergingReader:
 
     def _needed(self) -> int:
         """Messages to wait for from each backlog: more at first, for a sample."""
-        is_told = self._values.is_settled and (not self._time_field or self._time_field.format)
+        is_told = self._values.is_settled and (not self._time_field or self._time_field.is_settled)
         sample = 0 if is_told or self._has_sampled else SAMPLE_RECORDS // len(self.partitions)
         return max(LOOKAHEAD + 1, sample)
 
@@ -202,8 +202,8 @@ class MergingReader:
             self._values.settle(self._sample(messages))
         messages = self._values.split(messages)
         if time_field := self._time_field:
-            if time_field.format is None:
-                time_field.learn(self._sample(messages))
+            if not time_field.is_settled:
+                time_field.settle(self._sample(messages))
             messages = replace(messages, times=time_field.times(messages))
         self._has_sampled = True
         return messages

@@ -43,7 +43,10 @@ log = logging.getLogger("stream_cluster")
 
 
 class KafkaSource:
-    """See `stream_cluster.sources.Source`. `stopped` ends a wait for a backlog that is stuck."""
+    """See `stream_cluster.sources.Source`. `stopped` ends a wait for a backlog that is stuck.
+
+    `finds_time` is for a model that goes by a time field even where `--time` names none.
+    """
 
     rewindable = True
     paths: Sequence[Path] = ()
@@ -54,6 +57,8 @@ class KafkaSource:
         options: Options,
         decoder: ValueDecoder | None = None,
         stopped: Callable[[], bool] = lambda: False,
+        *,
+        finds_time: bool = False,
     ) -> None:
         self._address, self._options, self._stopped = Address.parse(address), options.kafka, stopped
         self.finite = options.kafka.until_end
@@ -69,7 +74,8 @@ class KafkaSource:
         added, entity = MessageFields.of(self._address.topic, options), options.entities.entity
         self._values = ValueReader(options, client.settings, decoder)
         self._as_records = partial(KafkaRecords, added, self._values)
-        by_field = options.fields.time and options.fields.time.casefold() != "@timestamp"
+        named = options.fields.time
+        by_field = named.casefold() != "@timestamp" if named else finds_time
         self._time_field = TimeField(options.fields, self._as_records) if by_field else None
         self._dating = self._time_field if entity else None
         self._ready: deque[Messages] = deque()  # in their final order, not yet read
@@ -146,8 +152,8 @@ class KafkaSource:
         self._identity = TopicIdentity(*position.get("identity", ()))
         told = position.get("values", WHOLE_JSON)  # as every value was read before this was kept
         self._values.resume(told and ValueFormat(*told))
-        if self._time_field and position["clock"]:
-            self._time_field.names, self._time_field.format = position["clock"]
+        if self._time_field:
+            self._time_field.resume(*position["clock"] or ())
         self._time_read = self._time_ready = orjson.loads(position["time"])
         with self._failures_explained():
             checked = self._checked(self._positions)

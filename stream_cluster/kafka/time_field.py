@@ -1,4 +1,4 @@
-"""The times that partitions are merged by, when `--time` names a field of the values."""
+"""The times that partitions are merged by, when they come from a field of the values."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +12,8 @@ from stream_cluster.formats.names import leaves
 from stream_cluster.formats.records import Records, Wanted
 from stream_cluster.kafka.messages import DELETE, Messages
 from stream_cluster.options import Fields
-from stream_cluster.schema.inference import time_fields
+from stream_cluster.schema.inference import Inference, time_fields
+from stream_cluster.schema.request import Request
 from stream_cluster.schema.sample import Sample
 from stream_cluster.schema.times import joined, read_times
 
@@ -20,23 +21,37 @@ WrittenTime = dict[str, Any]  # the time fields as a record had them
 
 
 class TimeField:
-    """The merge comes before the schema is inferred, so the time's format is found here too."""
+    """The merge comes before the schema is inferred, so the time's format is found here too.
+
+    So is the field, unless `--time` names it. If there is none, the messages' timestamps serve.
+    """
 
     def __init__(self, fields: Fields, as_records: Callable[[Messages], Records]) -> None:
         self._fields, self._as_records = fields, as_records
         self.names: Sequence[str] = ()
         self.format: str | None = None
+        self.is_settled = False
 
-    def learn(self, sample: Messages) -> None:
+    def settle(self, first: Messages) -> None:
         try:
-            self.names, self.format = time_fields(Sample([self._as_records(sample)]), self._fields)
+            sample = Sample([self._as_records(first)])
+            if self._fields.time:
+                self.names, self.format = time_fields(sample, self._fields)
+            else:
+                schema = Inference(Request(self._fields, raw=True), sample).schema
+                self.names, self.format = schema.time, schema.time_format
         except UsageError:
             return  # either the schema's inference says what is wrong, or later messages will do
+        self.is_settled = True
+
+    def resume(self, names: Sequence[str] = (), time_format: str | None = None) -> None:
+        self.names, self.format = names, time_format
+        self.is_settled = bool(time_format) or not self._fields.time
 
     def times(self, messages: Messages) -> Floats:
         """A delete has none: the time in a deleted row is that of its last change."""
         if self.format is None:
-            return np.full(len(messages), np.nan)
+            return np.full(len(messages), np.nan) if self._fields.time else messages.times
         texts = self._as_records(messages).columns(Wanted({}, self.names)).texts
         times = read_times(joined([texts[name] for name in self.names]), self.format)
         return np.where(messages.kinds == DELETE, np.nan, times)
