@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +17,12 @@ from stream_cluster.features.scaling import FEWEST_EVENTS
 from stream_cluster.formats.records import Records
 from stream_cluster.options import Options
 from stream_cluster.pipeline import Pipeline
-from stream_cluster.schema import SAMPLE_RECORDS, Events, Key, Sample
+from stream_cluster.schema import SAMPLE_RECORDS, Events, Key, Sample, listed
 from stream_cluster.schema.inference import Inference
 from stream_cluster.schema.request import Request
+from stream_cluster.schema.series import series_field
 from stream_cluster.sources import Source
+from stream_cluster.sources.sorting import SortedSource, can_sort
 
 log = logging.getLogger("stream_cluster")
 
@@ -55,11 +58,23 @@ def infer_schema(
 ) -> Sampled | None:
     """None if the run was stopped before any record could be used."""
     if source.finite or (source.rewindable and sum(map(len, backlog)) >= _ENOUGH_BACKLOG):
-        inference = Inference(request, Sample(backlog))
+        inference = _keyed_by_series(request, Inference(request, Sample(backlog)))
         inference.check_mostly_good()
         return Sampled(inference, is_provisional=False)
     first = _from_first_usable(source, request, stopped)
     return Sampled(first, is_provisional=True) if first else None
+
+
+def in_time_order(
+    source: Source, inference: Inference, request: Request
+) -> tuple[Source, Request] | None:
+    """The source sorted, if it is out of order and ends, and the request to go with it."""
+    if not (can_sort(source) and (disorder := inference.disorder)):
+        return None
+    schema = inference.schema
+    log.info("%s", f"Sorting the records by {listed(schema.time)}, which {disorder}.")
+    fields = replace(request.fields, time=",".join(schema.time), time_format=schema.time_format)
+    return SortedSource(source, fields), replace(request, fields=fields)
 
 
 def fit_ahead(state: RunState, source: Source, options: Options) -> None:
@@ -98,6 +113,20 @@ def fit_ahead(state: RunState, source: Source, options: Options) -> None:
         # Until another key has events enough of its own, the whole stream's fit is the best guess.
         readings = np.concatenate([part.readings for own in parts.values() for part in own])
         models.usual_fit = fitter.fit(Inputs(readings), SAMPLE_RECORDS)
+
+
+def _keyed_by_series(request: Request, inference: Inference) -> Inference:
+    """A detector must not compare the readings of one metric with those of another."""
+    fields = request.fields
+    is_chosen = (
+        request.inherited or request.recorded or fields.key or fields.features or fields.ignore
+    )
+    field = request.raw and not is_chosen and series_field(inference.schema, inference.sample)
+    if not field:
+        return inference
+    keyed = Inference(replace(request, fields=replace(fields, key=[field])), inference.sample)
+    keyed.notices.append(f"Key: {listed([field])}, which names each series. --key chooses others.")
+    return keyed
 
 
 def _fills_window(state: RunState, parts: list[Inputs]) -> bool:

@@ -132,7 +132,8 @@ class Buckets(Stage):
         assert events.times is not None and events.key_clock is not None
         assert events.stream_clock is not None and events.trusted_times is not None
         indices, doubted = self._indices(events.times), events.times > events.trusted_times
-        owners, firsts = _runs(events.groups.owners(), indices, doubted)
+        present = self._indices(np.maximum(events.key_clock, events.stream_clock))
+        owners, firsts = _runs(doubted, present, indices, events.groups.owners())
         earlier_mark = self._mark()
         margins = self._margins(events.key_clock - events.times)
         key_now, marks = (
@@ -161,6 +162,10 @@ class Buckets(Stage):
                 had_doubt = timeline.doubted is not None
                 if had_doubt and (wild := self._resolve_doubt(timeline, now + margin)):
                     set_aside.append((event, *wild))
+                if timeline.has_closed_after(int(present[event])):  # The clock was put back.
+                    timeline.now = now
+                    self._close(timeline, math.inf, event, expecting=False)
+                    timeline.next = None
                 is_new = index not in timeline.open and not timeline.is_late(index)
                 if is_new:
                     totals, sketches = self._aggregates.no_totals, self._aggregates.sketches()
@@ -334,17 +339,15 @@ class Buckets(Stage):
         )
 
 
-def _runs(keys: Ints, indices: Ints, doubted: np.ndarray) -> tuple[Ints, Ints]:
-    """Events of one key and bucket make a run, which an event with a doubtful time interrupts.
+def _runs(doubted: np.ndarray, *columns: Ints) -> tuple[Ints, Ints]:
+    """Events that agree in these columns make a run, which one with a doubtful time interrupts.
 
     Returns each event's run, and each run's first event.
     """
-    stretches = 2 * np.cumsum(doubted) - doubted
-    order = np.lexsort((indices, keys, stretches))
+    columns = (*columns, 2 * np.cumsum(doubted) - doubted)
+    order = np.lexsort(columns)
     starts = np.ones(len(order), np.bool_)
-    starts[1:] = np.logical_or.reduce(
-        [np.diff(part[order]) != 0 for part in (indices, keys, stretches)]
-    )
+    starts[1:] = np.logical_or.reduce([np.diff(column[order]) != 0 for column in columns])
     runs = np.empty(len(order), np.int64)
     runs[order] = np.cumsum(starts) - 1
     return runs, order[starts]

@@ -57,6 +57,9 @@ class Timeline:
     def is_late(self, index: int) -> bool:
         return self.next is not None and index < self.next
 
+    def has_closed_after(self, index: int) -> bool:
+        return self.is_late(index + 1)
+
     def close(self, before: float, *, expecting: bool) -> Iterator[Bucket | Empty]:
         """The buckets before an index. If `expecting`, also empty ones after the last record."""
         for index in sorted(index for index in self.open if index < before):

@@ -53,7 +53,8 @@ class Fields(OptionGroup):
     repeated."""
 
     missing: Sequence[str] = ()
-    """A value that stands for 'no reading', such as -200. May be repeated."""
+    """A value that stands for 'no reading', such as -200. May be repeated. Default: a negative
+    whole number that recurs far below the rest."""
 
     incomplete: Literal["fill", "reject"] | None = None
     """For a record with at least half of the features: fill in typical values, or reject it.

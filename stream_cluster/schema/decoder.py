@@ -44,6 +44,7 @@ class Decoder:
         edges = [0, *accumulate(feature.length or 1 for feature in features)]
         self.spans = list(starmap(slice, pairwise(edges)))
         self._missing = missing_numbers(schema.missing)
+        self._is_number = np.array([not feature.is_text for feature in features], np.bool_)
         self._most_gaps = 0
         if schema.incomplete == "fill":
             # A bucket takes whatever values its records have.
@@ -123,9 +124,13 @@ class Decoder:
         rows = np.flatnonzero(~usable.all(axis=1) & among)
         starts = [span.start for span in self.spans]
         gaps = np.logical_or.reduceat(~usable[rows], starts, axis=1)
+        is_too_bare = self._is_too_bare(gaps)
+        # Text is there or not, but only the record can tell a gap from an unreadable number.
+        doubtful = is_too_bare | (gaps & self._is_number).any(axis=1)
+        rows, gaps, is_too_bare = rows[doubtful], gaps[doubtful], is_too_bare[doubtful]
         reasons = {}
-        for row, record, lacking in zip(
-            rows.tolist(), records.parsed(rows.tolist()), gaps, strict=True
+        for row, record, lacking, is_bare in zip(
+            rows.tolist(), records.parsed(rows.tolist()), gaps, is_too_bare, strict=True
         ):
             indices = np.flatnonzero(lacking).tolist()
             faults = [
@@ -133,11 +138,18 @@ class Decoder:
                 for index in indices
             ]
             unreadable = [reason for reason, is_gap in faults if not is_gap]
-            if unreadable or len(faults) > self._most_gaps:
+            if unreadable or is_bare:
                 reasons[row] = unreadable[0] if unreadable else faults[0][0]
             for index in indices:
                 readings[row, self.spans[index]] = np.nan
         return reasons
+
+    def _is_too_bare(self, gaps: Flags) -> Flags:
+        """A model of raw values judges each on its own, so its numbers need no text beside them."""
+        is_bare: Flags = gaps.sum(axis=1) > self._most_gaps
+        if self.schema.raw and self._most_gaps and self._is_number.any():
+            is_bare &= gaps[:, self._is_number].mean(axis=1) > 0.5
+        return is_bare
 
     def _markers(self, readings: Matrix) -> Flags | None:
         """Where a number stands for "no reading"; None if nowhere."""

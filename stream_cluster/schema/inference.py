@@ -2,7 +2,6 @@
 
 import logging
 import re
-import shlex
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -23,9 +22,10 @@ from stream_cluster.schema.choosing import (
     usual_row_width,
 )
 from stream_cluster.schema.conditions import canonical, matches
-from stream_cluster.schema.decoder import Decoder, selected
+from stream_cluster.schema.decoder import Decoder, missing_numbers, selected
 from stream_cluster.schema.events import Decoded
 from stream_cluster.schema.features import FeatureFinder
+from stream_cluster.schema.order import Disorder, disorder_of, unwrapped
 from stream_cluster.schema.request import Request
 from stream_cluster.schema.sample import Sample, check_width, listed
 from stream_cluster.schema.schema import Feature, Schema
@@ -50,6 +50,7 @@ class Inference:
         self._request, self.sample = request, sample
         self.records = len(sample)  # of the source, up to the last one in the sample
         self.left_out: dict[str, str] = {}
+        self.notices: list[str] = []
         self.warnings: list[str] = []
         self._markers: list[float] = []
         self._decode(self._infer())
@@ -61,7 +62,7 @@ class Inference:
         if features != self.schema.features:
             self._decode(replace(self.schema, features=features))
         if self.schema.every:
-            disorder = request.recorded.disorder if request.recorded else _disorder(self.times)
+            disorder = request.recorded.disorder if request.recorded else _lateness(self.times)
             self.schema = replace(self.schema, disorder=disorder)
 
     @property
@@ -83,29 +84,23 @@ class Inference:
                 f"used, mostly as at position {example.position}: {example.reason}"
             )
 
+    @property
+    def disorder(self) -> Disorder | None:
+        times = unwrapped(self.times, self.schema.time_format)
+        return disorder_of(times, keyed=bool(self.schema.key))
+
     def check_order(self, *, required: bool) -> None:
-        """Small steps back are normal; an input that is newest first or shuffled is not."""
-        times = self.times
-        steps = np.diff(times)
-        back, forward = np.count_nonzero(steps < 0), np.count_nonzero(steps > 0)
-        is_reversed = back >= 2 and back > 2 * forward
-        is_shuffled = False
-        if len(times) >= 100 and 4 * back > forward and not self.schema.key:
-            ranks = np.argsort(np.argsort(times, kind="stable"))
-            is_shuffled = np.corrcoef(ranks, np.arange(len(times)))[0, 1] < 0.3
-        if not (is_reversed or is_shuffled):
+        """For an input that could not be sorted."""
+        if (disorder := self.disorder) not in (Disorder.REVERSED, Disorder.SHUFFLED):
             return
-        fault = (
-            f"{listed(self.schema.time)} {'runs backwards' if is_reversed else 'is in no order'}"
-        )
+        fault = f"{listed(self.schema.time)} {disorder}"
         if required:
             raise UsageError(
                 f"{fault}, but buckets, rates, windows and half-lives need the oldest events "
-                "first; add --sort"
+                "first; --sort can mend that in a file that is not followed"
             )
         log.warning(
-            f"{fault}, so events are judged as they stand in the input. To judge each by its past, "
-            f"add --time {shlex.quote(','.join(self.schema.time))} --sort."
+            "%s", f"{fault}, and this input cannot be sorted: each event is judged as it comes."
         )
 
     def announce(self) -> None:
@@ -120,6 +115,8 @@ class Inference:
             log.info("%s is read as 'no reading' in %s.", markers, fields)
         if schema.time and not self._request.fields.time_format:
             log.info("Time: %s, read as %s", listed(schema.time), schema.time_format)
+        for notice in self.notices:
+            log.info("%s", notice)
 
     def warn(self) -> None:
         for warning in self.warnings:
@@ -228,6 +225,7 @@ class Inference:
     def _with_values(self) -> tuple[Feature, ...]:
         """The features, with each category's commonest values and any marker for "no reading"."""
         events = [batch.events for batch in self.decoded]
+        guesses_markers = not (self._request.places or len(missing_numbers(self.schema.missing)))
         features = []
         for feature, span in zip(self.schema.features, self._decoder.spans, strict=True):
             if feature.kind == "category" and not self.schema.raw:
@@ -235,21 +233,11 @@ class Inference:
                 counts = Counter(text for part in texts for text in part if text)
                 commonest = sorted(text for text, _ in counts.most_common(FEW_VALUES))
                 feature = replace(feature, values=tuple(commonest))
-            elif not feature.is_text and not feature.length:
+            elif not (feature.is_text or feature.length) and guesses_markers:
                 column = np.concatenate([part.readings[:, span.start] for part in events])
-                feature = self._with_marker(feature, _likely_marker(column))
+                feature = replace(feature, marker=_likely_marker(column))
             features.append(feature)
         return tuple(features)
-
-    def _with_marker(self, feature: Feature, marker: float | None) -> Feature:
-        if marker is None or self.schema.incomplete == "fill":
-            return replace(feature, marker=marker)
-        warning = (
-            f"{marker:.15g} recurs far below the other values, and is clustered as a reading. "
-            f"If it stands for 'no reading', add --missing {marker:.15g}."
-        )
-        self.warnings += [warning] * (warning not in self.warnings)
-        return feature
 
 
 def time_fields(sample: Sample, fields: Fields) -> tuple[tuple[str, ...], str | None]:
@@ -283,7 +271,7 @@ def _is_scalar(text: str) -> bool:
     return re.match(JSON_SCALAR, text) is not None
 
 
-def _disorder(times: Floats) -> float:
+def _lateness(times: Floats) -> float:
     lateness = np.maximum.accumulate(times) - times
     return float(lateness[lateness <= MOST_DISORDER].max(initial=0))
 

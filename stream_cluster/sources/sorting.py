@@ -1,4 +1,4 @@
-"""--sort: a source's records in order of time. Their text waits on disk, not in memory."""
+"""A source's records in order of time. Their text waits on disk, not in memory."""
 
 import mmap
 from collections.abc import Iterator, Sequence
@@ -20,14 +20,22 @@ from stream_cluster.formats.tables import ExtendedRecords
 from stream_cluster.options.fields import Fields
 from stream_cluster.options.reading import Reading
 from stream_cluster.schema.inference import time_fields
+from stream_cluster.schema.order import unwrapped
 from stream_cluster.schema.sample import SAMPLE_RECORDS, Sample, concatenated
 from stream_cluster.schema.times import joined, read_times
 from stream_cluster.sources import open_source
-from stream_cluster.sources.base import Source
+from stream_cluster.sources.base import Position, Source
 from stream_cluster.sources.position import FilePosition
-from stream_cluster.sources.resumable import PlacedBatches, ResumableSource, counted, resumed
+from stream_cluster.sources.resumable import (
+    ChangedError,
+    PlacedBatches,
+    ResumableSource,
+    counted,
+    resumed,
+)
 
 _BATCH_RECORDS = 32_768
+_SORTED_BY = "sorted_by"
 
 
 def open_input(source: object, fields: Fields, reading: Reading) -> Source:
@@ -40,6 +48,21 @@ def open_input(source: object, fields: Fields, reading: Reading) -> Source:
     return SortedSource(opened, fields) if reading.sort else opened
 
 
+def can_sort(source: Source) -> bool:
+    is_unsorted = isinstance(source, ResumableSource) and not isinstance(source, SortedSource)
+    return is_unsorted and source.rewindable and source.finite
+
+
+def ordered_as_at(position: Position, source: Source) -> Source:
+    """`source`, sorted if the run that saved this position chose to sort it."""
+    if _SORTED_BY not in position or isinstance(source, SortedSource):
+        return source
+    if not can_sort(source):
+        raise ChangedError
+    time, time_format = position[_SORTED_BY]
+    return SortedSource(source, Fields(time=time, time_format=time_format))
+
+
 class SortedSource(ResumableSource):
     """Records keep their positions. Equal times keep their order."""
 
@@ -48,6 +71,9 @@ class SortedSource(ResumableSource):
         self.paths = source.paths
         self._source, self._fields = source, fields
         self._spool: _Spool | None = None
+
+    def position(self) -> Position:
+        return super().position() | {_SORTED_BY: [self._fields.time, self._fields.time_format]}
 
     def _open(self, position: FilePosition) -> PlacedBatches:
         if (
@@ -91,7 +117,7 @@ class _Spool:
             self._text = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         self._edges = np.append(0, np.cumsum(np.concatenate(sizes)))
         self._format_ids, self._positions = np.concatenate(formats), pl.concat(positions).rechunk()
-        self._order = np.argsort(_filled_forward(np.concatenate(times)), kind="stable")
+        self._order = _order_of(np.concatenate(times), time_format)
 
     def batches(self) -> Iterator[tuple[Records, float]]:
         for start in range(0, len(self._order), _BATCH_RECORDS):
@@ -112,7 +138,7 @@ class _Spool:
 
 
 class _MixedRecords(Records):
-    """LineBuffer from files of different formats, interleaved."""
+    """Lines from files of different formats, interleaved."""
 
     def __init__(
         self, lines: LineBuffer, formats: list[LineRecords], format_ids: NDArray[np.int32]
@@ -160,6 +186,9 @@ def _as_lines(records: Records) -> LineRecords:
     )
 
 
-def _filled_forward(times: Floats) -> Floats:
+def _order_of(times: Floats, time_format: str | None) -> Ints:
     """A record without a time stays beside the one before it, to be rejected there."""
-    return pl.Series(times, nan_to_null=True).forward_fill().fill_null(-np.inf).to_numpy()
+    known = ~np.isnan(times)
+    times[known] = unwrapped(times[known], time_format)
+    filled = pl.Series(times, nan_to_null=True).forward_fill().fill_null(-np.inf)
+    return np.argsort(filled.to_numpy(), kind="stable")

@@ -43,12 +43,12 @@ def test_what_the_defaults_can_mend_draws_no_warning(columns, options, caplog):
 
 
 @pytest.mark.parametrize("kind", [list, iter])
-def test_a_marker_for_no_reading_is_filled_or_else_pointed_out(kind, caplog):
+def test_a_marker_for_no_reading_is_never_clustered(kind):
     rows = table(a=[*noise()[:30], -999] * 30, b=noise(2)[:930])
     report = Engine(OnlineKMeans(1)).run(kind(rows))
     assert abs(report.clusters[0].center[0]) < 1
-    Engine(OnlineKMeans(1), incomplete="reject").run(kind(rows))
-    assert caplog.text.count("add --missing -999") == 1
+    report = Engine(OnlineKMeans(1), incomplete="reject").run(kind(rows))
+    assert abs(report.clusters[0].center[0]) < 1 and report.rejected > 10
 
 
 @pytest.mark.parametrize(

@@ -39,11 +39,12 @@ def test_a_gas_sensor_export_has_decimal_commas_and_a_missing_marker(tmp_path):
         for i, when in enumerate(hours(120))
     ]
     path = saved(tmp_path, "Date;Time;CO(GT);NO2(GT);AH;;\r\n" + "".join(rows) + ";;;;;;\r\n" * 30)
-    plain = read_all(path)
-    assert (len(plain.rows), plain.rows[1], plain.rejects) == (120, [1.5, -200, 0.7001], [])
     marked = read_all(path, missing=-200, time="Date,Time")
     assert marked.schema.terms == ("CO(GT)", "AH")
     assert marked.reasons == dict.fromkeys([7, 47, 87], "CO(GT) is missing (-200)")
+    plain = read_all(path, missing=-999)
+    assert (len(plain.rows), plain.rows[1], plain.rejects) == (120, [1.5, -200, 0.7001], [])
+    assert read_all(path).schema.terms == marked.schema.terms
     assert marked.times[0] == (hours(1)[0] - datetime(1970, 1, 1)).total_seconds()
 
 

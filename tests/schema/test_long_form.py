@@ -1,0 +1,44 @@
+"""What `watch` makes of records that each hold one value of a named series."""
+
+import numpy as np
+import pytest
+
+from stream_cluster import Detector, Engine, OnlineKMeans
+
+
+def readings(name="metric", value="value"):
+    noise = np.random.default_rng(0).normal(size=1200)
+    return [
+        {name: ("load", "bytes")[i % 2], value: (1, 1000)[i % 2] * (50 + x)}
+        for i, x in enumerate(noise)
+    ]
+
+
+def test_each_series_is_compared_with_its_own_past_even_after_a_restart(tmp_path):
+    rows = readings()
+    rows[1000]["value"] = 100
+    Engine(Detector(), state=tmp_path, limit=700).run(rows)
+    flagged = [one for one in Engine(Detector(), state=tmp_path).stream(rows) if one.anomaly]
+    assert (flagged[0].position, flagged[0].key) == (1000, "load")
+
+
+@pytest.mark.parametrize(
+    ("model", "rows", "options"),
+    [
+        (Detector, readings(), {"features": "value"}),
+        (Detector, readings("status"), {}),
+        (Detector, readings("name", "latency"), {}),
+        (OnlineKMeans, readings(), {}),
+    ],
+)
+def test_no_key_is_guessed_for_other_records_or_models(model, rows, options):
+    engine = Engine(model(), **options)
+    engine.run(rows)
+    assert list(engine.models) == [None]
+
+
+def test_a_reading_needs_no_tags_beside_it():
+    tags = {"method": "GET", "scheme": "https", "region": "west"}
+    rows = [{"ms": row["value"]} | (tags if i % 3 else {}) for i, row in enumerate(readings())]
+    report = Engine(Detector()).run(rows)
+    assert (report.events, report.rejected) == (1200, 0)
