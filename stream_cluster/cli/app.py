@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -26,23 +27,51 @@ from stream_cluster.options.notifying import Notifying
 _MODEL, _ALERTS, _FIELDS, _READING, _WRITING, _RUNNING, _KAFKA = map(
     Group.create_ordered, ("Model", "Alerts", "Fields", "Reading", "Writing", "Running", "Kafka")
 )
-_KMEANS, _DBSCAN, _TUNE = KMeansOptions(), DBSCANOptions(), TuneOptions()
-_WATCH = WatchOptions()
+_KMEANS, _DBSCAN, _TUNE, _WATCH = KMeansOptions(), DBSCANOptions(), TuneOptions(), WatchOptions()
 
-Sources = Annotated[str, Parameter(name="SOURCE")]
+_SOURCES = (
+    "Logs, JSON or tables such as CSV and Parquet, in order, or a folder of them; "
+    "- for standard input; or kafka://HOST:PORT/TOPIC."
+)
+
+Sources = Annotated[str, Parameter(name="SOURCE", help=_SOURCES)]
 FieldsGroup = Annotated[Fields, Parameter(name="*", group=_FIELDS)]
 ReadingGroup = Annotated[Reading, Parameter(name="*", group=_READING)]
-WritingGroup = Annotated[Writing, Parameter(name="*", group=_WRITING)]
-AlertsGroup = Annotated[Alerts, Parameter(name="*", group=_ALERTS)]
-NotifyingGroup = Annotated[Notifying, Parameter(name="*", group=_ALERTS)]
-RunningGroup = Annotated[Running, Parameter(name="*", group=_RUNNING)]
 KafkaGroup = Annotated[Kafka, Parameter(name="*", group=_KAFKA)]
-Config = Annotated[Path | None, Parameter(group=_RUNNING)]
+_OF_MODEL = Parameter(name="*", group=_MODEL)
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Shared:
+    """The options that `watch`, `kmeans` and `dbscan` have in common."""
+
+    fields: FieldsGroup = Options.fields
+    reading: ReadingGroup = Options.reading
+    writing: Annotated[Writing, Parameter(name="*", group=_WRITING)] = Options.writing
+    alerts: Annotated[Alerts, Parameter(name="*", group=_ALERTS)] = Options.alerts
+    notifying: Annotated[Notifying, Parameter(name="*", group=_ALERTS)] = Options.notifying
+    running: Annotated[Running, Parameter(name="*", group=_RUNNING)] = Options.running
+    kafka: KafkaGroup = Options.kafka
+    config: Annotated[Path | None, Parameter(group=_RUNNING)] = None
+    """A TOML file of options. The command line overrides it."""
+
+    def options(self, entities: Entities = Options.entities) -> Options:
+        """`_gather_options` has already put what the config file holds into the groups."""
+        groups = {name: group for name, group in vars(self).items() if name != "config"}
+        return Options(**groups, entities=entities)
+
+
+_SHARED = Shared()
 
 
 def _gather_options(app: App, commands: tuple[str, ...], arguments: ArgumentCollection) -> None:
     """Give each option its checked value, from the command line or else the `--config` file."""
-    options = [argument for argument in arguments if argument.keys]
+    options = [
+        argument
+        for argument in arguments
+        if argument.keys and argument.name not in ("*", "--config")
+    ]
     known = {name: option.name for option in options for name in option.names if name[1] == "-"}
     files = [token for given in arguments if given.name == "--config" for token in given.tokens]
     found = read_config(files[-1].value, known, commands[0]) if files else {}
@@ -74,121 +103,43 @@ app = App(
 
 @app.command(sort_key=1)
 def watch(
-    *sources: Sources,
-    model: Annotated[WatchOptions, Parameter(name="*", group=_MODEL)] = _WATCH,
-    fields: FieldsGroup = Options.fields,
-    reading: ReadingGroup = Options.reading,
-    writing: WritingGroup = Options.writing,
-    alerts: AlertsGroup = Options.alerts,
-    notifying: NotifyingGroup = Options.notifying,
-    running: RunningGroup = Options.running,
-    kafka: KafkaGroup = Options.kafka,
-    config: Config = None,
+    *sources: Sources, model: Annotated[WatchOptions, _OF_MODEL] = _WATCH, shared: Shared = _SHARED
 ) -> None:
-    """Alert on anomalies and silence in metrics, events or logs, with no settings.
-
-    Parameters
-    ----------
-    sources
-        CSV, TSV, JSON Lines, JSON or Parquet files, in order; - for standard input; or
-        kafka://HOST:PORT/TOPIC.
-    config
-        A TOML file of options. The command line overrides it.
-    """
+    """Alert on anomalies and silence in metrics, events or logs, with no settings."""
     with _loading():
         from stream_cluster.cli.running import run_model
         from stream_cluster.models.detector import Detector
 
-    options = Options(
-        fields=fields,
-        reading=reading,
-        writing=writing,
-        alerts=alerts,
-        notifying=notifying,
-        running=running,
-        kafka=kafka,
-    )
-    run_model(Detector, model, sources, options)
+    run_model(Detector, model, sources, shared.options())
 
 
 @app.command(sort_key=2)
 def kmeans(
     *sources: Sources,
-    model: Annotated[KMeansOptions, Parameter(name="*", group=_MODEL)] = _KMEANS,
-    fields: FieldsGroup = Options.fields,
-    reading: ReadingGroup = Options.reading,
-    writing: WritingGroup = Options.writing,
-    alerts: AlertsGroup = Options.alerts,
-    notifying: NotifyingGroup = Options.notifying,
-    running: RunningGroup = Options.running,
-    kafka: KafkaGroup = Options.kafka,
-    config: Config = None,
+    model: Annotated[KMeansOptions, _OF_MODEL] = _KMEANS,
+    shared: Shared = _SHARED,
 ) -> None:
-    """Online k-means: round clusters, in bounded memory.
-
-    Parameters
-    ----------
-    sources
-        CSV, TSV, JSON Lines, JSON or Parquet files, in order; - for standard input; or
-        kafka://HOST:PORT/TOPIC.
-    config
-        A TOML file of options. The command line overrides it.
-    """
+    """Online k-means: round clusters, in bounded memory."""
     with _loading():
         from stream_cluster.cli.running import run_model
         from stream_cluster.models.kmeans import OnlineKMeans
 
-    options = Options(
-        fields=fields,
-        reading=reading,
-        writing=writing,
-        alerts=alerts,
-        notifying=notifying,
-        running=running,
-        kafka=kafka,
-    )
-    run_model(OnlineKMeans, model, sources, options)
+    run_model(OnlineKMeans, model, sources, shared.options())
 
 
 @app.command(sort_key=3)
 def dbscan(
     *sources: Sources,
-    model: Annotated[DBSCANOptions, Parameter(name="*", group=_MODEL)] = _DBSCAN,
-    entities: Annotated[Entities, Parameter(name="*", group=_MODEL)] = Options.entities,
-    fields: FieldsGroup = Options.fields,
-    reading: ReadingGroup = Options.reading,
-    writing: WritingGroup = Options.writing,
-    alerts: AlertsGroup = Options.alerts,
-    notifying: NotifyingGroup = Options.notifying,
-    running: RunningGroup = Options.running,
-    kafka: KafkaGroup = Options.kafka,
-    config: Config = None,
+    model: Annotated[DBSCANOptions, _OF_MODEL] = _DBSCAN,
+    entities: Annotated[Entities, _OF_MODEL] = Options.entities,
+    shared: Shared = _SHARED,
 ) -> None:
-    """Exact incremental DBSCAN: clusters of any shape, and noise, over a sliding window.
-
-    Parameters
-    ----------
-    sources
-        CSV, TSV, JSON Lines, JSON or Parquet files, in order; - for standard input; or
-        kafka://HOST:PORT/TOPIC.
-    config
-        A TOML file of options. The command line overrides it.
-    """
+    """Exact incremental DBSCAN: clusters of any shape, and noise, over a sliding window."""
     with _loading():
         from stream_cluster.cli.running import run_model
         from stream_cluster.models.dbscan import IncrementalDBSCAN
 
-    options = Options(
-        fields=fields,
-        reading=reading,
-        writing=writing,
-        alerts=alerts,
-        notifying=notifying,
-        running=running,
-        kafka=kafka,
-        entities=entities,
-    )
-    run_model(IncrementalDBSCAN, model, sources, options)
+    run_model(IncrementalDBSCAN, model, sources, shared.options(entities))
 
 
 @app.command(sort_key=0)
@@ -211,8 +162,8 @@ def demo(*, events: int | None = None, seed: int = 0, serve: str | None = None) 
 
 @app.command(sort_key=4)
 def tune(
-    *sources: Sources,
-    model: Annotated[TuneOptions, Parameter(name="*", group=_MODEL)] = _TUNE,
+    *sources: Annotated[str, Parameter(name="SOURCE")],
+    model: Annotated[TuneOptions, _OF_MODEL] = _TUNE,
     fields: FieldsGroup = Options.fields,
     reading: ReadingGroup = Options.reading,
     kafka: KafkaGroup = Options.kafka,

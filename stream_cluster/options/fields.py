@@ -15,8 +15,10 @@ class Fields(OptionGroup):
     """Which fields of a record are used, and for what."""
 
     features: Sequence[str] = ()
-    """What to cluster on, as a,b.c,log(d),rate(e),category(f),words(g). With --every also count(),
-    sum(a), mean(a), max(a), p95(a) and distinct(a). Default: the measurements."""
+    (
+        "What to cluster on, as a,b.c,log(d),rate(e),category(f),words(g). With --every also "
+        "count(), sum(a), mean(a), max(a), p95(a) and distinct(a). Default: the measurements."
+    )
 
     ignore: Sequence[str] = ()
     """Fields to leave out when the features are chosen for you."""
@@ -49,20 +51,28 @@ class Fields(OptionGroup):
     """A text field whose words describe the clusters, as of embeddings."""
 
     where: Sequence[str] = ()
-    """Use only records with FIELD=VALUE, or with != < <= > >= or ~ (a regular expression). May be
-    repeated."""
+    (
+        "Use only records with FIELD=VALUE, or with != < <= > >= or ~ (a regular expression). May "
+        "be repeated."
+    )
 
     missing: Sequence[str] = ()
-    """A value that stands for 'no reading', such as -200. May be repeated. Default: a negative
-    whole number that recurs far below the rest."""
+    (
+        "A value that stands for 'no reading', such as -200. May be repeated. Default: a negative "
+        "whole number that recurs far below the rest."
+    )
 
     incomplete: Literal["fill", "reject"] | None = None
-    """For a record with at least half of the features: fill in typical values, or reject it.
-    Default: fill, but reject for DBSCAN and haversine."""
+    (
+        "For a record with at least half of the features: fill in typical values, or reject it. "
+        "Default: fill, but reject for DBSCAN and haversine."
+    )
 
     scale: Literal["auto", "none", "standard", "robust"] = "auto"
-    """auto (the default) evens out unlike spreads and heavy tails. standard goes by mean and
-    deviation, robust by quartiles, and none keeps the units."""
+    (
+        "auto (the default) evens out unlike spreads and heavy tails. standard goes by mean and "
+        "deviation, robust by quartiles, and none keeps the units."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -36,8 +36,10 @@ class Reading(OptionGroup):
     """Wait for more lines at the end of the file, as tail -F does."""
 
     sort: bool = False
-    """Put a finite input in order of --time first. Default: only where the order matters and the
-    first records are newest first or shuffled."""
+    (
+        "Put a finite input in order of --time first. Default: only where the order matters and "
+        "the first records are newest first or shuffled."
+    )
 
     speed: float | None = None
     """Pace a replay by event time: 1 is real time, 60 is a minute each second."""

@@ -22,7 +22,8 @@ SINGLE_OPTIONS = [
 
 def typed(*words):
     """The groups of options that the command line makes of these words."""
-    return app.parse_args(["kmeans", "x", *map(str, words)], exit_on_error=False)[1].kwargs
+    given = app.parse_args(["kmeans", "x", *map(str, words)], exit_on_error=False)[1].kwargs
+    return vars(given.pop("shared").options()) | given
 
 
 def refusal(attempt, *words, **keywords):
@@ -97,7 +98,6 @@ def test_a_file_and_the_command_line_give_the_same_options(tmp_path):
     words = "--features a,b --where n=1 --overwrite --alert-rate .05 --from 1700000000 -k 3"
     both = ["--limit", "1e3", "--kafka-option", "linger.ms=5"]
     stored = typed("--config", config, *both)
-    stored.pop("config")
     assert stored == typed(*words.split(), "--kafka-option", "acks=all", *both)
     assert stored["reading"].limit == 1000
     assert engine(config=config).options.fields == stored["fields"]
