@@ -9,16 +9,16 @@ from cyclopts import Parameter
 @dataclass(frozen=True, kw_only=True)
 class KMeansOptions:
     k: Annotated[int | Literal["auto"], Parameter(name=("-k", "--k", "--n-clusters"))] = "auto"
-    """The number of clusters, or auto to let it follow the stream."""
+    """The number of clusters, or auto (the default) to let it follow the stream."""
 
     metric: Literal["euclidean", "cosine", "correlation", "haversine", "kl"] = "euclidean"
-    """The distance between events. Haversine takes latitude and longitude in degrees."""
+    """The distance between events. Haversine takes latitude and longitude. Default: euclidean."""
 
     half_life: int | str | None = None
     """Events or time (10m, 2h, 7d) after which an event counts half. Default: no forgetting."""
 
     seed: int = 0
-    """The seed of the model's random choices."""
+    """The seed of the model's random choices. Default: 0."""
 
     def settings(self) -> dict[str, Any]:
         """The arguments of `OnlineKMeans`."""
@@ -33,18 +33,18 @@ class KMeansOptions:
 @dataclass(frozen=True, kw_only=True)
 class DBSCANOptions:
     eps: float | Literal["auto"] = "auto"
-    """The distance within which events are neighbours (km under haversine), or auto."""
+    """The distance within which events are neighbours (km under haversine). Default: auto."""
 
     min_samples: int = 5
-    """The neighbours, itself included, that make an event the core of a cluster."""
+    """The neighbours, itself included, that make an event the core of a cluster. Default: 5."""
 
     metric: Literal["euclidean", "manhattan", "chebyshev", "cosine", "correlation", "haversine"] = (
         "euclidean"
     )
-    """The distance between events. Haversine takes latitude and longitude in degrees."""
+    """The distance between events. Haversine takes latitude and longitude. Default: euclidean."""
 
     window: int | str = 100_000
-    """The events or time (10m, 2h, 7d) that are kept, or none to keep everything."""
+    """The events or time (10m, 2h, 7d) that are kept; none keeps all. Default: 100000."""
 
     def settings(self) -> dict[str, Any]:
         """The arguments of `IncrementalDBSCAN`."""

@@ -20,7 +20,7 @@ from stream_cluster.pipeline import Pipeline
 from stream_cluster.schema import SAMPLE_RECORDS, Events, Key, Sample, listed
 from stream_cluster.schema.inference import Inference
 from stream_cluster.schema.request import Request
-from stream_cluster.schema.series import series_field
+from stream_cluster.schema.series import keyed_by_series
 from stream_cluster.sources import Source
 from stream_cluster.sources.sorting import SortedSource, can_sort
 
@@ -58,7 +58,7 @@ def infer_schema(
 ) -> Sampled | None:
     """None if the run was stopped before any record could be used."""
     if source.finite or (source.rewindable and sum(map(len, backlog)) >= _ENOUGH_BACKLOG):
-        inference = _keyed_by_series(request, Inference(request, Sample(backlog)))
+        inference = keyed_by_series(request, Inference(request, Sample(backlog)))
         inference.check_mostly_good()
         return Sampled(inference, is_provisional=False)
     first = _from_first_usable(source, request, stopped)
@@ -113,20 +113,6 @@ def fit_ahead(state: RunState, source: Source, options: Options) -> None:
         # Until another key has events enough of its own, the whole stream's fit is the best guess.
         readings = np.concatenate([part.readings for own in parts.values() for part in own])
         models.usual_fit = fitter.fit(Inputs(readings), SAMPLE_RECORDS)
-
-
-def _keyed_by_series(request: Request, inference: Inference) -> Inference:
-    """A detector must not compare the readings of one metric with those of another."""
-    fields = request.fields
-    is_chosen = (
-        request.inherited or request.recorded or fields.key or fields.features or fields.ignore
-    )
-    field = request.raw and not is_chosen and series_field(inference.schema, inference.sample)
-    if not field:
-        return inference
-    keyed = Inference(replace(request, fields=replace(fields, key=[field])), inference.sample)
-    keyed.notices.append(f"Key: {listed([field])}, which names each series. --key chooses others.")
-    return keyed
 
 
 def _fills_window(state: RunState, parts: list[Inputs]) -> bool:

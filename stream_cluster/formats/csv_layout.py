@@ -184,6 +184,7 @@ class _Table:
             )
         return (
             self.is_plausible,
+            self.separator == _ONE_COLUMN and headed and not self.typed,  # sentences under a name
             cuts and self.numerals > 0,
             cuts,
             headed,

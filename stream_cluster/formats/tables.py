@@ -11,8 +11,7 @@ from crc32c import crc32c
 
 from stream_cluster.common.arrays import Floats
 from stream_cluster.errors import UsageError
-from stream_cluster.formats.json_values import json_record, json_text
-from stream_cluster.formats.json_values import to_json as to_json
+from stream_cluster.formats.json_values import json_record, json_text, to_json
 from stream_cluster.formats.names import match_names, named_row, positional_names
 from stream_cluster.formats.numerals import read_arrays, read_numbers
 from stream_cluster.formats.records import Columns, Records, Wanted, absent_texts, row_numbers
@@ -36,7 +35,10 @@ class FrameRecords(Records):
         return columns_of(dict(_dotted(self.frame)), wanted, len(self))
 
     def texts(self, rows: Sequence[int]) -> list[str]:
-        return [json_record(record).decode() for record in _rows(self.frame[list(rows)])]
+        # Column by column, since a whole frame would wait its turn among Polars' threads.
+        indices = pl.Series(list(rows), dtype=pl.get_index_type())
+        chosen = [column[indices] for column in self.frame]
+        return [json_record(record).decode() for record in _rows(chosen)]
 
     def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
         return [orjson.loads(text) for text in self.texts(rows)]
@@ -151,7 +153,11 @@ def as_matrix(found: Mapping[str, pl.Series], wanted: Wanted, height: int) -> Fl
 
 def from_array(array: np.ndarray) -> Records:
     if array.dtype.names:
-        return FrameRecords(pl.DataFrame(array))
+        # Polars has no unit of time that is coarser than a millisecond, but for the day.
+        units = {np.dtype(f"{kind}8[{unit}]"): f"{kind}8[ms]" for kind in "Mm" for unit in "hms"}
+        fields = [(name, array.dtype[name]) for name in array.dtype.names]
+        types = [(name, units.get(dtype, dtype)) for name, dtype in fields]
+        return FrameRecords(pl.DataFrame(array.astype(types)))
     if array.dtype.kind in "biuf":
         return ArrayRecords(array)
     columns = zip(positional_names(array.shape[1]), array.T, strict=True)
@@ -194,16 +200,16 @@ def _json_texts(values: list[Any]) -> pl.Series:
     return pl.Series(list(map(json_text, values)), dtype=pl.String)
 
 
-def _rows(frame: pl.DataFrame) -> list[dict[str, Any]]:
-    rows = zip(*map(_values, frame), strict=True)
-    names = frame.columns
+def _rows(columns: list[pl.Series]) -> list[dict[str, Any]]:
+    rows = zip(*map(_values, columns), strict=True)
+    names = [column.name for column in columns]
     return [dict(zip(names, row, strict=True)) for row in rows]
 
 
 def _values(column: pl.Series) -> list[Any]:
     """As Python's objects, with None for those that Python has none for."""
     if column.dtype == pl.Struct and column.struct.fields:
-        rows = zip(_rows(column.struct.unnest()), column.is_null(), strict=True)
+        rows = zip(_rows(column.struct.unnest().get_columns()), column.is_null(), strict=True)
         return [None if absent else row for row, absent in rows]
     try:
         return _within_calendar(column).to_list()

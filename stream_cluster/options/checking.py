@@ -36,11 +36,14 @@ class OptionGroup:
 
 def checked(name: str, annotation: Any, value: Any) -> Any:
     """The value as the first type in the annotation that fits it, or UsageError."""
-    import msgspec  # not for --help
-
     kinds = _kinds(annotation)
     if Sequence[str] in kinds and not (value is None and type(None) in kinds):
         return texts(value)
+    if type(value) is kinds[0]:
+        return value
+
+    import msgspec  # Most commands start sooner without it.
+
     for spelling in _spellings(value, is_path=Path in kinds):
         for kind in kinds:
             with suppress(msgspec.ValidationError):

@@ -42,7 +42,7 @@ class Fields(OptionGroup):
     """Drop the model of a key that has been silent for this long."""
 
     max_keys: int = 1_000_000
-    """Keep at most this many keys; the longest idle are dropped."""
+    """Keep at most this many keys; the longest idle are dropped. Default: 1000000."""
 
     keep: Sequence[str] = ()
     """Fields to copy into each verdict."""

@@ -54,7 +54,12 @@ _TIME_NAME = re.compile(
     r"([ ._]|$)"
 )
 _MESSAGE_NAME = re.compile(r"(^|[ ._])(message|msg|text|log)$")
-_DATE_OR_CLOCK = re.compile(r"\W?(\d{1,4}[-/.]\w{1,3}[-/.]\d{2,4}(?![.\d])|(\w{3} +\d+ )?\d+:\d\d)")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE_OR_CLOCK = re.compile(
+    r"\W?(\d{1,4}[-/.]\w{1,3}[-/.]\d{2,4}(?![.\d])|(\w{3} +\d+ )?\d+:\d\d|\d{8}T\d{6}"
+    rf"|([a-z]{{3,9}},? )?(\d\d?[a-z]* {_MONTH}|{_MONTH} +\d\d?[a-z]*),? (\d{{4}}|\d\d:\d\d))",
+    re.I,
+)
 
 
 class Choice(NamedTuple):

@@ -2,14 +2,15 @@
 
 import logging
 import re
+import shlex
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from stream_cluster.common.arrays import Flags, Floats
+from stream_cluster.common.places import place_order
 from stream_cluster.common.spans import parse_span
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.names import folded
@@ -29,7 +30,7 @@ from stream_cluster.schema.order import Disorder, disorder_of, unwrapped
 from stream_cluster.schema.request import Request
 from stream_cluster.schema.sample import Sample, check_width, listed
 from stream_cluster.schema.schema import Feature, Schema
-from stream_cluster.schema.times import find_time_format, joined
+from stream_cluster.schema.times import AmbiguousTimeError, described, find_time_format, joined
 
 JSON_SCALAR = r"^(?:-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?|true|false)$"
 
@@ -52,6 +53,7 @@ class Inference:
         self.left_out: dict[str, str] = {}
         self.notices: list[str] = []
         self.warnings: list[str] = []
+        self._time_doubt = ""
         self._markers: list[float] = []
         self._decode(self._infer())
         features = self.schema.features if request.inherited else self._with_values()
@@ -91,17 +93,11 @@ class Inference:
 
     def check_order(self, *, required: bool) -> None:
         """For an input that could not be sorted."""
-        if (disorder := self.disorder) not in (Disorder.REVERSED, Disorder.SHUFFLED):
-            return
-        fault = f"{listed(self.schema.time)} {disorder}"
-        if required:
+        if required and (fault := self._order_fault()):
             raise UsageError(
                 f"{fault}, but buckets, rates, windows and half-lives need the oldest events "
-                "first; --sort can mend that in a file that is not followed"
+                "first; --sort can mend that in an input that ends"
             )
-        log.warning(
-            "%s", f"{fault}, and this input cannot be sorted: each event is judged as it comes."
-        )
 
     def announce(self) -> None:
         schema = self.schema
@@ -114,13 +110,27 @@ class Inference:
             fields = listed([feature.field for feature in marked])
             log.info("%s is read as 'no reading' in %s.", markers, fields)
         if schema.time and not self._request.fields.time_format:
-            log.info("Time: %s, read as %s", listed(schema.time), schema.time_format)
+            log.info("Time: %s, read as %s", listed(schema.time), described(schema.time_format))
+        # A third name, since of two the one that tells would be enough.
+        is_place = len(terms) == 2 and place_order([*terms, ""])
+        if is_place and not (self._request.places or schema.raw):
+            log.info("Distances are in degrees. --metric haversine measures them in km.")
         for notice in self.notices:
             log.info("%s", notice)
 
     def warn(self) -> None:
         for warning in self.warnings:
             log.warning("%s", warning)
+        if self._time_doubt and not self.schema.time:
+            log.warning("%s", f"Events are judged without their times: {self._time_doubt}")
+        if self.schema.raw and (fault := self._order_fault()):
+            field = shlex.quote(",".join(self.schema.time))
+            log.warning("%s", f"{fault}. If this input ends, add --time {field} --sort.")
+
+    def _order_fault(self) -> str | None:
+        disorder = self.disorder
+        is_fault = disorder in (Disorder.REVERSED, Disorder.SHUFFLED)
+        return f"{listed(self.schema.time)} {disorder}" if is_fault else None
 
     def _decode(self, schema: Schema) -> None:
         self._decoder = Decoder(schema)
@@ -140,7 +150,7 @@ class Inference:
         delete_when = self._delete_condition()
         time, time_format = time_fields(sample, fields)
         if request.raw and not time:
-            time, time_format = _find_time(sample)
+            time, time_format = self._find_time()
         keep = sample.resolve_optional(fields.keep, "--keep")
         tested = [condition.field for condition in (*where, *filter(None, [delete_when]))]
         among = self._with_features(tested, where, delete_when)
@@ -169,6 +179,20 @@ class Inference:
             surplus=f"x{width}" if width and not sample.batches[0].header else None,
         )
         return self._with_types(schema)
+
+    def _find_time(self) -> tuple[tuple[str, ...], str | None]:
+        """The likeliest time field. A date and a time of day beside it are joined."""
+        found = time_candidates(self.sample)
+        pair = [name for name in found if folded(name) in ("date", "time")]
+        for names in [sorted(pair, key=folded)] * (len(pair) == 2) + [[name] for name in found]:
+            try:
+                return time_fields(self.sample, Fields(time=",".join(names)))
+            except AmbiguousTimeError as error:
+                doubt = f"{error}, and give --time {shlex.quote(','.join(names))}."
+                self._time_doubt = self._time_doubt or doubt
+            except UsageError:
+                continue
+        return (), None
 
     def _delete_condition(self) -> Condition | None:
         """Only a few records may have its field, so the sample may lack it."""
@@ -254,17 +278,6 @@ def time_fields(sample: Sample, fields: Fields) -> tuple[tuple[str, ...], str | 
 def name_parts(names: Sequence[str]) -> list[str]:
     """Names in a form to compare. An option gives a name that holds commas in pieces."""
     return [folded(part) for part in ",".join(names).split(",")]
-
-
-def _find_time(sample: Sample) -> tuple[tuple[str, ...], str | None]:
-    """The likeliest time field. A date and a time of day beside it are joined."""
-    found = time_candidates(sample)
-    pair = [name for name in found if folded(name) in ("date", "time")]
-    choices = [sorted(pair, key=folded)] * (len(pair) == 2) + [[name] for name in found]
-    for names in choices:
-        with suppress(UsageError):
-            return time_fields(sample, Fields(time=",".join(names)))
-    return (), None
 
 
 def _is_scalar(text: str) -> bool:

@@ -1,26 +1,54 @@
-"""Tables in long form, where each record has one value and names the series that it is of."""
+"""Finding the fields that tell a stream's series apart, which a detector must not mix."""
 
-from stream_cluster.schema.sample import Sample
-from stream_cluster.schema.schema import Schema
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
 
-# The likeliest first.
-_SERIES_NAMES = (
-    *("metric", "metric_name", "metricname", "field", "variable", "parameter", "series"),
+from stream_cluster.schema.inference import Inference
+from stream_cluster.schema.request import Request
+from stream_cluster.schema.sample import listed
+
+# Patterns for the names of fields, the likeliest first.
+_METRIC_NAMES = (
+    *("metric(_?name)?", "field", "variable", "parameter", "series"),
     *("sensor", "channel", "measurement", "name"),
+)
+_SOURCE_NAMES = (
+    "(host|server|instance|node|pod|device|sensor|machine|station|service)(_?(id|name))?",
+    "id",
 )
 _LEAST_SHARE = 0.9  # of the records, that name a series
 _FEWEST_READINGS = 10  # of the average series
 
 
-def series_field(schema: Schema, sample: Sample) -> str | None:
-    """The field that tells the series apart, if the only number is called a value."""
-    numbers = [one.field for one in schema.features if one.field and not one.is_text]
-    if list(map(_last_word, numbers)) != ["value"]:
-        return None
-    tested = {condition.field for condition in schema.where if condition.operator == "="}
-    for name in _SERIES_NAMES:
+def keyed_by_series(request: Request, inference: Inference) -> Inference:
+    """Key a table in long form by its metric. Whether hosts are alike is for the user to say."""
+    fields = request.fields
+    if not request.raw or request.inherited or request.recorded or fields.key:
+        return inference
+    numbers = [one.field for one in inference.schema.features if one.field and not one.is_text]
+    is_long = list(map(_last_word, numbers)) == ["value"] and not (fields.features or fields.ignore)
+    if is_long and (metric := _series_field(inference, _METRIC_NAMES)):
+        keyed = replace(request, fields=replace(fields, key=[metric]))
+        inference = Inference(keyed, inference.sample)
+        inference.notices.append(f"Key: {listed([metric])}, which names each series.")
+    if source := _series_field(inference, _SOURCE_NAMES):
+        key = listed([shlex.quote(",".join([*inference.schema.key, source]))])
+        inference.notices.append(
+            f"To compare each {listed([source])} with its own past, and to hear when one falls "
+            f"silent, add --key {key}."
+        )
+    return inference
+
+
+def _series_field(inference: Inference, names: Sequence[str]) -> str | None:
+    """A field with such a name, which most records have, and whose values come again and again."""
+    sample, schema = inference.sample, inference.schema
+    taken = {*schema.key, *(one.field for one in schema.where if one.operator == "=")}
+    for name in names:
         for field in sample.values:
-            if _last_word(field) == name and field not in tested:
+            if field not in taken and re.fullmatch(name, _last_word(field)):
                 texts = sample.texts(field).drop_nulls()
                 is_usual = len(texts) >= _LEAST_SHARE * len(sample)
                 if is_usual and 1 < texts.n_unique() <= len(texts) / _FEWEST_READINGS:

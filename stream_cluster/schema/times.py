@@ -84,6 +84,17 @@ def cycle_of(time_format: str | None) -> Literal["year", "day"] | None:
     return "year" if re.search("%[dej]", time_format) else "day"
 
 
+def described(time_format: str | None) -> str:
+    """A format as a message names it."""
+    if time_format in _PER_SECOND:
+        return f"{time_format} since 1970"
+    return "ISO 8601" if time_format in _ISO else _shown(time_format or "")
+
+
+class AmbiguousTimeError(UsageError):
+    """The times can be read in two ways."""
+
+
 def find_time_format(text: pl.Series, field: str, given: str | None) -> str:
     """The format of most of these times. `given` is --time-format."""
     text = text.drop_nulls()
@@ -117,7 +128,7 @@ def _guess(text: pl.Series, field: str) -> str | None:
         if dated > 0.9 * len(numbers):
             return _commonest(text, _COMPACT)
         if _SPREADSHEET_DAYS[0] < numbers.min() and numbers.max() < _SPREADSHEET_DAYS[1]:
-            raise UsageError(
+            raise AmbiguousTimeError(
                 f"{text[0][:60]} in the field {field!r} may count seconds or a spreadsheet's "
                 "days; say which with --time-format s or --time-format excel"
             )
@@ -134,7 +145,7 @@ def _guess(text: pl.Series, field: str) -> str | None:
     day_first = next((pattern for pattern in counts if pattern in _DAY_FIRST), None)
     month_first = next((pattern for pattern in counts if pattern in _MONTH_FIRST), None)
     if day_first and month_first and counts[day_first] == counts[month_first] == counts[best or ""]:
-        raise UsageError(
+        raise AmbiguousTimeError(
             f"{text[0][:60]!r} in the field {field!r} may have the day or the month first; "
             f"say which with --time-format '{_shown(day_first)}' or '{_shown(month_first)}'"
         )

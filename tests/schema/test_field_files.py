@@ -5,6 +5,7 @@ import json
 import random
 from datetime import datetime, timedelta
 
+import numpy as np
 import pytest
 from reading import read_all, saved
 
@@ -70,3 +71,32 @@ def test_a_load_test_log_mixes_kinds_of_record_and_steps_back_in_time(tmp_path, 
     )
     assert len(outcome.rows) == 120
     assert outcome.reasons == dict.fromkeys([0, 1], "data.value is missing")
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["%d %b %Y %H:%M:%S", "%B %d, %Y %H:%M", "%a, %d %b %Y %H:%M:%S GMT", "%c", "%Y%m%dT%H%M%S"],
+)
+def test_a_written_date_is_found_as_the_time(pattern):
+    rows = [{"seen": f"{when:{pattern}}", "x": i % 7 / 2} for i, when in enumerate(hours(60))]
+    outcome = read_all(rows, request={"raw": True})
+    assert outcome.schema.terms == ("x",)
+    assert outcome.times == [(when - datetime(1970, 1, 1)).total_seconds() for when in hours(60)]
+
+
+def test_a_time_that_may_have_the_day_or_the_month_first_is_not_dropped_in_silence(caplog):
+    rows = [{"seen": f"{when:%d/%m/%Y %H:%M}", "x": i % 7 / 2} for i, when in enumerate(hours(30))]
+    assert not read_all(rows, request={"raw": True}).times
+    assert "--time-format '%d/%m/%Y %H:%M'" in caplog.text and "--time seen" in caplog.text
+
+
+@pytest.mark.parametrize("ending", ["", " within 3 days"])
+def test_sentences_under_one_name_are_one_column(ending, tmp_path):
+    lines = [f"my {thing} has not come{ending}" for thing in ["card", "refund", "new card"] * 9]
+    path = saved(tmp_path, "\n".join(["text", *lines]), "queries.csv")
+    assert read_all(path, keep="text").copied == [{"text": json.dumps(line)} for line in lines]
+
+
+def test_a_structured_array_may_have_times_in_seconds():
+    array = np.rec.fromarrays([np.array(hours(20), "M8[s]"), np.arange(20) / 2], names="t,x")
+    assert np.diff(read_all(array, time="t").times).tolist() == [3600] * 19

@@ -42,3 +42,10 @@ def test_a_reading_needs_no_tags_beside_it():
     rows = [{"ms": row["value"]} | (tags if i % 3 else {}) for i, row in enumerate(readings())]
     report = Engine(Detector()).run(rows)
     assert (report.events, report.rejected) == (1200, 0)
+
+
+def test_a_key_for_hosts_is_suggested(caplog):
+    caplog.set_level("INFO")
+    rows = [row | {"host": f"web-{i % 3}"} for i, row in enumerate(readings())]
+    Engine(Detector()).run(rows)
+    assert "add --key metric,host." in caplog.text
