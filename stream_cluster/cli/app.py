@@ -174,7 +174,7 @@ def tune(
     Parameters
     ----------
     sources
-        As for kmeans. Bound an endless one with --limit, or press Ctrl-C when it has read enough.
+        As for kmeans. A topic is read to its present end. Stop a pipe with --limit or Ctrl-C.
     html
         Also write the charts to this self-contained page, or - for standard output.
     """

@@ -54,7 +54,7 @@ class DBSCANOptions:
 @dataclass(frozen=True, kw_only=True)
 class WatchOptions:
     sensitivity: float = 1.0
-    """Higher pages more: 2 halves every limit, and 0.5 doubles it. Default: 1."""
+    """How readily to alert: 2 halves every limit, and 0.5 doubles it. Default: 1."""
 
     def settings(self) -> dict[str, Any]:
         """The arguments of `Detector`."""

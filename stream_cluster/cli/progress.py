@@ -76,7 +76,10 @@ class ProgressDisplay(Observer):
         events, seconds = self._tally.events - self._events_before, time.monotonic() - self._began
         if not events:
             return "No new events."
-        return f"Judged {counted(events, 'event')} in {seconds:.2f} s ({events / seconds:,.0f}/s)."
+        # An input that does not end may have kept the run waiting for most of that time.
+        is_finite = self._first and self._first[1].progress.fraction is not None
+        rate = f" ({events / seconds:,.0f}/s)" if is_finite else ""
+        return f"Judged {counted(events, 'event')} in {seconds:.2f} s{rate}."
 
     def _describe(self, status: Status, now: float) -> str:
         assert self._first is not None

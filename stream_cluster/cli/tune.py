@@ -4,7 +4,7 @@ import logging
 import logging.handlers
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -64,8 +64,8 @@ def run_tune(
     source = source_of(sources)
     if html:
         check_target(html)
-    if is_kafka_address(source) and not (options.kafka.until_end or options.reading.limit):
-        log.info("Reading until Ctrl-C. --until-end would stop where the topic now ends.")
+    if is_kafka_address(source) and not options.reading.limit:
+        options = replace(options, kafka=replace(options.kafka, until_end=True))
     read = _read(given, source, options)
     model, sample = read.model, read.sample
     if len(X := sample.window_vectors()) < 2:

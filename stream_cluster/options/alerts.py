@@ -17,10 +17,16 @@ class Alerts(OptionGroup):
     """Write a line here when an incident opens, gets much worse or is resolved."""
 
     quiet_for: SpanLike = 50
-    """How many of a key's events, or how long, without a flag resolves one. Default: 50."""
+    (
+        "Resolve an incident after this many of its key's events, or this long, without "
+        "a flag. Default: 50."
+    )
 
     mute: Sequence[str] = ()
-    """Judge and learn events like FIELD=VALUE, but open no incident. May be repeated."""
+    (
+        "Open no incident for events that match FIELD=VALUE. They are still judged and "
+        "learnt. May be repeated."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -48,7 +48,7 @@ class Fields(OptionGroup):
     """Fields to copy into each verdict."""
 
     describe: str | None = None
-    """A text field whose words describe the clusters, as of embeddings."""
+    """A text field whose words describe each cluster. Use it with embeddings."""
 
     where: Sequence[str] = ()
     (

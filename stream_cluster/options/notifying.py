@@ -14,7 +14,10 @@ class Notifying(OptionGroup):
     """Where incidents are sent. An address is a secret."""
 
     notify: Sequence[str] = field(default=(), repr=False)
-    """A webhook or Apprise address to page. May be repeated. Default: $STREAM_CLUSTER_NOTIFY."""
+    (
+        "Send alerts to this webhook or Apprise address. May be repeated. Default: "
+        "$STREAM_CLUSTER_NOTIFY."
+    )
 
     def addresses(self) -> list[str]:
         return list(dict.fromkeys(self.notify or os.environ.get(NOTIFY_VARIABLE, "").split()))

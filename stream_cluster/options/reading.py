@@ -12,16 +12,22 @@ class Reading(OptionGroup):
     """How records are taken from a source."""
 
     format: str | None = None
-    """Such as csv, jsonl, access, syslog, logfmt, text or parquet. Default: told by content."""
+    (
+        "Such as csv, jsonl, access, syslog, logfmt, text or parquet. Default: "
+        "recognised from the content."
+    )
 
     pattern: str | None = None
     """A regular expression for the lines of any other log. Its named groups are the fields."""
 
     records: str | None = None
-    """Where the records lie in JSON, such as data.items, or a workbook's sheet. Default: found."""
+    (
+        "Where the records lie in JSON, such as data.items, or a workbook's sheet. "
+        "Default: found automatically."
+    )
 
     separator: str | None = None
-    """The character between CSV cells ('tab' for a tab). Default: told from the first lines."""
+    ("The character between CSV cells ('tab' for a tab). Default: recognised from the first lines.")
 
     encoding: str = "utf-8"
     """The input's text encoding, such as cp1252 or utf-16."""

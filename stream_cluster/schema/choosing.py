@@ -13,6 +13,7 @@ from stream_cluster.errors import UsageError
 from stream_cluster.formats.names import positional_names
 from stream_cluster.formats.numerals import is_numeral
 from stream_cluster.formats.records import Wanted
+from stream_cluster.formats.traces import MONTH
 from stream_cluster.schema.decoder import NO_READING
 from stream_cluster.schema.sample import Sample, check_width, listed
 from stream_cluster.schema.schema import Feature
@@ -54,10 +55,10 @@ _TIME_NAME = re.compile(
     r"([ ._]|$)"
 )
 _MESSAGE_NAME = re.compile(r"(^|[ ._])(message|msg|text|log)$")
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE_OR_CLOCK = re.compile(
     r"\W?(\d{1,4}[-/.]\w{1,3}[-/.]\d{2,4}(?![.\d])|(\w{3} +\d+ )?\d+:\d\d|\d{8}T\d{6}"
-    rf"|([a-z]{{3,9}},? )?(\d\d?[a-z]* {_MONTH}|{_MONTH} +\d\d?[a-z]*),? (\d{{4}}|\d\d:\d\d))",
+    rf"|([a-z]{{3,9}},? )?(\d\d?[a-z]* {MONTH}[a-z]*|{MONTH}[a-z]* +\d\d?[a-z]*)"
+    r",? (\d{4}|\d\d:\d\d))",
     re.I,
 )
 
