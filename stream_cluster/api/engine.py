@@ -130,7 +130,13 @@ class Engine:
             # Before any record is read, so that a port in use costs none.
             dashboard = stack.enter_context(watching(options.running))
             self.url = dashboard.url
-            source = open_given(given, options, self.decoder, lambda: self._stopping)
+            source = open_given(
+                given,
+                options,
+                self.decoder,
+                lambda: self._stopping,
+                finds_time=self.model.takes_raw_values,
+            )
             stack.callback(source.close)
             check_source(source, options)
             if options.running.state is not None:

@@ -18,6 +18,8 @@ def open_given(
     options: Options,
     decoder: Callable[[bytes], Any] | None = None,
     stopped: Callable[[], bool] = lambda: False,
+    *,
+    finds_time: bool = False,
 ) -> Source:
     if not names_topic(given):
         for option in options.kafka.source_options():
@@ -33,4 +35,4 @@ def open_given(
         raise UsageError("a topic must be the only source")
     if options.reading.sort:
         raise UsageError("--sort is for files: a topic's partitions are merged by time as it is")
-    return KafkaSource(str(names[0]), options, decoder, stopped)
+    return KafkaSource(str(names[0]), options, decoder, stopped, finds_time=finds_time)
