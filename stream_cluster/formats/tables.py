@@ -41,7 +41,14 @@ class FrameRecords(Records):
         return [json_record(record).decode() for record in _rows(chosen)]
 
     def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
-        return [orjson.loads(text) for text in self.texts(rows)]
+        return [orjson.loads(text) for text in self.with_seconds().texts(rows)]
+
+    def with_seconds(self) -> "FrameRecords":
+        """With each duration as a number, since as text it would pass for a time of day."""
+        if pl.Duration not in self.frame.dtypes:
+            return self
+        columns = [_seconds(one) if one.dtype == pl.Duration else one for one in self.frame]
+        return FrameRecords(pl.DataFrame(columns))
 
     def digest(self, before: int) -> int:
         # Polars' own hashes change between releases, so each value is boiled down to a float.
@@ -260,13 +267,17 @@ def _as_text(column: pl.Series) -> pl.Series:
     if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary):
         return _json_texts(_values(column))
     if column.dtype == pl.Duration:
-        column = column.dt.total_microseconds() / 1e6
+        column = _seconds(column)
     if column.dtype.is_temporal():
         return _within_calendar(column).dt.to_string("iso:strict")
     if column.dtype.is_float():
         # As JSON numbers are read, so that 7 is one key whether its column holds ints or floats.
         return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     return column.cast(pl.String)
+
+
+def _seconds(durations: pl.Series) -> pl.Series:
+    return durations.dt.total_microseconds() / 1e6
 
 
 def _gist(column: pl.Series) -> Floats:

@@ -16,7 +16,7 @@ from stream_cluster.formats.json_values import json_record
 from stream_cluster.formats.lines import LineBuffer, LineRecords
 from stream_cluster.formats.records import EARLIER_RELEASE, Columns, Records, Wanted
 from stream_cluster.formats.streams import spooling
-from stream_cluster.formats.tables import ExtendedRecords
+from stream_cluster.formats.tables import ExtendedRecords, FrameRecords
 from stream_cluster.options.fields import Fields
 from stream_cluster.options.reading import Reading
 from stream_cluster.schema.inference import time_fields
@@ -76,13 +76,10 @@ class SortedSource(ResumableSource):
         return super().position() | {_SORTED_BY: [self._fields.time, self._fields.time_format]}
 
     def _open(self, position: FilePosition) -> PlacedBatches:
-        if (
-            position.dialect == EARLIER_RELEASE
-            and not self._spool
-            and isinstance(self._source, ResumableSource)
-        ):
+        is_earlier = position.dialect == EARLIER_RELEASE
+        if is_earlier and not self._spool and isinstance(self._source, ResumableSource):
             self._source.seek(FilePosition(dialect=EARLIER_RELEASE).to_json())
-        self._spool = self._spool or _Spool(self._source, self._fields)
+        self._spool = self._spool or _Spool(self._source, self._fields, is_earlier=is_earlier)
         return resumed(counted(self._spool.batches(), position.rewound(), number=False), position)
 
     def close(self) -> None:
@@ -92,9 +89,12 @@ class SortedSource(ResumableSource):
 
 
 class _Spool:
-    """Every record as a line in a temporary file, and the order in which to read them back."""
+    """Every record as a line in a temporary file, and the order in which to read them back.
 
-    def __init__(self, source: Source, fields: Fields) -> None:
+    `is_earlier` is for a state of 0.2.0, whose checksum is of lines with durations as text.
+    """
+
+    def __init__(self, source: Source, fields: Fields, *, is_earlier: bool) -> None:
         self._formats: list[LineRecords] = []
         self._order = np.empty(0, np.int64)
         sample = Sample(source.peek(SAMPLE_RECORDS))
@@ -109,6 +109,8 @@ class _Spool:
                 texts = records.columns(Wanted({}, names)).texts
                 times.append(read_times(joined([texts[name] for name in names]), time_format or ""))
                 positions.append(records.positions)
+                if isinstance(records, FrameRecords) and not is_earlier:
+                    records = records.with_seconds()
                 lines = _as_lines(records)
                 file.write(lines.lines.data)
                 sizes.append(np.diff(lines.lines.edges))

@@ -6,6 +6,7 @@ import random
 from datetime import datetime, timedelta
 
 import numpy as np
+import polars as pl
 import pytest
 from reading import read_all, saved
 
@@ -100,3 +101,10 @@ def test_sentences_under_one_name_are_one_column(ending, tmp_path):
 def test_a_structured_array_may_have_times_in_seconds():
     array = np.rec.fromarrays([np.array(hours(20), "M8[s]"), np.arange(20) / 2], names="t,x")
     assert np.diff(read_all(array, time="t").times).tolist() == [3600] * 19
+
+
+@pytest.mark.parametrize("options", [{}, {"features": "took"}, {"time": "t", "sort": True}])
+def test_a_column_of_durations_is_a_measurement_in_seconds(options):
+    seconds = [i * 3 % 7 / 4 for i in range(30)]
+    frame = pl.DataFrame({"t": hours(30), "took": [timedelta(seconds=one) for one in seconds]})
+    assert read_all(frame, **options).rows == [[one] for one in seconds]
