@@ -15,8 +15,9 @@ from stream_cluster.pipeline import Batch
 from stream_cluster.pipeline.lines import anomaly_lines, change_lines
 from stream_cluster.schema import Key
 
-_SECONDS_BETWEEN_FRAMES = 0.4
-_FRAMES_IN_RATE = 8
+_SECONDS_BETWEEN_COUNTS = 0.4
+_COUNTS_IN_RATE = 8
+_SECONDS_BETWEEN_BUSY_FRAMES = 3.0
 _LINES_OF_A_BATCH = 1000  # anomalies, and again changes
 _SMALL_BATCH = 1000  # shows that the stream has time to spare
 _SHARE_OF_TIME = 0.003  # for lines, and again for reports
@@ -58,7 +59,8 @@ class Board(Observer):
         self._published: tuple[int, int] | None = None  # events and rejects in the last report
         self._lines, self._reporting = Budget(_SHARE_OF_TIME), Budget(_SHARE_OF_TIME)
         self._drawing, self._answering = Budget(_SHARE_FOR_FRAMES), Budget(_SHARE_FOR_CHOICES)
-        self._counts: deque[tuple[float, int]] = deque(maxlen=_FRAMES_IN_RATE)  # when, how many
+        self._counts: deque[tuple[float, int]] = deque(maxlen=_COUNTS_IN_RATE)  # when, how many
+        self._drawn_at, self._worked = time.monotonic(), 0.0  # seconds on batches, since then
 
     def status(self) -> dict[str, Any]:
         """For the server's thread: the pace, and the seconds since the last signs of life."""
@@ -96,10 +98,10 @@ class Board(Observer):
 
     def progressed(self, status: Status) -> None:
         tally, now = status.tally, time.monotonic()
-        self._heard_at = now
+        self._heard_at, self._worked = now, self._worked + status.batch_seconds
         self.metrics.progressed(status)
         is_awaited = not all(viewer.shown for viewer in tuple(self.viewers))
-        if not self._counts or now - self._counts[-1][0] >= _SECONDS_BETWEEN_FRAMES:
+        if not self._counts or now - self._counts[-1][0] >= _SECONDS_BETWEEN_COUNTS:
             if not self._counts or self._counts[-1][1] != tally.records:
                 self._read_at = now
             self._counts.append((now, tally.records))
@@ -111,10 +113,13 @@ class Board(Observer):
             self._report_if_due(status.state)
         elif not is_awaited:
             return
+        # A browser spends ten times as much on a frame as this does, perhaps on the same cores.
+        is_busy = now - self._drawn_at < min(2 * self._worked, _SECONDS_BETWEEN_BUSY_FRAMES)
         budget = self._answering if is_awaited else self._drawing
-        if budget.available and not status.learning_pass:
+        if budget.available and (is_awaited or not is_busy) and not status.learning_pass:
             with budget:
                 self._draw()
+            self._drawn_at, self._worked = now, 0.0
 
     def saved(self) -> None:
         self.metrics.saved()

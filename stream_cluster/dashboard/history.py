@@ -1,15 +1,16 @@
 """What the charts remember of a stream. It is kept in snapshots, so it is small and cheap."""
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from itertools import compress, count, islice
 from typing import Self
 
 import numpy as np
 
 from stream_cluster.dashboard.anomalies import BatchFlags, FlagLog, released_flags
+from stream_cluster.dashboard.changes import ChangeHistory, Milestone
 from stream_cluster.dashboard.incidents import IncidentLog
 from stream_cluster.dashboard.readings import Readings
-from stream_cluster.dashboard.trace import CURVE_POINTS, Milestone, Moment, Trace, events_held
+from stream_cluster.dashboard.trace import CURVE_POINTS, Moment, Trace, events_held
 from stream_cluster.engine import Reports, RunState
 from stream_cluster.pipeline import Batch, Line, Stage
 from stream_cluster.schema import Key, Schema
@@ -22,6 +23,7 @@ _MOST_VALUES = 100_000  # in one model's points
 _KEY_SHARE_OF_POINTS = 4
 _FIRST_KEYS = 24  # followed from the start
 _MOST_KEYS = 48  # with those picked on the live page
+_FIRST_KEYS_WITH_CHANGES = 100
 _FEW_KEYS = 100
 _STEP_FOR_EACH_OF_FEW_KEYS, _STEP_FOR_EACH_OF_MANY = 300, 5000
 _CHEAP_WINDOW = 20_000
@@ -29,7 +31,7 @@ _LONGEST_STEP = 1_000_000
 
 
 class History(Stage):
-    """Readings, anomalies and incidents, and a trace of the one model or of a few keys'.
+    """Readings, anomalies, incidents and changes, and a trace of the one model or of a few.
 
     A report costs as much as many events, so the curves skip those that are due too soon after
     the last. If the user chose the schedule (`detailed`), they skip only what would not fit.
@@ -56,6 +58,10 @@ class History(Stage):
         self.traces: dict[Key, Trace] = {
             key: Trace.from_state(one) for key, one in saved.get("traces", ())
         }
+        self.changes: dict[Key, ChangeHistory] = {  # Release 0.2.0 kept them in the traces.
+            key: ChangeHistory.from_state(one)
+            for key, one in saved.get("changes" if "changes" in saved else "traces", ())
+        }
         self.flags = FlagLog.restored(saved.get("flags") or released_flags(saved, layout))
         self.incidents = IncidentLog(saved.get("incidents"))
         self.readings = Readings(layout, saved.get("readings"))
@@ -68,13 +74,14 @@ class History(Stage):
 
     def reset(self, schema: Schema) -> None:
         """Flags that were handed out stand, whatever the features become."""
-        self.traces, self._next_point = {}, 0
+        self.traces, self.changes, self._next_point = {}, {}, 0
         self.readings = Readings(self.state.models.fitter.layout, None)
 
     def snapshot(self) -> State:
         self.settle()
         return {
             "traces": [(key, trace.to_state()) for key, trace in self.traces.items()],
+            "changes": [(key, one.to_state()) for key, one in self.changes.items()],
             "flags": self.flags.snapshot(),
             "incidents": self.incidents.snapshot(),
             "readings": self.readings.snapshot(),
@@ -89,7 +96,7 @@ class History(Stage):
         self.incidents.settle(self.state.models.by_key.grown)
         self.flags.settle()
 
-    def follow(self, key: Key, *, is_new: bool = False) -> Trace:
+    def follow(self, key: Key) -> None:
         """Trace this key from now on, if need be in place of one that was picked earlier."""
         if key not in self.traces:
             if len(self.traces) >= _MOST_KEYS:
@@ -97,8 +104,11 @@ class History(Stage):
             width = self.state.models.fitter.layout.width
             points = min(MOST_POINTS, _MOST_VALUES // width)
             points //= 1 if key is None else _KEY_SHARE_OF_POINTS
-            self.traces[key] = Trace(max(points, _FEWEST_POINTS), width, is_whole=is_new)
-        return self.traces[key]
+            self.traces[key] = Trace(max(points, _FEWEST_POINTS), width)
+        if key not in self.changes:
+            if len(self.changes) >= _FIRST_KEYS_WITH_CHANGES + _MOST_KEYS - _FIRST_KEYS:
+                del self.changes[list(self.changes)[_FIRST_KEYS_WITH_CHANGES]]
+            self.changes[key] = ChangeHistory()
 
     def process(self, batch: Batch) -> Iterable[Batch]:
         if not self._has_begun:
@@ -119,10 +129,10 @@ class History(Stage):
     def _add_events(self, batch: Batch, before: int) -> None:
         events, groups = batch.events, batch.events.groups
         self.readings.admit(groups.keys)
-        if (room := _FIRST_KEYS - len(self.traces)) > 0:
-            newcomers = ((key, span) for key, span in groups.spans() if key not in self.traces)
-            for key, span in islice(newcomers, room):
-                self.follow(key, is_new=self._is_new(key, span.stop - span.start))
+        for key, span in _newcomers(groups, self.changes, _FIRST_KEYS_WITH_CHANGES):
+            self.changes[key] = ChangeHistory(is_whole=self._is_new(key, span.stop - span.start))
+        for key, _ in _newcomers(groups, self.traces, _FIRST_KEYS):
+            self.follow(key)
         spans = _spans_of(groups, self.readings.keys | self.traces.keys())
         self.readings.add(batch, before, spans)
         for key in spans.keys() & self.traces.keys():
@@ -140,6 +150,7 @@ class History(Stage):
 
     def _forget(self, key: Key) -> None:
         self.traces.pop(key, None)
+        self.changes.pop(key, None)
         self.flags.by_key.pop(key, None)
         self.incidents.forget(key)
         self.readings.forget(key)
@@ -183,9 +194,15 @@ class History(Stage):
         keys = nothing if events.keys is None else events.keys[causes].to_list()
         times = nothing if events.times is None else events.times[causes].tolist()
         for key, time, cause, change in zip(keys, times, causes, changes, strict=True):
-            if trace := self.traces.get(key):
+            if own := self.changes.get(key):
                 kind, cluster, others, _ = change
-                trace.add_change(Milestone(before + cause + 1, time, kind, cluster, list(others)))
+                own.add(Milestone(before + cause + 1, time, kind, cluster, list(others)))
+
+
+def _newcomers(groups: Groups, known: Collection[Key], most: int) -> Iterator[tuple[Key, slice]]:
+    """The first keys that are not `known`, until that would have `most`."""
+    spans = ((key, span) for key, span in groups.spans() if key not in known)
+    return islice(spans, max(most - len(known), 0))
 
 
 def _spans_of(groups: Groups, wanted: Set[Key]) -> dict[Key, slice]:

@@ -46,6 +46,7 @@ class Incident:
     score: float | None = None  # the peak; a silence has none
     flagged: int = 0
     quiet_from: int = 0  # its key's count of events at its last flag
+    silence: str | None = None  # the words on its latest
 
     def weight(self) -> tuple[float, int, str]:
         """The worst is long or far out, and of equals the later."""
@@ -240,8 +241,11 @@ class IncidentLog:
         one.end, one.until, one.score, one.flagged = place, time, line["score"], line["events"]
         if line["status"] == "resolved":
             self._resolve(key)
-        else:
+        elif line["record"]:
             one.cause = cause
+        else:  # What was wrong before the silence is still the reason.
+            one.silence = cause.line["text"]
+            one.cause = one.cause if one.cause.line["features"] else cause
 
 
 def _restored(lines: Iterable[Line]) -> Iterator[Incident]:

@@ -7,10 +7,11 @@ from typing import Any, cast
 
 import numpy as np
 
+from stream_cluster.dashboard.changes import ChangeHistory, Life
 from stream_cluster.dashboard.history import MOST_POINTS, History
 from stream_cluster.dashboard.incidents import Incident
 from stream_cluster.dashboard.points import Picture, plotted_columns, sample_of
-from stream_cluster.dashboard.trace import Life, Moment, Trace, events_held
+from stream_cluster.dashboard.trace import Moment, Trace, events_held
 from stream_cluster.engine import Reports
 from stream_cluster.pipeline import Line
 from stream_cluster.schema import Key
@@ -74,6 +75,7 @@ class Views:
         history, fitter, report = self._history, self._state.models.fitter, reports.by_key[key]
         own, layout = self._state.models.by_key[key], fitter.layout
         trace, held = history.traces.get(key) or Trace(1, layout.width), events_held(report)
+        changes = history.changes.get(key) or ChangeHistory()
         clusters = heapq.nlargest(_CLUSTERS_LISTED, report.clusters, key=lambda found: found.size)
         centres = np.array([one.center for one in clusters], float).reshape(-1, layout.width)
         major = sum(cluster.size >= _MAJOR_SHARE * held for cluster in clusters)
@@ -93,15 +95,15 @@ class Views:
                     name: getattr(cluster, name)
                     for name in ("id", "size", "sse", "radius", "description")
                 }
-                | {"center": centre, "life": trace.lives.get(cluster.id, Life())}
+                | {"center": centre, "life": changes.lives.get(cluster.id, Life())}
                 for cluster, centre in zip(clusters, centres[:, listed].tolist(), strict=True)
             ],
             "points": self._picture(key).view(own, sample, centres, major, features),
             "readings": history.readings.view(key),
             "curve": [*(moment for moment in trace.curve if moment.events < now.events), now],
-            "changes": list(trace.changes),
-            "change_count": trace.change_count,
-            "is_traced": trace.is_whole and all(one.id in trace.lives for one in clusters),
+            "changes": list(changes.latest),
+            "change_count": changes.count,
+            "is_traced": changes.is_whole and all(one.id in changes.lives for one in clusters),
             "anomalies": [self._shown(line) for line in history.flags.of(key)],
         }
 
@@ -135,7 +137,9 @@ class Views:
 
     def _incident(self, incident: Incident) -> View:
         is_open = self._history.incidents.open.get(incident.key) is incident
-        return incident.line() | {"is_open": is_open, "cause": self._shown(incident.cause.line)}
+        own = self._state.models.by_key.grown.get(incident.key) if is_open else None
+        now = {"is_open": is_open, "last_heard": own.time if own and incident.silence else None}
+        return incident.line() | now | {"cause": self._shown(incident.cause.line)}
 
     def _shown(self, line: Line) -> Line:
         return line if self._with_records else line | {"record": None}

@@ -142,6 +142,7 @@ def test_many_keys_leave_the_history_small(tmp_path):
     data = data_of(tmp_path)
     traced = [view for view in data["views"] if view["points"]["labels"]]
     assert (len(traced), data["overview"]["key_count"]) == (24, 250)
+    assert sum(view["is_traced"] and view["change_count"] for view in data["views"]) == 100
     assert traced[3]["points"]["columns"]["0"] == frame.filter(site=traced[3]["key"])["x"].to_list()
 
 

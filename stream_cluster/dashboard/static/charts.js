@@ -252,6 +252,7 @@ class LineChart extends Chart {
   }
 }
 
+const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
 const widened = (low, high) => (low < high ? [low, high] : [low - 1, low + 1]);
 
 const extent = (values) =>

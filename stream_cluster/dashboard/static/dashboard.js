@@ -29,10 +29,18 @@ function chosenKey() {
 
 const chosenView = () => current.views.find(({ key }) => key === chosenKey());
 
+const lastShown = new Map();
+
+/** Whether `content` differs from what this part of the page was last given. */
+function hasChanged(part, ...content) {
+  const [before, now] = [lastShown.get(part), JSON.stringify(content)];
+  lastShown.set(part, now);
+  return now !== before;
+}
+
 /** Returns whether the choices have changed. */
 function offer(picker, choices) {
-  if (picker.dataset.choices === JSON.stringify(choices)) return false;
-  picker.dataset.choices = JSON.stringify(choices);
+  if (!hasChanged(picker, choices)) return false;
   picker.replaceChildren(...choices.map(([name, value]) => new Option(name, value)));
   return true;
 }
@@ -48,7 +56,8 @@ function showReadings(incidents, view, chosen) {
     names.map((name) => [name, name]),
   );
   Object.assign(byId("reading"), { selectedIndex: index, hidden: names.length < 2 });
-  readingsChart.show(view?.key, readings, features[index], incidents, chosen);
+  const charted = [view?.key, readings, features[index], incidents, chosen];
+  if (hasChanged(readingsChart, ...charted)) readingsChart.show(...charted);
   byId("silence").hidden = incidents.every(({ cause }) => cause.features.length);
   const title = view ? (names[index] ?? "Score") : "Each incident's highest score";
   fill(byId("readings-title"), own(title), " over the whole run");
@@ -83,7 +92,8 @@ function showScatter(view) {
     column: value,
     name: selectedOptions[0].text,
   }));
-  if (sides.every(({ column }) => column === "order" || column in columns))
+  const hasColumns = sides.every(({ column }) => column === "order" || column in columns);
+  if (hasColumns && hasChanged(scatter, view.key, view.points, view.clusters, sides))
     scatter.show(view, ...sides);
   const nouns = entities ? ["entity", "entities"] : ["event", "events"];
   byId("scatter-title").textContent = entities ? "Current positions" : "Recent events";
@@ -102,7 +112,9 @@ function showCurves(view) {
   const inOrder = curve.every(
     ({ time }, index) => time != null && !(time < curve[index - 1]?.time),
   );
-  const timed = inOrder && curve.at(-1).time > curve[0].time;
+  // The clock never goes back, so only the readings show an input that is not in order of time.
+  const areTimesSound = !view.readings.events || readingsChart.isTimed;
+  const timed = inOrder && areTimesSound && curve.at(-1).time > curve[0].time;
   const place = (item) => (timed ? item.time : item.events);
   const xs = curve.map(place);
   const range = extent(xs.concat(view.changes.map(place)));
@@ -174,7 +186,7 @@ function show() {
   if (view) {
     showClusters(view, cluster);
     showCluster(cluster, view);
-    showChanges(view);
+    if (hasChanged("changes", key, view.changes, view.is_traced)) showChanges(view);
     showCurves(view);
     showScatter(view);
   } else showKeys(overview, byId("search").value);
@@ -212,7 +224,10 @@ byId("reading").addEventListener("change", ({ target }) => {
 });
 byId("anomalies").addEventListener(
   "toggle",
-  () => showAnomalies(current.overview, chosenView()),
+  ({ target }) => {
+    completeAnomaly(target, current.overview);
+    showAnomalies(current.overview, chosenView());
+  },
   true,
 );
 byId("keys").addEventListener("click", ({ target }) => {

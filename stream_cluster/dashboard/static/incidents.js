@@ -16,38 +16,42 @@ function whyNone(total, { is_scored }, { warm_up }) {
   return total ? `${whole(total)} in all, but this state no longer holds them.` : "None so far";
 }
 
-function incidentItem(incident, chosen, withKey) {
-  const { id, key, start, since, is_open, flagged, score, cause } = incident;
+function incidentItem({ incident, isChosen, withKey }) {
+  const { id, key, start, since, is_open, flagged, score, cause, silence } = incident;
+  const when = flagged ? is_open && "since " : "noticed ";
   const context = dotted(
     is_open && element("span.pill.bad", "open"),
     withKey && key != null && element("b", keyName(key)),
-    element("time", is_open && "since ", placeText({ time: since, events: start })),
+    element("time", when, placeText({ time: since, events: start })),
     flagged && `${whole(flagged)} flagged`,
+    flagged && silence && `also ${silence}`,
   );
   const row = element("div.row", element("span", cause.text), scoreBadge(score));
   const choice = link({ key, incident: id }, row, element("small", ...context));
-  return element(id === chosen ? "li.chosen" : "li", choice);
+  return element(isChosen ? "li.chosen" : "li", choice);
 }
 
 function showIncidents(incidents, overview, view, chosen) {
   const total = view?.key != null ? view.report.incidents : overview.incident_count;
   const byStart = byId("order").value === "latest";
-  const items = (byStart ? incidents.toSorted((a, b) => b.start - a.start) : incidents).map((one) =>
-    incidentItem(one, chosen, !view),
+  const items = (byStart ? incidents.toSorted((a, b) => b.start - a.start) : incidents).map(
+    (incident) => ({ incident, isChosen: incident.id === chosen, withKey: !view }),
   );
   const missed =
     overview.unrecorded && `none recorded for the first ${counted(overview.unrecorded, "event")}`;
   const none = (!total && missed) || whyNone(total, (view ?? overview).report, overview);
-  fill(byId("incidents"), ...(items.length ? items : [emptyItem(none)]));
+  if (items.length) fillList(byId("incidents"), items, ({ incident }) => incident.id, incidentItem);
+  else fillList(byId("incidents"), [none], String, emptyItem);
   const count = listed(items.length, total, "the worst and latest");
   fill(byId("incidents-note"), ...dotted(count, items.length && missed));
 }
 
 function reasonsTable(features) {
+  const hasShares = features.some(({ share }) => share > 0); // not without a cluster to compare with
   const rows = features.map(({ name, value, expected, share }) => {
     const format = figuresFor([value, expected]);
     const shown = (one) => (typeof one === "string" ? own(one) : format(one));
-    return tableRow(own(name), shown(value), shown(expected), percent(share));
+    return tableRow(own(name), shown(value), shown(expected), hasShares ? percent(share) : "–");
   });
   const table = element("table.reasons");
   fillTable(table, ["Feature", "Value", "Expected", "Blame"], rows);
@@ -69,7 +73,8 @@ function showIncident(id, overview, key) {
     const why = element("p", `It is not among the incidents that are kept${kept && `: ${kept}`}.`);
     return fill(card, chosenHeading(key, "No incident ", own(id ?? "")), why);
   }
-  const { start, since, end, until, is_open, flagged, score, cause } = incident;
+  const { start, since, end, until, is_open, flagged, score, cause, silence, last_heard } =
+    incident;
   const at = (time, events) => placeText({ time, events }) + (time == null ? "" : " UTC");
   const hasEvent = cause.features.length > 0; // A silence has none.
   const about = facts(
@@ -77,6 +82,8 @@ function showIncident(id, overview, key) {
     [flagged ? "Began" : "Noticed", at(since, start)],
     is_open ? ["Status", element("span.pill.bad", "open")] : ["Ended", at(until, end)],
     flagged && ["Flagged", `${counted(flagged, "event")}, with scores up to ${figure(score)}`],
+    hasEvent && silence && ["Also", silence],
+    last_heard != null && ["Last event", at(last_heard)],
     hasEvent && [
       "Shown here",
       ...dotted(positionText(cause.position), cause.time != null && at(cause.time)),
@@ -91,29 +98,31 @@ function showIncident(id, overview, key) {
   fill(card, chosenHeading(key, cause.text), element("div.sides", ...sides));
 }
 
-function anomalyItem(anomaly, overview, withKey) {
-  const { position, time, key, score, threshold, nearest_cluster, text, features, kept } = anomaly;
+function anomalyItem(anomaly, withKey) {
+  const { position, time, key, score, text, kept } = anomaly;
   const context = dotted(
     withKey && key != null && element("b", keyName(key)),
     time != null && element("time", clock(time)),
     positionText(position),
     ...kept.map(([name, value]) => element("span", own(name), ": ", own(value ?? "–"))),
   );
-  const judged = dotted(
-    `The threshold was ${figuresFor([score, threshold])(threshold)}`,
-    nearest_cluster >= 0 && `nearest cluster ${nearest_cluster}`,
-  );
   const summary = element(
     "summary",
     element("div.row", element("span", text), scoreBadge(score)),
     element("small", ...context),
   );
-  const more = [
-    reasonsTable(features),
-    element("small", ...judged),
-    recordBox(anomaly.record, overview),
-  ];
-  return element("li", element("details", summary, ...more));
+  return element("li", Object.assign(element("details", summary), { anomaly }));
+}
+
+/** Few anomalies are ever opened, so the rest of an item is made only then. */
+function completeAnomaly(details, overview) {
+  if (details.children.length > 1) return;
+  const { score, threshold, nearest_cluster, features, record } = details.anomaly;
+  const judged = dotted(
+    `The threshold was ${figuresFor([score, threshold])(threshold)}`,
+    nearest_cluster >= 0 && `nearest cluster ${nearest_cluster}`,
+  );
+  details.append(reasonsTable(features), element("small", ...judged), recordBox(record, overview));
 }
 
 /** The list holds still while one of its items is open, and says how much it is behind. */
@@ -128,7 +137,9 @@ function showAnomalies(overview, view) {
     return;
   }
   Object.assign(dataset, { subject, total: report.anomalies });
-  const items = anomalies.map((anomaly) => anomalyItem(anomaly, overview, !view)).reverse();
-  fill(list, ...(items.length ? items : [emptyItem(whyNone(report.anomalies, report, overview))]));
+  const items = anomalies.toReversed();
+  const nameOf = (anomaly) => subject + JSON.stringify(anomaly);
+  if (items.length) fillList(list, items, nameOf, (anomaly) => anomalyItem(anomaly, !view));
+  else fillList(list, [whyNone(report.anomalies, report, overview)], String, emptyItem);
   byId("anomalies-note").textContent = listed(items.length, report.anomalies, "the latest");
 }

@@ -1,6 +1,7 @@
 // Events and their centres, on any two axes or on a map.
 
 const LABELLED_CENTRES = 14;
+const MANY_FLAGS = 0.1; // of the events: then they are the story, and frame the picture too
 const land = new Path2D(LAND.path);
 
 /**
@@ -40,6 +41,7 @@ class Scatter extends ExploredChart {
       const [usual, strange] = [false, true].map((flag) =>
         values.filter((value, index) => flags[index] === flag),
       );
+      if (strange.length > MANY_FLAGS * values.length) usual.push(median(strange));
       return steadyRange(
         usual.concat(this.centres[side].slice(0, major)).filter(Number.isFinite),
         strange.concat(this.centres[side]).filter(Number.isFinite),

@@ -30,12 +30,13 @@ const dotted = (...parts) =>
     .slice(1);
 
 const tagOf = (node) =>
-  node.nodeName + [...(node.attributes ?? [])].map(({ name, value }) => `${name}=${value}`);
+  node.nodeName + (node.getAttributeNames?.().map((name) => name + node.getAttribute(name)) ?? "");
 
 function update(parent, children) {
   children.forEach((child, index) => {
     const old = parent.childNodes[index];
     if (!old) parent.append(child);
+    else if (old.isEqualNode(child)) return;
     else if (tagOf(old) !== tagOf(child)) old.replaceWith(child);
     else if (old.nodeType === Node.ELEMENT_NODE) update(old, [...child.childNodes]);
     else if (old.data !== child.data) old.data = child.data;
@@ -45,10 +46,41 @@ function update(parent, children) {
 
 /** Changes only what differs, so that a live page keeps the focus, a click and a selection. */
 function fill(parent, ...children) {
+  keepingFocus(parent, () => update(parent, [...element("div", ...children).childNodes]));
+}
+
+/**
+ * A long list, of which little changes at a time. `make` gives the element for each of `items`,
+ * going by nothing else, and is called only for those that are new or have changed.
+ */
+function fillList(list, items, nameOf, make) {
+  const before = list.shown ?? new Map();
+  list.shown = new Map();
+  keepingFocus(list, () => {
+    for (const item of items) {
+      const [name, text] = [nameOf(item), JSON.stringify(item)];
+      let { node, text: old } = before.get(name) ?? {};
+      if (text !== old) {
+        const made = make(item);
+        if (node && tagOf(node) === tagOf(made)) update(node, [...made.childNodes]);
+        else node = made;
+      }
+      list.shown.set(name, { node, text });
+    }
+    const nodes = new Set([...list.shown.values()].map(({ node }) => node));
+    for (const child of [...list.children]) if (!nodes.has(child)) child.remove();
+    let next = list.firstChild;
+    for (const node of nodes)
+      if (node === next) next = next.nextSibling;
+      else list.insertBefore(node, next);
+  });
+}
+
+function keepingFocus(parent, change) {
   const focused = parent.contains(document.activeElement) && document.activeElement;
   const text = focused && focused.textContent;
-  update(parent, [...element("div", ...children).childNodes]);
-  if (!focused || (focused.isConnected && focused.textContent === text)) return;
+  change();
+  if (!focused || (focused === document.activeElement && focused.textContent === text)) return;
   // Its item has moved along the list.
   const others = [...parent.querySelectorAll(focused.localName)];
   const same =

@@ -1,14 +1,18 @@
 // The charts that run along the stream: readings with their incidents, and changes to clusters.
 
 const KINDS = ["died", "moved", "split", "merged", "born"];
+const MOST_PASSES = 5;
 
-const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
-
-/** Whether times place the stretches well. They do not if each covers much of the whole run. */
+/**
+ * Whether times place the stretches well. They do not if each covers much of the whole run, or if
+ * the input goes over the same times again and again, as one that is sorted by entity does.
+ */
 function isTimed({ times: [firsts, lasts] }, incidents) {
   if (!firsts.length) return incidents.length > 0 && incidents.every(({ since }) => since != null);
   const whole = Math.max(...lasts) - Math.min(...firsts);
-  return firsts[0] != null && median(lasts.map((last, i) => last - firsts[i])) < whole / 10;
+  const travel = firsts.slice(1).reduce((sum, first, i) => sum + Math.abs(first - firsts[i]), 0);
+  const length = median(lasts.map((last, i) => last - firsts[i]));
+  return firsts[0] != null && length < whole / 10 && travel < MOST_PASSES * whole;
 }
 
 /** The lowest and highest readings of each stretch. Incidents are shaded, with what was expected. */

@@ -10,7 +10,7 @@ from served import blobs
 
 from stream_cluster import Detector, Engine, IncrementalDBSCAN, OnlineKMeans
 
-from .pages import MARKUP, command, go, hosts, latencies, pixels, point_at, tile, until
+from .pages import MARKUP, MIDNIGHT, command, go, hosts, latencies, pixels, point_at, tile, until
 
 pytestmark = pytest.mark.slow
 
@@ -36,7 +36,7 @@ def test_the_overview_comes_first_with_the_worst_key_on_top(page, report, tmp_pa
     count = len(flagged.filter(host="web-33"))
     expect(tile(page, "Anomalies")).to_have_text(str(count))
     expect(page.locator("#anomalies details")).to_have_count(count)
-    expect(page.locator("#changes")).to_have_text("None were recorded.")
+    expect(page.locator("#changes")).to_contain_text("Cluster 0 was born")
     assert page.evaluate("Math.max(...readingsChart.stretches.map(({ high }) => high))") > 850
     go(page, "key=nobody")
     expect(page.locator("#waiting")).to_have_text("No event has the key nobody.")
@@ -95,8 +95,30 @@ def test_a_merged_state_has_each_keys_anomalies_and_names_its_sources(page, tmp_
     expect(page.locator("#model")).to_contain_text("merged from east.csv, west.csv")
     count = int(tile(page, "Anomalies").inner_text())
     assert count >= 5
+    expect(page.locator("#anomalies summary")).to_have_count(count)
+    for summary in page.locator("#anomalies summary").all():
+        summary.click()
     expect(page.locator("#anomalies pre")).to_have_count(count)
     expect(page.locator("#incidents li").first).to_contain_text("flagged")
+
+
+def test_an_outage_that_ends_in_silence_keeps_its_reason_and_is_in_the_picture(page, report):
+    frame = hosts(3, events=900, outages={1: slice(500, 700)})
+    frame = frame.filter((pl.col("host") != "web-1") | (pl.col("time") < MIDNIGHT + 700))
+    report(Detector(), frame, key="host", records=True, **SERIES)
+    page.locator("#incidents a").first.click()
+    card = page.locator("#incident")
+    expect(card.locator("h2")).to_contain_text("usually about 50")
+    expect(card.locator(".facts")).to_contain_text("Alsono events for")
+    expect(card.locator(".facts")).to_contain_text("Last event2023-11-15 00:11:39 UTC")
+    expect(card.locator("pre")).to_contain_text("web-1")
+    expect(page.locator("#off-chart")).to_be_hidden()
+
+
+def test_an_input_that_is_sorted_by_entity_is_charted_by_events(page, report):
+    report(IncrementalDBSCAN(1.0), hosts(20).sort("host", "time"), entity="host", **SERIES)
+    expect(page.locator("#readings-note")).to_have_text("by events")
+    expect(page.locator("#curve-note")).to_have_text("by events")
 
 
 def test_a_state_in_warm_up_says_that_nothing_has_been_scored(page, report):
