@@ -1,6 +1,6 @@
 """Messages in columns. Once their values are split, a message has a row for each of its records."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -58,7 +58,7 @@ class Messages:
         return len(self.offsets)
 
     def __getitem__(self, rows: slice | Ints) -> Self:
-        return replace(self, **{name: column[rows] for name, column in self._columns().items()})
+        return self._with_columns(lambda name: getattr(self, name)[rows], [self])
 
     def size(self) -> float:
         """Roughly, the bytes that they take in memory."""
@@ -69,14 +69,17 @@ class Messages:
     def joined(cls, parts: Sequence[Self]) -> Self:
         if len(parts) == 1:
             return parts[0]
-        columns: dict[str, Any] = {
-            name: np.concatenate([getattr(part, name) for part in parts])
-            for name in parts[0]._columns()
-        }
-        return replace(parts[0], **columns)
+        return parts[0]._with_columns(
+            lambda name: np.concatenate([getattr(part, name) for part in parts]), parts
+        )
 
-    def _columns(self) -> dict[str, Any]:
-        return {name: column for name, column in vars(self).items() if column is not None}
+    def _with_columns(self, make: Callable[[str], Any], sources: Sequence[Self]) -> Self:
+        """Copying objects is slow, so values that are still the originals stay one array."""
+        names = {name for name, column in vars(self).items() if column is not None}
+        if all(source.values is source.originals for source in sources):
+            names.remove("values")
+        columns = {name: make(name) for name in names}
+        return replace(self, **{"values": columns["originals"]} | columns)
 
 
 def as_objects(values: Sequence[object]) -> Objects:

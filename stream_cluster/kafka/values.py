@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import filterfalse, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -104,8 +105,8 @@ class ValueReader:
         return messages
 
     def settle(self, sample: Messages) -> None:
-        values = sample.values[sample.kinds == TEXT].tolist()
-        values = [value for value in values if value and not _is_framed(value)][:_SAMPLE_VALUES]
+        texts = filter(None, sample.values[sample.kinds == TEXT])
+        values = list(islice(filterfalse(_is_framed, texts), _SAMPLE_VALUES))
         if not self._keeps_envelopes and any(map(envelopes.is_envelope, values)):
             self.format = WHOLE_JSON._replace(has_envelopes=True)
         elif values:
