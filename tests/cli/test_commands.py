@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from seeds import seeds
 from sklearn.cluster import DBSCAN
 
 COMMAND = [sys.executable, "-m", "stream_cluster"]
@@ -59,7 +60,7 @@ def test_dbscan_and_inspect_agree_with_scikit_learn(X, tmp_path):
     assert report == json.loads(written(tmp_path / "a")["reports"].splitlines()[-1])
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
+@seeds(4, quick=1)
 def test_kills_and_a_full_disk_change_no_byte(seed, X, tmp_path):
     run(STATEFUL, tmp_path / "whole")
     for fatal in (6, *np.random.default_rng(seed).integers(7, 21, 2)):
@@ -76,6 +77,7 @@ def test_kills_and_a_full_disk_change_no_byte(seed, X, tmp_path):
     assert written(tmp_path / "cut") == written(tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_during_long_batches_loses_no_verdict(tmp_path):
     """Those are written by another thread."""
     X = np.random.default_rng(0).normal(size=(60_000, 2))
@@ -95,7 +97,9 @@ def test_a_disk_that_fills_during_long_batches_loses_no_verdict(tmp_path):
     assert (tmp_path / "cut" / "v.jsonl").read_bytes() == whole
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "stop", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
+)
 def test_a_pipe_gets_each_verdict_at_once_and_a_signal_saves(stop, tmp_path):
     arguments = ["kmeans", "-", "-k", "1", "--output", "-", "--state", "s"]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -125,6 +129,7 @@ def closed_pipe():
     os.close(writer)
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_stops_the_run_quietly_and_loses_no_verdict(X, closed_pipe, tmp_path):
     arguments = "kmeans log.csv -k 3 --output - --state s"
     first = run(f"{arguments} --limit 5", tmp_path)

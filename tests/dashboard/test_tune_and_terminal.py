@@ -60,6 +60,7 @@ def test_tune_ends_with_commands_that_run(tmp_path):
 
 
 @pytest.mark.parametrize(("text", "status"), [("", 2), ("x\n1\n", 2), ("x\n" + "1\n" * 50, 0)])
+@pytest.mark.slow
 def test_tune_on_next_to_nothing(text, status, tmp_path):
     tuned = run(tmp_path, "tune", "-", input=text)
     assert tuned.returncode == status and "Traceback" not in tuned.stderr

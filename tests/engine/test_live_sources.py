@@ -11,6 +11,7 @@ import threading
 
 import numpy as np
 import pytest
+from seeds import seeds
 
 from stream_cluster import Engine, IncrementalDBSCAN, OnlineKMeans, load
 
@@ -100,7 +101,7 @@ def test_kept_text_stays_text_though_the_first_records_lack_it(kind):
 ODD_VALUES = [None, "", "x", -1e308, [], {}, [[1]], True, "1,5", 10**30, {"a": {"b": 1}}, "\0"]
 
 
-@pytest.mark.parametrize("seed", range(6))
+@seeds(6, quick=1)
 def test_odd_records_are_each_judged_or_rejected_once(seed, tmp_path):
     chance, rows = random.Random(seed), readings(200)
     for row in rows:

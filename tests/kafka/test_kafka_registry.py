@@ -239,8 +239,9 @@ def test_protobuf_with_references_and_nested_messages(
     cluster, topic, registry, run, records, protobuf, settings
 ):
     Reading = protobuf.Outer.Reading
+    noon = {"seconds": int(NOON.timestamp())}
     rows = [
-        Reading(at=NOON, count=n, place={"lon": n}, vector=[n, 0.5], tags={"a": n}, state=n % 2)
+        Reading(at=noon, count=n, place={"lon": n}, vector=[n, 0.5], tags={"a": n}, state=n % 2)
         for n in range(20)
     ]
     rows[1].load, rows[1].wrapped.value = 0, 2.5

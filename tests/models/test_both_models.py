@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from seeds import seeds
 
 from stream_cluster import IncrementalDBSCAN, OnlineKMeans, load, snapshot, suggest_eps
 
@@ -47,7 +48,7 @@ def joined(batches):
     )
 
 
-@pytest.mark.parametrize("seed", range(2))
+@seeds(2, quick=1)
 @pytest.mark.parametrize("name", MODELS)
 def test_batch_sizes_restarts_and_read_only_calls_change_no_bit(name, seed):
     make, dimensions = MODELS[name]

@@ -134,7 +134,9 @@ class History:
         return (~awake).sum()
 
 
-@pytest.mark.parametrize("window", ["none", "count", "time"])
+@pytest.mark.parametrize(
+    "window", ["time", *(pytest.param(w, marks=pytest.mark.slow) for w in ("none", "count"))]
+)
 @pytest.mark.parametrize("world", WORLDS)
 def test_every_step_equals_batch_dbscan(world, window):
     history = History(world, window, seed=len(world) + len(window))

@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import stream_cluster
 from stream_cluster.compiled.cache import sources_of
 
@@ -20,6 +22,7 @@ print(metrics._is_in_range(values), len(metrics._is_in_range.stats.cache_misses)
 """
 
 
+@pytest.mark.slow
 def test_damage_and_edits_to_its_sources_compile_a_kernel_again_and_nothing_else_does(tmp_path):
     package = shutil.copytree(PACKAGE, tmp_path / "stream_cluster")
     environment = os.environ | {"PYTHONPATH": str(tmp_path), "NUMBA_CACHE_DIR": str(tmp_path)}

@@ -8,6 +8,7 @@ import pytest
 from naive_dbscan import distances
 from scipy.spatial.distance import cdist
 from scipy.special import kl_div
+from seeds import seeds
 from sklearn import cluster, mixture
 from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score, davies_bouldin_score
@@ -359,7 +360,7 @@ def test_bad_input_changes_nothing(metric, row, weight, cause):
     assert model.report() == before
 
 
-@pytest.mark.parametrize("seed", range(30))
+@seeds(30, quick=7)
 def test_any_mix_of_calls_keeps_every_event_and_stays_finite(seed):
     random = np.random.default_rng(seed)
     metric = random.choice(["euclidean", "cosine", "correlation", "haversine", "kl"])

@@ -5,6 +5,7 @@ import random
 
 import pytest
 from reading import drain, read_all, saved, schema_of
+from seeds import seeds
 
 from stream_cluster.formats import streams
 from stream_cluster.options.conditions import Condition
@@ -62,7 +63,7 @@ def read(path, batch_size, format):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-@pytest.mark.parametrize("seed", range(4))
+@seeds(4, quick=1)
 def test_records_in_equal_events_plus_rejects_plus_filtered(tmp_path, monkeypatch, format, seed):
     rng = random.Random(seed)
     header, write = FORMATS[format]
