@@ -150,7 +150,7 @@ class Engine:
             start = Start(
                 self.model, self.defaults, options, source, lambda: self._stopping, is_topic
             )
-            state = self._find_state(start, saved)
+            state, source = self._find_state(start, saved), start.source
             outputs.open(replaying=source.rewindable)
             if state is None:
                 log.warning("No records were read.")

@@ -2,7 +2,8 @@
 
 A record that leaps far ahead is judged at the present time. If the next one has leapt too, the
 stream did pause: the clock follows, and the first record gets its own time back. Likewise a clock
-that rests on a few records is put back when more records say that those were wrong.
+that rests on a few records is put back when more records say that those were wrong. So is one that
+any number of records made leap, once more than that many have carried on from where it was.
 """
 
 import math
@@ -22,13 +23,15 @@ _USUAL_GAP = 4
 _GAP_COUNT = 5
 _GAPS = 6  # a ring of the latest steps forward
 _RING = 16
+_LEFT = _GAPS + _RING  # the time that it leapt from, if it has
 
-NEW_CLOCK = np.zeros(_GAPS + _RING)
-NEW_CLOCK[_DOUBTED] = math.nan
+NEW_CLOCK = np.zeros(_LEFT + 1)
+NEW_CLOCK[[_DOUBTED, _LEFT]] = math.nan
 
 _USUAL_GAPS = 20  # A step of more than this many is a leap...
 _SHARE_OF_HORIZON = 0.1  # ...unless it is too short to matter.
 _SETTLED = 8  # records, after which those far behind are simply late
+_BEYOND_DOUBT = 1000  # records, after which one leap is no part of the next
 
 
 class Horizons(NamedTuple):
@@ -46,6 +49,11 @@ class Timing(NamedTuple):
     corrections: Floats  # unless NaN, the time at which the event before it really came
     now: Floats  # the clock after it
     witnessed: Floats  # the same, but NaN where the clock rests on that event alone
+
+
+def restored(clocks: Matrix) -> Matrix:
+    """Older snapshots lack the last column, and so know of no leap."""
+    return np.pad(clocks, [(0, 0), (0, int(clocks.shape[1] == _LEFT))], constant_values=math.nan)
 
 
 def borne_out(times: Floats) -> Floats:
@@ -78,21 +86,28 @@ def advance(
         if min(doubted, time) > clock[_NOW] + tolerance and time >= doubted - tolerance:
             if doubted - clock[_NOW] <= horizons.max_gap:  # or else that record was rejected
                 out.corrections[event] = doubted
-            _leap(clock, doubted)
+            _leap(clock, doubted, 1.0)
             tolerance = _tolerance(clock, horizons)
 
         lead = time - clock[_NOW]
         is_behind = lead < -tolerance and clock[_SUPPORT] < _SETTLED
-        clock[_DISSENT] = clock[_DISSENT] + 1 if is_behind else 0
-        if clock[_DISSENT] > clock[_SUPPORT] and abs(time - doubted) < -lead / 2:
-            out.corrections[event] = doubted
-            clock[_NOW], clock[_SUPPORT], clock[_DISSENT] = max(doubted, time), 2, 0
+        carries_on = lead < -tolerance and time >= clock[_LEFT] - tolerance
+        clock[_DISSENT] = clock[_DISSENT] + 1 if is_behind or carries_on else 0
+        previous = doubted if is_behind else time  # A late record's time was not kept.
+        if clock[_DISSENT] > clock[_SUPPORT] and abs(time - previous) < -lead / 2:
+            out.corrections[event] = previous
+            clock[_NOW], clock[_SUPPORT], clock[_DISSENT] = max(previous, time), 2, 0
+            clock[_LEFT] = math.nan
         elif is_behind:
             clock[_DOUBTED] = time
-        elif lead <= tolerance or (len(witnesses) and abs(time - witnesses[event]) <= tolerance):
+        elif carries_on:
+            pass  # It is late, and no support for the leap.
+        elif lead <= tolerance:
             _step(clock, time)
+        elif len(witnesses) and abs(time - witnesses[event]) <= tolerance:
+            _leap(clock, time, min(clock[_SUPPORT] + 1, _SETTLED))
         elif _is_sparse(clock, horizons) and lead <= horizons.max_gap:
-            _leap(clock, time)
+            _leap(clock, time, 1.0)
         else:
             clock[_DOUBTED] = time
         out.trusted[event] = time if math.isnan(clock[_DOUBTED]) else clock[_NOW]
@@ -117,16 +132,18 @@ def _is_sparse(clock: Floats, horizons: Horizons) -> bool:
 
 
 @kernel
-def _leap(clock: Floats, time: float) -> None:
+def _leap(clock: Floats, time: float, support: float) -> None:
+    if math.isnan(clock[_LEFT]) or clock[_SUPPORT] >= _BEYOND_DOUBT:
+        clock[_LEFT] = clock[_NOW]
     _step(clock, time)
-    clock[_SUPPORT] = 1
+    clock[_SUPPORT] = support
 
 
 @kernel
 def _step(clock: Floats, time: float) -> None:
     clock[_SUPPORT] += 1
     if time > clock[_NOW]:
-        count, gaps = int(clock[_GAP_COUNT]), clock[_GAPS:]
+        count, gaps = int(clock[_GAP_COUNT]), clock[_GAPS:_LEFT]
         gaps[count % _RING] = time - clock[_NOW]
         clock[_NOW], clock[_GAP_COUNT] = time, count + 1
         if count < _RING or count % (4 * _RING) == 0:

@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_cluster.engine.inheriting import inheriting
 from stream_cluster.engine.recording import Recorded
-from stream_cluster.engine.sampling import backlog_of, fit_ahead, infer_schema
+from stream_cluster.engine.sampling import backlog_of, fit_ahead, in_time_order, infer_schema
 from stream_cluster.engine.settings import (
     check_times_and_keys,
     fixed_settings,
@@ -30,6 +30,7 @@ from stream_cluster.schema import Schema
 from stream_cluster.schema.inference import Inference
 from stream_cluster.schema.request import Request
 from stream_cluster.sources import Source
+from stream_cluster.sources.sorting import ordered_as_at
 
 log = logging.getLogger("stream_cluster")
 
@@ -39,7 +40,7 @@ class Start:
     model: Model
     defaults: dict[str, Any]  # a setting of `model` that equals one of these was not asked for
     options: Options
-    source: Source
+    source: Source  # `begin` and `resume` may put it in order of time
     stopped: Callable[[], bool]
     is_topic: bool = False
 
@@ -65,6 +66,7 @@ class Start:
         resolved |= {"scale": "auto", "incomplete": asked["incomplete"] and schema.incomplete}
         refuse_changes(asked, point.asked, resolved, f"the state in {self.options.running.state}")
         self._check(state.models.model, schema)
+        self.source = ordered_as_at(point.source, self.source)
         self.source.seek(point.source)
         self.source.commit(point.source)  # the last run may have died before it could
         if self.source.rewindable:
@@ -120,6 +122,18 @@ class Start:
         if recorded and recorded.is_provisional:
             state = replace(self._new_state(recorded.schema, earlier), is_provisional=True)
         elif sampled := infer_schema(self.source, backlog, self.request, self.stopped):
+            schema, model = (
+                sampled.inference.schema,
+                earlier.models.model if earlier else self.model,
+            )
+            needs_order = schema.raw or schema.is_derived or runs_on_time(model, self.options)
+            if (
+                needs_order
+                and not self.request.recorded
+                and (ordered := in_time_order(self.source, sampled.inference, self.request))
+            ):
+                self.source, self.request = ordered
+                return self._first_state(backlog_of(self.source, self.stopped), None, earlier)
             state = self._from_sample(*sampled, earlier)
         else:
             return None

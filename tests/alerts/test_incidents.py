@@ -228,11 +228,6 @@ def test_sensitivity_may_change_between_runs(tmp_path):
         assert len(having("open", lines)) == expected
 
 
-def test_a_file_with_the_newest_record_first_is_named_and_can_be_sorted(caplog):
-    frame = spiked({1500: 900})
-    Engine(Detector()).run(frame)
-    assert "backwards" not in caplog.text
-    Engine(Detector()).run(frame.reverse())
-    assert "time runs backwards" in caplog.text and "--time time --sort" in caplog.text
-    verdicts = Engine(Detector(), time="time", sort=True).stream(frame.reverse())
+def test_a_file_with_the_newest_record_first_is_sorted():
+    verdicts = Engine(Detector()).stream(spiked({1500: 900}).reverse())
     assert [index for index, verdict in enumerate(verdicts) if verdict.anomaly][:1] == [1500]

@@ -86,6 +86,24 @@ def test_after_a_real_pause_the_window_holds_exactly_the_later_events(pause, key
     assert (engine.reports.tally.rejected, engine.reports.tally.late) == (0, 0)
 
 
+@pytest.mark.parametrize("key", [None, "k"])
+@pytest.mark.parametrize("burst", [2, 10, 100])
+def test_a_burst_of_wild_times_costs_about_as_many_records_as_it_has(burst, key):
+    times = steady(1500)
+    times[500 : 500 + burst] += DAY
+    rows = stream(times, "ab")
+    _, engine = run(IncrementalDBSCAN(1, window="1h"), rows, key=key)
+    stored = np.concatenate([model.points().X[:, 0] for model in engine.models.values()])
+    assert {row["x"] for row in rows[-360:]} <= set(stored) and len(stored) <= 362
+    assert engine.reports.tally.late <= burst + 2 * 8  # for each key to outweigh its leap
+
+    found, engine = run(OnlineKMeans(1), rows, key=key, every="1m")
+    tally = engine.reports.tally
+    assert tally.late <= burst + 2 * 8
+    assert sum(verdict.records for verdict in found) + tally.late + tally.rejected == 1500
+    assert run(OnlineKMeans(1), rows, key=key, every="1m", batch_size=37)[0] == found
+
+
 def test_a_key_comes_back_after_a_month_while_others_went_on():
     rows = stream(steady(2000, gap=1800))
     for row in (*rows[:50], *rows[-20:]):

@@ -11,7 +11,6 @@ import pytest
 from reading import read_all, saved
 
 from stream_cluster import Engine, IncrementalDBSCAN
-from stream_cluster.errors import UsageError
 
 
 def hours(count):
@@ -28,8 +27,8 @@ def test_an_earthquake_feed_is_newest_first_with_sparse_columns(tmp_path):
     text = "time,latitude,longitude,stations,place\n" + "".join(rows)
     path = saved(tmp_path, gzip.compress(text.encode()), "quakes.csv.gz")
     assert read_all(path).schema.terms == ("latitude", "longitude")
-    with pytest.raises(UsageError, match=r"time runs backwards.*--sort"):
-        Engine(IncrementalDBSCAN(1, window="1d"), time="time").run(path)
+    verdicts = Engine(IncrementalDBSCAN(1, window="1d"), time="time").stream(path)
+    assert [verdict.position for verdict in verdicts] == list(reversed(range(90)))
     outcome = read_all(path, time="time", sort=True)
     assert outcome.positions == list(reversed(range(90)))
 

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from reading import infer, opened, read_all, saved
 
-from stream_cluster import Engine, OnlineKMeans
 from stream_cluster.errors import UsageError
 from stream_cluster.options.fields import Fields
 from stream_cluster.options.reading import Reading
@@ -68,16 +67,6 @@ def test_mostly_bad_records_stop_the_run_with_the_cause():
         read_all(log(), features="retry")
     with pytest.raises(UsageError, match="no numeric field"):
         read_all([{"host": "a"}])
-
-
-@pytest.mark.parametrize(
-    "order", [slice(None, None, -1), np.random.default_rng(0).permutation(200)]
-)
-def test_time_out_of_order_stops_a_time_window(order):
-    records = list(np.array(log())[order])
-    with pytest.raises(UsageError, match="--sort"):
-        Engine(OnlineKMeans(1, half_life="1h"), time="stamp").run(records)
-    assert len(read_all(records, time="stamp").rows) == 200
 
 
 def test_where_selects_by_any_value_of_every_field():

@@ -6,7 +6,7 @@ from datetime import timedelta
 import numpy as np
 
 from stream_cluster.common.arrays import Floats
-from stream_cluster.engine.clock import NEW_CLOCK, Horizons, Timing, advance
+from stream_cluster.engine.clock import NEW_CLOCK, Horizons, Timing, advance, restored
 from stream_cluster.pipeline import Batch, Stage
 from stream_cluster.pipeline.key_table import KeyTable
 from stream_cluster.schema.times import cycle_of
@@ -67,7 +67,7 @@ class StreamClock(Stage):
         self._horizons = horizons
 
     def restore(self, saved: State | None) -> None:
-        self._clock = saved["clock"] if saved else np.array([NEW_CLOCK])
+        self._clock = restored(saved["clock"]) if saved else np.array([NEW_CLOCK])
 
     def snapshot(self) -> State:
         return {"clock": self._clock.copy()}
@@ -96,7 +96,7 @@ class KeyClocks(Stage):
         self._horizons = horizons
 
     def restore(self, saved: State | None) -> None:
-        self._clocks = KeyTable(NEW_CLOCK, saved)
+        self._clocks = KeyTable(NEW_CLOCK, saved and saved | {"rows": restored(saved["rows"])})
 
     def snapshot(self) -> State:
         return self._clocks.snapshot()
