@@ -51,7 +51,7 @@ class Board(Observer):
         self.is_asked = False  # for a report, since the last was made
         self.failure: str | None = None
         self._status: dict[str, Any] = {}
-        self._awaits_asking = False  # with a report that is out of date
+        self._awaits_asking = False  # a fresh report is due, but dear
         self._heard_at: float | None = None  # from the engine
         self._read_at = time.monotonic()  # the last record
         self._history = history
@@ -100,6 +100,8 @@ class Board(Observer):
         tally, now = status.tally, time.monotonic()
         self._heard_at, self._worked = now, self._worked + status.batch_seconds
         self.metrics.progressed(status)
+        is_due = self._is_stale(status.state) and self._reporting.available
+        self._awaits_asking = is_due and len(status.state.models.by_key) > _MOST_KEYS_UNASKED
         is_awaited = not all(viewer.shown for viewer in tuple(self.viewers))
         if not self._counts or now - self._counts[-1][0] >= _SECONDS_BETWEEN_COUNTS:
             if not self._counts or self._counts[-1][1] != tally.records:
@@ -110,7 +112,9 @@ class Board(Observer):
                 "rate": max(tally.records - records, 0) / (now - since) if now > since else None,
                 "learning": status.learning_pass,
             }
-            self._report_if_due(status.state)
+            if is_due and (self.is_asked or not self._awaits_asking):
+                with self._reporting:
+                    self._take(status.state.reports(), publish=not self.wants_reports)
         elif not is_awaited:
             return
         # A browser spends ten times as much on a frame as this does, perhaps on the same cores.
@@ -124,20 +128,12 @@ class Board(Observer):
     def saved(self) -> None:
         self.metrics.saved()
 
-    def _report_if_due(self, state: RunState) -> None:
-        is_due = self._is_stale(state) and self._reporting.available
-        if is_due and (self.is_asked or len(state.models.by_key) <= _MOST_KEYS_UNASKED):
-            with self._reporting:
-                self._take(state.reports(), publish=not self.wants_reports)
-            is_due = False
-        self._awaits_asking = is_due
-
     def _is_stale(self, state: RunState) -> bool:
         return self.reports is None or self.reports.tally.records != state.tally.records
 
     def _take(self, reports: Reports, *, publish: bool) -> None:
         self.reports = self.metrics.reports = reports
-        self.is_asked = False
+        self.is_asked = self._awaits_asking = False
         if publish:
             self._published = reports.tally.events, reports.tally.rejected
             self.backlog.publish("report", replace(reports, lag=None).lines(busiest_keys(reports)))

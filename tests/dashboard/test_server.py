@@ -83,6 +83,15 @@ def test_keys_add_no_series_and_any_of_them_can_be_picked():
     assert points["columns"]["0"] == frame.filter(site="s299")["x"].to_list()
 
 
+def test_the_first_request_on_many_keys_waits_for_a_fresh_report():
+    frame = blobs(3000).with_columns(site=pl.format("s{}", pl.int_range(3000) % 150))
+    with served(OnlineKMeans(2), key="site") as run:
+        run.frames.put(frame)
+        eventually(lambda: first_view(run, "view=")["overview"]["report"]["events"] == 3000)
+        status, text = run.get("report")
+    assert status == 200 and json.loads(text)["events"] == 3000
+
+
 def test_the_projection_holds_still_and_any_two_features_can_be_asked_for():
     frame = blobs(900, names="abcde")
     with served(OnlineKMeans(3)) as run:

@@ -47,7 +47,8 @@ function showIncidents(incidents, overview, view, chosen) {
 }
 
 function reasonsTable(features) {
-  const hasShares = features.some(({ share }) => share > 0); // not without a cluster to compare with
+  // Without a cluster to compare with, no feature is to blame.
+  const hasShares = features.some(({ share }) => share > 0);
   const rows = features.map(({ name, value, expected, share }) => {
     const format = figuresFor([value, expected]);
     const shown = (one) => (typeof one === "string" ? own(one) : format(one));
