@@ -13,4 +13,6 @@ Flags = NDArray[np.bool_]
 # Compiled structs read the number of dimensions from these.
 Matrix = Annotated[Floats, 2]
 Cube = Annotated[Floats, 3]
+Singles = NDArray[np.float32]
+SingleMatrix = Annotated[Singles, 2]
 IndexMatrix = Annotated[Indices, 2]

@@ -4,57 +4,66 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
-from stream_cluster.compiled.primitives import INT32, INT64, as_bits, call, primitive, spread
+from stream_cluster.compiled.primitives import INT32, INT64, Array, as_bits, primitive, spread
 from stream_cluster.compiled.simd import LANES
 
 LIST_LENGTH = 16  # one cache line
 
 _EIGHT = ir.VectorType(INT32, LANES)
-_LIST = ir.VectorType(INT32, LIST_LENGTH)
 
 
 @primitive(types.int64)
 def append_chosen(
-    builder: Any, bits: Any, unwanted: Any, source: Any, first: Any, target: Any, count: Any
+    builder: Any, bits: Any, source: Array, first: Any, target: Array, count: Any
 ) -> Any:
-    """Of eight int32 from `source[first]`, append those with a bit set, bar `unwanted`.
+    """Of eight int32 from `source[first]`, append those with a bit set, and return the new count.
 
-    Returns the new count. All eight places from `target[count]` are overwritten.
+    All eight places from `target[count]` are overwritten. Only AVX-512 has an instruction for
+    this, and LLVM's stand-in goes through memory, so the order comes from a table.
     """
-    values = builder.load(source(_EIGHT, first), align=4)
-    chosen = builder.bitcast(
-        builder.trunc(bits, ir.IntType(LANES)), ir.VectorType(ir.IntType(1), LANES)
-    )
-    unwanted = spread(builder, builder.trunc(unwanted, INT32), LANES)
-    chosen = builder.and_(chosen, builder.icmp_signed("!=", values, unwanted))
-    name = "llvm.experimental.vector.compress.v8i32"
-    packed = call(builder, name, _EIGHT, values, chosen, _EIGHT(ir.Undefined))
-    builder.store(packed, target(_EIGHT, count), align=4)
-    added = builder.ctpop(builder.bitcast(chosen, ir.IntType(LANES)))
-    return builder.add(count, builder.zext(added, count.type))
+    values, bits = source.load(LANES, first), builder.and_(bits, INT64(2**LANES - 1))
+    digits = builder.load(builder.gep(_orders(builder), [INT64(0), bits]))
+    order = builder.lshr(spread(builder, digits, LANES), _EIGHT(list(range(0, 4 * LANES, 4))))
+    order, chosen = builder.and_(order, _EIGHT([LANES - 1] * LANES)), _EIGHT(None)
+    for lane in map(INT32, range(LANES)):
+        value = builder.extract_element(values, builder.extract_element(order, lane))
+        chosen = builder.insert_element(chosen, value, lane)
+    target.store(chosen, count)
+    return builder.add(count, builder.ctpop(bits))
+
+
+def _orders(builder: Any) -> Any:
+    """For each byte, the places of its set bits as hexadecimal digits."""
+    places = ([lane for lane in range(LANES) if byte >> lane & 1] for byte in range(2**LANES))
+    orders = [sum(place << 4 * turn for turn, place in enumerate(chosen)) for chosen in places]
+    return cgutils.global_constant(builder, "orders", ir.ArrayType(INT32, len(orders))(orders))
 
 
 @primitive(types.void)
-def copy_list(builder: Any, source: Any, target: Any) -> None:
-    """Copy the first sixteen."""
-    builder.store(builder.load(source(_LIST, INT64(0)), align=4), target(_LIST, INT64(0)), align=4)
+def copy_list(builder: Any, source: Array, target: Array, first: Any) -> None:
+    """Copy the sixteen from `first`."""
+    target.store(source.load(LIST_LENGTH, first), first)
 
 
 @primitive(types.void)
-def replace_in_list(builder: Any, indices: Any, old: Any, new: Any) -> None:
-    """Among the first sixteen."""
+def replace_in_list(builder: Any, indices: Array, first: Any, old: Any, new: Any) -> None:
+    """Among the sixteen from `first`."""
     old, new = (spread(builder, builder.trunc(index, INT32), LIST_LENGTH) for index in (old, new))
-    pointer = indices(_LIST, INT64(0))
-    values = builder.load(pointer, align=4)
-    builder.store(
-        builder.select(builder.icmp_signed("==", values, old), new, values), pointer, align=4
-    )
+    values = indices.load(LIST_LENGTH, first)
+    indices.store(builder.select(builder.icmp_signed("==", values, old), new, values), first)
 
 
 @primitive(types.int64)
-def places_in_list(builder: Any, indices: Any, first: Any, wanted: Any) -> Any:
+def places_in_list(builder: Any, indices: Array, first: Any, wanted: Any) -> Any:
     """A bit for each of the sixteen from `indices[first]` that is `wanted`."""
     wanted = spread(builder, builder.trunc(wanted, INT32), LIST_LENGTH)
-    values = builder.load(indices(_LIST, first), align=4)
-    return as_bits(builder, builder.icmp_signed("==", values, wanted))
+    return as_bits(builder, builder.icmp_signed("==", indices.load(LIST_LENGTH, first), wanted))
+
+
+@primitive(types.int64)
+def other_than(builder: Any, unwanted: Any, indices: Array, first: Any) -> Any:
+    """A bit for each of the eight from `indices[first]` that is not `unwanted`."""
+    unwanted = spread(builder, builder.trunc(unwanted, INT32), LANES)
+    return as_bits(builder, builder.icmp_signed("!=", indices.load(LANES, first), unwanted))

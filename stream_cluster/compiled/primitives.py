@@ -1,7 +1,7 @@
 """Adding vector types and machine instructions to what kernels can use."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
@@ -27,10 +27,40 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, kind, kind.machine_type)
 
 
-def primitive(result: Any) -> Callable[[Emit], Callable[..., Any]]:
+class Array(NamedTuple):
+    """How an array reaches a primitive."""
+
+    context: Any
+    builder: Any
+    kind: Any
+    value: Any
+
+    @property
+    def element(self) -> Any:
+        return self.context.get_data_type(self.kind.dtype)
+
+    def pointer(self, machine_type: Any, *index: Any, checked: bool = True) -> Any:
+        context, builder, kind, value = self
+        array, check = context.make_array(kind)(context, builder, value), context.enable_boundscheck
+        item = cgutils.get_item_pointer(
+            context, builder, kind, array, index, boundscheck=check and checked
+        )
+        return builder.bitcast(item, machine_type.as_pointer())
+
+    def load(self, count: int, *index: Any) -> Any:
+        """A vector of `count` elements from `index` on."""
+        pointer = self.pointer(ir.VectorType(self.element, count), *index)
+        return self.builder.load(pointer, align=self.kind.dtype.bitwidth // 8)
+
+    def store(self, vector: Any, *index: Any) -> None:
+        pointer = self.pointer(vector.type, *index)
+        self.builder.store(vector, pointer, align=self.kind.dtype.bitwidth // 8)
+
+
+def primitive(result: Any = None) -> Callable[[Emit], Callable[..., Any]]:
     """Turn `emit(builder, *values)` into a function for kernels.
 
-    An array reaches `emit` as a function from a machine type and an index to a pointer.
+    Without a `result` type, it returns that of its first argument.
     """
 
     def decorate(emit: Emit) -> Callable[..., Any]:
@@ -38,7 +68,7 @@ def primitive(result: Any) -> Callable[[Emit], Callable[..., Any]]:
             key = emit
 
             def generic(self, args: Any, kws: Any) -> Any:
-                return result(*args)
+                return (result or args[0])(*args)
 
         def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             values = [
@@ -74,9 +104,8 @@ def row_start(_: Any, rows: Any, row: Any, length: Any) -> Any:
     result = rows.copy(ndim=1)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer_to = _prepare(context, builder, rows, args[0])
         view, size = context.make_array(result)(context, builder), INT64(8)
-        data = pointer_to(ir.DoubleType(), args[1], INT64(0))
+        data = Array(context, builder, rows, args[0]).pointer(ir.DoubleType(), args[1], INT64(0))
         populate_array(view, data, [args[2]], [size], size, None)
         return view._getvalue()
 
@@ -104,17 +133,13 @@ def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
+def call_on_floats(builder: Any, name: str, *vectors: Any) -> Any:
+    """One of LLVM's functions from vectors of floats to another like them."""
+    kind = vectors[0].type
+    return call(builder, f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}", kind, *vectors)
+
+
 def _prepare(context: Any, builder: Any, kind: Any, value: Any) -> Any:
     if isinstance(kind, types.Integer):
         return context.cast(builder, value, kind, types.int64)
-    if not isinstance(kind, types.Array):
-        return value
-
-    def pointer_to(machine_type: Any, *index: Any) -> Any:
-        array = context.make_array(kind)(context, builder, value)
-        pointer = cgutils.get_item_pointer(
-            context, builder, kind, array, index, boundscheck=context.enable_boundscheck
-        )
-        return builder.bitcast(pointer, machine_type.as_pointer())
-
-    return pointer_to
+    return Array(context, builder, kind, value) if isinstance(kind, types.Array) else value

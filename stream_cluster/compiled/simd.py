@@ -2,6 +2,9 @@
 
 numba vectorises neither short loops nor sums, unless it may reorder them, and results must not
 depend on that. Lanes take `+ - * /`, `abs`, `min` and `max`, also with a plain number.
+
+With AVX2 there is room in the registers for only eight sets of lanes. A loop that keeps more than
+four running sums has to spill them to memory, and runs at half speed.
 """
 
 import math
@@ -14,10 +17,12 @@ from numba import types
 from stream_cluster.compiled.primitives import (
     INT32,
     INT64,
+    Array,
     Emit,
     VectorType,
     as_bits,
     call,
+    call_on_floats,
     define_operator,
     primitive,
     shuffle,
@@ -31,7 +36,6 @@ Lanes = Any
 
 _TAG = (1 << 18) - 1  # so values that agree to ten digits count as tied
 _FLOATS = ir.VectorType(ir.DoubleType(), LANES)
-_PAIR = ir.VectorType(ir.DoubleType(), 2)
 _INTS = ir.VectorType(INT64, LANES)
 _LANES = VectorType(_FLOATS)
 
@@ -54,10 +58,16 @@ def _greater(builder: Any, a: Any, b: Any) -> Any:
 
 
 def _fold(builder: Any, combine: Emit, lanes: Any) -> Any:
-    for step in (1, 2, 4):
+    for step in (4, 2, 1):
         swapped = shuffle(builder, lanes, lanes, [lane ^ step for lane in range(LANES)])
         lanes = combine(builder, lanes, swapped)
     return builder.extract_element(lanes, INT32(0))
+
+
+def _widened(builder: Any, values: Any) -> Any:
+    if isinstance(values.type.element, ir.IntType):
+        return builder.sitofp(values, _FLOATS)
+    return builder.fpext(values, _FLOATS)
 
 
 define_operator(operator.add, ir.IRBuilder.fadd)
@@ -67,7 +77,7 @@ define_operator(operator.mul, ir.IRBuilder.fmul)
 define_operator(operator.truediv, ir.IRBuilder.fdiv)
 define_operator(min, _lesser)
 define_operator(max, _greater)
-define_operator(abs, lambda builder, a: call(builder, "llvm.fabs.v8f64", _FLOATS, a), arity=1)
+define_operator(abs, lambda builder, a: call_on_floats(builder, "fabs", a), arity=1)
 
 
 @primitive(_LANES)
@@ -77,49 +87,62 @@ def splat(builder: Any, value: Any) -> Any:
 
 
 @primitive(_LANES)
-def load(builder: Any, array: Any, *index: Any) -> Any:
-    """`array[index]` and the seven values after it."""
-    return builder.load(array(_FLOATS, *index), align=8)
+def load(builder: Any, array: Array, *index: Any) -> Any:
+    """`array[index]` and the seven values after it, whatever type of number they are stored as."""
+    return _widened(builder, array.load(LANES, *index))
 
 
 @primitive(_LANES)
-def load_first(builder: Any, count: Any, array: Any, *index: Any) -> Any:
-    """As `load`, but reads only `count` values. The other lanes are zero."""
-    wanted = builder.icmp_signed("<", _INTS(list(range(LANES))), _splat(builder, count))
-    arguments = array(_FLOATS, *index), INT32(8), wanted, _FLOATS(None)
-    return call(builder, "llvm.masked.load.v8f64.p0", _FLOATS, *arguments)
+def load_first(builder: Any, count: Any, array: Array, *index: Any) -> Any:
+    """As `load`, but reads no more than `count` floats. The other lanes are zero."""
+    kind = ir.VectorType(array.element, LANES)
+    # Few processors have a quick masked load, so only the end of a row uses one.
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES))) as (whole, part):
+        with whole:
+            every = array.load(LANES, *index), builder.block
+        with part:
+            wanted = builder.icmp_signed("<", _INTS(list(range(LANES))), _splat(builder, count))
+            name = f"llvm.masked.load.v{LANES}{array.element.intrinsic_name}.p0"
+            arguments = array.pointer(kind, *index), INT32(4), wanted, kind(None)
+            first = call(builder, name, kind, *arguments), builder.block
+    values = builder.phi(kind)
+    values.add_incoming(*every)
+    values.add_incoming(*first)
+    return _widened(builder, values)
 
 
 @primitive(_LANES)
-def load_pairs(builder: Any, array: Any, *rows: Any) -> Any:
+def load_pairs(builder: Any, array: Array, *rows: Any) -> Any:
     """The first two values of four rows, side by side."""
-    a, b, c, d = (builder.load(array(_PAIR, row, row.type(0)), align=8) for row in rows)
+    a, b, c, d = (array.load(2, row, row.type(0)) for row in rows)
     halves = shuffle(builder, a, b, [0, 1, 2, 3]), shuffle(builder, c, d, [0, 1, 2, 3])
     return shuffle(builder, *halves, list(range(LANES)))
 
 
 @primitive(_LANES)
-def repeat_pair(builder: Any, array: Any) -> Any:
+def repeat_pair(builder: Any, array: Array) -> Any:
     """The first two values, four times over."""
-    pair = builder.load(array(_PAIR, INT64(0)), align=8)
+    pair = array.load(2, INT64(0))
     return shuffle(builder, pair, pair, [0, 1] * (LANES // 2))
 
 
 @primitive(_LANES)
-def load_picked(builder: Any, array: Any, picks: Any, at: Any) -> Any:
+def load_picked(builder: Any, array: Array, picks: Array, at: Any) -> Any:
     """`array[picks[at : at + 8]]`."""
     lanes = _FLOATS(None)
     for lane in range(LANES):
-        pick = builder.zext(builder.load(picks(INT32, builder.add(at, at.type(lane)))), at.type)
-        lanes = builder.insert_element(
-            lanes, builder.load(array(_FLOATS.element, pick)), INT32(lane)
-        )
+        pick = builder.load(picks.pointer(INT32, builder.add(at, at.type(lane))))
+        value = builder.load(array.pointer(_FLOATS.element, builder.zext(pick, at.type)))
+        lanes = builder.insert_element(lanes, value, INT32(lane))
     return lanes
 
 
 @primitive(types.void)
-def store(builder: Any, lanes: Any, array: Any, *index: Any) -> None:
-    builder.store(lanes, array(_FLOATS, *index), align=8)
+def store(builder: Any, lanes: Any, array: Array, *index: Any) -> None:
+    """Into an array of whole numbers, the values are rounded towards zero. They must fit."""
+    kind = ir.VectorType(array.element, LANES)
+    narrowed = builder.fptosi if isinstance(array.element, ir.IntType) else builder.fptrunc
+    array.store(narrowed(lanes, kind), *index)
 
 
 @primitive(types.float64)
@@ -133,18 +156,28 @@ def total_of_two(builder: Any, lanes: Any) -> Any:
 
 
 @primitive(_LANES)
-def totals(builder: Any, *eight: Any) -> Any:
-    """The `total` of each of eight rows, to the last bit, at a third of the cost.
+def totals(builder: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """The `total` of each, to the last bit, in the first four lanes."""
 
-    Short rows may share an argument, as they come from `load_pairs`.
-    """
-    while len(eight) > 1:
-        evens, odds = list(range(0, 2 * LANES, 2)), list(range(1, 2 * LANES, 2))
-        eight = tuple(
-            builder.fadd(shuffle(builder, a, b, evens), shuffle(builder, a, b, odds))
-            for a, b in zip(eight[::2], eight[1::2], strict=True)
-        )
-    return eight[0]
+    def added(x: Any, y: Any, places: list[int], step: int) -> Any:
+        partners = [place + step for place in places]
+        return builder.fadd(shuffle(builder, x, y, places), shuffle(builder, x, y, partners))
+
+    a, b, c, d = (added(lanes, lanes, [0, 1, 2, 3], 4) for lanes in (a, b, c, d))
+    four = added(added(a, c, [0, 1, 4, 5], 2), added(b, d, [0, 1, 4, 5], 2), [0, 4, 2, 6], 1)
+    return shuffle(builder, four, four, [0, 1, 2, 3] * 2)
+
+
+@primitive(_LANES)
+def first_halves(builder: Any, a: Any, b: Any) -> Any:
+    return shuffle(builder, a, b, [0, 1, 2, 3, 8, 9, 10, 11])
+
+
+@primitive(_LANES)
+def pair_totals(builder: Any, a: Any, b: Any) -> Any:
+    """The sums of four pairs from `a` and four from `b`, taken in turn."""
+    firsts, seconds = [0, 8, 2, 10, 4, 12, 6, 14], [1, 9, 3, 11, 5, 13, 7, 15]
+    return builder.fadd(shuffle(builder, a, b, firsts), shuffle(builder, a, b, seconds))
 
 
 @primitive(types.float64)
@@ -173,22 +206,16 @@ def tag_of(builder: Any, value: Any) -> Any:
 @primitive(types.int64)
 def at_most(builder: Any, lanes: Any, limit: Any) -> Any:
     """A bit for each lane that is within `limit`."""
-    return as_bits(builder, builder.fcmp_ordered("<=", lanes, _splat(builder, limit)))
+    limits = spread(builder, builder.fptrunc(limit, lanes.type.element), lanes.type.count)
+    return as_bits(builder, builder.fcmp_ordered("<=", lanes, limits))
 
 
 @primitive(types.void)
-def prefetch(builder: Any, array: Any, *index: Any) -> None:
-    """Start fetching `array[index]` from memory."""
+def prefetch(builder: Any, array: Array, *index: Any) -> None:
+    """Start fetching `array[index]` from memory. An index beyond the array does no harm."""
     for_reading, keep_close, is_data = INT32(0), INT32(3), INT32(1)
-    call(
-        builder,
-        "llvm.prefetch.p0",
-        ir.VoidType(),
-        array(_FLOATS, *index),
-        for_reading,
-        keep_close,
-        is_data,
-    )
+    place = array.pointer(_FLOATS, *index, checked=False)
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), place, for_reading, keep_close, is_data)
 
 
 @primitive(_LANES)
@@ -196,15 +223,15 @@ def where_less(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", a, b), _splat(builder, then), otherwise)
 
 
-@primitive(_LANES)
+@primitive()
 def add_square(builder: Any, sums: Any, lanes: Any) -> Any:
     """Its last bit depends on the processor, so it is for bounds and never for results."""
-    return call(builder, "llvm.fmuladd.v8f64", _FLOATS, lanes, lanes, sums)
+    return call_on_floats(builder, "fmuladd", lanes, lanes, sums)
 
 
 @primitive(_LANES)
 def sqrt(builder: Any, lanes: Any) -> Any:
-    return call(builder, "llvm.sqrt.v8f64", _FLOATS, lanes)
+    return call_on_floats(builder, "sqrt", lanes)
 
 
 @primitive(_LANES)

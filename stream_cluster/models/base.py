@@ -61,6 +61,7 @@ class Model(RiverCalls):
     fills_gaps: ClassVar[bool] = True  # whether a typical value may stand in for a missing one
     takes_raw_values: ClassVar[bool] = False  # it does its own scaling, and takes NaN for a gap
     warm_up: ClassVar[int] = WARM_UP  # a blank model's first events, which get no score and no flag
+    _reads_float32: ClassVar[bool] = False
 
     horizon: Span | None  # the window or the half-life
     feature_names: Names | None
@@ -304,8 +305,13 @@ class Model(RiverCalls):
     def _as_vectors(self, X: Any) -> tuple[Matrix, Names | None]:
         if self._preprocessing:
             X = self._preprocessing.read(X)
-        are_places = self._metric == metrics.HAVERSINE
-        return as_rows(X, self.feature_names, self._dimensions, are_places=are_places)
+        return as_rows(
+            X,
+            self.feature_names,
+            self._dimensions,
+            are_places=self._metric == metrics.HAVERSINE,
+            keep_float32=self._reads_float32,
+        )
 
     def _readings(self, vectors: Matrix) -> Matrix:
         if self._preprocessing and len(vectors):
@@ -378,7 +384,7 @@ class Model(RiverCalls):
         explanations = []
         if len(flagged):
             expected = self._restored(buffer.expected[flagged])
-            expected = comparable(self._metric, expected, rows[flagged])
+            expected = comparable(self._metric, expected, rows[flagged].astype(np.float64))
             explanations = list(map(Explanation, buffer.nearest[flagged].tolist(), expected))
         return Verdicts(
             ids, buffer.labels, buffer.scores, buffer.flags, buffer.limits, changes, explanations

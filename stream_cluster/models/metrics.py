@@ -5,20 +5,34 @@ Cosine, correlation and haversine become Euclidean distance on the unit sphere.
 
 import math
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 
 from stream_cluster.common.arrays import Floats, Ints, Matrix
 from stream_cluster.compiled import entry, inline, kernel
-from stream_cluster.compiled.simd import LANES, at_most, load_first, prefetch
+from stream_cluster.compiled.simd import (
+    LANES,
+    at_most,
+    load,
+    load_first,
+    prefetch,
+    splat,
+    store,
+    total,
+)
 
 METRICS = ("euclidean", "manhattan", "chebyshev", "kl", "cosine", "correlation", "haversine")
 EUCLIDEAN, MANHATTAN, CHEBYSHEV, KL, COSINE, CORRELATION, HAVERSINE = range(len(METRICS))
+
+Scaling = tuple[float, float, float]  # what to subtract, and two factors
 
 EARTH_RADIUS_KM = 6371.0088
 LARGEST_VALUE = 1e100  # so that sums of weighted squares stay finite
 SMALLEST_COUNT = 1e-9  # stands in for zero under kl, where a zero centre is infinitely far
 _READ_AHEAD = 512  # values
+_TINY_SQUARES = 1e-200
+_BOOST = 2.0**600  # keeps the squares of a tiny vector from vanishing
 
 FAULTS = (
     "",
@@ -49,7 +63,7 @@ def length_unit(metric: int) -> float:
 def embedded(metric: int, rows: Matrix, width: int) -> Matrix:
     """`rows` transformed, and padded with zeros to `width`."""
     points = np.zeros((len(rows), width))
-    rows = np.ascontiguousarray(rows).view()
+    rows = np.ascontiguousarray(rows, np.float64).view()
     rows.flags.writeable = False  # as the kernel was compiled for
     _embed_rows(metric, rows, points)
     return points
@@ -87,7 +101,7 @@ def find_faults(
 
 def _reason(fault: int, row: Floats, names: Sequence[Hashable] | None) -> str:
     if names and fault == NOT_FINITE:
-        column = int((np.abs(row) <= LARGEST_VALUE).argmin())
+        column = int((np.abs(row, dtype=np.float64) <= LARGEST_VALUE).argmin())
         return FAULTS[fault].replace("a value", repr(names[column]))
     if names and fault == NEGATIVE:
         return f"{FAULTS[fault]}, and {names[int(row.argmin())]!r} is {row.min():g}"
@@ -116,7 +130,7 @@ def fault(metric: int, row: Floats) -> int:
 def _in_range(values: Floats) -> bool:
     all_lanes = in_range = (1 << LANES) - 1
     for j in range(0, len(values), LANES):
-        prefetch(values, min(j + _READ_AHEAD, len(values) - 1))
+        prefetch(values, j + _READ_AHEAD)
         in_range &= at_most(abs(load_first(len(values) - j, values, j)), LARGEST_VALUE)
     return in_range == all_lanes
 
@@ -148,28 +162,44 @@ def embed(metric: int, row: Floats, point: Floats) -> None:
         point[1] = math.cos(latitude) * math.sin(longitude)
         point[2] = math.sin(latitude)
     elif metric >= COSINE:
-        mean, largest, length = unit_scaling(metric, row)
-        for j in range(len(row)):
-            point[j] = (row[j] - mean) / largest / length
+        scaling, whole = unit_scaling(metric, row), len(row) - len(row) % LANES
+        for j in range(0, whole, LANES):
+            store(scaled(load(row, j), scaling), point, j)
+        for j in range(whole, len(row)):
+            point[j] = scaled(row[j], scaling)
     else:
         floor = SMALLEST_COUNT if metric == KL else -math.inf
         for j in range(len(row)):
             point[j] = max(row[j], floor)
 
 
+@inline
+def scaled(values: Any, scaling: Scaling) -> Any:
+    """For a number, or for lanes."""
+    mean, boost, factor = scaling
+    return (values - mean) * boost * factor
+
+
 @kernel
-def unit_scaling(metric: int, row: Floats) -> tuple[float, float, float]:
-    """What to subtract from a row, and then divide it by twice, for it to have length one."""
-    mean = 0.0
-    if metric == CORRELATION:
-        for value in row:
-            mean += value
-        mean /= len(row)
-    # Dividing by the largest value first keeps the squares of tiny vectors from vanishing.
-    largest = squares = 0.0
-    for value in row:
-        largest = max(largest, abs(value - mean))
-    for value in row:
-        share = (value - mean) / largest
-        squares += share * share
-    return mean, largest, math.sqrt(squares)
+def unit_scaling(metric: int, row: Floats) -> Scaling:
+    """The scaling that gives a row length one and, under correlation, mean zero."""
+    sums = splat(0.0)
+    for j in range(0, len(row) if metric == CORRELATION else 0, LANES):
+        sums += load_first(len(row) - j, row, j)
+    mean = total(sums) / len(row)
+    boost, squares = 1.0, _sum_of_squares(row, (mean, 1.0, 1.0))
+    if squares < _TINY_SQUARES:
+        boost, squares = _BOOST, _sum_of_squares(row, (mean, _BOOST, 1.0))
+    return mean, boost, 1 / math.sqrt(squares)
+
+
+@inline
+def _sum_of_squares(row: Floats, scaling: Scaling) -> float:
+    sums, whole = splat(0.0), len(row) - len(row) % LANES
+    for j in range(0, whole, LANES):
+        lanes = scaled(load(row, j), scaling)
+        sums += lanes * lanes
+    squares: float = total(sums)
+    for value in row[whole:]:
+        squares += scaled(value, scaling) ** 2
+    return squares

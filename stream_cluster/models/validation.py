@@ -16,14 +16,21 @@ MOST_FEATURES = 65_536
 NO_COLUMN: Floats = np.frombuffer(b"")  # read-only, like the columns that it stands in for
 
 _HEAVIEST = 1e30
+_SHORT = 32  # features
 
 
 def as_rows(
-    X: Any, names: Names | None, dimensions: int | None, *, are_places: bool = False
+    X: Any,
+    names: Names | None,
+    dimensions: int | None,
+    *,
+    are_places: bool = False,
+    keep_float32: bool = False,
 ) -> tuple[Matrix, Names | None]:
     """`X` as a read-only matrix whose columns follow `names`, and the names that then apply.
 
-    Without `names` yet, places are put in the order latitude, longitude.
+    Without `names` yet, places are put in the order latitude, longitude. `keep_float32` spares
+    long float32 rows their conversion. Short ones are not worth compiling the kernels again for.
     """
     if hasattr(X, "columns"):
         names = _match_names(X.columns, names or _first_names(X.columns, are_places), "the frame")
@@ -33,8 +40,10 @@ def as_rows(
         if X and isinstance(X[0], Mapping):
             names = names or _first_names(X[0], are_places)
             X = [_named_values(x, names, f"row {row}") for row, x in enumerate(X)]
+    is_single = keep_float32 and isinstance(X, np.ndarray) and X.dtype == np.float32
+    is_kept = is_single and X.ndim == 2 and X.shape[1] > _SHORT
     try:
-        rows = np.ascontiguousarray(X, np.float64)
+        rows = np.ascontiguousarray(X, np.float32 if is_kept else np.float64)
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(_first_unreadable_row(X, names, dimensions) or str(error)) from None
     if rows.ndim == 1 and not len(rows):

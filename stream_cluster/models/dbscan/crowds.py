@@ -169,7 +169,7 @@ def _is_crowded(store: Store, slot: int, around: Indices) -> bool:
     wanted = max(3 * store.min_samples, _SMALLEST_CROWD)
     if len(around) < 3 * wanted or not left(store.crowd_pool):
         return False
-    if len(store.forest.sketch) > FEW_AXES and store.arrival.id % _EVENTS_PER_CHECK:
+    if len(store.forest.query) > FEW_AXES and store.arrival.id % _EVENTS_PER_CHECK:
         return False  # In many dimensions the ball is nearly always empty.
     for other in around:
         wanted -= _in_ball(store, slot, other)

@@ -8,7 +8,7 @@ from stream_cluster.models import metrics
 from stream_cluster.models.arrival import NOISE
 from stream_cluster.models.dbscan.judging import border_cluster, core_cluster
 from stream_cluster.models.dbscan.neighbours import neighbours
-from stream_cluster.models.dbscan.space import Space, distance, length_of, point_at
+from stream_cluster.models.dbscan.space import Space, distance, length_of, point_at, rows_at
 from stream_cluster.models.dbscan.store import Store
 from stream_cluster.models.results import ClusterReport
 
@@ -20,8 +20,9 @@ def stored_slots(store: Store) -> Indices:
 
 
 def given_rows(store: Store, slots: Indices, dimensions: int) -> Matrix:
-    rows = store.originals if store.originals.size else store.space.rows
-    return np.ascontiguousarray(rows.take(slots, axis=0)[:, :dimensions])
+    """In the type that they are stored as."""
+    rows = store.originals[slots] if store.originals.size else rows_at(store.space, slots)
+    return np.ascontiguousarray(rows[:, :dimensions])
 
 
 def clusters_of(store: Store, slots: Indices, *, borders: bool = True) -> tuple[Ints, Flags]:

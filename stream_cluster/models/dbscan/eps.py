@@ -12,16 +12,17 @@ from stream_cluster.models.dbscan.forest import Forest, enlarge_forest, insert, 
 from stream_cluster.models.dbscan.heap import Heap
 from stream_cluster.models.dbscan.lookup import keep_closest
 from stream_cluster.models.dbscan.percolation import cores_apart
+from stream_cluster.models.dbscan.sketches import AXES_SAMPLE, choose_axes
 from stream_cluster.models.dbscan.space import (
-    AXES_SAMPLE,
     METRICS,
     ROUNDING,
     Space,
-    choose_axes,
+    enlarge_space,
     length_of,
     metric_distances,
     new_space,
     put,
+    widen,
 )
 from stream_cluster.models.validation import as_rows, read_only
 
@@ -58,7 +59,7 @@ def suggest_eps(X: Any, min_samples: int = 5, metric: str = "euclidean") -> floa
         return _rounded_up(curve[first] / 2) if curve.any() else 1.0
     body = curve[first:end]
     knee = int((np.linspace(body[0], body[-1], len(body)) - body).argmax())
-    if not space.sketched:
+    if not space.is_long:
         return _rounded_up(body[knee])
 
     if len(rows) > _QUERIES:  # A sample's clusters merge at about the same place on its curve.
@@ -92,10 +93,11 @@ def _k_lengths(metric: int, rows: Matrix, min_samples: int) -> tuple[Space, Floa
     """A space that holds the rows, and the k-distances in it of evenly spaced ones."""
     wanted = min(max(min_samples - 1, 1), len(rows) - 1)
     space = new_space(metric, rows.shape[1], 1.0)
-    space.enlarge("rows", "scalings", rows=len(rows))
-    if space.sketched:
-        choose_axes(space, rows[:: 1 + len(rows) // AXES_SAMPLE])
+    widen(space, 0)
+    enlarge_space(space, len(rows), 0)
     forest, closest = new_forest(space), Heap()
+    if space.is_long:
+        choose_axes(forest.sketcher, space, rows[:: 1 + len(rows) // AXES_SAMPLE])
     enlarge_forest(forest, len(rows), 0, trees=1)
     closest.enlarge("keys", "values", rows=wanted + 1)
     lengths = np.empty(min(len(rows), _QUERIES))

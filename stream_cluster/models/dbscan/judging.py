@@ -4,15 +4,14 @@ import math
 
 from stream_cluster.common.arrays import Indices
 from stream_cluster.compiled import NONE, inline, kernel
-from stream_cluster.compiled.bits import lowest_bit
 from stream_cluster.models.arrival import NOISE, set_score
 from stream_cluster.models.dbscan.crowds import anchors_within, cluster_of_crowd
 from stream_cluster.models.dbscan.lookup import (
-    distance_at,
     keep_closest,
-    next_leaf,
+    next_leaves,
     scan,
     start_walk,
+    take_near,
 )
 from stream_cluster.models.dbscan.pool import in_use
 from stream_cluster.models.dbscan.space import length_of, point_at
@@ -71,20 +70,18 @@ def _nearer_core(store: Store, root: int, slot: int, best: Claim) -> Claim:
     """Core points' leaves are marked. Those found to have none left are unmarked here."""
     forest, here = store.forest, point_at(store.space, slot)
     start_walk(forest, root, slot)
-    while True:
-        leaf = next_leaf(forest, best[0])
-        if leaf == NONE:
-            return best
-        node = forest.nodes[leaf]
-        node.marked = node.marked and _has_core(store, forest.items[node.below, : node.count])
-        places = scan(forest, leaf, best[0]) if node.marked else 0
-        while places:
-            other, apart = distance_at(forest, leaf, lowest_bit(places), here, best[0])
-            places &= places - 1
-            if (apart, store.ids[other]) < (best[0], best[1]) and core_cluster(
-                store, other
-            ) != NONE:
+    while next_leaves(forest, best[0], 1):
+        leaf = forest.nodes[forest.leaves[0]]
+        leaf.marked = leaf.marked and _has_core(store, forest.items[leaf.below, : leaf.count])
+        if not leaf.marked:
+            continue
+        scan(forest, 1, best[0])
+        while forest.near[0]:
+            other, apart = take_near(forest, 0, here, best[0])
+            is_nearer = (apart, store.ids[other]) < (best[0], best[1])
+            if is_nearer and core_cluster(store, other) != NONE:
                 best = apart, store.ids[other], other
+    return best
 
 
 @inline

@@ -21,8 +21,8 @@ from stream_cluster.models.dbscan.judging import border_cluster, label_of, score
 from stream_cluster.models.dbscan.moves import begin_move, end_move
 from stream_cluster.models.dbscan.pool import left, take
 from stream_cluster.models.dbscan.prefetching import LOOKAHEAD_ROWS, search_for_coming_rows
-from stream_cluster.models.dbscan.space import distance, length_of, point_at, put
-from stream_cluster.models.dbscan.store import PROBE, Store
+from stream_cluster.models.dbscan.space import PROBE, can_store, distance, length_of, point_at, put
+from stream_cluster.models.dbscan.store import Store
 from stream_cluster.models.dbscan.window import append, is_late, next_expired, place_of
 from stream_cluster.models.drift import note_error
 from stream_cluster.models.metrics import SOUND, fault
@@ -51,7 +51,7 @@ def learn_rows(store: Store, given: InputRows, buffer: ResultBuffer, row: int, s
         if len(given.ids):
             store.arrival.id = given.ids[row]
         time = given.times[row] if len(given.times) else 0.0
-        if not _expire(store, time):
+        if not can_store(store.space, given.rows[row]) or not _expire(store, time):
             break
         if len(given.replaces):
             _remove_replaced(store, given.replaces[row], time)
@@ -69,7 +69,8 @@ def learn_event(
 ) -> tuple[int, int, float, bool]:
     arrival = store.arrival
     is_sound = fault(store.space.metric, row) == SOUND and math.isfinite(time)
-    is_ready = is_sound and arrival.id < stop_id and _expire(store, time)
+    is_ready = is_sound and arrival.id < stop_id and can_store(store.space, row)
+    is_ready = is_ready and _expire(store, time)
     if is_ready:
         _learn(store, row, time, True)
     store.log.count = 0

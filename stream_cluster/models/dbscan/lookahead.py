@@ -7,13 +7,13 @@ target comes or goes, so looking ahead changes speed and never results.
 
 import numpy as np
 
-from stream_cluster.common.arrays import Floats, IndexMatrix, Indices, Matrix
+from stream_cluster.common.arrays import IndexMatrix, Indices, Matrix
 from stream_cluster.compiled import NONE, Struct, inline, kernel, zeros
 from stream_cluster.compiled.bits import lowest_bit
-from stream_cluster.compiled.indices import append_chosen
+from stream_cluster.compiled.indices import append_chosen, other_than
 from stream_cluster.compiled.simd import LANES, prefetch
 from stream_cluster.models.dbscan.forest import FEW_AXES, LEAF, PAGE, Forest
-from stream_cluster.models.dbscan.lookup import Shape, near_lanes, prefetch_page
+from stream_cluster.models.dbscan.scanning import Shape, near_lanes, prefetch_page
 from stream_cluster.models.dbscan.space import accumulate, columns_within
 from stream_cluster.models.metrics import CHEBYSHEV, EUCLIDEAN
 
@@ -40,7 +40,7 @@ class Lookahead(Struct):
 
 def allocate_lookahead(lookahead: Lookahead, forest: Forest, slots: int) -> None:
     """Only long windows of few dimensions gain by it. For others there are no targets."""
-    axes = len(forest.sketch)
+    axes = len(forest.query)
     if slots >= _FEWEST_SLOTS and axes <= FEW_AXES and not len(lookahead.targets):
         lookahead.targets, lookahead.columns = zeros((TARGETS, axes)), zeros((axes, TARGETS))
         lookahead.found = zeros((TARGETS, _MOST_FOUND + LANES), np.int32)
@@ -128,26 +128,27 @@ def _scan(lookahead: Lookahead, forest: Forest, shape: Shape, leaves: int) -> No
             continue
         for place in range(0, leaf.count, LANES):
             near = near_lanes(forest, shape, point, leaf, place, forest.space.limit)[0]
-            count = append_chosen(near, NONE, forest.items[leaf.below], place, found, count)
+            count = append_chosen(near, forest.items[leaf.below], place, found, count)
         lookahead.counts[target] = count
 
 
 @inline
-def answered_target(lookahead: Lookahead, point: Floats) -> int:
-    """A target at `point` whose answer holds, or NONE."""
+def answered_target(lookahead: Lookahead, forest: Forest, slot: int) -> int:
+    """A target at the point in `slot` whose answer holds, or NONE."""
     if not lookahead.answered:
         return NONE
-    equal = columns_within(CHEBYSHEV, lookahead.columns, TARGETS, point, 0.0)
+    equal = columns_within(CHEBYSHEV, lookahead.columns, TARGETS, forest.space.rows[slot], 0.0)
     return int(lowest_bit(equal & lookahead.answered)) if equal & lookahead.answered else NONE
 
 
 @inline
 def copy_answer(lookahead: Lookahead, target: int, unwanted: int, found: Indices) -> int:
-    count, end = 0, int(lookahead.counts[target])
+    answer, count, end = lookahead.found[target], 0, int(lookahead.counts[target])
     lookahead.credit += _SAVING
     for place in range(0, end, LANES):
         wanted = (1 << min(end - place, LANES)) - 1
-        count = append_chosen(wanted, unwanted, lookahead.found[target], place, found, count)
+        wanted &= other_than(unwanted, answer, place)
+        count = append_chosen(wanted, answer, place, found, count)
     return count
 
 

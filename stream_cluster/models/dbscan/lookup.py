@@ -1,36 +1,27 @@
-"""Finding the points of a tree that are near a given one."""
+"""Finding the points of a tree that are near a given one.
+
+Where the tree prunes little, as among embeddings, the walk reaches every leaf and is a plain scan.
+"""
 
 import math
-from typing import Any
 
 from stream_cluster.common.arrays import Floats, Indices
 from stream_cluster.compiled import NONE, inline, kernel
 from stream_cluster.compiled.bits import lowest_bit
-from stream_cluster.compiled.indices import append_chosen
-from stream_cluster.compiled.simd import (
-    LANES,
-    Lanes,
-    at_most,
-    load,
-    prefetch,
-    splat,
-    store,
-)
+from stream_cluster.compiled.indices import append_chosen, other_than
+from stream_cluster.compiled.simd import LANES, least, load, prefetch, splat, store, total
 from stream_cluster.models.dbscan.forest import FEW_AXES, LEAF, PAGE, Forest, set_query
 from stream_cluster.models.dbscan.heap import Heap, push, replace_least
+from stream_cluster.models.dbscan.scanning import Shape, near_lanes, prefetch_page, scan_sketches
+from stream_cluster.models.dbscan.sketches import sketch_bound
 from stream_cluster.models.dbscan.space import (
-    EARLY_EXIT_STRIDE,
     ROUNDING,
-    Space,
     accumulate,
-    length_of,
     long_distance,
     point_at,
-    reduced,
+    prefetch_row,
 )
-from stream_cluster.models.metrics import EUCLIDEAN
-
-Shape = tuple[int, int]  # the norm, and the number of axes
+from stream_cluster.models.metrics import CHEBYSHEV, EUCLIDEAN
 
 _JUST_UNDER = 1 - 2.0**-52
 
@@ -41,99 +32,74 @@ def within(forest: Forest, root: int, slot: int, reach: float, found: Indices, c
 
     `reach` is a reduced distance. The search ends early once `found` has no room for a page more.
     """
+    start_walk(forest, root, slot)
+    if forest.space.is_long:
+        return _long_rows_within(forest, slot, reach, found, count)
     # The commonest shapes get copies of their own, in which these are constants.
-    norm, axes = forest.space.norm, len(forest.sketch)
+    norm, axes = forest.space.norm, len(forest.query)
     if norm == EUCLIDEAN and axes == 2:
-        return _within(forest, (EUCLIDEAN, 2), root, slot, reach, found, count)
+        return _short_rows_within(forest, (EUCLIDEAN, 2), slot, reach, found, count)
     if norm == EUCLIDEAN:
-        return _within(forest, (EUCLIDEAN, axes), root, slot, reach, found, count)
-    return _within(forest, (norm, axes), root, slot, reach, found, count)
+        return _short_rows_within(forest, (EUCLIDEAN, axes), slot, reach, found, count)
+    return _short_rows_within(forest, (norm, axes), slot, reach, found, count)
 
 
 @inline
-def _within(
-    forest: Forest, shape: Shape, root: int, slot: int, reach: float, found: Indices, count: int
+def _short_rows_within(
+    forest: Forest, shape: Shape, slot: int, reach: float, found: Indices, count: int
 ) -> int:
-    start_walk(forest, root, slot)
-    bound, use_boxes = _sketch_bound(forest, reach), shape[1] > FEW_AXES
+    use_boxes = shape[1] > FEW_AXES
     while forest.depth:
-        leaves = _fetch_leaves(forest, shape, bound, use_boxes)
+        leaves = _fetch_leaves(forest, shape, reach, use_boxes, len(forest.leaves))
         use_boxes = True  # If the walk goes on, the splits alone are not pruning well.
         for turn in range(leaves):
             if count + PAGE > len(found):
                 return count
-            leaf, first = forest.nodes[forest.leaves[turn]], count
+            leaf = forest.nodes[forest.leaves[turn]]
+            items = forest.items[leaf.below]
             for place in range(0, leaf.count, LANES):
-                near = near_lanes(forest, shape, forest.sketch, leaf, place, bound)[0]
-                count = append_chosen(near, slot, forest.items[leaf.below], place, found, count)
-            if forest.space.sketched:
-                count = first + _confirm(forest.space, slot, reach, found[first:count])
+                near = near_lanes(forest, shape, forest.query, leaf, place, reach)[0]
+                near &= other_than(slot, items, place)
+                count = append_chosen(near, items, place, found, count)
     return count
-
-
-@inline
-def _fetch_leaves(forest: Forest, shape: Shape, bound: float, use_boxes: bool) -> int:
-    """Walk on to the next few leaves. Fetching their pages together hides the wait for memory."""
-    for turn in range(len(forest.leaves)):
-        leaf = forest.leaves[turn] = _next_leaf(forest, shape, bound, use_boxes)
-        if leaf == NONE:
-            return turn
-        prefetch_page(forest, shape[1], leaf)
-    return len(forest.leaves)
-
-
-@inline
-def prefetch_page(forest: Forest, axes: int, leaf: int) -> None:
-    page = forest.nodes[leaf].below
-    for place in range(0, PAGE, 2 * LANES):
-        prefetch(forest.items, page, place)
-        for axis in range(min(axes, 2)):
-            prefetch(forest.pages, page, axis, place)
-            prefetch(forest.pages, page, axis, place + LANES)
 
 
 @kernel
-def _confirm(space: Space, slot: int, reach: float, candidates: Indices) -> int:
-    """Move the candidates whose whole rows are within reach to the front, and count them."""
-    for other in candidates:
-        _prefetch_row(space, other)
-    here, count = point_at(space, slot), 0
-    for other in candidates:
-        candidates[count] = other
-        count += long_distance(space, here, other, reach) <= reach
+def _long_rows_within(forest: Forest, slot: int, reach: float, found: Indices, count: int) -> int:
+    here = point_at(forest.space, slot)
+    while forest.depth:
+        leaves = next_leaves(forest, reach, len(forest.leaves))
+        scan(forest, leaves, reach)
+        for turn in range(leaves):
+            if count + PAGE > len(found):
+                return count
+            while forest.near[turn]:
+                found[count], apart = take_near(forest, turn, here, reach)
+                count += (apart <= reach) & (found[count] != slot)
     return count
-
-
-@inline
-def _prefetch_row(space: Space, slot: int) -> None:
-    if space.scaled_on_use:
-        prefetch(space.scalings, slot, 0)
-    for j in range(0, min(space.rows.shape[1], EARLY_EXIT_STRIDE), LANES):
-        prefetch(space.rows, slot, j)
 
 
 @kernel
 def keep_closest(forest: Forest, root: int, slot: int, closest: Heap, wanted: int) -> None:
     """Keep in `closest` the `wanted` smallest distances from `slot`, negated."""
     start_walk(forest, root, slot)
-    here = point_at(forest.space, slot)
+    here, at_once = point_at(forest.space, slot), 1
     # Ties with the farthest so far cannot matter, and there may be a million of them.
     reach = -closest.keys[0] * _JUST_UNDER if closest.size == wanted else math.inf
-    while reach > 0:
-        leaf = next_leaf(forest, reach)
-        if leaf == NONE:
-            return
-        places = scan(forest, leaf, reach)
-        while places:
-            other, apart = distance_at(forest, leaf, lowest_bit(places), here, reach)
-            places &= places - 1
-            if apart > reach or other == slot:
-                continue
-            if closest.size == wanted:
-                replace_least(closest, -apart, 0)
-            else:
-                push(closest, -apart, 0)
-            reach = -closest.keys[0] * _JUST_UNDER if closest.size == wanted else math.inf
+    while reach > 0 and forest.depth:
+        leaves = next_leaves(forest, reach, at_once)
+        scan(forest, leaves, reach)
+        for turn in range(leaves):
+            while forest.near[turn]:
+                other, apart = take_near(forest, turn, here, reach)
+                if apart > reach or other == slot:
+                    continue
+                if closest.size == wanted:
+                    replace_least(closest, -apart, 0)
+                else:
+                    push(closest, -apart, 0)
+                reach = -closest.keys[0] * _JUST_UNDER if closest.size == wanted else math.inf
+        at_once = min(at_once + forest.space.is_long, len(forest.leaves))  # as the reach settles
 
 
 @inline
@@ -143,50 +109,64 @@ def start_walk(forest: Forest, root: int, slot: int) -> None:
 
 
 @kernel
-def next_leaf(forest: Forest, reach: float) -> int:
-    """Walk on to a leaf that may hold a point within `reach`, which may shrink; or to NONE."""
-    shape = forest.space.norm, len(forest.sketch)
-    return _next_leaf(forest, shape, _sketch_bound(forest, reach), True)
+def next_leaves(forest: Forest, reach: float, most: int) -> int:
+    """Walk on to some leaves that may hold a point within `reach`, and return their number."""
+    norm, axes, bound = forest.space.norm, len(forest.query), _bound(forest, reach)
+    if norm == EUCLIDEAN and axes == LANES:
+        return _fetch_leaves(forest, (EUCLIDEAN, LANES), bound, True, most)
+    return _fetch_leaves(forest, (norm, axes), bound, True, most)
 
 
 @kernel
-def scan(forest: Forest, index: int, reach: float) -> int:
-    """A bit for each place of a leaf whose point may be within `reach`."""
-    shape, leaf = (forest.space.norm, len(forest.sketch)), forest.nodes[index]
-    bound, places = _sketch_bound(forest, reach), 0
-    prefetch_page(forest, shape[1], index)
-    for place in range(0, leaf.count, LANES):
-        near, distances = near_lanes(forest, shape, forest.sketch, leaf, place, bound)
-        store(distances, forest.scanned, place)
-        places |= near << place
-    coming = places if forest.space.sketched else 0
-    while coming:
-        _prefetch_row(forest.space, forest.items[leaf.below, lowest_bit(coming)])
-        coming &= coming - 1
-    return places
+def scan(forest: Forest, leaves: int, reach: float) -> None:
+    """Fill `forest.near` for the leaves just reached. Of short rows there is at most one."""
+    if forest.space.is_long:
+        scan_sketches(forest, leaves, _bound(forest, reach))
+        for turn in range(leaves):
+            coming, page = forest.near[turn], forest.nodes[forest.leaves[turn]].below
+            while coming:
+                prefetch_row(forest.space, forest.items[page, lowest_bit(coming)])
+                coming &= coming - 1
+    elif leaves:
+        shape, leaf = (forest.space.norm, len(forest.query)), forest.nodes[forest.leaves[0]]
+        forest.near[0] = 0
+        for place in range(0, leaf.count, LANES):
+            near, distances = near_lanes(forest, shape, forest.query, leaf, place, reach)
+            store(distances, forest.scanned, place)
+            forest.near[0] |= near << place
 
 
 @inline
-def distance_at(
-    forest: Forest, leaf: int, place: int, here: Floats, reach: float
-) -> tuple[int, float]:
-    """The point at a place of the leaf just scanned, and its distance if that is within `reach`."""
-    space, other = forest.space, int(forest.items[forest.nodes[leaf].below, place])
-    if space.sketched:
-        return other, long_distance(space, here, other, reach)
+def take_near(forest: Forest, turn: int, here: Floats, reach: float) -> tuple[int, float]:
+    """The next point that the scan found in a leaf, and its distance if that is within `reach`."""
+    place = lowest_bit(forest.near[turn])
+    forest.near[turn] &= forest.near[turn] - 1
+    other = int(forest.items[forest.nodes[forest.leaves[turn]].below, place])
+    if forest.space.is_long:
+        return other, long_distance(forest.space, here, other, reach)
     return other, forest.scanned[place]
 
 
 @inline
-def _sketch_bound(forest: Forest, reach: float) -> float:
-    if not forest.space.sketched:
-        return reach
-    return reduced(forest.space, length_of(forest.space, reach) * (1 + ROUNDING) + forest.slack)
+def _bound(forest: Forest, reach: float) -> float:
+    return sketch_bound(forest.sketcher, forest.space, reach) if forest.space.is_long else reach
+
+
+@inline
+def _fetch_leaves(forest: Forest, shape: Shape, bound: float, use_boxes: bool, most: int) -> int:
+    """Walk on to the next few leaves. Fetching their pages together hides the wait for memory."""
+    for turn in range(most):
+        leaf = forest.leaves[turn] = _next_leaf(forest, shape, bound, use_boxes)
+        if leaf == NONE:
+            return turn
+        if not forest.space.is_long:
+            prefetch_page(forest, shape[1], leaf)
+    return most
 
 
 @inline
 def _next_leaf(forest: Forest, shape: Shape, bound: float, use_boxes: bool) -> int:
-    """Go on to the next leaf that may hold a sketch within `bound`, nearer sides first."""
+    """Go on to the next leaf that may hold a point within `bound`, nearer sides first."""
     stack, depth = forest.stack, forest.depth
     while depth:
         depth -= 1
@@ -198,7 +178,7 @@ def _next_leaf(forest: Forest, shape: Shape, bound: float, use_boxes: bool) -> i
         while forest.nodes[index].axis != LEAF:
             node = forest.nodes[index]
             prefetch(forest.nodes, node.below)
-            offset = forest.sketch[node.axis] - node.split
+            offset = forest.query[node.axis] - node.split
             index, stack[depth] = node.below + (offset > 0), node.below + (offset <= 0)
             to_split = forest.least_gaps[depth] = accumulate(shape[0], 0.0, offset)
             depth += to_split <= bound
@@ -210,23 +190,14 @@ def _next_leaf(forest: Forest, shape: Shape, bound: float, use_boxes: bool) -> i
 
 @inline
 def _to_box(forest: Forest, shape: Shape, index: int) -> float:
-    norm, axes = shape
+    (norm, axes), low, high = shape, forest.boxes[index, 0], forest.boxes[index, 1]
+    if axes == LANES:
+        here = load(forest.query, 0)
+        outside = max(max(load(low, 0) - here, here - load(high, 0)), 0.0)
+        terms = accumulate(norm, splat(0.0), outside)
+        # Lanes add up in another order than a point's distance does.
+        return float(-least(terms * -1.0) if norm == CHEBYSHEV else total(terms) * (1 - ROUNDING))
     so_far = 0.0
-    for axis in range(axes):
-        here = forest.sketch[axis]
-        outside = max(forest.boxes[index, 0, axis] - here, here - forest.boxes[index, 1, axis], 0.0)
-        so_far = accumulate(norm, so_far, outside)
+    for axis, here in enumerate(forest.query[:axes]):
+        so_far = accumulate(norm, so_far, max(low[axis] - here, here - high[axis], 0.0))
     return so_far
-
-
-@inline
-def near_lanes(
-    forest: Forest, shape: Shape, sketch: Floats, leaf: Any, place: int, bound: float
-) -> tuple[int, Lanes]:
-    """A bit for each of eight places whose sketch is within `bound`, and the distances."""
-    norm, axes = shape
-    sums = splat(0.0)
-    for axis in range(axes):
-        differences = load(forest.pages, leaf.below, axis, place) - sketch[axis]
-        sums = accumulate(norm, sums, differences)
-    return at_most(sums, bound) & ((1 << (leaf.count - place)) - 1), sums

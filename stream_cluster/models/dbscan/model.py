@@ -38,6 +38,7 @@ from stream_cluster.snapshot import State
 _NO_IDS = as_ids([])
 _UNJUDGED = new_buffer(0, 0)
 _FIRST_REFIT = 256  # events before the index's axes are first fitted
+_ROWS_RESTORED_AT_ONCE = 4096  # so that float32 rows are never all held as float64
 _ROWS_AT_ONCE = 1 << 16  # so that a long call still answers Ctrl-C
 
 
@@ -202,7 +203,7 @@ class IncrementalDBSCAN(Model):
                 return Points(_NO_IDS, np.empty((0, 0)), _NO_IDS, np.empty(0, np.bool_))
             store, slots = self._store, stored_slots(self._store)
             clusters, is_core = clusters_of(store, slots)
-            X = self._readings(self._rows(slots))
+            X = self._readings(self._rows(slots).astype(np.float64, copy=False))
             return Points(store.ids[slots], X, labels_of(store, clusters), is_core)
 
     def settings(self) -> dict[str, Any]:
@@ -231,6 +232,7 @@ class IncrementalDBSCAN(Model):
             if self.next_id >= self._next_refit:
                 self._next_refit = self.next_id + upkeep.refit_axes(store, given.rows.shape[1])
             upkeep.make_room(store)
+            upkeep.make_storable(store, given.rows[row])
             store.log.count = 0
             stop = min(len(given.rows), row + min(self._next_refit - self.next_id, _ROWS_AT_ONCE))
             row = learning.learn_rows(store, given, buffer, row, stop)
@@ -243,7 +245,7 @@ class IncrementalDBSCAN(Model):
             raise ValueError('eps="auto" needs an Engine to read ahead; or use suggest_eps(X)')
         space = new_space(self._metric, dimensions, float(self.eps))
         self._store = new_store(self._arrival, space, dimensions, self.min_samples, self.horizon)
-        self._next_refit = _FIRST_REFIT if space.sketched else 2**62
+        self._next_refit = _FIRST_REFIT if space.is_long else 2**62
         upkeep.open_store(self._store)
         return int(space.rows.shape[1])
 
@@ -295,9 +297,14 @@ class IncrementalDBSCAN(Model):
         self._check_stored(learnt)
         self._arrival.id = 0  # so that the index's axes are fitted as the points come in
         upkeep.make_room(store, len(points["id"]))
-        rows, times, ids = (read_only(points[name]) for name in ("row", "time", "id"))
+        times, ids = read_only(points["time"]), read_only(points["id"])
         length, store.window.length = store.window.length, math.inf  # so that none expires
-        self._run(InputRows(rows, times, _NO_IDS, ids), _UNJUDGED)
+        for start in range(0, len(ids), _ROWS_RESTORED_AT_ONCE):
+            part = slice(start, start + _ROWS_RESTORED_AT_ONCE)
+            rows = read_only(points["row"][part].astype(np.float64))
+            if self.faults(rows):
+                raise ValueError("its points are not such as the model takes")
+            self._run(InputRows(rows, times[part], _NO_IDS, ids[part]), _UNJUDGED)
         store.window.length = length
         clusters, is_core = clusters_of(store, stored_slots(store), borders=False)
         labels, first_core = np.unique(points["core_of"][is_core], return_index=True)
@@ -318,7 +325,7 @@ class IncrementalDBSCAN(Model):
         count_rows({name: points[name] for name in columns}, row=self._dimensions or 0)
         count_rows(clusters, arrival_centre=self._store.arrival_centres.shape[1])
         dtypes = [points[name].dtype for name in ("id", "row", "time")]
-        if dtypes != [np.int64, np.float64, np.float64] or self.faults(read_only(points["row"])):
+        if dtypes not in ([np.int64, row, np.float64] for row in (np.float32, np.float64)):
             raise ValueError("its points are not such as the model takes")
         if points["time"].shape != (len(points["id"]) * self._timed,):
             raise ValueError("its points and their times differ in number")

@@ -7,12 +7,12 @@ promotions, demotions and steps of a search therefore never touch the index.
 from stream_cluster.common.arrays import Indices
 from stream_cluster.compiled import NONE, inline, kernel
 from stream_cluster.compiled.bits import lowest_bit
-from stream_cluster.compiled.indices import copy_list, replace_in_list
+from stream_cluster.compiled.indices import LIST_LENGTH, copy_list, replace_in_list
 from stream_cluster.compiled.simd import prefetch
 from stream_cluster.models.dbscan.forest import FEW_AXES, insert, mark, remove
 from stream_cluster.models.dbscan.lookahead import answered_target, copy_answer, invalidate_near
 from stream_cluster.models.dbscan.lookup import within
-from stream_cluster.models.dbscan.store import LISTED, Store
+from stream_cluster.models.dbscan.store import Store
 
 # In the first place of a list that has overflowed since it was last filled. Edits leave it there.
 _UNLISTED = -1
@@ -30,7 +30,7 @@ def awake_within(store: Store, slot: int, reach: float, found: Indices) -> int:
 def search_neighbours(store: Store, slot: int, found: Indices) -> int:
     """Write the other awake points within eps of any point, and return their number."""
     lookahead = store.lookahead
-    target = answered_target(lookahead, store.space.rows[slot])
+    target = answered_target(lookahead, store.forest, slot)
     if target == NONE:
         return awake_within(store, slot, store.space.limit, found)
     later = lookahead.answered >> (target + 1)
@@ -51,7 +51,9 @@ def _prefetch_answer(store: Store, target: int) -> None:
 
 @inline
 def is_listed(store: Store, slot: int) -> bool:
-    return bool(store.points[slot].count - 1 <= LISTED and store.lists[slot, 0] != _UNLISTED)
+    return bool(
+        store.points[slot].count - 1 <= store.lists.shape[1] and store.lists[slot, 0] != _UNLISTED
+    )
 
 
 @inline
@@ -59,7 +61,9 @@ def neighbours(store: Store, slot: int, found: Indices) -> int:
     """Write the awake neighbours of an awake point, and return their number."""
     degree = store.points[slot].count - 1
     if is_listed(store, slot):
-        copy_list(store.lists[slot], found)
+        copy_list(store.lists[slot], found, 0)
+        for first in range(LIST_LENGTH, degree, LIST_LENGTH):
+            copy_list(store.lists[slot], found, first)
     else:
         search_neighbours(store, slot, found)
         _remember(store, slot, found[:degree])
@@ -74,12 +78,12 @@ def link(store: Store, slot: int, around: Indices) -> None:
     for other in around:
         degree = store.points[other].count - 1
         store.points[other].count += 1
-        if degree == LISTED:
+        if degree == store.lists.shape[1]:
             store.lists[other, 0] = _UNLISTED
-        elif degree < LISTED:
+        elif degree < store.lists.shape[1]:
             store.lists[other, degree] = slot
     invalidate_near(store.lookahead, store.forest, slot)
-    is_isolated = len(around) == 0 and len(store.forest.sketch) > FEW_AXES
+    is_isolated = len(around) == 0 and len(store.forest.query) > FEW_AXES
     insert(store.forest, store.isolated_root if is_isolated else store.awake_root, slot)
     if len(around) + 1 >= store.min_samples:
         mark(store.forest, slot)
@@ -92,13 +96,15 @@ def unlink(store: Store, slot: int, around: Indices) -> None:
     for other in around:
         store.points[other].count -= 1
         last = store.points[other].count - 1
-        if last < LISTED:
-            replace_in_list(store.lists[other], slot, store.lists[other, last])
+        if last < store.lists.shape[1]:
+            for first in range(0, last + 1, LIST_LENGTH):
+                replace_in_list(store.lists[other], first, slot, store.lists[other, last])
 
 
 @inline
 def _remember(store: Store, slot: int, around: Indices) -> None:
-    store.lists[slot, 0] = 0 if len(around) <= LISTED else _UNLISTED
-    if len(around) <= LISTED:
+    fits = len(around) <= store.lists.shape[1]
+    store.lists[slot, 0] = 0 if fits else _UNLISTED
+    if fits:
         for place, other in enumerate(around):
             store.lists[slot, place] = other

@@ -4,8 +4,8 @@ from stream_cluster.common.arrays import Matrix
 from stream_cluster.compiled import NONE, inline, kernel
 from stream_cluster.compiled.simd import prefetch
 from stream_cluster.models.dbscan.lookahead import TARGETS, is_paused, search_ahead
-from stream_cluster.models.dbscan.lookup import prefetch_page
 from stream_cluster.models.dbscan.neighbours import is_listed
+from stream_cluster.models.dbscan.scanning import prefetch_page
 from stream_cluster.models.dbscan.store import Store
 from stream_cluster.models.metrics import embed
 
@@ -43,7 +43,7 @@ def prefetch_oldest(store: Store) -> None:
     if _needs_search(store, slot):
         return
     prefetch(forest.nodes, max(forest.nodes[leaf].parent, 0))
-    prefetch_page(forest, len(forest.sketch), leaf)
+    prefetch_page(forest, forest.pages.shape[1], leaf)
     for other in store.lists[slot, : 0 if store.asleep[slot] else store.points[slot].count - 1]:
         prefetch(store.points, other)
         prefetch(store.lists, other, 0)

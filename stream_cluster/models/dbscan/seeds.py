@@ -71,7 +71,7 @@ def _take_linked_group(store: Store, seeds: Indices, group: Indices) -> int:
 def _are_few_and_linked(store: Store, seeds: Indices) -> bool:
     """A quick look, with a bit for each seed, that settles most deletions."""
     space = store.space
-    if space.sketched or not 0 < len(seeds) < FEW_SEEDS:
+    if space.is_long or not 0 < len(seeds) < FEW_SEEDS:
         return False
     if space.norm == EUCLIDEAN and space.rows.shape[1] == 2:
         return _are_linked(store, (EUCLIDEAN, 2), seeds)

@@ -1,4 +1,4 @@
-"""Distances between stored rows, and the short sketches by which long rows are indexed.
+"""The stored rows, and the exact distances between them.
 
 Distances are compared in "reduced" form: squared for the Euclidean norm, as they are otherwise.
 """
@@ -8,27 +8,37 @@ from typing import Any
 
 import numpy as np
 
-from stream_cluster.common.arrays import Floats, Matrix
-from stream_cluster.compiled import Struct, inline, kernel, view, zeros
+from stream_cluster.common.arrays import Floats, Indices, Matrix, SingleMatrix
+from stream_cluster.common.interrupts import uninterrupted
+from stream_cluster.compiled import NONE, Struct, inline, kernel, view, zeros
 from stream_cluster.compiled.simd import (
     LANES,
-    Lanes,
     at_most,
     least,
     load,
     padded,
+    prefetch,
     splat,
     store,
     total,
 )
 from stream_cluster.models import metrics
-from stream_cluster.models.metrics import CHEBYSHEV, EUCLIDEAN, MANHATTAN, embed, unit_scaling
+from stream_cluster.models.metrics import (
+    CHEBYSHEV,
+    EUCLIDEAN,
+    MANHATTAN,
+    Scaling,
+    embed,
+    scaled,
+    unit_scaling,
+)
 
 METRICS = ("euclidean", "manhattan", "chebyshev", "cosine", "correlation", "haversine")
-SKETCH = 8  # the most dimensions that the index looks at
+PROBE = 0  # the slot for points that are only looked up
 ROUNDING = 1e-9  # a generous relative bound on the error of a distance
-AXES_SAMPLE = 1000  # rows
-EARLY_EXIT_STRIDE = 64  # dimensions between checks of whether a distance is already too long
+
+_EARLY_EXIT_STRIDE = 64  # dimensions between checks of whether a distance is already too long
+_UNSCALED = (0.0, 1.0, 1.0)
 
 
 class Space(Struct):
@@ -37,37 +47,71 @@ class Space(Struct):
     eps: float  # as a length between transformed points
     limit: float  # eps, reduced
     rows: Matrix
-    # Long rows are kept once. Under cosine and correlation that is as given, to be scaled on use.
+
+    # Long rows are padded to whole lanes, and indexed by their `sketches`.
+    is_long: bool
+    # While all of them fit in float32 they are kept here, and `rows` has only the probe's.
+    singles: SingleMatrix
+    # Under cosine and correlation they are kept as given, to be scaled on use.
     scaled_on_use: bool
-    scalings: Matrix  # by slot: what to subtract, and what to multiply by twice
-    scaled: Floats  # room for one point
-    sketched: bool  # the rows are longer than a sketch
-    axes: Matrix  # orthonormal, so that sketches are never farther apart than their rows
-    origin: Floats
+    scalings: Matrix  # by slot
+    unpacked: Floats  # one of them, as a point...
+    unpacked_slot: int  # ...and which
+    is_sketched: bool  # whether the sketch at hand is that point's
 
 
 def new_space(metric: int, dimensions: int, eps: float) -> Space:
     dimensions = metrics.embedded_dimensions(metric, dimensions)
-    sketched = dimensions > SKETCH
-    width = padded(dimensions) if sketched else dimensions
+    is_long = dimensions > LANES
+    width = padded(dimensions) if is_long else dimensions
     norm = metric if metric in (MANHATTAN, CHEBYSHEV) else EUCLIDEAN
     length = embedded_length(metric, eps)
     if metric >= metrics.COSINE:
         length += 1e-13 * length + 1e-15  # The transform rounds, and exactly eps is within eps.
-    scaled_on_use = sketched and metric >= metrics.COSINE
+    scaled_on_use = is_long and metric >= metrics.COSINE
+    # Correlation pads a row with its mean, which float32 could not hold.
+    may_be_single = is_long and (metric != metrics.CORRELATION or width == dimensions)
     return Space(
         metric=metric,
         norm=norm,
         eps=length,
         limit=length * length if norm == EUCLIDEAN else length,
-        rows=zeros((0, width)),
+        rows=zeros((1, width)),
+        is_long=is_long,
+        singles=zeros((int(may_be_single), width), np.float32),
         scaled_on_use=scaled_on_use,
-        scalings=zeros((0, 2 * scaled_on_use)),
-        scaled=zeros(width * scaled_on_use),
-        sketched=sketched,
-        axes=np.eye(SKETCH if sketched else 0, width),
-        origin=zeros(width),
+        scalings=zeros((0, 3 * scaled_on_use)),
+        unpacked=zeros(width * is_long),
+        unpacked_slot=NONE,
     )
+
+
+def enlarge_space(space: Space, slots: int, used: int) -> None:
+    space.enlarge("singles" if len(space.singles) else "rows", "scalings", rows=slots, keep=used)
+
+
+@uninterrupted
+def widen(space: Space, used: int) -> None:
+    """Keep the rows in float64 from now on."""
+    if len(space.singles):
+        space.enlarge("rows", rows=len(space.singles))
+        space.rows[:used] = space.singles[:used]
+        space.enlarge("singles", rows=0)
+
+
+def rows_at(space: Space, slots: Indices) -> Matrix:
+    """Stored rows, in the type that they are stored as."""
+    rows: Matrix = (space.singles if len(space.singles) else space.rows).take(slots, axis=0)
+    return rows
+
+
+@inline
+def can_store(space: Space, row: Floats) -> bool:
+    """False if the rows must first be moved to float64."""
+    fits = True
+    for value in row[: len(row) if len(space.singles) else 0]:
+        fits &= np.float32(value) == value
+    return fits
 
 
 def embedded_length(metric: int, distance: float) -> float:
@@ -84,57 +128,76 @@ def metric_distances(metric: int, lengths: Floats) -> Floats:
     return lengths**2 / 2 if metric >= metrics.COSINE else lengths
 
 
-def choose_axes(space: Space, rows: Matrix) -> None:
-    """Point the sketches where these rows vary most. This changes speed, never results."""
-    sample = metrics.embedded(space.metric, rows, space.rows.shape[1])
-    space.origin = sample[0].copy()
-    centred = sample - np.median(sample, axis=0)
-    if space.norm != EUCLIDEAN:  # Only the Euclidean norm survives a rotation.
-        space.axes[:] = 0
-        space.axes[range(SKETCH), np.abs(centred).mean(0).argsort()[-SKETCH:]] = 1
-        return
-    centred /= np.abs(centred).max() or 1.0
-    axes = np.random.default_rng(0).normal(size=(sample.shape[1], SKETCH))
-    for _ in range(4):  # subspace iteration towards the principal axes
-        axes = np.linalg.qr(centred.T @ (centred @ axes))[0]
-    space.axes = axes.T
-
-
 @kernel
 def put(space: Space, slot: int, row: Floats) -> None:
-    if not space.scaled_on_use:
+    if not space.is_long:
         embed(space.metric, row, space.rows[slot])
         return
-    mean, largest, length = unit_scaling(space.metric, row)
-    space.scalings[slot, 0] = mean
-    space.scalings[slot, 1] = 1 / (math.sqrt(largest) * math.sqrt(length))
+    padding, space.unpacked_slot = 0.0, NONE
+    if space.scaled_on_use:
+        scaling = space.scalings[slot]
+        scaling[0], scaling[1], scaling[2] = unit_scaling(space.metric, row)
+        padding = scaling[0]  # which is scaled to zero
     for j in range(space.rows.shape[1]):
-        space.rows[slot, j] = row[j] if j < len(row) else mean
+        _set(space, slot, j, row[j] if j < len(row) else padding)
 
 
 @kernel
 def copy_point(space: Space, source: int, target: int) -> None:
+    space.unpacked_slot = NONE
     for j in range(space.rows.shape[1]):
-        space.rows[target, j] = space.rows[source, j]
+        value = space.singles[source, j] if _is_single(space, source) else space.rows[source, j]
+        _set(space, target, j, value)
     for j in range(space.scalings.shape[1]):
         space.scalings[target, j] = space.scalings[source, j]
+
+
+@inline
+def _is_single(space: Space, slot: int) -> bool:
+    return slot >= len(space.rows)
+
+
+@inline
+def _set(space: Space, slot: int, j: int, value: float) -> None:
+    if _is_single(space, slot):
+        space.singles[slot, j] = value
+    else:
+        space.rows[slot, j] = value
 
 
 @view
 def point_at(space: Space, slot: int) -> Floats:
     """A slot's transformed point, which is good until the next call."""
-    point: Floats = space.rows[slot]
-    if space.scaled_on_use:
-        point, scaling = space.scaled, (space.scalings[slot, 0], space.scalings[slot, 1])
-        for j in range(0, len(point), LANES):
-            store(_scaled(load(space.rows, slot, j), scaling), point, j)
-    return point
+    if space.is_long and space.unpacked_slot != slot:
+        _unpack(space, slot)
+    return space.unpacked if space.is_long else space.rows[slot]
+
+
+@kernel
+def _unpack(space: Space, slot: int) -> None:
+    scaling, is_single = _scaling(space, slot), _is_single(space, slot)
+    for j in range(0, len(space.unpacked), LANES):
+        lanes = load(space.singles, slot, j) if is_single else load(space.rows, slot, j)
+        store(scaled(lanes, scaling), space.unpacked, j)
+    space.unpacked_slot, space.is_sketched = slot, False
 
 
 @inline
-def _scaled(lanes: Lanes, scaling: tuple[float, float]) -> Lanes:
-    mean, factor = scaling
-    return (lanes - mean) * factor * factor
+def _scaling(space: Space, slot: int) -> Scaling:
+    if not space.scaled_on_use:
+        return _UNSCALED
+    return space.scalings[slot, 0], space.scalings[slot, 1], space.scalings[slot, 2]
+
+
+@inline
+def prefetch_row(space: Space, slot: int) -> None:
+    """The start of a long row. The processor fetches the rest of its own accord."""
+    prefetch(space.scalings, slot, 0)
+    for j in range(0, min(space.rows.shape[1], _EARLY_EXIT_STRIDE), LANES):
+        if _is_single(space, slot):
+            prefetch(space.singles, slot, j)
+        else:
+            prefetch(space.rows, slot, j)
 
 
 @inline
@@ -162,14 +225,9 @@ def between(space: Space, a: int, b: int) -> float:
 
 @inline
 def distance(space: Space, point: Floats, slot: int) -> float:
-    if space.sketched:
-        return _whole_distance(space, point, slot)
+    if space.is_long:
+        return long_distance(space, point, slot, math.inf)
     return _summed_in_order(space.norm, point, space.rows[slot])
-
-
-@kernel
-def _whole_distance(space: Space, point: Floats, slot: int) -> float:
-    return long_distance(space, point, slot, math.inf)
 
 
 @inline
@@ -194,48 +252,36 @@ def _summed_in_order(norm: int, a: Floats, b: Floats) -> float:
     return so_far
 
 
-@inline
+@kernel
 def long_distance(space: Space, point: Floats, slot: int, give_up: float) -> float:
     """The distance between padded rows or, once it is sure to exceed `give_up`, a part of it."""
-    # The commonest kinds get copies of the loop, in which they are constants.
-    if space.scaled_on_use:
-        return _long_distance(space, (EUCLIDEAN, True), point, slot, give_up)
-    if space.norm == EUCLIDEAN:
-        return _long_distance(space, (EUCLIDEAN, False), point, slot, give_up)
-    return _long_distance(space, (space.norm, False), point, slot, give_up)
+    if _is_single(space, slot):
+        return _distance_to_row(space, point, space.singles[slot], slot, give_up)
+    return _distance_to_row(space, point, space.rows[slot], slot, give_up)
 
 
 @inline
-def _long_distance(
-    space: Space, kind: tuple[int, bool], point: Floats, slot: int, give_up: float
-) -> float:
-    norm, is_scaled = kind
-    scaling = (space.scalings[slot, 0], space.scalings[slot, 1]) if is_scaled else (0.0, 1.0)
-    sums, found = splat(0.0), 0.0
-    for start in range(0, len(point), EARLY_EXIT_STRIDE):
-        for j in range(start, min(start + EARLY_EXIT_STRIDE, len(point)), LANES):
-            lanes = load(space.rows, slot, j)
-            sums = accumulate(
-                norm, sums, load(point, j) - (_scaled(lanes, scaling) if is_scaled else lanes)
-            )
-        found = float(-least(sums * -1.0) if norm == CHEBYSHEV else total(sums))
-        if found > give_up * (1 + ROUNDING):
-            return found
+def _distance_to_row(space: Space, point: Floats, row: Any, slot: int, give_up: float) -> float:
+    # The commonest kinds get copies of the loop, in which they are constants.
+    if space.scaled_on_use:
+        return _summed_in_lanes(EUCLIDEAN, point, row, _scaling(space, slot), give_up)
+    if space.norm == EUCLIDEAN:
+        found = _summed_in_lanes(EUCLIDEAN, point, row, _UNSCALED, give_up)
+    else:
+        found = _summed_in_lanes(space.norm, point, row, _UNSCALED, give_up)
     # A tie with eps is settled by the plain sum, which rounds as other implementations do.
-    if abs(found - space.limit) <= ROUNDING * space.limit and not is_scaled:
-        return _summed_in_order(norm, point, space.rows[slot])
+    if abs(found - space.limit) <= ROUNDING * space.limit:
+        return _summed_in_order(space.norm, point, row)
     return found
 
 
-@kernel
-def project(space: Space, row: Floats, sketch: Floats) -> float:
-    """Write a long row's sketch, and return a bound on its rounding error."""
-    size = splat(0.0)
-    for j in range(0, len(row), LANES):
-        size += abs(load(row, j) - load(space.origin, j))
-    for axis in range(SKETCH):
-        sums = splat(0.0)
-        for j in range(0, len(row), LANES):
-            sums += (load(row, j) - load(space.origin, j)) * load(space.axes, axis, j)
-        sketch[axis] = total(sums)
-    return ROUNDING * total(size)  # type: ignore[no-any-return]
+@inline
+def _summed_in_lanes(norm: int, point: Floats, row: Any, scaling: Scaling, give_up: float) -> float:
+    sums, found = splat(0.0), 0.0
+    for start in range(0, len(point), _EARLY_EXIT_STRIDE):
+        for j in range(start, min(start + _EARLY_EXIT_STRIDE, len(point)), LANES):
+            sums = accumulate(norm, sums, load(point, j) - scaled(load(row, j), scaling))
+        found = float(-least(sums * -1.0) if norm == CHEBYSHEV else total(sums))
+        if found > give_up * (1 + ROUNDING):
+            break
+    return found

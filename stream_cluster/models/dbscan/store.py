@@ -31,12 +31,10 @@ from stream_cluster.models.dbscan.forest import (
 from stream_cluster.models.dbscan.heap import Heap
 from stream_cluster.models.dbscan.lookahead import Lookahead, allocate_lookahead
 from stream_cluster.models.dbscan.pool import Pool, enlarge_pool
-from stream_cluster.models.dbscan.space import Space
+from stream_cluster.models.dbscan.space import Space, enlarge_space
 from stream_cluster.models.dbscan.window import Window
 from stream_cluster.models.metrics import COSINE
 
-PROBE = 0  # the slot for points that are only looked up
-LISTED = LIST_LENGTH  # a point with no more neighbours than this keeps a list of them
 FEW_SEEDS = 64
 _FEW_SLOTS = 128  # too few to gain from crowds
 CHANGES_PER_VISIT = 4096  # the log is emptied before a step that finds it this full
@@ -107,7 +105,7 @@ class Store(Struct):
     times: Floats
     originals: Matrix  # the rows as given, where `space` keeps them transformed
     points: Annotated[Any, POINT]
-    lists: IndexMatrix
+    lists: IndexMatrix  # the neighbours of the points that have few
     crowd_of: Indices  # for guards, sleepers and anchors
     asleep: Flags
 
@@ -167,7 +165,7 @@ def new_store(
         originals=zeros(
             (0, dimensions if space.metric >= COSINE and not space.scaled_on_use else 0)
         ),
-        lists=zeros((0, LISTED), np.int32),
+        lists=zeros((0, _list_length(space)), np.int32),
         arrival_centres=zeros((0, space.rows.shape[1])),
         cluster_pool=Pool(),
         crowd_pool=Pool(),
@@ -175,6 +173,12 @@ def new_store(
         first_search=1,
         closest=Heap(),
     )
+
+
+def _list_length(space: Space) -> int:
+    """The longer the rows, the more a search costs, and the less a list adds to their memory."""
+    width = int(space.rows.shape[1])
+    return LIST_LENGTH * (1 if not space.is_long else 2 if width < 128 else 4)
 
 
 @uninterrupted
@@ -188,7 +192,7 @@ def enlarge_store(store: Store, slots: int) -> None:
     by_slot = ["ids", "originals", "points", "lists", "crowd_of", "asleep"]
     by_slot += ["times"] if window.timed else []
     enlarge_pool(store.slots, store, *by_slot, rows=slots)
-    store.space.enlarge("rows", "scalings", rows=slots, keep=used)
+    enlarge_space(store.space, slots, used)
     enlarge_forest(store.forest, slots, used, trees=crowds + 3)
     allocate_lookahead(store.lookahead, store.forest, slots)
     enlarge_pool(store.cluster_pool, store, "clusters", "arrival_centres", rows=slots)
@@ -199,7 +203,7 @@ def enlarge_store(store: Store, slots: int) -> None:
         "around", "nearby", "around_woken", "anchors", "changed", rows=slots + PAGE, shared=shared
     )
     store.lend("involved", "newborn", "seeds", "visited", "searches", rows=slots, shared=shared)
-    store.lend("seed_columns", rows=len(store.forest.sketch), shared=shared)
+    store.lend("seed_columns", rows=len(store.forest.query), shared=shared)
     store.lend("members", rows=4 * slots, shared=shared)
     store.lend("one_page", rows=PAGE, shared=shared)
     store.closest.enlarge("keys", "values", rows=min(store.min_samples, slots) + 1)

@@ -1,5 +1,6 @@
 """What the kernels leave to Python: enlarging arrays, and fitting the index's axes."""
 
+from stream_cluster.common.arrays import Floats
 from stream_cluster.common.interrupts import uninterrupted
 from stream_cluster.compiled import NONE, entry
 from stream_cluster.models.dbscan.describe import given_rows, stored_slots
@@ -7,8 +8,9 @@ from stream_cluster.models.dbscan.forest import allocate_scratch, new_tree, sket
 from stream_cluster.models.dbscan.heap import Heap
 from stream_cluster.models.dbscan.lookup import within
 from stream_cluster.models.dbscan.pool import take
-from stream_cluster.models.dbscan.space import AXES_SAMPLE, choose_axes
-from stream_cluster.models.dbscan.store import PROBE, Store, enlarge_store
+from stream_cluster.models.dbscan.sketches import AXES_SAMPLE, choose_axes
+from stream_cluster.models.dbscan.space import PROBE, Space, can_store, widen
+from stream_cluster.models.dbscan.store import Store, enlarge_store
 
 _FIRST_SLOTS = 32
 
@@ -28,6 +30,17 @@ def make_room(store: Store, expected: int = 0) -> None:
         _enlarge_heap(heap)
 
 
+def make_storable(store: Store, row: Floats) -> None:
+    """Move the stored rows to float64, if `row` needs that."""
+    if len(store.space.singles) and not _can_store(store.space, row):
+        widen(store.space, store.slots.touched)
+
+
+@entry
+def _can_store(space: Space, row: Floats) -> bool:
+    return can_store(space, row)
+
+
 @uninterrupted
 def _enlarge_heap(heap: Heap) -> None:
     heap.enlarge("keys", "values", rows=max(2 * heap.size, _FIRST_SLOTS), keep=heap.size)
@@ -39,7 +52,7 @@ def refit_axes(store: Store, dimensions: int) -> int:
     slots = stored_slots(store)
     if len(slots) > 1:
         sample = slots[:: 1 + len(slots) // AXES_SAMPLE]
-        choose_axes(store.space, given_rows(store, sample, dimensions))
+        choose_axes(store.forest.sketcher, store.space, given_rows(store, sample, dimensions))
         _sketch_trees_again(store)
         allocate_scratch(store.forest, len(store.ids))  # Fresh arrays take no memory.
     return max(4 * len(slots), AXES_SAMPLE)

@@ -73,8 +73,9 @@ def new_baseline(threshold: Threshold, width: int, dimensions: int) -> Baseline:
 def score_point(baseline: Baseline, metric: int, point: Floats, micro: int) -> tuple[float, float]:
     """The score, and the part of it that counts towards a flag."""
     history = baseline.history[micro]
-    to_near = gap(metric, point, baseline.near_means[micro])
-    to_home = min(to_near, gap(metric, point, baseline.home_means[micro]))
+    to_near = to_home = gap(metric, point, baseline.near_means[micro])
+    if history.on_island:
+        to_home = min(to_near, gap(metric, point, baseline.home_means[micro]))
     return math.sqrt(to_near + history.near_variance), math.sqrt(to_home)
 
 

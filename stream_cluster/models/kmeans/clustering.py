@@ -15,11 +15,14 @@ from stream_cluster.models.kmeans.bounds import (
     Bounds,
     compute_bounds,
     is_surely_nearest,
+    is_void,
     list_candidates,
     new_bounds,
     note_move,
+    void,
 )
 from stream_cluster.models.kmeans.geometry import (
+    SHORT_ROW,
     average,
     copy_onto_sphere,
     copy_row,
@@ -34,6 +37,7 @@ from stream_cluster.models.metrics import COSINE, EUCLIDEAN, KL
 SMALL_SUMMARY = 192  # points, up to which all models share their room to work in
 
 _FEWEST_PREPARED = 3
+_FEWEST_ENCODED = 9  # centres; with fewer, encoding a long row costs more than it saves
 _GAINS_TO_COME = 8.0  # what Lloyd's algorithm may yet gain, in gains of its last two iterations
 
 
@@ -77,7 +81,7 @@ def new_clustering(metric: int, dimensions: int, points: Matrix, clusters: int) 
         owners=np.zeros(size, np.int32),
         means=means,
         centres=zeros(means.shape) if metric >= COSINE else means,
-        bounds=new_bounds(clusters, dimensions, shared=shared),
+        bounds=new_bounds(clusters, dimensions, width, shared=shared),
         masses=np.zeros(clusters),
         moved=np.zeros(clusters, np.bool_),
         members=np.zeros(size + LANES, np.int32),
@@ -116,16 +120,19 @@ def nearest_centre(clustering: Clustering, point: Floats) -> tuple[int, float]:
 @inline
 def prepare_search(clustering: Clustering, points: Matrix) -> None:
     """Prepare `nearest_prepared` for up to `GROUP_SIZE` points."""
-    if clustering.metric == KL or len(points) < _FEWEST_PREPARED:
-        clustering.bounds.most_drift = math.inf
+    fewest_centres = _FEWEST_ENCODED if clustering.dimensions > SHORT_ROW else 1
+    is_worthwhile = len(points) >= _FEWEST_PREPARED and clustering.count >= fewest_centres
+    if clustering.metric == KL or not is_worthwhile:
+        void(clustering.bounds)
     else:
-        compute_bounds(clustering.bounds, points, clustering.centres, clustering.count)
+        masses = clustering.masses[: clustering.count]
+        compute_bounds(clustering.bounds, points, clustering.centres, masses)
 
 
 @inline
 def nearest_prepared(clustering: Clustering, point: Floats, place: int) -> tuple[int, float]:
     """`nearest_centre` for the point at that place in the prepared group."""
-    if clustering.bounds.most_drift == math.inf:
+    if is_void(clustering.bounds):
         return nearest_centre(clustering, point)
     best = int(clustering.bounds.best_centres[place])
     to_best = gap(EUCLIDEAN, point, clustering.centres[best])
@@ -147,10 +154,8 @@ def _nearest_candidate(
 
 @kernel
 def measure_all(clustering: Clustering, point: Floats, rows: Matrix, count: int) -> None:
-    """Write the gaps to the first `count` rows into `partition.gaps`."""
-    measure(
-        clustering.metric, point, rows, (clustering.every, 0, count), len(point), clustering.gaps
-    )
+    """Write the gaps to the first `count` rows into `clustering.gaps`."""
+    measure(clustering.metric, point, rows, (clustering.every, 0, count), clustering.gaps)
 
 
 @inline
@@ -170,7 +175,7 @@ def place_centre(clustering: Clustering, cluster: int, mean: Floats) -> None:
     copy_row(mean, clustering.means[cluster])
     if clustering.metric >= COSINE:
         copy_onto_sphere(clustering.means[cluster], clustering.centres[cluster])
-    clustering.bounds.most_drift = math.inf
+    void(clustering.bounds)
 
 
 @entry

@@ -10,10 +10,12 @@ from stream_cluster.compiled import inline, kernel
 from stream_cluster.compiled.simd import (
     LANES,
     Lanes,
+    first_halves,
     least,
     load,
     load_pairs,
     log,
+    pair_totals,
     repeat_pair,
     splat,
     store,
@@ -26,6 +28,8 @@ from stream_cluster.compiled.simd import (
 from stream_cluster.models.metrics import KL
 
 Run = tuple[Indices, int, int]  # row numbers from a start to a stop; eight more can be read
+
+SHORT_ROW = 2 * LANES
 
 _TINY = 1e-250  # keeps zeros out of logarithms, and from being flushed with their tags
 _ROUNDING = 1e-12  # relative error, which allows for a long chain of arithmetic
@@ -80,46 +84,42 @@ def rounding_error(point: Floats, centre: Floats, is_constant: bool) -> float:
 
 
 @inline
-def _eight_gaps(
-    point: Floats, rows: Matrix, picks: Indices, at: int, end: int, width: int
-) -> Lanes:
-    """The gaps to rows `picks[at : at + 8]` in the first `width` dimensions."""
+def _four_gaps(point: Floats, rows: Matrix, picks: Indices, at: int, end: int) -> Lanes:
+    """The gaps to rows `picks[at : at + 4]`, in the first four lanes."""
     a, b, c, d = picks[at], picks[at + 1], picks[at + 2], picks[at + 3]
-    e, f, g, h = picks[at + 4], picks[at + 5], picks[at + 6], picks[at + 7]
-    if width == 2:
-        here = repeat_pair(point)
-        return totals(
-            _square(load_pairs(rows, a, b, c, d) - here),
-            _square(load_pairs(rows, e, f, g, h) - here),
-        )
-    if width > 2 * LANES and at + LANES > end:  # Long rows past the end are not worth fetching.
-        left = end - at  # at most seven, so `h` is always past the end
-        b, c, d = b if left > 1 else a, c if left > 2 else a, d if left > 3 else a
-        e, f, g, h = e if left > 4 else a, f if left > 5 else a, g if left > 6 else a, a
-    to_a = to_b = to_c = to_d = to_e = to_f = to_g = to_h = splat(-0.0)
-    for j in range(0, width, LANES):
+    if len(point) > SHORT_ROW and at + 4 > end:  # Long rows past the end are not worth fetching.
+        b, c, d = b if at + 1 < end else a, c if at + 2 < end else a, a
+    to_a = to_b = to_c = to_d = splat(-0.0)
+    for j in range(0, len(point), LANES):
         here = load(point, j)
         to_a += _square(load(rows, a, j) - here)
         to_b += _square(load(rows, b, j) - here)
         to_c += _square(load(rows, c, j) - here)
         to_d += _square(load(rows, d, j) - here)
-        to_e += _square(load(rows, e, j) - here)
-        to_f += _square(load(rows, f, j) - here)
-        to_g += _square(load(rows, g, j) - here)
-        to_h += _square(load(rows, h, j) - here)
-    return totals(to_a, to_b, to_c, to_d, to_e, to_f, to_g, to_h)
+    return totals(to_a, to_b, to_c, to_d)
+
+
+@inline
+def _eight_gaps(point: Floats, rows: Matrix, picks: Indices, at: int) -> Lanes:
+    """The gaps to the short rows `picks[at : at + 8]`."""
+    if len(point) > 2:
+        first = _four_gaps(point, rows, picks, at, at + LANES)
+        return first_halves(first, _four_gaps(point, rows, picks, at + 4, at + LANES))
+    even = load_pairs(rows, picks[at], picks[at + 2], picks[at + 4], picks[at + 6])
+    odd = load_pairs(rows, picks[at + 1], picks[at + 3], picks[at + 5], picks[at + 7])
+    return pair_totals(_square(even - repeat_pair(point)), _square(odd - repeat_pair(point)))
 
 
 @kernel
-def measure(metric: int, point: Floats, rows: Matrix, picks: Run, width: int, gaps: Floats) -> None:
-    """Write the gap to each picked row, over the first `width` dimensions."""
+def measure(metric: int, point: Floats, rows: Matrix, picks: Run, gaps: Floats) -> None:
+    """Write the gap to each picked row."""
     order, start, stop = picks
     if metric == KL:
         for at in range(start, stop):
-            gaps[at - start] = _divergence(point, rows[order[at]], width)
+            gaps[at - start] = _divergence(point, rows[order[at]], len(point))
     else:
-        for at in range(start, stop, LANES):
-            store(_eight_gaps(point, rows, order, at, stop, width), gaps, at - start)
+        for at in range(start, stop, 4):
+            store(_four_gaps(point, rows, order, at, stop), gaps, at - start)
 
 
 @inline
@@ -128,16 +128,16 @@ def nearest(
 ) -> tuple[int, float]:
     """The nearest of the picked rows, the first on a tie, and its gap. `gaps` is scratch."""
     order, start, stop = picks
-    if metric == KL or len(point) > 2 * LANES:
+    if metric == KL or len(point) > SHORT_ROW:
         if metric == KL:
             _measure_likely_divergences(point, rows, picks, gaps)
         else:
-            measure(metric, point, rows, picks, len(point), gaps)
+            measure(metric, point, rows, picks, gaps)
         place = smallest(gaps, stop - start)
         return int(order[start + place]), gaps[place]
     lows, width = splat(math.inf), len(point)
     for at in range(start, stop, LANES):
-        lows = min(lows, tagged(_eight_gaps(point, rows, order, at, stop, width) + _TINY, at, stop))
+        lows = min(lows, tagged(_eight_gaps(point, rows, order, at) + _TINY, at, stop))
     row = int(order[tag_of(least(lows))])
     return row, _squared_distance(point, rows[row], width)
 

@@ -25,8 +25,10 @@ from stream_cluster.models.kmeans.schedule import is_solve_due
 from stream_cluster.models.kmeans.state import KMeansState
 from stream_cluster.models.kmeans.summary import add_to_micro, open_micro
 from stream_cluster.models.kmeans.wild import is_wild
-from stream_cluster.models.metrics import EUCLIDEAN, KL, SOUND, embed, fault
+from stream_cluster.models.metrics import COSINE, EUCLIDEAN, KL, SOUND, embed, fault
 from stream_cluster.models.threshold import BLOCK, observe
+
+_SAME_DIRECTION = 1e-28  # the gap that scaling onto the sphere may leave
 
 
 @entry
@@ -134,7 +136,9 @@ def _learn(state: KMeansState, point: Floats, place: int, time: float, weight: f
     if arrival.score > arrival.limit:
         refresh_soon(state.baseline, micro)
 
-    is_new_value = min(to_centre, to_micro) > 0  # A centre scaled onto the sphere has been rounded.
+    is_new_value = min(to_centre, to_micro) > (
+        _SAME_DIRECTION if clustering.metric >= COSINE else 0.0
+    )
     if is_new_value and is_wild(state, point, cluster, to_centre):
         _set_aside(state, point, micro)
     else:

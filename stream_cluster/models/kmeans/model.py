@@ -71,6 +71,7 @@ class OnlineKMeans(Model):
 
     kind = "kmeans"
     can_merge = True
+    _reads_float32 = True
     n_iter_ = 0  # the rounds of the best run in `fit`; snapshots do not keep it
 
     def __init__(

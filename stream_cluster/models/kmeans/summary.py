@@ -134,7 +134,7 @@ def confirmed_partner(
     stay true. Candidates without weight are gone.
     """
     points, gaps = clustering.points, clustering.gaps
-    measure(clustering.metric, points[point], points, candidates, points.shape[1], gaps)
+    measure(clustering.metric, points[point], points, candidates, gaps)
     order, start, stop = candidates
     weight, weights[point] = weights[point], 0.0  # It is not its own candidate.
     for at in range(start, stop, LANES):

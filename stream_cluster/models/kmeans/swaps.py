@@ -10,8 +10,9 @@ from typing import Annotated, Any
 import numpy as np
 
 from stream_cluster.common.arrays import Flags, Floats, Indices, Matrix
-from stream_cluster.compiled import NONE, Struct, kernel, zeros
+from stream_cluster.compiled import NONE, Struct, inline, kernel, zeros
 from stream_cluster.compiled.simd import padded
+from stream_cluster.models.kmeans.bounds import GROUP_SIZE, compute_bounds, is_void, least_gap, void
 from stream_cluster.models.kmeans.clustering import (
     Clustering,
     cluster_sse,
@@ -29,15 +30,14 @@ from stream_cluster.models.kmeans.geometry import (
     average,
     copy_row,
     gap,
-    measure,
     merge_cost,
     smallest,
 )
+from stream_cluster.models.metrics import KL
 
 _ITERATIONS = 12  # of Lloyd's algorithm; the stream's next solve carries on from there
 _FEWEST_ROUNDS = 3
 _SPLIT_ROUNDS = 3
-_HEAD = 24  # leading dimensions
 _PROMISING = 0.15  # a split that wins back this share of a merge's cost is worth a trial
 _WORTHWHILE = 0.999  # a trial must cut the SSE to this share, or ids would move for nothing
 _DISTINCT = 100.0  # gap between two clusters, in variances of the one freed and the one split
@@ -190,25 +190,36 @@ def _match_ids(clustering: Clustering, swaps: Swaps) -> None:
 
 @kernel
 def _weigh_options(clustering: Clustering, swaps: Swaps) -> None:
-    means, masses, count = clustering.means, clustering.masses, clustering.count
-    every, head = (clustering.every, 0, count), min(means.shape[1], _HEAD)
-    for cluster in range(count):
+    means, masses = clustering.means, clustering.masses[: clustering.count]
+    void(clustering.bounds)  # They are borrowed for the means, which are not always the centres.
+    for cluster in range(len(masses)):
+        if cluster % GROUP_SIZE == 0 and clustering.metric != KL:
+            group = means[cluster : min(cluster + GROUP_SIZE, len(masses))]
+            compute_bounds(clustering.bounds, group, means, masses)
         option = swaps.options[cluster]
         option.taken = False
         option.gain = _split(clustering, swaps, cluster)
         option.variance = cluster_sse(clustering, cluster) / masses[cluster]
-        option.cost, option.partner = math.inf, NONE
-        measure(clustering.metric, means[cluster], means, every, head, clustering.gaps)
-        for other in range(count):
-            # The gap over the head rules out most partners.
-            ward = masses[cluster] * (masses[other] / (masses[other] + masses[cluster]))
-            if other != cluster and ward * clustering.gaps[other] < option.cost:
-                cost = ward * gap(clustering.metric, means[cluster], means[other])
-                if cost < option.cost:
-                    option.cost, option.partner = cost, other
+        option.partner, option.cost = _cheapest_merge(clustering, cluster)
         option.isolation = 0.0
         if option.partner != NONE and masses[cluster] >= _REAL_EVENTS * swaps.event_weight:
             option.isolation = gap(clustering.metric, means[cluster], means[option.partner])
+    void(clustering.bounds)
+
+
+@inline
+def _cheapest_merge(clustering: Clustering, cluster: int) -> tuple[int, float]:
+    """The partner and Ward's cost. The bounds, if there are any, rule out most partners."""
+    means, masses, bounds = clustering.means, clustering.masses, clustering.bounds
+    partner, cheapest = NONE, math.inf
+    for other in range(clustering.count):
+        ward = masses[cluster] * (masses[other] / (masses[other] + masses[cluster]))
+        least = 0.0 if is_void(bounds) else least_gap(bounds, other, cluster % GROUP_SIZE)
+        if other != cluster and ward * least < cheapest:
+            cost = ward * gap(clustering.metric, means[cluster], means[other])
+            if cost < cheapest:
+                partner, cheapest = other, cost
+    return partner, cheapest
 
 
 @kernel
