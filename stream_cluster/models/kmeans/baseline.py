@@ -27,6 +27,9 @@ VISIT_PERIOD = 4 * BLOCK
 REGULAR_VISITS = 5  # of the last 64 periods
 _ISLAND_EVENTS = 3.0
 _EVENTS_PER_REFRESH = 400  # at most one micro-cluster is refreshed this often, once all are old
+_WORK_FOR_EACH_EVENT = 600  # multiplications
+_WORK_OF_RANKING = 30  # for each micro-cluster
+_GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples spread evenly, which stands in for chance.
 
 HISTORY = np.dtype(
     [
@@ -81,13 +84,24 @@ def score_point(baseline: Baseline, metric: int, point: Floats, micro: int) -> t
 
 @inline
 def refresh_if_stale(baseline: Baseline, clustering: Clustering, micro: int, now: int) -> None:
+    """A refresh reads the whole summary. The larger that is, the fewer events may ask for one."""
     if now >= baseline.history[micro].stale_at:
+        work = clustering.size * (clustering.dimensions + _WORK_OF_RANKING)
+        if now * _GOLDEN % 1 * work < _WORK_FOR_EACH_EVENT:
+            refresh(baseline, clustering, micro, now)
+
+
+@kernel
+def refresh_for_flag(baseline: Baseline, clustering: Clustering, micro: int, now: int) -> None:
+    """A flag may come from a baseline that is out of date, so it is checked, once a block."""
+    history = baseline.history[micro]
+    if now >= min(history.stale_at, history.refreshed_at + BLOCK):
         refresh(baseline, clustering, micro, now)
 
 
 @inline
 def refresh_soon(baseline: Baseline, micro: int) -> None:
-    """Have a micro-cluster's baseline worked out again at its next hit, at most once a block."""
+    """Have a micro-cluster's baseline worked out again soon, at most once a block."""
     history = baseline.history[micro]
     history.stale_at = min(history.stale_at, history.refreshed_at + BLOCK)
 
@@ -140,7 +154,7 @@ def close_block(baseline: Baseline, clustering: Clustering, now: int) -> None:
     baseline.recent_total = recent_total
     if now == BLOCK:
         for micro in range(clustering.size):
-            refresh_if_stale(baseline, clustering, micro, now)
+            refresh(baseline, clustering, micro, now)
 
 
 @kernel

@@ -8,7 +8,13 @@ from stream_cluster.compiled.primitives import row_start
 from stream_cluster.compiled.simd import LANES, load_first, store
 from stream_cluster.models.arrival import LARGE_BATCH, NOISE, ResultBuffer, set_score, write_verdict
 from stream_cluster.models.drift import note_error
-from stream_cluster.models.kmeans.baseline import close_block, refresh_soon, score_point
+from stream_cluster.models.kmeans.baseline import (
+    close_block,
+    refresh_for_flag,
+    refresh_soon,
+    score_point,
+)
+from stream_cluster.models.kmeans.births import watch_for_birth
 from stream_cluster.models.kmeans.bounds import GROUP_SIZE
 from stream_cluster.models.kmeans.clustering import (
     SMALL_SUMMARY,
@@ -134,7 +140,7 @@ def _learn(state: KMeansState, point: Floats, place: int, time: float, weight: f
         micro, to_micro = nearest_member(clustering, point, cluster)
     alarm = _score(state, point, micro)
     if arrival.score > arrival.limit:
-        refresh_soon(state.baseline, micro)
+        refresh_for_flag(state.baseline, clustering, micro, arrival.id)
 
     is_new_value = min(to_centre, to_micro) > (
         _SAME_DIRECTION if clustering.metric >= COSINE else 0.0
@@ -149,9 +155,12 @@ def _learn(state: KMeansState, point: Floats, place: int, time: float, weight: f
                 cluster, to_centre = _start_cluster(state, point), 0.0
             if to_micro > state.opening_gap or clustering.owners[micro] != cluster:
                 open_micro(state, point, cluster, micro, weight)
+                micro = clustering.size - 1
             else:
                 add_to_micro(state, point, micro, to_micro, weight)
             _add_to_cluster(state, point, cluster, to_centre, weight)
+            if state.automatic:
+                watch_for_birth(state, micro, to_centre)
         arrival.label = state.ids[cluster] if clustering.count else NOISE
     _count_event(state, alarm)
 

@@ -96,7 +96,6 @@ class OnlineKMeans(Model):
         self.init = init
         self.half_life = half_life
         self.random_state = random_state
-        self._automatic = not is_count
         if not isinstance(init, str):
             self._start_from(init)
         elif init not in SEEDINGS:
@@ -204,8 +203,8 @@ class OnlineKMeans(Model):
             absorb_state(
                 self._state, other._state, order, partial(self._from_units_of, other, order)
             )
-            upkeep.resolve(self._state, automatic=self._automatic)
-            upkeep.bound_summary(self._state, automatic=self._automatic)
+            upkeep.resolve(self._state)
+            upkeep.bound_summary(self._state)
             return self
 
     @property
@@ -265,7 +264,7 @@ class OnlineKMeans(Model):
             return len(self.init)
         trial = OnlineKMeans("auto", metric=self.metric)
         trial.update(rows, sample_weight=weights)
-        upkeep.resolve(trial._state, automatic=True)
+        upkeep.resolve(trial._state)
         return len(trial.cluster_ids_)
 
     def _from_units_of(self, other: "OnlineKMeans", order: list[int], vectors: Matrix) -> Matrix:
@@ -301,13 +300,14 @@ class OnlineKMeans(Model):
                 return changes
             # Centres that the user gave get the warm-up to find their events before any is moved.
             held = state.pinned or (not isinstance(self.init, str) and self.next_id < WARM_UP)
-            changes += upkeep.do_upkeep(state, automatic=self._automatic, held=held)
+            changes += upkeep.do_upkeep(state, held=held)
 
     def _allocate(self, dimensions: int) -> int:
         self._state = new_state(self._arrival, self._metric, dimensions, self.horizon)
         self._state.wanted_clusters = 1 if self.n_clusters == "auto" else self.n_clusters
         self._state.next_cluster_id = self._state.wanted_clusters
-        if self._automatic and self.horizon:
+        self._state.automatic = self.n_clusters == "auto"
+        if self._state.automatic and self.horizon:
             self._state.enlarge("latest", rows=LATEST_EVENTS)
         return self._state.width
 

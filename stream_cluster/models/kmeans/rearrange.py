@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from stream_cluster.common.arrays import Flags
 from stream_cluster.compiled import entry
+from stream_cluster.models.kmeans.births import give_birth
 from stream_cluster.models.kmeans.clustering import Clustering, place_centre
 from stream_cluster.models.kmeans.geometry import absorb
 from stream_cluster.models.kmeans.schedule import pass_work
@@ -49,18 +51,40 @@ def _split(state: KMeansState) -> Change | None:
     if state.swaps.options["gain"][divided] <= 0:
         return None
     heavier, lighter = state.swaps.halves[2 * divided : 2 * divided + 2]
-    make_room(state, 0, 1 << count.bit_length())
+    new = _next_cluster(state)
     state.clustering.count += 1
     place_centre(state.clustering, divided, heavier)
     place_centre(state.clustering, count, lighter)
-    state.ids[count] = state.next_cluster_id
+    return Change("split", int(state.ids[divided]), (new,), state.arrival.id)
+
+
+def add_newborn(state: KMeansState) -> Change:
+    new = _next_cluster(state)
+    give_birth(state)
+    return Change("born", new, (), state.arrival.id)
+
+
+def protected(state: KMeansState) -> Flags:
+    """The clusters that were born too lately to be merged."""
+    return state.swaps.protected_until[: state.clustering.count] > state.arrival.id
+
+
+def _next_cluster(state: KMeansState) -> int:
+    """Make room for one more cluster, and return its id."""
+    count = state.clustering.count
+    make_room(state, 0, 1 << count.bit_length())
+    state.ids[count], state.swaps.protected_until[count] = state.next_cluster_id, 0
     state.next_cluster_id += 1
-    return Change("split", int(state.ids[divided]), (int(state.ids[count]),), state.arrival.id)
+    return int(state.ids[count])
 
 
-def _merge(state: KMeansState) -> Change:
+def _merge(state: KMeansState) -> Change | None:
     clustering, options = state.clustering, state.swaps.options[: state.clustering.count]
-    pair = int(options["cost"].argmin()), int(options["partner"][options["cost"].argmin()])
+    is_protected = protected(state)
+    costs = np.where(is_protected | is_protected[options["partner"]], np.inf, options["cost"])
+    if costs.min() == np.inf:
+        return None
+    pair = int(costs.argmin()), int(options["partner"][costs.argmin()])
     gone, kept = sorted(pair, key=lambda cluster: (clustering.masses[cluster], -cluster))
     change = Change("merged", int(state.ids[kept]), (int(state.ids[gone]),), state.arrival.id)
     _share_centre(clustering, kept, gone)

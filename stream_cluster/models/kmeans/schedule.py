@@ -10,9 +10,9 @@ from stream_cluster.models.kmeans.summary import compress
 from stream_cluster.models.kmeans.wild import update_variance
 
 LONGEST_INTERVAL = 65_536
+USUAL_EXCESS = 1.5  # arrival errors up to this many times the mean are no surprise
 
 _SHORTEST_INTERVAL = 128
-_USUAL_EXCESS = 1.5  # arrival errors up to this many times the mean are no surprise
 _SURPRISE_SHARE = 0.01  # of the SSE, in surprises, brings the next solve forward
 _MOST_SPARE_SOLVES = 16  # A solve that could wait earns one, to be spent on a sudden outlier.
 _STRAY_LIMIT = 50.0
@@ -36,7 +36,7 @@ def plan_next_solve(state: KMeansState) -> None:
     schedule.earliest = now + max(pass_work(state) // 20_000, min(now // 128, 1024), 8)
     schedule.latest = now + max(_interval(now), 4 * (schedule.earliest - now))
     schedule.stale_unit = state.fading.unit * math.sqrt(2)
-    schedule.usual_gap = _USUAL_EXCESS * mse
+    schedule.usual_gap = USUAL_EXCESS * mse
     schedule.surprise = 0.0
     schedule.most_surprise = mse * max(_SURPRISE_SHARE * _mass(state), 30 * state.fading.unit)
     schedule.urgent_surprise = 3 * schedule.most_surprise if schedule.spare_solves > 0 else math.inf
@@ -51,15 +51,15 @@ def is_solve_due(state: KMeansState) -> bool:
 
 
 @entry
-def fit_budget(state: KMeansState, automatic: bool) -> int:
+def fit_budget(state: KMeansState) -> int:
     """Compress the summary to its budget, and set the room for new micro-clusters.
 
     Returns the most room that it will ever need with this many clusters.
     """
     clustering, schedule, now = state.clustering, state.schedule, state.arrival.id
     per_cluster = _MICROS_PER_CLUSTER if state.width <= 32 else _MICROS_PER_LONG_CLUSTER
-    full = max(_AUTOMATIC_MICROS if automatic else _MICROS, per_cluster * clustering.count)
-    full = min(full, _MOST_AUTOMATIC_MICROS) if automatic else full
+    full = max(_AUTOMATIC_MICROS if state.automatic else _MICROS, per_cluster * clustering.count)
+    full = min(full, _MOST_AUTOMATIC_MICROS) if state.automatic else full
     # A model that has outgrown the smallest arrays may as well use those that it has.
     least = min(per_cluster * clustering.count, 128) if now >= 200 else 0
     budget = min(full, max(now // _EVENTS_PER_MICRO, least, 3 * clustering.count, 24))

@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_cluster.common.arrays import Floats, Ints, Matrix
 from stream_cluster.common.spans import Span
-from stream_cluster.compiled import Struct, zeros
+from stream_cluster.compiled import NONE, Struct, zeros
 from stream_cluster.compiled.simd import LANES, padded
 from stream_cluster.models.arrival import Arrival
 from stream_cluster.models.kmeans.baseline import HISTORY, Baseline, new_baseline
@@ -48,6 +48,7 @@ class Schedule(Struct):
     most_surprise: float
     urgent_surprise: float  # this much brings a solve at once...
     spare_solves: int  # ...while any of these are left
+    newborn: int  # a micro-cluster of a group that is to become a cluster, or NONE
     has_changed: bool  # the last block showed a lasting change
 
 
@@ -69,6 +70,7 @@ class KMeansState(Struct):
     ids: Ints
     next_cluster_id: int
     wanted_clusters: int  # until there are this many, each new value starts one
+    automatic: bool  # k follows the stream
     pinned: bool  # the centres stay where `fit` put them
     opening_gap: float  # an event this far from its micro-cluster opens another
     variance: float  # of the whole stream, when last worked out
@@ -97,10 +99,11 @@ def new_state(
             clock=-math.inf,
             unit=1.0,
         ),
-        schedule=Schedule(urgent_surprise=math.inf, stray_gap=math.inf),
+        schedule=Schedule(urgent_surprise=math.inf, stray_gap=math.inf, newborn=NONE),
         width=width,
         group=zeros((GROUP_SIZE, width)),
         latest=zeros((0, width)),
+        swaps=Swaps(),
         ids=np.zeros(0, np.int64),
         last_wild=long_ago,
         previous_wild=long_ago,
@@ -134,6 +137,7 @@ def cluster_columns(state: KMeansState) -> dict[str, np.ndarray]:
         "mean": clustering.means[unpadded],
         "centre": clustering.centres[unpadded],
         "mass": clustering.masses,
+        "protected_until": state.swaps.protected_until,
     }
 
 

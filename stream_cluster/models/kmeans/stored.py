@@ -1,5 +1,8 @@
 """The form in which a k-means state is stored."""
 
+import numpy as np
+
+from stream_cluster.compiled import NONE
 from stream_cluster.models.kmeans.state import (
     KMeansState,
     cluster_columns,
@@ -43,7 +46,8 @@ def import_state(state: KMeansState, stored: State) -> None:
     state.clustering.size, state.clustering.count = size, count
     state.baseline.assign(stored["baseline"])
     state.latest[: len(stored["latest"]), : state.clustering.dimensions] = stored["latest"]
-    fill(state, stored["micro_clusters"], stored["clusters"])
+    unprotected = {"protected_until": np.zeros(count, np.int64)}
+    fill(state, stored["micro_clusters"], unprotected | stored["clusters"])
 
 
 def check_stored(stored: State, blank: KMeansState, most_clusters: int) -> None:
@@ -66,5 +70,6 @@ def check_stored(stored: State, blank: KMeansState, most_clusters: int) -> None:
     require(
         stored["schedule"]["earliest"], "the next solve", below=stored["schedule"]["latest"] + 1
     )
+    require(stored["schedule"].get("newborn", NONE), "a new group", least=NONE, below=size)
     if not (micros["weight"] > 0).all():
         raise ValueError("a micro-cluster has no weight")

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from stream_cluster.common.arrays import Flags, Floats, Indices, Matrix
+from stream_cluster.common.arrays import Flags, Floats, Indices, Ints, Matrix
 from stream_cluster.compiled import NONE, Struct, inline, kernel, zeros
 from stream_cluster.compiled.simd import padded
 from stream_cluster.models.kmeans.bounds import GROUP_SIZE, compute_bounds, is_void, least_gap, void
@@ -58,6 +58,8 @@ OPTION = np.dtype(
 
 class Swaps(Struct):
     options: Annotated[Any, OPTION]
+    protected_until: Ints  # the event before which a newborn cluster keeps its centre
+    now: int
     event_weight: float
     point_costs: Floats
     halves: Matrix  # rows 2c and 2c + 1: the heavier and the lighter half of cluster c
@@ -71,6 +73,7 @@ class Swaps(Struct):
 def new_swaps(points: int, clusters: int, width: int, *, shared: bool) -> Swaps:
     swaps = Swaps(
         options=np.zeros(clusters, OPTION),
+        protected_until=np.zeros(clusters, np.int64),
         halves=zeros((2 * clusters, width)),
         saved_means=zeros((0, width)),
     )
@@ -92,9 +95,9 @@ def solve(
     """Improve the centres where they stand, in about `passes` passes over the points.
 
     Swaps that are sure to pay come first. Promising ones are tried until `trials` have failed.
-    `jumps` is a range of numbers, each of which picks a centre and a point.
+    `jumps` is a range of numbers from that of the event, each of which picks a centre and a point.
     """
-    swaps.event_weight = event_weight
+    swaps.now, swaps.event_weight = jumps[0], event_weight
     iterations = min(1 + passes // _FEWEST_ROUNDS, _ITERATIONS)
     sse = lloyd(clustering, iterations, 0.0, math.inf)
     _weigh_options(clustering, swaps)
@@ -127,7 +130,7 @@ def _try_jump(
     """Move a centre onto a point, and keep the outcome if it is better. Returns the SSE."""
     target = _point_by_cost(clustering, swaps, number * _STEPS[0] % 1)
     jumper, divided = int(number * _STEPS[1] % 1 * clustering.count), clustering.owners[target]
-    if _is_distinct(swaps, jumper, divided):
+    if _must_stay(swaps, jumper, divided):
         return sse
     _save(clustering, swaps)
     place_centre(clustering, jumper, clustering.points[target])
@@ -318,11 +321,17 @@ def _free_centre(clustering: Clustering, swaps: Swaps, divided: int, budget: flo
 def _can_free(clustering: Clustering, swaps: Swaps, cluster: int, divided: int) -> bool:
     """The lighter of a pair gives up its centre, so that most events keep their label."""
     partner = swaps.options[cluster].partner
-    if divided == cluster or _is_distinct(swaps, cluster, divided):
+    if divided == cluster or _must_stay(swaps, cluster, divided):
         return False
     if swaps.options[cluster].taken or swaps.options[partner].taken:
         return False
     return bool(clustering.masses[cluster] <= clustering.masses[partner])
+
+
+@inline
+def _must_stay(swaps: Swaps, cluster: int, divided: int) -> bool:
+    is_newborn = swaps.now < swaps.protected_until[cluster] and swaps.options[cluster].isolation > 0
+    return is_newborn or _is_distinct(swaps, cluster, divided)
 
 
 @kernel

@@ -3,9 +3,11 @@
 import math
 
 from stream_cluster.common.interrupts import uninterrupted
+from stream_cluster.compiled import NONE
 from stream_cluster.models.kmeans.auto import natural_count
 from stream_cluster.models.kmeans.clustering import SMALL_SUMMARY
-from stream_cluster.models.kmeans.rearrange import change_count, improve
+from stream_cluster.models.kmeans.curve import MOST_CLUSTERS
+from stream_cluster.models.kmeans.rearrange import add_newborn, change_count, improve, protected
 from stream_cluster.models.kmeans.recalibrate import accept_change
 from stream_cluster.models.kmeans.schedule import (
     LONGEST_INTERVAL,
@@ -30,26 +32,28 @@ _YOUNG_CAPACITIES = (48, SMALL_SUMMARY)  # Thousands of small models must stay s
 
 
 @uninterrupted
-def do_upkeep(state: KMeansState, *, automatic: bool, held: bool) -> list[Change]:
+def do_upkeep(state: KMeansState, *, held: bool) -> list[Change]:
     """Do what is due. While the centres are `held`, only the summary is looked after."""
     changes = []
     if state.schedule.has_changed and state.clustering.size:
         accept_change(state)
-    state.schedule.has_changed = False
+    if state.schedule.newborn != NONE and not held and state.clustering.count < MOST_CLUSTERS:
+        changes.append(add_newborn(state))
+    state.schedule.has_changed, state.schedule.newborn = False, NONE
     if (
         state.arrival.id >= state.schedule.earliest
         or state.schedule.surprise > state.schedule.urgent_surprise
     ):
         if state.clustering.size and not held:
-            changes = resolve(state, automatic=automatic, thorough=False)
+            changes += resolve(state, thorough=False)
         plan_next_solve(state)
-    bound_summary(state, automatic=automatic)
+    bound_summary(state)
     return changes
 
 
-def resolve(state: KMeansState, *, automatic: bool, thorough: bool = True) -> list[Change]:
+def resolve(state: KMeansState, *, thorough: bool = True) -> list[Change]:
     """Solve on the summary. Unless `thorough`, an automatic k is chosen only when that is due."""
-    if not automatic:
+    if not state.automatic:
         return _search(state)
     strays = beyond_reach(state)
     if thorough or _recount_due(state) or have_multiplied(state, strays):
@@ -89,6 +93,8 @@ def _recount(state: KMeansState, *, may_shrink: bool) -> list[Change]:
         schedule.keep_count_until = now + min(now // 2, LONGEST_INTERVAL // 8)
     elif now < schedule.keep_count_until and not may_shrink:
         wanted = present
+    else:  # The choice of k overlooks clusters that are still small.
+        wanted = min(wanted + int(protected(state).sum()), present)
     with ignoring(state, strays):
         changes = _search(state) + change_count(state, wanted)
     note_reach(state, strays)
@@ -100,9 +106,9 @@ def _recount(state: KMeansState, *, may_shrink: bool) -> list[Change]:
     return changes
 
 
-def bound_summary(state: KMeansState, *, automatic: bool) -> None:
+def bound_summary(state: KMeansState) -> None:
     """Compress the summary to its budget, and make room for new micro-clusters."""
-    ample, room = fit_budget(state, automatic), state.schedule.room
+    ample, room = fit_budget(state), state.schedule.room
     if room > len(state.clustering.points):
         micros = next(size for size in (*_YOUNG_CAPACITIES, ample) if size >= room)
         make_room(state, micros, state.clustering.count)
