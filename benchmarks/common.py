@@ -22,6 +22,21 @@ def blobs(events, dimensions, k, box=10.0, noise=0.0, seed=0):
     return X
 
 
+def real_embeddings(options):
+    """The sentence embeddings in `--data`, if there are any."""
+    paths = sorted((options.data / "text").glob("*.parquet")) if options.data else []
+    return pl.read_parquet(paths[0])["embedding"].to_numpy().astype(np.float32) if paths else None
+
+
+def more_embeddings(real, events):
+    """Each is a real one, plus 0.35 of the difference of two others and a little noise."""
+    random = np.random.default_rng(0)
+    base, a, b = random.integers(len(real), size=(3, events))
+    X = real[base] + np.float32(0.35) * (real[a] - real[b])
+    X += np.float32(0.01) * random.standard_normal(X.shape, np.float32)
+    return X / np.linalg.norm(X, axis=1, keepdims=True)
+
+
 def data_sets(options, *folders):
     for folder in folders if options.data else ():
         for path in sorted((options.data / folder).glob("*.parquet")):

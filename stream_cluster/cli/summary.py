@@ -31,23 +31,31 @@ def print_reports(console: Console, reports: Reports) -> None:
     shape = [counted(len(reports.by_key), "key")] if keyed else []
     if reports.tally.dropped_keys:
         shape.append(f"{reports.tally.dropped_keys:,} dropped at --max-keys")
-    shape.append(counted(len(report.clusters), "cluster"))
-    if report.noise:
-        shape.append(counted(report.noise, "noise point"))
-    shape.append(f"SSE {figure(report.sse)}" + " in scaled units" * (report.sse_units == "scaled"))
-    if report.recent_mse is not None:
-        shape.append(f"recent mean squared error {figure(report.recent_mse)}")
-    console.print(", ".join(counts), style="bold", soft_wrap=True)
-    console.print(", ".join(shape), style="bold", soft_wrap=True)
+    # A detector's clusters are only its way of remembering what is normal.
+    clustered = not (reports.schema and reports.schema.raw)
+    for line in [counts, shape + _fit_of(report)] if clustered else [counts + shape]:
+        console.print(", ".join(line), style="bold", soft_wrap=True)
 
-    if young := len(reports.by_key) - len(reports.measured):
+    if clustered and (young := len(reports.by_key) - len(reports.measured)):
         console.print(f"The clusters and SSE leave out {counted(young, 'young key')}.")
 
-    rows = len(reports.by_key) if keyed else len(report.clusters)
-    if rows:
-        console.print(_key_table(reports) if keyed else _cluster_table(report, reports.schema))
+    rows = len(reports.by_key) if keyed else len(report.clusters) * clustered
+    if keyed and rows:
+        console.print(_key_table(reports, clustered))
+    elif rows:
+        console.print(_cluster_table(report, reports.schema))
     if rows > _MOST_ROWS:
         console.print(f"…and {rows - _MOST_ROWS:,} smaller. --reports or inspect --json has all.")
+
+
+def _fit_of(report: Report) -> list[str]:
+    parts = [counted(len(report.clusters), "cluster")]
+    if report.noise:
+        parts.append(counted(report.noise, "noise point"))
+    parts.append(f"SSE {figure(report.sse)}" + " in scaled units" * (report.sse_units == "scaled"))
+    if report.recent_mse is not None:
+        parts.append(f"recent mean squared error {figure(report.recent_mse)}")
+    return parts
 
 
 def _cluster_table(report: Report, schema: Schema | None) -> Table:
@@ -68,13 +76,13 @@ def _cluster_table(report: Report, schema: Schema | None) -> Table:
     return table
 
 
-def _key_table(reports: Reports) -> Table:
-    table = make_table("key", "events", "anomalies", "clusters", "noise", "SSE")
+def _key_table(reports: Reports, clustered: bool) -> Table:
+    table = make_table("key", "events", "anomalies", *["clusters", "noise", "SSE"] * clustered)
     table.columns[0].justify = "left"
     for key in busiest_keys(replace(reports, by_key=reports.measured), _MOST_ROWS):
         report = reports.by_key[key]
         counts = (report.events, report.anomalies, len(report.clusters), report.noise, report.sse)
-        table.add_row(_name(key), *map(figure, counts))
+        table.add_row(_name(key), *map(figure, counts[: len(table.columns) - 1]))
     return table
 
 

@@ -1,6 +1,8 @@
 """Free text as vectors: mask what varies from line to line, and hash the words that are left."""
 
+import math
 import zlib
+from collections import Counter
 
 import numpy as np
 import polars as pl
@@ -11,6 +13,9 @@ from stream_cluster.pipeline.columns import WORD_COLUMNS
 MASK = "#"
 
 _LONGEST_TEXT = 4096  # characters that are read
+_MOST_TELLING = 6
+_LEAST_TELLING = 1 / 3  # of the weight of the most telling word
+_RARE = 0.02  # of a cluster's texts: a smaller share counts as about this
 _UNBROKEN = r"""[^\s,;"'()<>\[\]{}]"""
 _WITH_DIGIT = r"[A-Za-z_-]*[0-9][A-Za-z0-9_-]*"
 _EDGE = r"(?-u:\b)"
@@ -69,3 +74,34 @@ def _distinct(texts: pl.Series) -> tuple[pl.Series, Ints]:
     """The distinct texts, and the place of each text among them."""
     distinct = texts.unique(maintain_order=True)
     return distinct, texts.cast(pl.Enum(distinct)).to_physical().to_numpy().astype(np.int64)
+
+
+def telling_words(labels: list[int], texts: list[list[str]]) -> dict[int, str]:
+    """For each label, the words that many of its texts have and few others do, in a typical order.
+
+    A word weighs its share of the cluster's texts, times the logarithm of its lift over the others.
+    """
+    members: dict[int, list[list[str]]] = {}
+    for label, words in zip(labels, texts, strict=True):
+        members.setdefault(label, []).append(words)
+    shares = {
+        label: {
+            word: count / len(own)
+            for word, count in Counter(word for words in own for word in words).items()
+        }
+        for label, own in members.items()
+    }
+    everywhere: Counter[str] = Counter()
+    for own_shares in shares.values():
+        everywhere.update(own_shares)
+    telling = {}
+    for label, own_shares in shares.items():
+        weights = {}
+        for word, share in own_shares.items():
+            elsewhere = (everywhere[word] - share) / max(len(shares) - 1, 1)
+            weights[word] = share * math.log((share + _RARE) / (elsewhere + _RARE))
+        best = sorted(weights, key=lambda word: -weights[word])[:_MOST_TELLING]
+        best = [word for word in best if weights[word] >= weights[best[0]] * _LEAST_TELLING]
+        typical = max(members[label], key=lambda words: len(set(words).intersection(best)))
+        telling[label] = " ".join(dict.fromkeys([*(w for w in typical if w in best), *best]))
+    return telling

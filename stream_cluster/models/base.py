@@ -175,6 +175,12 @@ class Model(RiverCalls):
                 self._predict(rows, labels)
             return labels
 
+    def nearest_row(self, rows: Matrix, centre: Floats) -> int:
+        """Which of the rows lies nearest to `centre`, once the metric has transformed them."""
+        width = metrics.embedded_dimensions(self._metric, len(centre))
+        points = metrics.embedded(self._metric, np.vstack([centre, rows]), width)
+        return int(np.square(points[1:] - points[0]).sum(axis=1).argmin())
+
     def redate(self, time: float) -> None:
         """Hear that the last event came at `time`, and none of those before it any later."""
 

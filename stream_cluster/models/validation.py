@@ -43,7 +43,7 @@ def as_rows(
     is_single = keep_float32 and isinstance(X, np.ndarray) and X.dtype == np.float32
     is_kept = is_single and X.ndim == 2 and X.shape[1] > _SHORT
     try:
-        rows = np.ascontiguousarray(X, np.float32 if is_kept else np.float64)
+        rows: Matrix = np.ascontiguousarray(X, np.float32 if is_kept else np.float64)
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(_first_unreadable_row(X, names, dimensions) or str(error)) from None
     if rows.ndim == 1 and not len(rows):

@@ -41,6 +41,8 @@ _ENOUGH_NUMERALS = 20
 
 log = logging.getLogger("stream_cluster")
 
+_LONGEST_PLAIN_ARRAY = 32  # A longer one is taken for an embedding.
+
 
 class Inference:
     """A schema, with what there is to say of it and how the sample's records fare under it."""
@@ -115,6 +117,10 @@ class Inference:
         is_place = len(terms) == 2 and place_order([*terms, ""])
         if is_place and not (self._request.places or schema.raw):
             log.info("Distances are in degrees. --metric haversine measures them in km.")
+        texts = [name for name, why in self.left_out.items() if why == "words"]
+        is_embedding = len(terms) == 1 and (schema.features[0].length or 0) > _LONGEST_PLAIN_ARRAY
+        if is_embedding and texts and not (schema.describe or schema.raw):
+            log.info("--describe %s would name the clusters by it.", shlex.quote(texts[0]))
         for notice in self.notices:
             log.info("%s", notice)
 

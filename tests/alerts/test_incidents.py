@@ -198,7 +198,7 @@ def test_the_command_prints_incidents_for_people(tmp_path):
     command = [sys.executable, "-m", "stream_cluster", "watch", "metrics.csv", "--key", "host"]
     out = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
     assert r"2027-01-01 16:40:00  open      web\x1b[31m: latency is 28,157, usually about" in out
-    assert "1 incident opened, 1 resolved." in out and "SSE" in out
+    assert "1 incident opened, 1 resolved." in out and "SSE" not in out
 
 
 def test_the_demos_faults_each_page_once():

@@ -102,7 +102,7 @@ def test_descriptions_name_what_sets_a_cluster_apart(frame):
 
 @pytest.mark.parametrize("batch_size", [50, 10_000])
 def test_describe_gives_embeddings_their_words(batch_size, tmp_path):
-    topics = ["my card has not arrived", "my refund is still pending", "my password will not work"]
+    topics = ["my card has not arrived", "my refund is still pending", "my password stopped working"]
     random, kinds = np.random.default_rng(0), np.arange(600) % 3
     frame = pl.DataFrame(
         {
@@ -113,7 +113,18 @@ def test_describe_gives_embeddings_their_words(batch_size, tmp_path):
     Engine(OnlineKMeans(3), describe="text", state=tmp_path, batch_size=batch_size).run(frame)
     lines = run(tmp_path, "inspect . --json")
     described = {cluster["description"] for cluster in json.loads(lines)["clusters"]}
-    assert described == {topic.removeprefix("my ") for topic in topics}
+    assert described == {f'{topic.removeprefix("my ")}: "{topic}"' for topic in topics}
+
+
+def test_describe_quotes_the_text_nearest_to_each_centre():
+    random, kinds = np.random.default_rng(0), np.arange(300) % 2
+    vectors = np.eye(40)[kinds] + random.normal(0, 0.05, (300, 40))
+    vectors[[100, 201]] = 7 * np.eye(40)[:2]
+    frame = pl.DataFrame({"v": vectors, "text": [f"message {n}" for n in range(300)]})
+    engine = Engine(OnlineKMeans(2, metric="cosine"), describe="text")
+    engine.run(frame)
+    quotes = {one.description.split('"')[1] for one in engine.reports.overall().clusters}
+    assert quotes == {"message 100", "message 201"}
 
 
 def run(folder, words):

@@ -335,3 +335,25 @@ def test_the_k_distances_of_long_rows_are_scikit_learns(metric):
     X = np.random.default_rng(0).normal(3, 1, (300, 21))
     expected = NearestNeighbors(n_neighbors=4, metric=metric).fit(X).kneighbors()[0][:, -1]
     assert k_distances(X, 5, metric) == pytest.approx(np.sort(expected))
+
+
+def test_the_suggested_eps_does_not_cut_a_count_into_stripes():
+    random = np.random.default_rng(0)
+    groups = random.integers(3, size=6000)
+    X = random.normal(size=(6000, 2)) * [3, 1] + 40 * groups[:, None]
+    X[:, 0] = X[:, 0].round()
+    assert adjusted_rand_score(groups, DBSCAN(suggest_eps(X)).fit_predict(X)) > 0.99
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_float32_rows_are_stored_as_float32_until_one_needs_more(tmp_path, metric):
+    X = np.random.default_rng(0).normal(size=(600, 128))
+    X[:-1] = X[:-1].astype(np.float32)
+    model, path = IncrementalDBSCAN(1.0, metric=metric), tmp_path / "model.zip"
+    model.update(X[:-1].astype(np.float32))
+    model.predict(X[-1:])
+    model.save(path)
+    assert snapshot.read(path)["model"]["learnt"]["points"]["row"].dtype == np.float32
+    model = load(path)
+    model.update_one(X[-1])
+    assert (model.points().X == X).all()

@@ -33,6 +33,21 @@ def clumps(dimensions):
     return draw
 
 
+def singles(draw):
+    return lambda random: draw(random).astype(np.float32).astype(float)
+
+
+def near_ties(dimensions, offset, nudge):
+    """A slanted lattice of step eps = 1. Nudges that float32 cannot see decide each link."""
+    axes = np.linalg.qr(np.random.default_rng(0).normal(size=(dimensions, 2)))[0]
+
+    def draw(random):
+        place = random.integers(0, 8, 2) + nudge * random.normal(size=2)
+        return axes @ place + offset * random.integers(1, 3)
+
+    return draw
+
+
 WORLDS = {
     "line of ties": ("euclidean", 1, 3, lattice(1, 30)),
     "plane of ties": ("euclidean", 1, 4, lattice(2, 8)),
@@ -49,6 +64,10 @@ WORLDS = {
     "correlation": ("correlation", 0.15, 3, cloud(5)),
     "long correlation": ("correlation", 0.5, 3, cloud(11, 1.0, 7.0)),
     "haversine": ("haversine", 40, 3, cloud(2, 1.0, np.array([50, 180]))),
+    "float32 embeddings": ("cosine", 0.86, 3, singles(cloud(150))),
+    "float32 correlation": ("correlation", 0.5, 3, singles(cloud(16, 1.0, 7.0))),
+    "near ties": ("euclidean", 1, 3, near_ties(80, 0.0, 1e-8)),
+    "near ties far away": ("euclidean", 1, 3, near_ties(80, 1e6, 1e-7)),
     "crowds": ("euclidean", 1, 3, clumps(2)),
     "long crowds": ("euclidean", 1, 4, clumps(9)),
 }
@@ -166,7 +185,8 @@ def test_things_that_move_about_equal_the_twin_and_standing_still_changes_nothin
 
 def assert_equals_scikit_learn(model):
     points = model.points()
-    batch = DBSCAN(model.eps, min_samples=model.min_samples, algorithm="kd_tree").fit(points.X)
+    settings = {"min_samples": model.min_samples, "metric": model.metric, "algorithm": "kd_tree"}
+    batch = DBSCAN(model.eps, **settings).fit(points.X)
     assert points.is_core.nonzero()[0].tolist() == batch.core_sample_indices_.tolist()
     assert ((points.labels == -1) == (batch.labels_ == -1)).all()
     ours, theirs = points.labels[points.is_core], batch.labels_[points.is_core]
@@ -190,6 +210,27 @@ def test_a_wandering_window_equals_scikit_learn(dimensions, eps, min_samples):
         )
         model.delete(random.choice(model.points().ids, 100, replace=False))
         assert_equals_scikit_learn(model)
+
+
+@pytest.mark.parametrize(
+    ("offset", "dtype"), [(0, np.float32), (0, float), (1e3, np.float32), (1e7, float)]
+)
+@pytest.mark.parametrize(
+    ("dimensions", "metric"), [(40, "euclidean"), (300, "euclidean"), (100, "manhattan")]
+)
+def test_long_rows_with_many_near_ties_equal_scikit_learn(dimensions, metric, offset, dtype):
+    """Each row is a step of eps, give or take a ten-millionth, from an earlier one."""
+    random, norm = np.random.default_rng(dimensions), 1 if metric == "manhattan" else 2
+    X = random.normal(size=(1600, dimensions)) * np.linspace(1, 0.01, dimensions) ** 8
+    X *= (1 + 1e-7 * random.normal(size=(1600, 1))) / np.linalg.norm(X, norm, 1, keepdims=True)
+    X[:2] = [[offset], [-offset]]
+    for row in range(2, len(X)):
+        X[row] += X[random.integers(max(row - 200, 0), row)]
+    model = IncrementalDBSCAN(1.0, 3, metric=metric, window=700)
+    for part in np.split(X.astype(dtype), 4):
+        model.update(part)
+        assert_equals_scikit_learn(model)
+        assert len(model.report().clusters) > 10
 
 
 @pytest.mark.parametrize("seed", range(6))

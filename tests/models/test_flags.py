@@ -270,3 +270,10 @@ def test_the_drift_test_is_rivers_page_hinkley(random):
         fired.append(theirs.drift_detected)
     assert sum(fired) > 20
     assert page_hinkley(values, tolerance=0.2, alarm=0.4) == fired
+
+
+@pytest.mark.parametrize("values", [3, 7, 20])
+def test_a_value_that_keeps_coming_is_never_flagged(random, values):
+    X = random.integers(values, size=(6000, 1)).astype(float)
+    X[-1] = 3 * values
+    assert OnlineKMeans(2).update(X).anomalies.nonzero()[0].tolist() == [len(X) - 1]

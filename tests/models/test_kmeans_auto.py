@@ -145,3 +145,33 @@ def test_overlapping_topics_in_many_dimensions(random):
     X = random.normal(size=(40, 128))[topics] + 1.2 * random.normal(size=(2500, 128))
     model = learnt(X, metric="cosine")
     assert adjusted_rand_score(topics, model.predict(X)) > 0.85
+
+
+def topics_then_a_new_one(random, before, share, dimensions=96):
+    """Ten overlapping topics. After `before` messages, an eleventh has a `share` of them."""
+    topics = random.integers(10, size=before + int(60 / share))
+    topics[before:][random.random(len(topics) - before) < share] = 10
+    X = random.normal(size=(11, dimensions))[topics]
+    return X + random.normal(size=X.shape), topics == 10
+
+
+@pytest.mark.parametrize(("before", "share"), [(800, 0.2), (20_000, 0.02)])
+@pytest.mark.parametrize("metric", ["cosine", "euclidean"])
+def test_a_topic_that_begins_in_mid_stream_is_born_at_once(random, before, share, metric):
+    X, is_new = topics_then_a_new_one(random, before, share)
+    model = learnt(X[:before], metric=metric)
+    (birth,) = [change for change in model.update(X[before:]).changes if change.kind == "born"]
+    assert is_new[: birth.event].sum() <= 15
+    assert ((model.predict(X) == birth.cluster) == is_new).mean() > 0.999
+    assert len(model.centers_) == 11
+
+
+def test_a_birth_survives_a_restore_at_any_event(random):
+    X, _ = topics_then_a_new_one(random, 800, 0.5)
+    whole, model, changes = learnt(X[:800]), learnt(X[:800]), []
+    for x in X[800:860]:
+        model = pickle.loads(pickle.dumps(model))
+        changes += model.update([x]).changes
+    assert "born" in [change.kind for change in changes]
+    assert changes == whole.update(X[800:860]).changes
+    assert (model.centers_ == whole.centers_).all()

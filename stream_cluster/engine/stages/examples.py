@@ -1,16 +1,16 @@
-"""A bounded sample of events with their text, to describe clusters by their words."""
+"""A bounded sample of events with their text, to describe clusters by words and a quote."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
+from stream_cluster.common.arrays import Matrix
 from stream_cluster.engine.stages.models import KeyedModel
-from stream_cluster.features.words import words_of
-from stream_cluster.models.results import Report
+from stream_cluster.features.words import telling_words, words_of
+from stream_cluster.models.results import ClusterReport, Report
 from stream_cluster.pipeline import Batch, Stage
 from stream_cluster.schema import Key, Schema
 from stream_cluster.snapshot import State
@@ -18,7 +18,7 @@ from stream_cluster.snapshot import State
 _MOST_EXAMPLES = 2048
 _MOST_VALUES = 500_000
 _LONGEST_TEXT = 400
-_MOST_WORDS = 6
+_LONGEST_QUOTE = 120
 _COLUMNS = {"key": pl.String, "cluster": pl.Int64, "priority": pl.Float64, "text": pl.String}
 _GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples spread evenly, which stands in for chance.
 
@@ -80,52 +80,37 @@ class Examples(Stage):
         """The reports, with words in front of each cluster's description."""
         if self._readings is None:
             return reports
-        words, described = words_of(self._table["text"]).to_list(), dict(reports)
-        indexed = self._table.with_row_index().group_by("key").agg("index")
-        for key, indices in indexed.iter_rows():
+        described = dict(reports)
+        examples = self._table.with_row_index().with_columns(words=words_of(self._table["text"]))
+        for (key,), own in examples.partition_by("key", as_dict=True).items():
             if key in reports and reports[key].clusters:
-                own = models.by_key[key]
-                vectors = models.fitter.vectors(self._readings[indices], own.fit.scaling)
-                labels = own.model.predict_vectors(vectors).tolist()
-                telling = _telling_words(labels, [words[index] for index in indices])
-                is_whole = len(models.fitter.schema.features) == 1  # such as an embedding
-                clusters = [
-                    replace(
-                        one, description=_joined(telling.get(one.id), one.description, is_whole)
-                    )
-                    for one in reports[key].clusters
-                ]
+                readings = self._readings[own["index"].to_numpy()]
+                clusters = _described(reports[key].clusters, own, readings, models, key)
                 described[key] = replace(reports[key], clusters=clusters)
         return described
 
 
-def _joined(words: str | None, traits: str | None, is_whole: bool) -> str | None:
-    return words if words and (is_whole or not traits) else "; ".join(filter(None, [words, traits]))
-
-
-def _telling_words(labels: list[int], texts: list[list[str]]) -> dict[int, str]:
-    """The words that many of a cluster's texts have and few others do, in a typical order."""
-    members: dict[int, list[list[str]]] = {}
-    for label, words in zip(labels, texts, strict=True):
-        members.setdefault(label, []).append(words)
-    shares = {
-        label: {
-            word: count / len(own)
-            for word, count in Counter(w for words in own for w in words).items()
-        }
-        for label, own in members.items()
-    }
-    everywhere: Counter[str] = Counter()
-    for own_shares in shares.values():
-        everywhere.update(own_shares)
-    telling = {}
-    for label, own_shares in shares.items():
-        weights = {
-            word: share * math.log((1 + len(shares)) / everywhere[word])
-            for word, share in own_shares.items()
-        }
-        best = sorted(weights, key=lambda word: -weights[word])[:_MOST_WORDS]
-        best = [word for word in best if weights[word] >= weights[best[0]] / 4]
-        typical = max(members[label], key=lambda words: len(set(words).intersection(best)))
-        telling[label] = " ".join(dict.fromkeys([*(w for w in typical if w in best), *best]))
-    return telling
+def _described(
+    clusters: list[ClusterReport],
+    examples: pl.DataFrame,
+    readings: Matrix,
+    models: KeyedModel,
+    key: Key,
+) -> list[ClusterReport]:
+    own, fitter = models.by_key[key], models.fitter
+    vectors = fitter.vectors(readings, own.fit.scaling)
+    centres = fitter.vectors(np.array([one.center for one in clusters]), own.fit.scaling)
+    labels = own.model.predict_vectors(vectors)
+    telling = telling_words(labels.tolist(), examples["words"].to_list())
+    described = []
+    for cluster, centre in zip(clusters, centres, strict=True):
+        members, parts = np.flatnonzero(labels == cluster.id), [telling.get(cluster.id)]
+        if fitter.schema.describe and len(members):
+            central = members[own.model.nearest_row(vectors[members], centre)]
+            if text := " ".join((examples["text"][int(central)] or "").split()):
+                parts.append(f'"{text[:_LONGEST_QUOTE]}{"…" * (len(text) > _LONGEST_QUOTE)}"')
+        words = ": ".join(filter(None, parts))
+        # The traits of a lone embedding, or of hashed words, would mean nothing.
+        traits = None if words and len(fitter.schema.features) == 1 else cluster.description
+        described.append(replace(cluster, description="; ".join(filter(None, [words, traits]))))
+    return described

@@ -1,5 +1,6 @@
 """Choosing eps from the k-distance curve."""
 
+import math
 from decimal import ROUND_CEILING, Context
 from typing import Any
 
@@ -31,6 +32,7 @@ _QUERIES = 4000
 # largest, and this many times as many as the knee has.
 _LEAST_APART, _LEAST_GAIN = 0.2, 2
 _NEAR_PEAK = 0.95  # At the peak itself the largest clusters have begun to merge.
+_FEW_LEVELS = 12
 _FEW_DIMENSIONS = 4  # up to which even one smooth cloud falls into many pieces at a small eps
 
 
@@ -60,7 +62,7 @@ def suggest_eps(X: Any, min_samples: int = 5, metric: str = "euclidean") -> floa
     body = curve[first:end]
     knee = int((np.linspace(body[0], body[-1], len(body)) - body).argmax())
     if not space.is_long:
-        return _rounded_up(body[knee])
+        return _rounded_up(_across_steps(code, rows, body[knee]))
 
     if len(rows) > _QUERIES:  # A sample's clusters merge at about the same place on its curve.
         rows = read_only(rows[np.arange(_QUERIES) * len(rows) // _QUERIES])
@@ -69,13 +71,32 @@ def suggest_eps(X: Any, min_samples: int = 5, metric: str = "euclidean") -> floa
     has_merged = apart.max() > max(_LEAST_APART, _LEAST_GAIN * apart[knee])
     if has_merged and _fills_many_dimensions(code, rows, min_samples, lengths):
         return _rounded_up(body[(apart >= _NEAR_PEAK * apart.max()).argmax()])
-    return _rounded_up(body[knee])
+    return _rounded_up(_across_steps(code, rows, body[knee]))
+
+
+def _across_steps(metric: int, rows: Matrix, eps: float) -> float:
+    """An eps that reaches the next value of a count, which would otherwise cut clusters in stripes.
+
+    A feature with only a few values is left alone: those may well be the clusters.
+    """
+    step, sample = 0.0, rows[:: 1 + len(rows) // _QUERIES]
+    for column in sample.T if metric < metrics.COSINE else ():
+        values, counts = np.unique(column, return_counts=True)
+        if _FEW_LEVELS < len(values) < len(sample) / 4:
+            step = max(step, float(np.median(np.diff(values).repeat(counts[1:]))))
+    if step < eps:
+        return eps
+    return {metrics.EUCLIDEAN: math.hypot(step, eps), metrics.MANHATTAN: step + eps}.get(
+        metric, step
+    )
 
 
 def _fills_many_dimensions(metric: int, rows: Matrix, min_samples: int, lengths: Floats) -> bool:
     """In d dimensions, a ball must be 2 ** (1 / d) times as wide to hold twice the neighbours."""
     doubled = _k_lengths(metric, rows, 2 * max(min_samples - 1, 1) + 1)[1]
-    return bool(np.median(doubled) < 2 ** (1 / _FEW_DIMENSIONS) * np.median(lengths))
+    spread = lengths > 0  # Exact repeats say nothing of it.
+    widening = np.median(doubled[spread]) / np.median(lengths[spread])
+    return bool(widening < 2 ** (1 / _FEW_DIMENSIONS))
 
 
 def _checked(X: Any, min_samples: int, metric: str) -> tuple[int, Matrix]:

@@ -14,7 +14,7 @@ from stream_cluster.models.metrics import EUCLIDEAN
 
 Shape = tuple[int, int]  # the norm, and the number of the tree's axes
 
-_STARTS = np.float32([0, np.inf]).repeat(WIDE_LANES)  # An empty place starts infinitely far.
+_STARTS = np.array([0, np.inf], np.float32).repeat(WIDE_LANES)  # An empty place is never near.
 
 
 @inline

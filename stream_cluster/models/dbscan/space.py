@@ -4,7 +4,7 @@ Distances are compared in "reduced" form: squared for the Euclidean norm, as the
 """
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -101,8 +101,7 @@ def widen(space: Space, used: int) -> None:
 
 def rows_at(space: Space, slots: Indices) -> Matrix:
     """Stored rows, in the type that they are stored as."""
-    rows: Matrix = (space.singles if len(space.singles) else space.rows).take(slots, axis=0)
-    return rows
+    return cast(Matrix, (space.singles if len(space.singles) else space.rows).take(slots, axis=0))
 
 
 @inline

@@ -35,10 +35,10 @@ def natural_count(state: KMeansState) -> tuple[int, Flags]:
     summary = Sample(clustering.metric, clustering.points[:size], weights / event, scatters / event)
     curve, strays = _fit_without_strays(summary)
     count = _choose(curve, present) if curve else 1 if state.latest_count else present
-    return max(count, _latest_count(state)), strays
+    return max(count, _latest_count(state, count)), strays
 
 
-def _latest_count(state: KMeansState) -> int:
+def _latest_count(state: KMeansState, in_summary: int) -> int:
     """The groups that are plain in the latest events.
 
     Under a half-life the summary may hold too few events to show them, or trails that overlap.
@@ -48,6 +48,8 @@ def _latest_count(state: KMeansState) -> int:
     sample = Sample(state.clustering.metric, points, ones, 0 * ones)
     if not len(points) or not (curve := _fit_without_strays(sample)[0]):
         return 1
+    if 1 < curve.best <= in_summary:
+        return curve.best
     merits = curve.fits - curve.price * (np.arange(len(curve.fits)) - 1)
     held = min(present, len(merits) - 1)
     if merits[curve.best] > max(merits[held], 0) + _PLAIN_GAIN:

@@ -17,7 +17,13 @@ from stream_cluster.common.arrays import Floats, Indices, Matrix
 from stream_cluster.compiled import Struct, inline, kernel, zeros
 from stream_cluster.compiled.bits import count_bits
 from stream_cluster.models.kmeans.clustering import Clustering, measure_all
-from stream_cluster.models.kmeans.geometry import average, copy_row, gap, scatter_about
+from stream_cluster.models.kmeans.geometry import (
+    average,
+    copy_row,
+    gap,
+    rounding_error,
+    scatter_about,
+)
 from stream_cluster.models.kmeans.ranking import Ranking, sort_roughly
 from stream_cluster.models.threshold import BLOCK, WARM_UP, Threshold, most_by_chance
 
@@ -80,6 +86,24 @@ def score_point(baseline: Baseline, metric: int, point: Floats, micro: int) -> t
     if history.on_island:
         to_home = min(to_near, gap(metric, point, baseline.home_means[micro]))
     return math.sqrt(to_near + history.near_variance), math.sqrt(to_home)
+
+
+@kernel
+def is_commonplace(
+    baseline: Baseline, clustering: Clustering, point: Floats, micro: int, now: int
+) -> bool:
+    """Whether events keep coming to this very spot, more often than the alert rate allows.
+
+    Where values repeat, many have the threshold's own score, and any wobble would flag them all.
+    """
+    history, mean = baseline.history[micro], clustering.points[micro]
+    inner_hits = history.recent_hits / 2  # about those that lie within the radius
+    if inner_hits <= most_by_chance(baseline.threshold.alert_rate * baseline.recent_total):
+        return False
+    radius = math.sqrt(clustering.scatters[micro] / clustering.weights[micro])
+    reach = radius + rounding_error(point, mean, False)
+    is_inside = math.sqrt(gap(clustering.metric, point, mean)) <= reach
+    return is_inside and _is_regular(inner_hits, history.visits, now)
 
 
 @inline

@@ -10,6 +10,7 @@ from stream_cluster.models.arrival import LARGE_BATCH, NOISE, ResultBuffer, set_
 from stream_cluster.models.drift import note_error
 from stream_cluster.models.kmeans.baseline import (
     close_block,
+    is_commonplace,
     refresh_for_flag,
     refresh_soon,
     score_point,
@@ -213,6 +214,8 @@ def _confirm_flag(state: KMeansState, point: Floats, micro: int) -> None:
     arrival = state.arrival
     is_constant = arrival.threshold.level == 0
     arrival.limit += rounding_error(point, state.baseline.home_means[micro], is_constant)
+    if is_commonplace(state.baseline, state.clustering, point, micro, arrival.id):
+        arrival.limit = max(arrival.limit, arrival.score)
     if arrival.score > arrival.limit:
         explain(state, point, micro)
 

@@ -65,8 +65,10 @@ def add_newborn(state: KMeansState) -> Change:
 
 
 def protected(state: KMeansState) -> Flags:
-    """The clusters that were born too lately to be merged."""
-    return state.swaps.protected_until[: state.clustering.count] > state.arrival.id
+    """The clusters that were born lately and are still small, which must not be merged."""
+    masses = state.clustering.masses[: state.clustering.count]
+    is_young: Flags = state.swaps.protected_until[: len(masses)] > state.arrival.id
+    return is_young & (masses < float(masses.mean()) / 2)
 
 
 def _next_cluster(state: KMeansState) -> int:
