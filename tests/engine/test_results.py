@@ -102,7 +102,11 @@ def test_descriptions_name_what_sets_a_cluster_apart(frame):
 
 @pytest.mark.parametrize("batch_size", [50, 10_000])
 def test_describe_gives_embeddings_their_words(batch_size, tmp_path):
-    topics = ["my card has not arrived", "my refund is still pending", "my password stopped working"]
+    topics = [
+        "my card has not arrived",
+        "my refund is still pending",
+        "my password stopped working",
+    ]
     random, kinds = np.random.default_rng(0), np.arange(600) % 3
     frame = pl.DataFrame(
         {

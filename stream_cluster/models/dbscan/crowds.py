@@ -18,7 +18,7 @@ from stream_cluster.models.dbscan.forest import (
     remove,
 )
 from stream_cluster.models.dbscan.lookup import within
-from stream_cluster.models.dbscan.neighbours import link, search_neighbours
+from stream_cluster.models.dbscan.neighbours import link, neighbours_of_arrival, search_neighbours
 from stream_cluster.models.dbscan.pool import give_back, in_use, left, take
 from stream_cluster.models.dbscan.space import ROUNDING, between, copy_point, reduced
 from stream_cluster.models.dbscan.store import Store
@@ -65,7 +65,7 @@ def find_neighbourhood(store: Store, slot: int) -> tuple[int, int]:
     Those are enough to make it core, if it is, and one from each cluster that it reaches.
     Returns the number of neighbours, and a crowd whose ball holds the point, or NONE.
     """
-    count, home = search_neighbours(store, slot, store.around), NONE
+    count, home = neighbours_of_arrival(store, slot, store.around), NONE
     for anchor in store.anchors[: anchors_within(store, slot, store.space.eps, store.anchors)]:
         crowd = store.crowd_of[anchor]
         if home == NONE and _in_ball(store, anchor, slot):

@@ -38,7 +38,7 @@ _PARTS = PAGE // WIDE_LANES
 _FULLEST_BUILT = PAGE - PAGE // 8
 _EMPTIEST = PAGE // 3
 _LOPSIDED = 0.8
-_LEAVES_AT_ONCE = 12
+_LEAVES_AT_ONCE = 32
 _DEEPEST = 128  # beyond what the balancing allows
 
 NODE = np.dtype(
@@ -74,6 +74,7 @@ class Forest(Struct):
     near: Ints  # for each of those, a bit for each place whose point may be within reach
     open_parts: IndexMatrix  # (leaf, page, part), of those that a scan has not yet ruled out...
     open_sums: SingleMatrix  # ...and their distances so far
+    values_read: int  # by searches among long rows
 
     loose_items: Indices  # points taken out for a rebuild
     loose_points: Matrix  # on the tree's axes

@@ -14,6 +14,7 @@ from stream_cluster.models.dbscan.lookup import (
     take_near,
 )
 from stream_cluster.models.dbscan.pool import in_use
+from stream_cluster.models.dbscan.shortlists import keep_closest_listed
 from stream_cluster.models.dbscan.space import length_of, point_at
 from stream_cluster.models.dbscan.store import Store
 
@@ -122,7 +123,12 @@ def score_arrival(store: Store, slot: int, around: Indices) -> float:
 @kernel
 def k_distance(store: Store, slot: int, k: int) -> float:
     """The length to the k-th nearest stored point, or to the farthest if there are fewer."""
-    forest, closest = store.forest, store.closest
+    forest, closest, lists = store.forest, store.closest, store.shortlists
+    closest.size = 0
+    if lists.current != NONE and keep_closest_listed(
+        lists, store.space, store.window, slot, closest, k
+    ):
+        return length_of(store.space, -closest.keys[0])
     closest.size, closest.keys[0] = 0, 0.0
     keep_closest(forest, store.awake_root, slot, closest, k)
     keep_closest(forest, store.isolated_root, slot, closest, k)

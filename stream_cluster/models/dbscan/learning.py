@@ -21,6 +21,7 @@ from stream_cluster.models.dbscan.judging import border_cluster, label_of, score
 from stream_cluster.models.dbscan.moves import begin_move, end_move
 from stream_cluster.models.dbscan.pool import left, take
 from stream_cluster.models.dbscan.prefetching import LOOKAHEAD_ROWS, search_for_coming_rows
+from stream_cluster.models.dbscan.shortlists import BLOCK_ROWS, finish_search, turn_to
 from stream_cluster.models.dbscan.space import PROBE, can_store, distance, length_of, point_at, put
 from stream_cluster.models.dbscan.store import Store
 from stream_cluster.models.dbscan.window import append, is_late, next_expired, place_of
@@ -44,7 +45,8 @@ def learn_rows(store: Store, given: InputRows, buffer: ResultBuffer, row: int, s
 
     They are judged too, unless the buffer is empty.
     """
-    gil = release_gil(stop - row >= LARGE_BATCH and len(store.ids) > SMALL_STORE)
+    start, is_slow = row, stop - row >= (BLOCK_ROWS if store.space.is_long else LARGE_BATCH)
+    gil = release_gil(is_slow and len(store.ids) > SMALL_STORE)
     while row < stop:
         if row % LOOKAHEAD_ROWS == 0 and len(store.lookahead.targets):
             search_for_coming_rows(store, given.rows[row : row + LOOKAHEAD_ROWS])
@@ -55,6 +57,7 @@ def learn_rows(store: Store, given: InputRows, buffer: ResultBuffer, row: int, s
             break
         if len(given.replaces):
             _remove_replaced(store, given.replaces[row], time)
+        turn_to(store.shortlists, row - start, store.arrival.id)
         _learn(store, given.rows[row], time, len(buffer.labels) > 0)
         if len(buffer.labels):
             write_verdict(store.arrival, buffer, row)
@@ -135,9 +138,11 @@ def _learn(store: Store, row: Floats, time: float, judged: bool) -> None:
     arrival, late = store.arrival, is_late(store.window, time)
     slot = PROBE if late else take(store.slots)
     put(store.space, slot, row)
+    store.forest.values_read = 0
     count, crowd = find_neighbourhood(store, slot)
     around, cluster = store.around[:count], NONE
     alarm = score_arrival(store, slot, around) if judged else 0.0
+    finish_search(store.shortlists, store.forest.values_read)
     if late:
         store.window.late += 1
     else:

@@ -84,22 +84,30 @@ def keep_closest(forest: Forest, root: int, slot: int, closest: Heap, wanted: in
     """Keep in `closest` the `wanted` smallest distances from `slot`, negated."""
     start_walk(forest, root, slot)
     here, at_once = point_at(forest.space, slot), 1
-    # Ties with the farthest so far cannot matter, and there may be a million of them.
-    reach = -closest.keys[0] * _JUST_UNDER if closest.size == wanted else math.inf
-    while reach > 0 and forest.depth:
+    while forest.depth and reach_of(closest, wanted) > 0:
+        reach = reach_of(closest, wanted)
         leaves = next_leaves(forest, reach, at_once)
         scan(forest, leaves, reach)
         for turn in range(leaves):
             while forest.near[turn]:
-                other, apart = take_near(forest, turn, here, reach)
-                if apart > reach or other == slot:
-                    continue
-                if closest.size == wanted:
-                    replace_least(closest, -apart, 0)
-                else:
-                    push(closest, -apart, 0)
-                reach = -closest.keys[0] * _JUST_UNDER if closest.size == wanted else math.inf
+                other, apart = take_near(forest, turn, here, reach_of(closest, wanted))
+                if other != slot:
+                    keep_if_closer(closest, wanted, apart)
         at_once = min(at_once + forest.space.is_long, len(forest.leaves))  # as the reach settles
+
+
+@inline
+def reach_of(closest: Heap, wanted: int) -> float:
+    """Ties with the farthest so far cannot matter, and there may be a million of them."""
+    return -closest.keys[0] * _JUST_UNDER if closest.size == wanted else math.inf
+
+
+@inline
+def keep_if_closer(closest: Heap, wanted: int, apart: float) -> None:
+    if closest.size < wanted:
+        push(closest, -apart, 0)
+    elif apart <= reach_of(closest, wanted):
+        replace_least(closest, -apart, 0)
 
 
 @inline
@@ -143,6 +151,7 @@ def take_near(forest: Forest, turn: int, here: Floats, reach: float) -> tuple[in
     forest.near[turn] &= forest.near[turn] - 1
     other = int(forest.items[forest.nodes[forest.leaves[turn]].below, place])
     if forest.space.is_long:
+        forest.values_read += len(here)
         return other, long_distance(forest.space, here, other, reach)
     return other, forest.scanned[place]
 

@@ -15,7 +15,7 @@ from stream_cluster.compiled import NONE
 from stream_cluster.models import metrics
 from stream_cluster.models.arrival import ResultBuffer, new_buffer, scoring_in_warm_up
 from stream_cluster.models.base import Model
-from stream_cluster.models.dbscan import learning, upkeep
+from stream_cluster.models.dbscan import learning, shortlists, upkeep
 from stream_cluster.models.dbscan.advice import advice_on_eps
 from stream_cluster.models.dbscan.changes import drain_changes
 from stream_cluster.models.dbscan.describe import (
@@ -234,11 +234,24 @@ class IncrementalDBSCAN(Model):
             upkeep.make_room(store)
             upkeep.make_storable(store, given.rows[row])
             store.log.count = 0
-            stop = min(len(given.rows), row + min(self._next_refit - self.next_id, _ROWS_AT_ONCE))
-            row = learning.learn_rows(store, given, buffer, row, stop)
+            most = shortlists.BLOCK_ROWS if store.space.is_long else _ROWS_AT_ONCE
+            stop = min(len(given.rows), row + min(self._next_refit - self.next_id, most))
+            row = self._run_block(given, buffer, row, stop)
             if store.log.count and buffer is not _UNJUDGED:
                 changes += drain_changes(store.log)
         return changes
+
+    def _run_block(self, given: InputRows, buffer: ResultBuffer, row: int, stop: int) -> int:
+        store, lists = self._store, self._store.shortlists
+        shortlists.discard(lists)  # An interrupted call may have left some.
+        if shortlists.will_pay(
+            lists, store.space, store.slots.touched - store.slots.returned, stop - row
+        ):
+            ids = given.ids[row:stop] if len(given.ids) else np.arange(stop - row) + self.next_id
+            shortlists.draw_up(lists, store.forest, store.window, given.rows[row:stop], ids.copy())
+        row = learning.learn_rows(store, given, buffer, row, stop)
+        shortlists.discard(lists)
+        return row
 
     def _allocate(self, dimensions: int) -> int:
         if self.eps == "auto":

@@ -12,6 +12,7 @@ from stream_cluster.compiled.simd import prefetch
 from stream_cluster.models.dbscan.forest import FEW_AXES, insert, mark, remove
 from stream_cluster.models.dbscan.lookahead import answered_target, copy_answer, invalidate_near
 from stream_cluster.models.dbscan.lookup import within
+from stream_cluster.models.dbscan.shortlists import listed_within_eps
 from stream_cluster.models.dbscan.store import Store
 
 # In the first place of a list that has overflowed since it was last filled. Edits leave it there.
@@ -37,6 +38,22 @@ def search_neighbours(store: Store, slot: int, found: Indices) -> int:
     if later:
         _prefetch_answer(store, target + 1 + lowest_bit(later))
     return copy_answer(lookahead, target, slot, found)
+
+
+@inline
+def neighbours_of_arrival(store: Store, slot: int, found: Indices) -> int:
+    """As `search_neighbours`, for the point that is being judged."""
+    if store.shortlists.current != NONE:
+        listed, awake = (
+            listed_within_eps(store.shortlists, store.space, store.window, slot, found),
+            0,
+        )
+        if listed != NONE:
+            for other in found[:listed]:
+                found[awake] = other
+                awake += not store.asleep[other]
+            return awake
+    return search_neighbours(store, slot, found)
 
 
 @inline

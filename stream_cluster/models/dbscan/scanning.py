@@ -7,13 +7,14 @@ import numpy as np
 from stream_cluster.common.arrays import Floats
 from stream_cluster.compiled import inline, kernel
 from stream_cluster.compiled.coarse import WIDE_LANES, load_singles, store_wide
-from stream_cluster.compiled.simd import LANES, Lanes, at_most, load, prefetch, splat
+from stream_cluster.compiled.simd import LANES, Lanes, add_square, at_most, load, prefetch, splat
 from stream_cluster.models.dbscan.forest import PAGE, Forest
 from stream_cluster.models.dbscan.space import accumulate
 from stream_cluster.models.metrics import EUCLIDEAN
 
 Shape = tuple[int, int]  # the norm, and the number of the tree's axes
 
+_PARTS_AHEAD = 4
 _STARTS = np.array([0, np.inf], np.float32).repeat(WIDE_LANES)  # An empty place is never near.
 
 
@@ -58,12 +59,18 @@ def _scan_sketches(forest: Forest, norm: int, leaves: int, bound: float) -> None
     count = _open_parts(forest, leaves)
     for first in range(0, len(sketch), LANES):
         kept = 0
+        forest.values_read += count * LANES * WIDE_LANES
         for at in range(count):
             turn, page, part = parts[at, 0], parts[at, 1], parts[at, 2]
+            coming = parts[min(at + _PARTS_AHEAD, count - 1)]
             so_far = load_singles(sums, at, 0)
             for axis in range(first, first + LANES):
+                prefetch(forest.sketch_pages, coming[1], coming[2], axis, 0)
                 differences = load_singles(forest.sketch_pages, page, part, axis, 0) - sketch[axis]
-                so_far = accumulate(norm, so_far, differences)
+                if norm == EUCLIDEAN:
+                    so_far = add_square(so_far, differences)
+                else:
+                    so_far = accumulate(norm, so_far, differences)
             store_wide(so_far, sums, kept, 0)
             parts[kept, 0], parts[kept, 1], parts[kept, 2] = turn, page, part
             kept += at_most(so_far, bound) != 0

@@ -17,7 +17,7 @@ import numpy as np
 from stream_cluster.common.arrays import Flags, Floats, IndexMatrix, Indices, Ints, Matrix
 from stream_cluster.common.interrupts import uninterrupted
 from stream_cluster.common.spans import Span
-from stream_cluster.compiled import Struct, zeros
+from stream_cluster.compiled import NONE, Struct, zeros
 from stream_cluster.compiled.indices import LIST_LENGTH
 from stream_cluster.models.arrival import Arrival
 from stream_cluster.models.dbscan.changes import ChangeLog
@@ -31,6 +31,7 @@ from stream_cluster.models.dbscan.forest import (
 from stream_cluster.models.dbscan.heap import Heap
 from stream_cluster.models.dbscan.lookahead import Lookahead, allocate_lookahead
 from stream_cluster.models.dbscan.pool import Pool, enlarge_pool
+from stream_cluster.models.dbscan.shortlists import Shortlists
 from stream_cluster.models.dbscan.space import Space, enlarge_space
 from stream_cluster.models.dbscan.window import Window
 from stream_cluster.models.metrics import COSINE
@@ -95,6 +96,7 @@ class Store(Struct):
     space: Space
     forest: Forest
     lookahead: Lookahead
+    shortlists: Shortlists
     window: Window
     log: ChangeLog
     min_samples: int
@@ -153,6 +155,7 @@ def new_store(
         space=space,
         forest=new_forest(space),
         lookahead=Lookahead(),
+        shortlists=Shortlists(shortest=3 * min_samples // 2 + 4, current=NONE),  # Some will expire.
         window=Window(
             length=span.length if span else math.inf,
             timed=bool(span and span.timed),
@@ -178,7 +181,7 @@ def new_store(
 def _list_length(space: Space) -> int:
     """The longer the rows, the more a search costs, and the less a list adds to their memory."""
     width = int(space.rows.shape[1])
-    return LIST_LENGTH * (1 if not space.is_long else 2 if width < 128 else 4)
+    return LIST_LENGTH * (1 if not space.is_long else 2 if width < 32 else 4)
 
 
 @uninterrupted

@@ -1,0 +1,192 @@
+"""Shortlisting the stored points near a block of coming rows, by one float32 matrix product.
+
+Among embeddings the tree rules out little, and BLAS compares every pair sooner than it can. Each
+point p is extended to (p, |p|², 1) and each coming one q to (-2q, 1, |q|²), so their product is
+the squared distance. In d dimensions, rounding changes that by under (d + 4) 2⁻²³ (|p|² + |q|²).
+Twice as much is taken off the squares, which makes the product a lower bound.
+
+Exact distances decide among the listed points, and the tree answers when a list cannot. So
+shortlists change speed and never results.
+"""
+
+import math
+from typing import Annotated
+
+import numpy as np
+
+from stream_cluster.common.arrays import Floats, Indices, Ints, Matrix, SingleMatrix
+from stream_cluster.compiled import NONE, Struct, entry, inline, kernel
+from stream_cluster.compiled.bits import lowest_bit
+from stream_cluster.compiled.coarse import WIDE_LANES, load_singles
+from stream_cluster.compiled.simd import LANES, add_square, at_most, load, splat, store, total
+from stream_cluster.models.dbscan.forest import Forest
+from stream_cluster.models.dbscan.heap import Heap
+from stream_cluster.models.dbscan.lookup import keep_if_closer, reach_of
+from stream_cluster.models.dbscan.space import PROBE, Space, long_distance, point_at, put
+from stream_cluster.models.dbscan.window import Window, place_of
+from stream_cluster.models.metrics import EUCLIDEAN
+
+BLOCK_ROWS = 512
+
+_FEWEST_ROWS = 32
+_FEWEST_POINTS = 2048
+_POINTS_AT_ONCE = 512  # so that the products stay in the cache
+_LONGEST = 512
+_EVENTS_PER_TRIAL = 64  # One of them searches the tree anyway, to learn what that costs.
+# In the product's multiplications:
+_READ_COST = 10  # of a value that a search reads
+_PAIR_COST = 64  # of writing and reading one result
+_LARGEST = 1e15  # Cutting values off here brings points closer, and keeps their squares finite.
+_VANISHED = 1e-20  # covers products too small for float32
+
+
+class Shortlists(Struct):
+    """Lengths are in eps."""
+
+    ids: Annotated[Ints, 2]  # [row, place], nearest first
+    bounds: SingleMatrix  # on their squared distances; 0 for all that may be within eps
+    counts: Indices
+    reaches: Floats  # no point that is left off a list has a bound below this
+    shortest: int  # A list keeps this many, however far they are.
+    current: int  # the row being inserted, or NONE
+    # What the latest events that searched the tree cost:
+    searches: float
+    values_read: float
+
+
+def draw_up(lists: Shortlists, forest: Forest, window: Window, rows: Matrix, ids: Ints) -> None:
+    """List the points near each of `rows`, which will get these ids."""
+    lists.ids = np.empty((len(rows), _LONGEST), np.int64)
+    lists.bounds = np.empty(lists.ids.shape, np.float32)
+    lists.counts, lists.reaches = np.zeros(len(rows), np.int32), np.full(len(rows), math.inf)
+    width = len(forest.sketcher.origin) + 2
+    coming = np.empty((len(rows), width), np.float32)
+    _extend_rows(forest, rows, coming)
+    queries = np.hstack([-2 * coming[:, :-2], coming[:, :-3:-1]])
+    room = np.empty((_POINTS_AT_ONCE, width), np.float32)
+    products = np.empty((len(rows), _POINTS_AT_ONCE), np.float32)
+    places = window.first + np.flatnonzero(window.slots[window.first : window.end] != NONE)
+    for start in range(0, len(places), _POINTS_AT_ONCE):
+        part = places[start : start + _POINTS_AT_ONCE]
+        _extend_stored(forest, window.slots[part], room)
+        np.matmul(queries, room[: len(part)].T, out=products[:, : len(part)])
+        _collect(lists, products, window.ids[part], ids)
+    np.matmul(queries, coming.T, out=products[:, : len(rows)])
+    _collect(lists, products, ids, ids)
+
+
+def discard(lists: Shortlists) -> None:
+    if len(lists.counts):
+        lists.enlarge("ids", "bounds", "counts", "reaches", rows=0)
+
+
+def will_pay(lists: Shortlists, space: Space, points: int, rows: int) -> bool:
+    is_possible = space.is_long and space.norm == EUCLIDEAN and lists.shortest < _LONGEST // 2
+    if not is_possible or points < _FEWEST_POINTS or rows < _FEWEST_ROWS:
+        return False
+    if lists.searches > _EVENTS_PER_TRIAL:
+        lists.values_read *= _EVENTS_PER_TRIAL / lists.searches
+        lists.searches = _EVENTS_PER_TRIAL
+    multiplications = points * (len(space.unpacked) + _PAIR_COST) * (1 + 2 * _FEWEST_ROWS / rows)
+    return _READ_COST * lists.values_read > lists.searches * multiplications
+
+
+@entry
+def _extend_rows(forest: Forest, rows: Matrix, extended: SingleMatrix) -> None:
+    for row in range(len(rows)):
+        put(forest.space, PROBE, rows[row])
+        _extend(forest, PROBE, extended, row)
+
+
+@entry
+def _extend_stored(forest: Forest, slots: Indices, extended: SingleMatrix) -> None:
+    for row in range(len(slots)):
+        _extend(forest, slots[row], extended, row)
+
+
+@inline
+def _extend(forest: Forest, slot: int, extended: SingleMatrix, row: int) -> None:
+    point, scale, squares = point_at(forest.space, slot), 1 / forest.space.eps, splat(0.0)
+    for j in range(0, len(point), LANES):
+        offsets = (load(point, j) - load(forest.sketcher.origin, j)) * scale
+        offsets = min(max(offsets, -_LARGEST), _LARGEST)
+        store(offsets, extended, row, j)
+        squares = add_square(squares, offsets)
+    extended[row, len(point)] = total(squares) * (1 - (len(point) + 4) * 2.0**-22) - _VANISHED
+    extended[row, len(point) + 1] = 1.0
+
+
+@entry
+def _collect(lists: Shortlists, products: SingleMatrix, point_ids: Ints, row_ids: Ints) -> None:
+    for row in range(len(products)):
+        for first in range(0, len(point_ids), WIDE_LANES):
+            near = at_most(load_singles(products, row, first), lists.reaches[row])
+            while near:
+                point = first + lowest_bit(near)
+                near &= near - 1
+                if point < len(point_ids) and point_ids[point] < row_ids[row]:
+                    _offer(lists, row, point_ids[point], products[row, point])
+
+
+@kernel
+def _offer(lists: Shortlists, row: int, id_: int, bound: float) -> None:
+    ids, bounds, place = lists.ids[row], lists.bounds[row], int(lists.counts[row])
+    bound, last = bound if bound > 1 else 0.0, place
+    while place and bounds[place - 1] > bound:
+        ids[place], bounds[place] = ids[place - 1], bounds[place - 1]
+        place -= 1
+    ids[place], bounds[place] = id_, bound
+    if last == _LONGEST - 1:
+        lists.reaches[row] = -math.inf  # It is too crowded here for a list.
+    elif last >= lists.shortest and bounds[last]:
+        lists.reaches[row] = min(lists.reaches[row], bounds[last])
+    else:
+        lists.counts[row] += 1
+
+
+@inline
+def turn_to(lists: Shortlists, row: int, id_: int) -> None:
+    has_list = row < len(lists.counts) and id_ % _EVENTS_PER_TRIAL != 0
+    lists.current = row if has_list else NONE
+
+
+@inline
+def finish_search(lists: Shortlists, values_read: int) -> None:
+    if lists.current == NONE:
+        lists.searches += 1
+        lists.values_read += values_read
+    lists.current = NONE
+
+
+@kernel
+def listed_within_eps(
+    lists: Shortlists, space: Space, window: Window, slot: int, found: Indices
+) -> int:
+    """Write the stored points within eps of the current row, and return their number, or NONE."""
+    row, count = lists.current, 0
+    if lists.reaches[row] <= 1:
+        return NONE
+    here = point_at(space, slot)
+    for at in range(lists.counts[row]):
+        if lists.bounds[row, at]:
+            break
+        place = place_of(window, lists.ids[row, at])
+        if place != NONE:
+            found[count] = window.slots[place]
+            count += long_distance(space, here, found[count], space.limit) <= space.limit
+    return count
+
+
+@kernel
+def keep_closest_listed(
+    lists: Shortlists, space: Space, window: Window, slot: int, closest: Heap, wanted: int
+) -> bool:
+    """As `lookup.keep_closest`, for the current row. False if an unlisted point may be closer."""
+    row, here = lists.current, point_at(space, slot)
+    for at in range(lists.counts[row]):
+        place, reach = place_of(window, lists.ids[row, at]), reach_of(closest, wanted)
+        if lists.bounds[row, at] * space.limit > reach:
+            break
+        if place != NONE:
+            keep_if_closer(closest, wanted, long_distance(space, here, window.slots[place], reach))
+    return bool(reach_of(closest, wanted) < lists.reaches[row] * space.limit)
