@@ -32,6 +32,7 @@ _NO_ROWS = np.empty((0, GROUP_SIZE))
 _NO_CODES = Codes()
 _MARGIN = 1 + 1e-9  # covers rounding, and gaps that count as tied
 _UNDERFLOW = 1e-120
+_MOST_DRIFT = 4
 
 
 class Bounds(Struct):
@@ -113,7 +114,7 @@ def _measure_four(bounds: Bounds, centres: Matrix, first: int, place: int) -> No
 
 @inline
 def _encode_centres(bounds: Bounds, centres: Matrix, masses: Floats) -> None:
-    """A centre is encoded again once it has drifted by more than the error of its code."""
+    """A centre is encoded again once it has drifted by well over the error of its code."""
     codes, is_stale = bounds.codes, is_void(bounds)
     if is_stale:  # Errors grow with the distance from the origin, so it goes among the events.
         heaviest = 0
@@ -122,7 +123,7 @@ def _encode_centres(bounds: Bounds, centres: Matrix, masses: Floats) -> None:
         copy_row(centres[heaviest], codes.origin)
     most_drift = 0.0
     for cluster in range(len(masses)):
-        if is_stale or bounds.drifts[cluster] > codes.error * codes.lengths[cluster]:
+        if is_stale or bounds.drifts[cluster] > _MOST_DRIFT * codes.error * codes.lengths[cluster]:
             encode(codes, centres[cluster], cluster)
             bounds.drifts[cluster] = 0.0
         most_drift = max(most_drift, bounds.drifts[cluster])

@@ -21,8 +21,9 @@ from stream_cluster.models.kmeans.clustering import (
     lloyd,
     measure_all,
     members_of,
-    nearest_centre,
+    nearest_prepared,
     place_centre,
+    prepare_search,
     regroup,
 )
 from stream_cluster.models.kmeans.geometry import (
@@ -278,8 +279,11 @@ def _move_to_costliest_points(clustering: Clustering, swaps: Swaps) -> None:
     A cluster that holds many groups would otherwise shed only one in each round.
     """
     points, costs = clustering.points, swaps.point_costs
-    for point in range(clustering.size):
-        costs[point] = clustering.weights[point] * nearest_centre(clustering, points[point])[1]
+    for first in range(0, clustering.size, GROUP_SIZE):
+        prepare_search(clustering, points[first : min(first + GROUP_SIZE, clustering.size)])
+        for point in range(first, min(first + GROUP_SIZE, clustering.size)):
+            to_centre = nearest_prepared(clustering, points[point], point - first)[1]
+            costs[point] = clustering.weights[point] * to_centre
     while True:
         costliest = 0
         for point in range(clustering.size):
