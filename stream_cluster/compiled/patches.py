@@ -32,7 +32,7 @@ IN_USE = {
     "no code for helpers",
     # A helper is compiled once, and not again for each integer width and each constant.
     "one integer type",
-    # Cached code is loaded without first importing all that numba can compile.
+    # Cached code is loaded without its bitcode, and without importing all that numba can compile.
     "quick loading",
 }
 
@@ -70,14 +70,26 @@ class _Cache:
         self.cache_path = str(files.folder)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        if "quick loading" not in IN_USE:
-            context.refresh()
         parts = self._files.load((signature, context.codegen().magic_tuple()))
+        if "quick loading" in IN_USE:
+            return parts and _rebuild_without_bitcode(context, *parts)
+        context.refresh()
         return parts and CompileResult._rebuild(context, *parts)
 
     def save_overload(self, signature: Any, result: Any) -> None:
         if not result.library.has_dynamic_globals:  # Those are addresses in this process.
             self._files.save((signature, result.codegen.magic_tuple()), dumps(result._reduce()))
+
+
+def _rebuild_without_bitcode(context: Any, library: Any, function: Any, *rest: Any) -> Any:
+    """Only a kernel that is compiled later, and calls this one, needs its bitcode parsed."""
+    name, kind, (machine_code, bitcode) = library
+    symbols = context.codegen()._engine._defined_symbols
+    symbols.update((function.mangled_name, function.llvm_cpython_wrapper_name))
+    library = name, kind, (machine_code, llvm.parse_assembly("").as_bitcode())
+    result = CompileResult._rebuild(context, library, function, *rest)
+    result.library._get_module_for_linking = functools.cache(lambda: llvm.parse_bitcode(bitcode))
+    return result
 
 
 class _Compiler(CompilerBase):  # type: ignore[misc]

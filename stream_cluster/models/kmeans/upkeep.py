@@ -23,6 +23,7 @@ _MOST_JUMPS = 16
 _PASSES_PER_JUMP = 5
 _JUMP_SHARE = 0.1
 _MOST_EVENTS_PAYING = 16_384
+_FIRST_EVENTS = 200  # Solves among these are frequent, and soon outdated.
 _YOUNG_EVENTS = 10_000
 # Work, in multiplications:
 _YOUNG_WORK = 5e5  # that each solve of a young stream may spend on jumps
@@ -74,7 +75,7 @@ def _affordable_jumps(state: KMeansState) -> int:
     # A long wait between solves means a settled stream, where jumps seldom find anything.
     events = min(now - state.schedule.solved_at, _MOST_EVENTS_PAYING)
     budget = _JUMP_SHARE * events * (search + _EVENT_WORK)
-    budget += _YOUNG_WORK * min(_YOUNG_EVENTS / now, 1)
+    budget += _YOUNG_WORK * min(_YOUNG_EVENTS / now, (now / _FIRST_EVENTS) ** 2, 1)
     passes = budget / (max(state.clustering.size, 1) * (search + _POINT_WORK))
     chance = now * math.sqrt(2) % 1  # that a part of a jump is rounded up
     return min(int(passes / _PASSES_PER_JUMP + chance), _MOST_JUMPS)
