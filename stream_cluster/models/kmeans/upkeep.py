@@ -111,5 +111,6 @@ def bound_summary(state: KMeansState) -> None:
     """Compress the summary to its budget, and make room for new micro-clusters."""
     ample, room = fit_budget(state), state.schedule.room
     if room > len(state.clustering.points):
-        micros = next(size for size in (*_YOUNG_CAPACITIES, ample) if size >= room)
+        soon = max(room, min(6 * state.wanted_clusters, SMALL_SUMMARY))  # once all have begun
+        micros = next(size for size in (*_YOUNG_CAPACITIES, ample) if size >= soon)
         make_room(state, micros, state.clustering.count)
