@@ -10,7 +10,7 @@ import polars as pl
 
 from benchmarks.commands import COMMAND, clustering
 from benchmarks.common import BATCH, per_second, row, seconds, table
-from stream_cluster import Engine, IncrementalDBSCAN, OnlineKMeans, suggest_eps
+from stream_cluster import Detector, Engine, IncrementalDBSCAN, OnlineKMeans, suggest_eps
 
 FEATURES = ["latency", "size", "depth"]
 WINDOW = 50_000
@@ -40,6 +40,10 @@ OPTIONS = [
     (KMEANS, "--record @recording.jsonl"),
     (KMEANS, "--two-pass"),
     (KMEANS, "--serve 0"),
+    (KMEANS, "--features latency,log(size),category(route)"),
+    (KMEANS, "--time time --every 1m --key host"),
+    (["watch"], ""),
+    (["watch"], "--key host --incidents @incidents.jsonl"),
     (["dbscan"], ""),
     (DBSCAN, "--time time --window 10m"),
     (DBSCAN, "--key host --window 1000"),
@@ -82,6 +86,7 @@ def models(X):
         rows = places if metric == "haversine" else X
         eps = suggest_eps(rows[:WINDOW], metric=metric)
         yield f"DBSCAN, {metric}", IncrementalDBSCAN(eps, metric=metric, window=WINDOW), rows
+    yield "Detector", Detector(), X
     yield "DBSCAN, window 10m", IncrementalDBSCAN(suggest_eps(X[:WINDOW]), window="10m"), X
 
 

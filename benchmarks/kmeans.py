@@ -6,7 +6,17 @@ from river.cluster import KMeans as RiverKMeans
 from sklearn.cluster import MiniBatchKMeans
 from threadpoolctl import threadpool_limits
 
-from benchmarks.common import blobs, data_sets, in_batches, per_second, row, seconds, table
+from benchmarks.common import (
+    blobs,
+    data_sets,
+    in_batches,
+    more_embeddings,
+    per_second,
+    real_embeddings,
+    row,
+    seconds,
+    table,
+)
 from stream_cluster import OnlineKMeans
 
 SHAPES = [(2, 15, 2_000_000), (16, 32, 1_000_000), (128, 256, 400_000), (768, 64, 200_000)]
@@ -45,8 +55,9 @@ def one_by_one(make_call, X):
     return len(X) / seconds(work, 2)
 
 
-def compare_update(name, X, k):
-    rate, peers = ours(X, k), (mini_batch(X, k), betula(X[: 8_000_000 // X.shape[1]], k))
+def compare_update(name, X, k, **settings):
+    rate = ours(X, k, **settings)
+    peers = mini_batch(X, k), betula(X[: 8_000_000 // X.shape[1]], k)
     row(name, *map(per_second, (rate, *peers)), f"{rate / max(peers):.1f}x")
 
 
@@ -76,15 +87,19 @@ def run(options):
         "betula",
         "ratio",
     )
+    if (real := real_embeddings(options)) is not None:
+        X = more_embeddings(real, 200_000 // shrink)
+        for k in (77, 256):
+            compare_update(f"embeddings, {X.shape[1]}, {k}", X, k, metric="cosine")
+    for name, X, y in data_sets(options, "vectors"):
+        k = max(len(set(y)), 8)
+        compare_update(f"{name} ({len(X):,} rows), {X.shape[1]}, {k}", X, k)
     for d, k, events in shapes:
         compare_update(f"blobs, {d}, {k}", blobs(events, d, k), k)
     for d, k, events in shapes[1::2]:
         compare_update(f"float32 blobs, {d}, {k}", blobs(events, d, k).astype(np.float32), k)
     for d, k, events in shapes[1:]:
         compare_update(f"overlapping, {d}, {k}", blobs(events // 2, d, k, box=0.5), k)
-    for name, X, y in data_sets(options, "vectors"):
-        k = max(len(set(y)), 8)
-        compare_update(f"{name} ({len(X):,} rows), {X.shape[1]}, {k}", X, k)
 
     table("k-means `update_one` with a dict, events/s", "dimensions, k", "ours", "river", "ratio")
     for d, k, _ in shapes[:2]:

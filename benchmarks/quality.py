@@ -94,6 +94,25 @@ def compare_text(folder):
         X = np.array(embeddings.to_list())
         batch = KMeans(truth.n_unique(), n_init=10, random_state=0).fit_predict(X)
         row(path.stem, agreement(truth, by_cosine(X)), agreement(truth, batch))
+        waits = [messages_until_born(X, truth.to_numpy(), new) for new in truth.unique().sort()]
+        prompt = [wait for wait in waits if wait is not None and wait <= 30]
+        print(
+            f"\nHeld back in turn, {len(prompt)} of {len(waits)} topics are born within 30 "
+            f"messages, after {np.median(prompt):.0f} at the median."
+        )
+
+
+def messages_until_born(X, topics, new):
+    """One topic is held back for two thirds of the stream. None if it never gets a birth."""
+    others, random = np.flatnonzero(topics != new), np.random.default_rng(0)
+    before, after = np.split(others, [2 * len(others) // 3])
+    after = random.permutation(np.append(after, np.flatnonzero(topics == new)))
+    model, is_new = OnlineKMeans("auto", metric="cosine"), topics[after] == new
+    model.update(X[before])
+    changes, labels = model.update(X[after]).changes, model.predict(X)
+    own = np.bincount(labels[topics == new]).argmax()
+    births = [one.event for one in changes if one.kind == "born" and one.cluster == own]
+    return int(is_new[: births[0] - len(before)].sum()) if births else None
 
 
 def compare_unscaled(sets):

@@ -16,12 +16,13 @@ from stream_cluster.engine import Observer
 
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
 FILE_EVENTS = 1_000_000
+BROWSER_START = 1.5  # seconds in which a new tab keeps a core busy, whatever it shows
 # The model, the number of keys, and how many times over the file is read.
 CASES = {
-    "k-means": (OnlineKMeans(10), 0, 20),
-    "DBSCAN": (IncrementalDBSCAN(0.3, window=100_000), 0, 2),
-    "k-means, 1,000 keys": (OnlineKMeans(3), 1000, 3),
-    "k-means, 100,000 keys": (OnlineKMeans(3), 100_000, 1),
+    "k-means": (OnlineKMeans(10), 0, 60),
+    "DBSCAN": (IncrementalDBSCAN(0.3, window=100_000), 0, 5),
+    "k-means, 1,000 keys": (OnlineKMeans(3), 1000, 5),
+    "k-means, 100,000 keys": (OnlineKMeans(3), 100_000, 4),
 }
 
 
@@ -75,6 +76,7 @@ def _events(count, keys):
 def _rate(model, source, settings, browser, watcher):
     with closing(browser.new_page()) as page, tempfile.TemporaryDirectory() as folder:
         stopwatch = Stopwatch(lambda: engine.url and page.goto(engine.url))
+        time.sleep(BROWSER_START)
         state = folder if watcher == "history" else None  # A state keeps the history.
         serve = 0 if watcher == "browser" else None
         engine = Engine(model.clone(), observers=[stopwatch], state=state, serve=serve, **settings)

@@ -30,6 +30,13 @@ for width in (2, 8, 64):
         if isinstance(restored, IncrementalDBSCAN):
             restored.delete(restored.points().ids[:1])
 
+# Embeddings come as float32, and a long window of them is searched by matrix products.
+X = random.normal(size=(3000, 200)).astype(np.float32)
+for model in (OnlineKMeans("auto", metric="cosine"), IncrementalDBSCAN(0.2, metric="cosine")):
+    model.update(X)
+    model.judge(X[:10])
+    model.predict(X[:10])
+
 records = [
     {"time": 1e9 + 60 * step, "host": f"web{step % 2}", "ms": value, "status": "ok"}
     for step, value in enumerate(random.random(3000).tolist())

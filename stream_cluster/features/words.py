@@ -14,7 +14,7 @@ MASK = "#"
 
 _LONGEST_TEXT = 4096  # characters that are read
 _MOST_TELLING = 6
-_LEAST_TELLING = 1 / 3  # of the weight of the most telling word
+_LEAST_TELLING = 1 / 4  # of the weight of the most telling word
 _RARE = 0.02  # of a cluster's texts: a smaller share counts as about this
 _UNBROKEN = r"""[^\s,;"'()<>\[\]{}]"""
 _WITH_DIGIT = r"[A-Za-z_-]*[0-9][A-Za-z0-9_-]*"
@@ -79,7 +79,7 @@ def _distinct(texts: pl.Series) -> tuple[pl.Series, Ints]:
 def telling_words(labels: list[int], texts: list[list[str]]) -> dict[int, str]:
     """For each label, the words that many of its texts have and few others do, in a typical order.
 
-    A word weighs its share of the cluster's texts, times the logarithm of its lift over the others.
+    A word weighs its share of the cluster's texts, times its log lift over the others, squared.
     """
     members: dict[int, list[list[str]]] = {}
     for label, words in zip(labels, texts, strict=True):
@@ -99,7 +99,8 @@ def telling_words(labels: list[int], texts: list[list[str]]) -> dict[int, str]:
         weights = {}
         for word, share in own_shares.items():
             elsewhere = (everywhere[word] - share) / max(len(shares) - 1, 1)
-            weights[word] = share * math.log((share + _RARE) / (elsewhere + _RARE))
+            lift = math.log((share + _RARE) / (elsewhere + _RARE))
+            weights[word] = share * lift * abs(lift)
         best = sorted(weights, key=lambda word: -weights[word])[:_MOST_TELLING]
         best = [word for word in best if weights[word] >= weights[best[0]] * _LEAST_TELLING]
         typical = max(members[label], key=lambda words: len(set(words).intersection(best)))

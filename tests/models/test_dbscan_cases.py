@@ -337,6 +337,16 @@ def test_the_k_distances_of_long_rows_are_scikit_learns(metric):
     assert k_distances(X, 5, metric) == pytest.approx(np.sort(expected))
 
 
+def test_the_suggested_eps_keeps_groups_of_exact_repeats_apart():
+    """As in a log: a few common lines, and rare ones that share some of their words."""
+    random = np.random.default_rng(0)
+    templates = (random.random((120, 60)) < 0.12) + np.eye(120, 60)
+    kinds = random.zipf(1.5, 2000) % 120
+    X = templates[kinds] + 0.5 * (random.random((2000, 60)) < 0.002)
+    labels = DBSCAN(suggest_eps(X, 5, "cosine"), metric="cosine").fit_predict(X)
+    assert adjusted_rand_score(kinds, labels) > 0.9
+
+
 def test_the_suggested_eps_does_not_cut_a_count_into_stripes():
     random = np.random.default_rng(0)
     groups = random.integers(3, size=6000)

@@ -69,7 +69,9 @@ def suggest_eps(X: Any, min_samples: int = 5, metric: str = "euclidean") -> floa
         space, lengths = _k_lengths(code, rows, min_samples)
     apart = cores_apart(space, lengths)[first : first + knee + 1]
     has_merged = apart.max() > max(_LEAST_APART, _LEAST_GAIN * apart[knee])
-    if has_merged and _fills_many_dimensions(code, rows, min_samples, lengths):
+    # Groups of exact repeats, such as log templates, are no chance pieces of one cloud either.
+    is_repeated = first > len(curve) / 2
+    if has_merged and (is_repeated or _fills_many_dimensions(code, rows, min_samples, lengths)):
         return _rounded_up(body[(apart >= _NEAR_PEAK * apart.max()).argmax()])
     return _rounded_up(_across_steps(code, rows, body[knee]))
 
