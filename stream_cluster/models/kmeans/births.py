@@ -2,14 +2,19 @@
 
 Choosing k again would find it only once it had a fair share of all the events. But its first
 events lie far from every centre, so they open micro-clusters. When a few young micro-clusters lie
-together, and well away from the centres, they become a cluster.
+together, well away from the centres and where few events came before, they become a cluster.
 """
 
 import math
 
 from stream_cluster.common.arrays import Floats, Indices
 from stream_cluster.compiled import entry, inline, kernel
-from stream_cluster.models.kmeans.clustering import nearest_centre, place_centre, regroup
+from stream_cluster.models.kmeans.clustering import (
+    Clustering,
+    nearest_centre,
+    place_centre,
+    regroup,
+)
 from stream_cluster.models.kmeans.geometry import (
     average,
     copy_onto_sphere,
@@ -72,7 +77,24 @@ def _is_new_group(state: KMeansState, seed: int) -> bool:
     is_rounding = math.sqrt(apart) <= rounding_error(mean, clustering.centres[nearest], True)
     # The mean of a few events has strayed from their group's by chance.
     is_apart = apart - scatter / mass / events > _in_errors(state, _APART) and not is_rounding
-    return is_apart and scatter / mass <= max(_WIDEST * _error(state), apart / _CHANCE)
+    is_compact = scatter / mass <= max(_WIDEST * _error(state), apart / _CHANCE)
+    return is_apart and is_compact and _older_weight(state, mean) < mass
+
+
+@kernel
+def _older_weight(state: KMeansState, mean: Floats) -> float:
+    """Of the events that came to a group's place before it. With many, it is nothing new."""
+    weight = 0.0
+    for micro in range(state.clustering.size):
+        if not _is_young(state, micro) and _would_join(state.clustering, micro, mean):
+            weight += state.clustering.weights[micro]
+    return weight
+
+
+@inline
+def _would_join(clustering: Clustering, micro: int, mean: Floats) -> bool:
+    point, centre = clustering.points[micro], clustering.centres[clustering.owners[micro]]
+    return gap(clustering.metric, point, mean) < gap(clustering.metric, point, centre)
 
 
 @kernel
@@ -88,9 +110,8 @@ def _gather(state: KMeansState, seed: int, mean: Floats) -> int:
         count = 0
         for micro in range(clustering.size):
             if _is_young(state, micro):
-                centre = clustering.centres[clustering.owners[micro]]
                 group[count] = micro
-                count += gap(metric, points[micro], mean) < gap(metric, points[micro], centre)
+                count += _would_join(clustering, micro, mean)
         average(points, group[:count], clustering.weights, mean)
         if metric >= COSINE:
             copy_onto_sphere(mean, mean)
