@@ -43,3 +43,6 @@ records = [
 ]
 for options in ({}, {"key": "host"}, {"key": "host", "time": "time", "every": "10m"}):
     Engine(Detector(), incidents=os.devnull, **options).run(records)
+detector = Detector()
+for record in records[:2]:
+    detector.update_one([record["ms"]])

@@ -271,3 +271,24 @@ def test_wild_values_and_times_leave_it_sound(seed):
     scores = model.update(X, times=times).scores
     assert np.isfinite(scores[model.warm_up :]).all() and np.isfinite(model.report().sse)
     assert Detector.from_state(model.to_state()).report() == model.report()
+
+
+@pytest.mark.parametrize("timed", [True, False])
+def test_single_events_get_the_verdicts_of_a_batch(timed):
+    random = np.random.default_rng(0)
+    X = random.standard_t(2, (3000, 3)) + 50 * (np.arange(3000) // 1000)[:, None]
+    X[random.random(X.shape) < 0.01] = np.nan
+    times = 1e9 + 600.0 * np.arange(3000) - random.integers(0, 900, 3000) if timed else None
+    together, alone = Detector(), Detector()
+    verdicts = together.update(X, times=times)
+    singles = []
+    for row, x in enumerate(X.tolist()):
+        singles.append(alone.update_one(x, time=times[row] if timed else None))
+        with pytest.raises(ValueError, match="infinite"):
+            alone.update_one([1.0, np.inf, 1.0])
+    columns = verdicts.ids, verdicts.labels, verdicts.scores, verdicts.anomalies
+    np.testing.assert_array_equal(singles, np.column_stack(columns))
+    assert verdicts.anomalies.any()
+    assert alone.report() == together.report()
+    with pytest.raises(ValueError, match="time"):
+        alone.update_one(X[0], time=np.nan)

@@ -17,13 +17,14 @@ from stream_cluster.models.detector.describe import describe, explain, take_chan
 from stream_cluster.models.detector.evidence import EVIDENCE
 from stream_cluster.models.detector.state import SAMPLE, export_stream, import_stream, new_stream
 from stream_cluster.models.detector.view import WARM_UP
-from stream_cluster.models.results import ClusterReport, Verdicts
+from stream_cluster.models.results import ClusterReport, Verdict, Verdicts
 from stream_cluster.models.threshold import Threshold
-from stream_cluster.models.validation import NO_COLUMN, as_seconds, batch_of_one
+from stream_cluster.models.validation import NO_COLUMN, as_seconds, batch_of_one, seconds
 from stream_cluster.snapshot import State
 
 MOST_FEATURES = 4096  # each takes about 30 kB
 _EVIDENCE_ROWS = 64  # flagged events for each call of the kernel
+_WORK = np.empty((2, SAMPLE))  # shared by single events, whose kernel keeps the GIL
 
 
 class Detector(Model, base.AnomalyDetector):
@@ -88,6 +89,13 @@ class Detector(Model, base.AnomalyDetector):
             clock = NO_COLUMN if times is None else as_seconds(times, len(rows))
             return self._run(rows, clock, stream.LEARN, self._admit(rows, names))
 
+    def update_one(self, x: Any, *, time: Any = None) -> Verdict:
+        with self._lock:
+            now = seconds(time)
+            is_sound = time is None or math.isfinite(now)
+            verdict = self._shortcut(x, now, stream.LEARN) if is_sound else None
+            return verdict or super().update_one(x, time=time)
+
     def learn_vectors(self, rows: Matrix, times: Floats | None) -> Verdicts:
         with self._lock:
             clock = NO_COLUMN if times is None else times
@@ -101,8 +109,11 @@ class Detector(Model, base.AnomalyDetector):
     def score_one(self, x: dict[Any, Any]) -> float:
         """The score that `x` would get as the next event, or 0 in warm-up."""
         with self._lock:
-            rows = self._checked(batch_of_one(x))[0]
-            score = self._run(rows, NO_COLUMN, stream.JUDGE_NEXT, np.full(1, NONE)).scores.item()
+            if verdict := self._shortcut(x, math.nan, stream.JUDGE_NEXT):
+                score = verdict.score
+            else:
+                rows, ids = self._checked(batch_of_one(x))[0], np.full(1, NONE)
+                score = self._run(rows, NO_COLUMN, stream.JUDGE_NEXT, ids).scores.item()
             return 0.0 if math.isnan(score) else score
 
     def faults(self, rows: Matrix) -> dict[int, str]:
@@ -132,6 +143,14 @@ class Detector(Model, base.AnomalyDetector):
         twin = super().clone(new_params, include_attributes)
         twin.categorical = self.categorical
         return twin
+
+    def _shortcut(self, x: Any, time: float, mode: int) -> Verdict | None:
+        """None for the first event, and for one that needs the checks of a batch."""
+        if not (self._pack and self._takes_shortcut and self._write_event(x)):
+            return None
+        self._stream.threshold = 1 / self._sensitivity
+        verdict = stream.run_event(self._stream, self._event, time, mode, _WORK)
+        return None if verdict[0] == NONE else tuple.__new__(Verdict, verdict)
 
     def _run(self, rows: Matrix, times: Floats, mode: int, ids: Ints) -> Verdicts:
         count, threshold = len(rows), 1 / self.sensitivity

@@ -28,6 +28,7 @@ from stream_cluster.models.detector.series import VALUE, judge_alone, judge_seri
 from stream_cluster.models.detector.state import CHANGES_OF_AN_EVENT, VIEWS, Stream
 from stream_cluster.models.detector.view import WARM_UP, forget, learn, remoteness, weigh_signal
 from stream_cluster.models.drift import note_error
+from stream_cluster.models.metrics import LARGEST_VALUE
 
 LEARN, JUDGE_NEXT, JUDGE_ALONE = range(3)
 
@@ -81,6 +82,26 @@ def run_rows(
         row += 1
     retake_gil(gil)
     return row, flagged
+
+
+@entry
+def run_event(
+    stream: Stream, row: Floats, time: float, mode: int, work: Matrix
+) -> tuple[int, int, float, bool]:
+    """The verdict on one event, whose `time` may be NaN. An id of NONE leaves it to `run_rows`."""
+    for value in row:
+        if abs(value) > LARGEST_VALUE:
+            return NONE, NOISE, math.nan, False
+    if math.isnan(time):
+        time = stream.time + stream.usual_gap
+    else:
+        _set_clock(stream, time)
+        time = stream.time
+    id_, score, label = stream.arrival.id, _judge(stream, row, time, True), NOISE
+    if mode == LEARN:
+        label = _learn(stream, row, time, score > stream.threshold, work)
+        stream.clusters.change_count = 0
+    return id_, label, score, score > stream.threshold
 
 
 @inline
