@@ -31,7 +31,8 @@ from registry_server import Registry
 CLIENTS = ("kafka-python", "confluent")
 FEATURES = [f"f{index}" for index in range(8)]
 PARTITIONS = 6
-WARM_UP_PINGS = 120  # enough to cover connecting
+# After connecting, while the fields are still being checked; and after the warm-up.
+PING_STRETCHES = [slice(120, 370), slice(520, 770)]
 SECONDS_BETWEEN_PINGS = 0.017
 
 
@@ -40,11 +41,15 @@ def run(options) -> None:
     with tempfile.TemporaryDirectory() as folder, closing(ApacheCluster(Path(folder))) as cluster:
         _backlogs(cluster, {2000: 1} if options.quick else {1000: 3, 1_024_000: 1})
         _avro(cluster, *((2000, 1) if options.quick else (512_000, 1)))
-        table("Kafka, p99 on an idle topic", "client", "ours", "bare client")
-        pings = 10 if options.quick else 250
+        table("Kafka, p99 on an idle topic", "client", "messages", "ours", "bare client")
+        stretches = [slice(120, 130)] if options.quick else PING_STRETCHES
         for client in CLIENTS:
-            p99s = (_p99(times, client, cluster, pings) for times in (_judged, _consumed))
-            row(client, *(f"{p99:.1f} ms" for p99 in p99s))
+            delays = [
+                _delays(way, client, cluster, stretches[-1].stop) for way in (_judged, _consumed)
+            ]
+            for part in stretches:
+                p99s = (f"{1000 * np.percentile(own[part], 99):.1f} ms" for own in delays)
+                row(client, f"{part.start + 1} to {part.stop}", *p99s)
 
 
 def _backlogs(cluster: ApacheCluster, repeats_by_size: dict[int, int]) -> None:
@@ -158,8 +163,8 @@ def _bare_batches(client: str, servers: str, topic: str, size: int, wait_ms: int
             yield from consumer.poll(100, size).values()
 
 
-def _p99(sending_times, client: str, cluster: ApacheCluster, pings: int) -> float:
-    topic, count = cluster.topic(PARTITIONS), WARM_UP_PINGS + pings
+def _delays(sending_times, client: str, cluster: ApacheCluster, count: int) -> list[float]:
+    topic = cluster.topic(PARTITIONS)
     sender = multiprocessing.get_context("spawn").Process(
         target=_ping, args=(cluster.servers, topic, count), daemon=True
     )
@@ -167,7 +172,7 @@ def _p99(sending_times, client: str, cluster: ApacheCluster, pings: int) -> floa
     with closing(sending_times(client, cluster.servers, topic)) as times:
         delays = [time.time() - sent for sent in islice(times, count)]
     sender.join()
-    return 1000 * np.percentile(delays[WARM_UP_PINGS:], 99)
+    return delays
 
 
 def _ping(servers: str, topic: str, count: int) -> None:

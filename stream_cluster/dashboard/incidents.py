@@ -174,6 +174,8 @@ class IncidentLog:
             ranks, minor, count = _set_minor_aside(flags.rows, scores, self._worst.bar)
         if count < _LATEST:
             self._list_minor()
+        else:  # These will displace all earlier ones, whose records then need no copying.
+            self._latest = Shortlist(_LATEST, _BY_START)
         self._minor = (flags, minor, totals) if count else None
         self.count += count
         if count:
