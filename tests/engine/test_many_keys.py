@@ -192,5 +192,6 @@ def test_a_command_builds_no_models_for_a_crowd_of_young_keys(command, tmp_path)
     )
     words = f"{command} log.parquet --key k --features x --state s".split()
     printed = subprocess.check_output([sys.executable, "-c", counting, *words], cwd=tmp_path)
-    assert b"leave out 11,900 young keys" in printed
+    assert b"12,000 keys" in printed
+    assert (b"leave out 11,900 young keys" in printed) == (command != "watch")  # It shows no SSE.
     assert int(printed.split()[-1]) < 300
