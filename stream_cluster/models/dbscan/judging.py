@@ -125,9 +125,7 @@ def k_distance(store: Store, slot: int, k: int) -> float:
     """The length to the k-th nearest stored point, or to the farthest if there are fewer."""
     forest, closest, lists = store.forest, store.closest, store.shortlists
     closest.size = 0
-    if lists.current != NONE and keep_closest_listed(
-        lists, store.space, store.window, slot, closest, k
-    ):
+    if keep_closest_listed(lists, store.space, store.window, slot, closest, k):
         return length_of(store.space, -closest.keys[0])
     closest.size, closest.keys[0] = 0, 0.0
     keep_closest(forest, store.awake_root, slot, closest, k)

@@ -45,8 +45,8 @@ def learn_rows(store: Store, given: InputRows, buffer: ResultBuffer, row: int, s
 
     They are judged too, unless the buffer is empty.
     """
-    start, is_slow = row, stop - row >= (BLOCK_ROWS if store.space.is_long else LARGE_BATCH)
-    gil = release_gil(is_slow and len(store.ids) > SMALL_STORE)
+    start, large_batch = row, BLOCK_ROWS if store.space.is_long else LARGE_BATCH
+    gil = release_gil(stop - row >= large_batch and len(store.ids) > SMALL_STORE)
     while row < stop:
         if row % LOOKAHEAD_ROWS == 0 and len(store.lookahead.targets):
             search_for_coming_rows(store, given.rows[row : row + LOOKAHEAD_ROWS])

@@ -244,9 +244,8 @@ class IncrementalDBSCAN(Model):
     def _run_block(self, given: InputRows, buffer: ResultBuffer, row: int, stop: int) -> int:
         store, lists = self._store, self._store.shortlists
         shortlists.discard(lists)  # An interrupted call may have left some.
-        if shortlists.will_pay(
-            lists, store.space, store.slots.touched - store.slots.returned, stop - row
-        ):
+        points = store.slots.touched - store.slots.returned
+        if shortlists.will_pay(lists, store.space, points, stop - row):
             ids = given.ids[row:stop] if len(given.ids) else np.arange(stop - row) + self.next_id
             shortlists.draw_up(lists, store.forest, store.window, given.rows[row:stop], ids.copy())
         row = learning.learn_rows(store, given, buffer, row, stop)

@@ -43,17 +43,14 @@ def search_neighbours(store: Store, slot: int, found: Indices) -> int:
 @inline
 def neighbours_of_arrival(store: Store, slot: int, found: Indices) -> int:
     """As `search_neighbours`, for the point that is being judged."""
-    if store.shortlists.current != NONE:
-        listed, awake = (
-            listed_within_eps(store.shortlists, store.space, store.window, slot, found),
-            0,
-        )
-        if listed != NONE:
-            for other in found[:listed]:
-                found[awake] = other
-                awake += not store.asleep[other]
-            return awake
-    return search_neighbours(store, slot, found)
+    listed = listed_within_eps(store.shortlists, store.space, store.window, slot, found)
+    if listed == NONE:
+        return search_neighbours(store, slot, found)
+    awake = 0
+    for other in found[:listed]:
+        found[awake] = other
+        awake += not store.asleep[other]
+    return awake
 
 
 @inline

@@ -130,6 +130,7 @@ def _collect(lists: Shortlists, products: SingleMatrix, point_ids: Ints, row_ids
 
 @kernel
 def _offer(lists: Shortlists, row: int, id_: int, bound: float) -> None:
+    """Put a point in its place on a list. If that pushes the farthest off, the reach shrinks."""
     ids, bounds, place = lists.ids[row], lists.bounds[row], int(lists.counts[row])
     bound, last = bound if bound > 1 else 0.0, place
     while place and bounds[place - 1] > bound:
@@ -146,6 +147,7 @@ def _offer(lists: Shortlists, row: int, id_: int, bound: float) -> None:
 
 @inline
 def turn_to(lists: Shortlists, row: int, id_: int) -> None:
+    """Let this row's list answer the searches until `finish_search`."""
     has_list = row < len(lists.counts) and id_ % _EVENTS_PER_TRIAL != 0
     lists.current = row if has_list else NONE
 
@@ -164,7 +166,7 @@ def listed_within_eps(
 ) -> int:
     """Write the stored points within eps of the current row, and return their number, or NONE."""
     row, count = lists.current, 0
-    if lists.reaches[row] <= 1:
+    if row == NONE or lists.reaches[row] <= 1:
         return NONE
     here = point_at(space, slot)
     for at in range(lists.counts[row]):
@@ -182,6 +184,8 @@ def keep_closest_listed(
     lists: Shortlists, space: Space, window: Window, slot: int, closest: Heap, wanted: int
 ) -> bool:
     """As `lookup.keep_closest`, for the current row. False if an unlisted point may be closer."""
+    if lists.current == NONE:
+        return False
     row, here = lists.current, point_at(space, slot)
     for at in range(lists.counts[row]):
         place, reach = place_of(window, lists.ids[row, at]), reach_of(closest, wanted)
