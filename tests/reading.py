@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from stream_cluster.common.needs import Needs
 from stream_cluster.engine.sampling import backlog_of, infer_schema
 from stream_cluster.options import Fields, Reading
 from stream_cluster.pipeline.copied import copied_json
@@ -47,7 +48,7 @@ def opened(source, **options):
 
 def infer(source, fields, stopped=lambda: False, **request):
     """The schema of the records to come. An incomplete one is rejected, unless `fields` fills."""
-    request = Request(fields, **{"fills_gaps": False} | request)
+    request = Request(fields, **{"needs": Needs(takes_gaps=False)} | request)
     backlog = backlog_of(source, stopped)
     sampled = backlog and infer_schema(source, backlog, request, stopped)
     if sampled:

@@ -135,7 +135,7 @@ class Engine:
                 options,
                 self.decoder,
                 lambda: self._stopping,
-                finds_time=self.model.takes_raw_values,
+                finds_time=self.model.needs.finds_time,
             )
             stack.callback(source.close)
             check_source(source, options)

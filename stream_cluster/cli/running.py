@@ -46,7 +46,7 @@ def run_model(
     # On a terminal, only the console that draws the progress can print above it.
     screen = errors if errors.is_terminal and console.is_terminal else console
     incidents = IncidentDisplay(None if has_receiver else screen)
-    has_incidents = has_receiver or model.takes_raw_values
+    has_incidents = has_receiver or model.needs.monitors
     engine = Engine(model, observers=[progress, *[incidents] * has_incidents], **vars(options))
     engine.defaults |= model_settings(kind(**type(given)().settings()))
     del engine.defaults["model"]

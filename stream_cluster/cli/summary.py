@@ -32,7 +32,7 @@ def print_reports(console: Console, reports: Reports) -> None:
     if reports.tally.dropped_keys:
         shape.append(f"{reports.tally.dropped_keys:,} dropped at --max-keys")
     # A detector's clusters are only its way of remembering what is normal.
-    clustered = not (reports.schema and reports.schema.raw)
+    clustered = not (reports.schema and reports.schema.encoding == "codes")
     for line in [counts, shape + _fit_of(report)] if clustered else [counts + shape]:
         console.print(", ".join(line), style="bold", soft_wrap=True)
 

@@ -76,14 +76,14 @@ class Picture:
         shown, measured = [X, centres], [vectors, scaling.to_vectors(centres)]
         if metric in _ANGLES:
             shown = measured = [_directions(rows, metric) for rows in measured]
-        if fitter.schema.raw:  # A category is one code, which is no place on an axis.
+        has_codes = fitter.schema.encoding == "codes"
+        if has_codes:  # A category is one code, which is no place on an axis.
             measured = [rows[:, self._plotted] for rows in measured]
         is_new = self._projection is None or not self._projection.is_settled
         if is_new and len(X) + major and measured[0].shape[1] > 2:
             usual = measured[0][~sample.flags]
             if len(usual) + major:
-                evenly = fitter.schema.raw
-                self._projection = Projection.fit(usual, measured[1][:major], evenly=evenly)
+                self._projection = Projection.fit(usual, measured[1][:major], evenly=has_codes)
         places = None if metric in _ANGLES else _places(fitter.layout, metric, shown)
         always = {*self._plotted[:2], *(places or ()), *(self._plotted if wanted is None else ())}
         indices = [index for index in self._plotted if index in always or index in (wanted or ())]

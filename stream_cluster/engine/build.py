@@ -55,8 +55,12 @@ def build_pipeline(context: Context, extra: Sequence[Stage]) -> Pipeline:
 
 
 def _incident_stages(context: Context, *, live: bool) -> list[Stage]:
-    """Only a run with a `Detector` looks for silence."""
-    options, writer, is_watch = context.options, IncidentWriter(context), context.state.schema.raw
+    """Only a model that `monitors` has the run look for silence."""
+    options, writer, is_watch = (
+        context.options,
+        IncidentWriter(context),
+        context.request.needs.monitors,
+    )
     if is_watch or options.alerts.incidents or options.notifying.addresses() or writer.observers:
         return [Incidents(options.alerts, with_silence=is_watch, live=live), writer]
     return []

@@ -46,13 +46,14 @@ class Fitter:
     def __init__(self, template: Model, schema: Schema) -> None:
         self.template, self.schema, self.layout = template, schema, layout_of(schema)
         settings, features = template.settings(), schema.features
-        is_words = not schema.raw and all(feature.kind == "words" for feature in features)
+        is_vectors = schema.encoding == "vectors"
+        is_words = is_vectors and all(feature.kind == "words" for feature in features)
         self._implied = (
             {"metric": "cosine"} if is_words and settings["metric"] == "euclidean" else {}
         )
         metric = (settings | self._implied).get("metric", "euclidean")
         units_matter = (
-            schema.raw
+            not is_vectors
             or len(features) == 1
             or (len(features) == 2 and place_order([*self.layout.names, ""]) is not None)
             or metric not in _PLAIN_DISTANCES
@@ -61,10 +62,10 @@ class Fitter:
         )
         self._scale = "none" if schema.scale == "auto" and units_matter else schema.scale
         self._is_angular = metric in _ANGLES
-        self.has_gaps = not schema.raw and (
+        self.has_gaps = is_vectors and (
             schema.is_derived or (schema.incomplete == "fill" and len(features) > 1)
         )
-        has_logs = not schema.raw and any(feature.log for feature in features)
+        has_logs = is_vectors and any(feature.log for feature in features)
         self.needs_scaling = self._scale != "none" or self.has_gaps or has_logs
 
     def faults(self, schema: Schema) -> Faults:
@@ -123,7 +124,7 @@ class Fitter:
     def attach(self, model: Model, scaling: Scaling) -> None:
         if not model.next_id:
             model.feature_names = self.layout.names
-            if self.schema.raw:
+            if self.schema.encoding == "codes":
                 pairs = enumerate(self.layout.columns)
                 model.categorical = tuple(index for index, one in pairs if one.kind == "code")
         model.preprocessing = Preprocessor(self.schema, scaling)

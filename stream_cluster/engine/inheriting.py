@@ -21,7 +21,7 @@ def inheriting(request: Request, schema: Schema, origin: object, *, is_timed: bo
     if every := span_of(fields.every):
         refuse_changes({"every": every.length}, {"every": schema.every}, {}, origin)
 
-    needs_time = is_timed or schema.is_derived or schema.raw
+    needs_time = is_timed or schema.is_derived or request.needs.finds_time
     fields = replace(
         fields,
         time=fields.time or (needs_time and ",".join(schema.time)) or None,
@@ -29,5 +29,6 @@ def inheriting(request: Request, schema: Schema, origin: object, *, is_timed: bo
         key=fields.key or schema.key,
         missing=fields.missing or schema.missing,
     )
-    fills_gaps = request.fills_gaps and schema.incomplete == "fill"
-    return replace(request, fields=fields, inherited=schema, fills_gaps=fills_gaps)
+    takes_gaps = request.needs.takes_gaps and schema.incomplete == "fill"
+    needs = replace(request.needs, takes_gaps=takes_gaps)
+    return replace(request, fields=fields, needs=needs, inherited=schema)

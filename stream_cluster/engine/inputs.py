@@ -11,7 +11,7 @@ from stream_cluster.schema import Events
 
 
 class Inputs(NamedTuple):
-    readings: Matrix
+    readings: Matrix  # For a model of text, one column of Python strings.
     times: Floats | None = None
     corrections: Floats | None = None
     entities: np.ndarray | None = None  # of Python strings
@@ -22,7 +22,7 @@ class Inputs(NamedTuple):
         """In order of arrival, unless another is given."""
         entities = None if events.entities is None else events.entities.to_numpy()
         columns = (
-            events.readings,
+            events.readings if events.documents is None else events.documents.to_numpy()[:, None],
             events.trusted_times,
             events.corrections,
             entities,

@@ -217,8 +217,8 @@ def _cluster_ids(model: Model) -> set[int]:
 
 def _in_readings(verdicts: Verdicts, vectors: np.ndarray, scaling: Scaling) -> list[Explanation]:
     expected = np.array([why.expected for why in verdicts.explanations])
-    gaps, readings = vectors[verdicts.anomalies] - expected, scaling.to_readings(expected)
+    flagged, readings = vectors[verdicts.anomalies], scaling.to_readings(expected)
     return [
-        why._replace(expected=own, gaps=gap if why.gaps is None else why.gaps)
-        for why, own, gap in zip(verdicts.explanations, readings, gaps, strict=True)
+        why._replace(expected=own, gaps=vector - why.expected if why.gaps is None else why.gaps)
+        for why, own, vector in zip(verdicts.explanations, readings, flagged, strict=True)
     ]

@@ -38,7 +38,7 @@ def _horizons(models: KeyedModel, options: Options) -> Horizons:
         not lengths
         and reports
         and reports.timed
-        and not (models.fitter.schema.raw or models.fitter.schema.is_derived)
+        and not (models.fitter.template.needs.monitors or models.fitter.schema.is_derived)
     ):
         lengths = [reports.length]
     # However sparse the records, a wrong time would close the buckets of those that follow.

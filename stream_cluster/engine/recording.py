@@ -24,6 +24,7 @@ from stream_cluster.schema.inference import name_parts
 from stream_cluster.schema.request import Request
 from stream_cluster.sinks import to_json
 from stream_cluster.snapshot.version1 import upgrade_recording
+from stream_cluster.snapshot.version2 import upgrade_schema
 
 
 class Recorded(NamedTuple):
@@ -40,7 +41,7 @@ class Recorded(NamedTuple):
         try:
             start = upgrade_recording(recording.survey)
             return cls(
-                Schema.from_json(start["schema"]),
+                Schema.from_json(upgrade_schema(start["schema"])),
                 Fit.from_json(start["usual_fit"]),
                 {key: Fit.from_json(fit) for key, fit in start["fits"]},
                 start["is_provisional"],
@@ -53,6 +54,7 @@ class Recorded(NamedTuple):
         """With the recording's choices wherever the user made none."""
         given, stored = request.fields, self.schema
         same_time = not given.time or folded(given.time) == folded(",".join(stored.time))
+        incomplete = stored.incomplete if request.needs.takes_gaps else None
         fields = replace(
             given,
             time=given.time or ",".join(stored.time) or None,
@@ -61,7 +63,7 @@ class Recorded(NamedTuple):
             key=given.key or stored.key,
             keep=given.keep or stored.keep,
             describe=given.describe or stored.describe,
-            incomplete=given.incomplete or (stored.incomplete if request.fills_gaps else None),  # type: ignore[arg-type]
+            incomplete=given.incomplete or incomplete,  # type: ignore[arg-type]
             missing=given.missing or stored.missing,
             ignore=[name for name in given.ignore if name in stored.terms],
         )
@@ -76,7 +78,7 @@ class Recorded(NamedTuple):
             entity=request.entity or stored.entity,
             delete_when=request.delete_when or "".join(stored.delete_when or ()) or None,
             inherited=request.inherited
-            or (stored if is_same and stored.raw == request.raw else None),
+            or (stored if is_same and stored.encoding == request.needs.encoding else None),
             recorded=stored,
         )
 

@@ -94,11 +94,11 @@ def check_options(model: Model, options: Options) -> None:
     if fields.scale in ("standard", "robust"):
         if metric in _UNITS_ARE_MEANING:
             raise UsageError(f"--metric {metric} needs the values as they are: leave out --scale")
-        if model.takes_raw_values:
-            raise UsageError("this model finds each feature's scale itself: leave out --scale")
+        if model.needs.encoding != "vectors":
+            raise UsageError("this model takes its features as they are: leave out --scale")
     if fields.incomplete == "fill" and metric == "haversine":
         raise UsageError("half of a place cannot be filled in: leave out --incomplete")
-    if model.takes_raw_values and options.running.alert_rate is not None:
+    if model.needs.monitors and options.running.alert_rate is not None:
         raise UsageError("this model has no --alert-rate: --sensitivity makes it flag more or less")
     for option, texts in (("--where", fields.where), ("--mute", options.alerts.mute)):
         for text in texts:

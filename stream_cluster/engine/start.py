@@ -50,10 +50,9 @@ class Start:
         deletes = f"{TOMBSTONE_FIELD}=true" if self.is_topic and entities.entity else None
         self.request = Request(
             self.options.fields,
+            replace(self.model.needs, takes_gaps=self.model.needs.takes_gaps and not is_place),
             entities.entity,
             entities.delete_when or deletes,
-            fills_gaps=self.model.fills_gaps and not is_place,
-            raw=self.model.takes_raw_values,
             places=is_place,
         )
 
@@ -126,7 +125,9 @@ class Start:
                 sampled.inference.schema,
                 earlier.models.model if earlier else self.model,
             )
-            needs_order = schema.raw or schema.is_derived or runs_on_time(model, self.options)
+            needs_order = (
+                model.needs.monitors or schema.is_derived or runs_on_time(model, self.options)
+            )
             if (
                 needs_order
                 and not self.request.recorded
@@ -151,7 +152,7 @@ class Start:
         state = self._new_state(schema, earlier)
         is_timed = runs_on_time(state.models.fitter.template, self.options)
         needs_order = schema.is_derived or is_timed
-        if schema.time and (needs_order or schema.raw):
+        if schema.time and (needs_order or self.model.needs.monitors):
             inference.check_order(required=needs_order)
         inference.announce()
         inference.warn()

@@ -153,4 +153,4 @@ def _schema_of(model: Model) -> Schema:
         else:
             lengths[name] = None
     features = tuple(Feature(name, length=length) for name, length in lengths.items())
-    return Schema(features=features, incomplete="fill", raw=model.takes_raw_values)
+    return Schema(features=features, incomplete="fill", encoding=model.needs.encoding)

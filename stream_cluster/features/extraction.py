@@ -52,9 +52,13 @@ class Extractor:
 
     def _events(self, records: Records) -> Batch:
         events, rejects, filtered = self._decoder.decode(records)
-        events.readings = np.ascontiguousarray(
-            self._with_text(events) if self._has_text else events.readings
-        )
+        if self._has_text and self.schema.encoding == "text":
+            texts = [pl.col(one.field) for one in self.schema.features if one.is_text]
+            joined = pl.concat_str(texts, separator=" ", ignore_nulls=True)
+            events.documents = events.texts.select(joined).to_series()
+        elif self._has_text:
+            events.readings = self._with_text(events)
+        events.readings = np.ascontiguousarray(events.readings)
         return Batch(self.schema, events, rejects, filtered, range(len(records)))
 
     def _with_text(self, events: Events) -> Matrix:
@@ -70,7 +74,7 @@ class Extractor:
         return blocks[0] if len(blocks) == 1 else np.hstack(blocks)
 
     def _encoded(self, feature: Feature, texts: pl.Series) -> Matrix:
-        if self.schema.raw or feature.aggregate:
+        if self.schema.encoding == "codes" or feature.aggregate:
             return (line_codes if feature.kind == "words" else category_codes)(texts)[:, None]
         if feature.kind == "words":
             return word_vectors(texts)

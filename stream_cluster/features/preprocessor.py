@@ -74,7 +74,8 @@ class Preprocessor:
             batch: Batch
             for batch in rates.process(extractor.extract(records)):
                 readings = batch.events.readings
-                readings = readings if schema.raw else self.scaling.filled(readings)
+                if schema.encoding == "vectors":
+                    readings = self.scaling.filled(readings)
                 vectors[batch.events.positions.to_numpy()] = self.to_vectors(readings)
         return vectors
 
@@ -99,7 +100,7 @@ class Preprocessor:
                         f"the frame lacks the feature {feature.field!r}; it has {present}"
                     )
         return replace(
-            Schema(features=features, incomplete=schema.incomplete, raw=schema.raw),
+            Schema(features=features, incomplete=schema.incomplete, encoding=schema.encoding),
             missing=schema.missing,
             time=schema.time if has_rates else (),
             time_format=schema.time_format,

@@ -11,7 +11,7 @@ SCHEMA_FIELD = "@schema"  # where a live run's schema changed
 DAMAGED_HEADER = "the first line of this recording is damaged"
 
 _MARK = "stream-cluster-recording"
-_VERSION = 2
+_VERSION = 3
 
 
 def header_line(recording: Recording) -> str:

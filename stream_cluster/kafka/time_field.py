@@ -7,6 +7,7 @@ import numpy as np
 import orjson
 
 from stream_cluster.common.arrays import Floats
+from stream_cluster.common.needs import Needs
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.names import leaves
 from stream_cluster.formats.records import Records, Wanted
@@ -38,7 +39,9 @@ class TimeField:
             if self._fields.time:
                 self.names, self.format = time_fields(sample, self._fields)
             else:
-                schema = Inference(Request(self._fields, raw=True), sample).schema
+                schema = Inference(
+                    Request(self._fields, Needs(encoding="codes", finds_time=True)), sample
+                ).schema
                 self.names, self.format = schema.time, schema.time_format
         except UsageError:
             return  # either the schema's inference says what is wrong, or later messages will do

@@ -14,6 +14,7 @@ import numpy as np
 from stream_cluster import snapshot
 from stream_cluster.common.arrays import Floats, Ints, Matrix
 from stream_cluster.common.interrupts import uninterrupted
+from stream_cluster.common.needs import Needs
 from stream_cluster.common.spans import Span
 from stream_cluster.compiled import NONE, zeros
 from stream_cluster.models import metrics
@@ -58,8 +59,7 @@ class Model(RiverCalls):
     # What an engine needs to know, so that it never asks for a model's class.
     stores_points: ClassVar[bool] = False  # if so it is a `PointStore`
     can_merge: ClassVar[bool] = False
-    fills_gaps: ClassVar[bool] = True  # whether a typical value may stand in for a missing one
-    takes_raw_values: ClassVar[bool] = False  # it does its own scaling, and takes NaN for a gap
+    needs: ClassVar[Needs] = Needs()
     warm_up: ClassVar[int] = WARM_UP  # a blank model's first events, which get no score and no flag
     _reads_float32: ClassVar[bool] = False
 

@@ -72,7 +72,7 @@ class Layout:
         if feature.kind == "number":
             elements = [f"{label}[{index}]" for index in range(feature.length or 0)]
             return [Column(name) for name in elements or [label]]
-        if self.schema.raw:
+        if self.schema.encoding != "vectors":
             return [Column(label, "code")]
         codes = WORD_COLUMNS if feature.kind == "words" else SPARE_COLUMNS
         own = [Column(f"{label}={value}", "value") for value in feature.values]

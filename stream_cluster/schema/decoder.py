@@ -145,9 +145,9 @@ class Decoder:
         return reasons
 
     def _is_too_bare(self, gaps: Flags) -> Flags:
-        """A model of raw values judges each on its own, so its numbers need no text beside them."""
+        """Beside codes each value is judged alone, so its numbers need no text beside them."""
         is_bare: Flags = gaps.sum(axis=1) > self._most_gaps
-        if self.schema.raw and self._most_gaps and self._is_number.any():
+        if self.schema.encoding == "codes" and self._most_gaps and self._is_number.any():
             is_bare &= gaps[:, self._is_number].mean(axis=1) > 0.5
         return is_bare
 

@@ -55,6 +55,7 @@ class Events:
     positions: pl.Series
     readings: Matrix  # the features in the user's units; NaN is a gap
     texts: pl.DataFrame  # every field that was read as text
+    documents: pl.Series | None = None  # the text features as one string, for a model of text
     keys: pl.Series | None = None  # String, no nulls
     entities: pl.Series | None = None  # String, no nulls
     deletes: Flags | None = None

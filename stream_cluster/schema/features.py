@@ -72,7 +72,7 @@ class FeatureFinder:
         missing = np.append(missing_numbers(fields.missing), self.markers)
         evidence = self.sample, self.among, taken, self.kept, missing
         if not fields.every:
-            return choose_features(*evidence, with_text=self.request.raw)
+            return choose_features(*evidence, with_text=self.request.needs.encoding != "vectors")
         measurements = Choice([], {})
         with suppress(UsageError):  # Records without any measurement can still be counted.
             measurements = choose_features(*evidence, with_text=False, or_else=False)

@@ -115,11 +115,11 @@ class Inference:
             log.info("Time: %s, read as %s", listed(schema.time), described(schema.time_format))
         # A third name, since of two the one that tells would be enough.
         is_place = len(terms) == 2 and place_order([*terms, ""])
-        if is_place and not (self._request.places or schema.raw):
+        if is_place and schema.encoding == "vectors" and not self._request.places:
             log.info("Distances are in degrees. --metric haversine measures them in km.")
         texts = [name for name, why in self.left_out.items() if why == "words"]
         is_embedding = len(terms) == 1 and (schema.features[0].length or 0) > _LONGEST_PLAIN_ARRAY
-        if is_embedding and texts and not (schema.describe or schema.raw):
+        if is_embedding and texts and not (schema.describe or self._request.needs.monitors):
             log.info("--describe %s would name the clusters by it.", shlex.quote(texts[0]))
         for notice in self.notices:
             log.info("%s", notice)
@@ -129,7 +129,7 @@ class Inference:
             log.warning("%s", warning)
         if self._time_doubt and not self.schema.time:
             log.warning("%s", f"Events are judged without their times: {self._time_doubt}")
-        if self.schema.raw and (fault := self._order_fault()):
+        if self._request.needs.monitors and (fault := self._order_fault()):
             field = shlex.quote(",".join(self.schema.time))
             log.warning("%s", f"{fault}. If this input ends, add --time {field} --sort.")
 
@@ -155,7 +155,7 @@ class Inference:
         describe = sample.resolve(fields.describe, "--describe") if fields.describe else None
         delete_when = self._delete_condition()
         time, time_format = time_fields(sample, fields)
-        if request.raw and not time:
+        if request.needs.finds_time and not time:
             time, time_format = self._find_time()
         keep = sample.resolve_optional(fields.keep, "--keep")
         tested = [condition.field for condition in (*where, *filter(None, [delete_when]))]
@@ -170,8 +170,8 @@ class Inference:
         schema = Schema(
             features=tuple(features),
             scale=request.inherited.scale if request.inherited else fields.scale,
-            incomplete=fields.incomplete or ("fill" if request.fills_gaps else "reject"),
-            raw=request.raw,
+            incomplete=fields.incomplete or ("fill" if request.needs.takes_gaps else "reject"),
+            encoding=request.needs.encoding,
             time=time,
             time_format=time_format,
             every=parse_span(fields.every, "--every").length if fields.every else None,
@@ -258,7 +258,7 @@ class Inference:
         guesses_markers = not (self._request.places or len(missing_numbers(self.schema.missing)))
         features = []
         for feature, span in zip(self.schema.features, self._decoder.spans, strict=True):
-            if feature.kind == "category" and not self.schema.raw:
+            if feature.kind == "category" and self.schema.encoding == "vectors":
                 texts = (canonical(part.texts[feature.field].drop_nulls()) for part in events)
                 counts = Counter(text for part in texts for text in part if text)
                 commonest = sorted(text for text, _ in counts.most_common(FEW_VALUES))

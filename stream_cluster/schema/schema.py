@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self
 
+from stream_cluster.common.needs import Encoding
 from stream_cluster.options.conditions import Condition
 
 
@@ -48,7 +49,7 @@ class Schema:
     features: tuple[Feature, ...]
     scale: str = "none"
     incomplete: str = "reject"
-    raw: bool = False  # for a model that takes raw values: text becomes one code, and gaps stay
+    encoding: Encoding = "vectors"
     time: tuple[str, ...] = ()  # no field, one, or a date and a time of day
     time_format: str | None = None
     every: float | None = None  # the seconds in a bucket

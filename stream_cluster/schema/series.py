@@ -25,7 +25,7 @@ _FEWEST_READINGS = 10  # of the average series
 def keyed_by_series(request: Request, inference: Inference) -> Inference:
     """Key a table in long form by its metric. Whether hosts are alike is for the user to say."""
     fields = request.fields
-    if not request.raw or request.inherited or request.recorded or fields.key:
+    if not request.needs.monitors or request.inherited or request.recorded or fields.key:
         return inference
     numbers = [one.field for one in inference.schema.features if one.field and not one.is_text]
     is_long = list(map(_last_word, numbers)) == ["value"] and not (fields.features or fields.ignore)

@@ -20,15 +20,16 @@ from typing import IO, Any
 import numpy as np
 
 from stream_cluster.errors import UsageError
-from stream_cluster.snapshot import version1
+from stream_cluster.snapshot import version1, version2
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 State = dict[str, Any]
 
 # What reading a tree of the wrong form can raise.
 MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, struct.error)
 
+_UPGRADES = (version1.upgrade, version2.upgrade)  # each to the next version
 _OWNER_ONLY = 0o600
 _ARRAY_TAG = "$array"
 _BUFFER_BYTES = 1 << 18
@@ -142,7 +143,9 @@ def _unpack(file: IO[bytes], name: str) -> State:
             if version <= FORMAT_VERSION:
                 arrays = archive.read("arrays.bin")
                 state: State = json.loads(tree, object_hook=load_array)["state"]
-                return version1.upgrade(state) if version == 1 else state
+                for upgrade in _UPGRADES[version - 1 :]:
+                    state = upgrade(state)
+                return state
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, *MALFORMED) as error:
         raise DamagedSnapshotError(f"{name} is damaged or is not a snapshot ({error})") from None
     raise UsageError(

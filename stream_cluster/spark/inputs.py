@@ -65,14 +65,13 @@ class Inputs:
         check_options(model, Options(fields=fields))
         if runs_on_time(model, Options()) and time is None:
             raise UsageError("a window or half-life that is a duration needs a `time` column")
-        uses_time = model.takes_raw_values or has_rates(terms) or fields.forget_keys_after
+        uses_time = model.needs.finds_time or has_rates(terms) or fields.forget_keys_after
         if time and (uses_time or runs_on_time(model, Options())):
             fields = replace(fields, time=time, time_format="s")
         # A verdict has no column in which to say that a value was filled in.
-        raw, places = model.takes_raw_values, model.settings().get("metric") == "haversine"
-        return cls(
-            Request(fields, fills_gaps=raw, raw=raw, places=places), {}, (), are_numbers=False
-        )
+        needs = replace(model.needs, takes_gaps=model.needs.encoding == "codes")
+        places = model.settings().get("metric") == "haversine"
+        return cls(Request(fields, needs, places=places), {}, (), are_numbers=False)
 
     def found_in(self, selection: Selection) -> Self:
         """With the columns that the terms name, which are added to the selection."""
@@ -135,8 +134,8 @@ class Inputs:
         state.schema = Schema(
             features=schema.features,
             scale=schema.scale,
-            incomplete=fields.incomplete or ("fill" if self.request.fills_gaps else "reject"),
-            raw=schema.raw,
+            incomplete=fields.incomplete or ("fill" if self.request.needs.takes_gaps else "reject"),
+            encoding=schema.encoding,
             time=(fields.time,) if fields.time else (),
             time_format=fields.time_format,
             missing=schema.missing,

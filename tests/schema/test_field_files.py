@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from reading import read_all, saved
 
-from stream_cluster import Engine, IncrementalDBSCAN
+from stream_cluster import Detector, Engine, IncrementalDBSCAN
 
 
 def hours(count):
@@ -79,14 +79,14 @@ def test_a_load_test_log_mixes_kinds_of_record_and_steps_back_in_time(tmp_path, 
 )
 def test_a_written_date_is_found_as_the_time(pattern):
     rows = [{"seen": f"{when:{pattern}}", "x": i % 7 / 2} for i, when in enumerate(hours(60))]
-    outcome = read_all(rows, request={"raw": True})
+    outcome = read_all(rows, request={"needs": Detector.needs})
     assert outcome.schema.terms == ("x",)
     assert outcome.times == [(when - datetime(1970, 1, 1)).total_seconds() for when in hours(60)]
 
 
 def test_a_time_that_may_have_the_day_or_the_month_first_is_not_dropped_in_silence(caplog):
     rows = [{"seen": f"{when:%d/%m/%Y %H:%M}", "x": i % 7 / 2} for i, when in enumerate(hours(30))]
-    assert not read_all(rows, request={"raw": True}).times
+    assert not read_all(rows, request={"needs": Detector.needs}).times
     assert "--time-format '%d/%m/%Y %H:%M'" in caplog.text and "--time seen" in caplog.text
 
 

@@ -138,7 +138,7 @@ class ResultAdvice(Stage):
         counts = [own.model.events for own in models.by_key.grown.values()]
         counts += models.by_key.young_counts()
         young = [count for count in counts if 0 < count <= WARM_UP]
-        if young and not models.frozen and not models.fitter.schema.raw:
+        if young and not models.frozen and not models.fitter.template.needs.monitors:
             whose = "The model has" if len(counts) == 1 else f"{len(young):,} of the keys have"
             log.info(
                 f"{whose} scored no event yet: scores begin after a warm-up of {WARM_UP} events."
@@ -166,7 +166,7 @@ class ResultAdvice(Stage):
         models, stale = self._models, list[bool]()
         horizon, schema = models.fitter.template.horizon, models.fitter.schema
         if (
-            schema.raw
+            schema.encoding != "vectors"
             or schema.entity
             or (horizon and (horizon.timed or horizon.length < self._seen))
         ):

@@ -22,6 +22,7 @@ from stream_cluster.schema.inference import Inference
 from stream_cluster.schema.request import Request
 from stream_cluster.sinks import to_json
 from stream_cluster.snapshot import State
+from stream_cluster.snapshot.version2 import upgrade_schema
 
 PROVISIONAL_RECORDS = 500  # as many as a model's warm-up, in which no event has a score
 
@@ -75,7 +76,9 @@ class ProvisionalSchema(Stage):
                 yield from self._pass_on(batch, done, row)
                 done = row
                 latest = records.slice(row, row + 1)
-                yield from self._revise(Schema.from_json(recorded) if recorded else None, latest)
+                yield from self._revise(
+                    recorded and Schema.from_json(upgrade_schema(recorded)), latest
+                )
         yield from self._pass_on(batch, done, watched)
         if len(self._lines) >= PROVISIONAL_RECORDS:
             state.is_provisional = False

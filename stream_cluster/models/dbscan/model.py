@@ -10,6 +10,7 @@ import numpy as np
 
 from stream_cluster.common.arrays import Flags, Floats, Indices, Ints, Matrix
 from stream_cluster.common.interrupts import uninterrupted
+from stream_cluster.common.needs import Needs
 from stream_cluster.common.spans import SpanLike, parse_span, spell_span
 from stream_cluster.compiled import NONE
 from stream_cluster.models import metrics
@@ -79,7 +80,7 @@ class IncrementalDBSCAN(Model):
 
     kind = "dbscan"
     stores_points = True
-    fills_gaps = False
+    needs = Needs(takes_gaps=False)
     eps: float | Literal["auto"]
     min_samples: int
     metric: str

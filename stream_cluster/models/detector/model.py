@@ -8,6 +8,7 @@ import numpy as np
 from river import base
 
 from stream_cluster.common.arrays import Floats, Ints, Matrix
+from stream_cluster.common.needs import Needs
 from stream_cluster.compiled import NONE
 from stream_cluster.models import metrics
 from stream_cluster.models.arrival import NOISE, ResultBuffer
@@ -55,7 +56,7 @@ class Detector(Model, base.AnomalyDetector):
     """
 
     kind = "detector"
-    takes_raw_values = True
+    needs = Needs(encoding="codes", finds_time=True, monitors=True)
     warm_up = WARM_UP
 
     def __init__(self, *, sensitivity: float = 1.0) -> None:

@@ -1,0 +1,35 @@
+"""Bringing what release 0.3.0 wrote, in format version 2, up to date.
+
+What version 1 holds comes here too, after its own upgrade.
+"""
+
+from typing import Any
+
+Tree = dict[str, Any]
+
+
+def upgrade(state: Tree) -> Tree:
+    """The tree is freshly read, so it is changed in place."""
+    if "model" in state:  # a saved model
+        upgrade_model(state["model"])
+        if state.get("preprocessing"):
+            upgrade_schema(state["preprocessing"]["schema"])
+        return state
+    upgrade_schema(state["schema"])
+    models, stages = state["models"], state["stages"]
+    for model in (models["template"], *(own["model"] for own in models["models"])):
+        upgrade_model(model)
+    if schema := stages.get("recorder", {}).get("schema"):
+        upgrade_schema(schema)
+    return state
+
+
+def upgrade_model(model: Tree) -> None:
+    """What a model's `to_state` gave."""
+
+
+def upgrade_schema(schema: Tree) -> Tree:
+    """Recordings hold schemas too. One that is up to date stays as it is."""
+    if schema.pop("raw", False):
+        schema["encoding"] = "codes"
+    return schema
