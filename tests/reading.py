@@ -8,7 +8,7 @@ from stream_cluster.options import Fields, Reading
 from stream_cluster.pipeline.copied import copied_json
 from stream_cluster.schema import Decoder, Feature, Schema
 from stream_cluster.schema.request import Request
-from stream_cluster.sources.sorting import open_input
+from stream_cluster.sources import open_input
 
 
 @dataclass

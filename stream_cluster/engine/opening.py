@@ -5,8 +5,7 @@ from typing import Any
 
 from stream_cluster.errors import UsageError
 from stream_cluster.options import Options, is_kafka_address, spelled
-from stream_cluster.sources import Source
-from stream_cluster.sources.sorting import open_input
+from stream_cluster.sources import Source, open_input
 
 
 def names_topic(given: object) -> bool:

@@ -1,6 +1,5 @@
 """Avro container files."""
 
-from itertools import islice
 from pathlib import Path
 
 from stream_cluster.common.extras import needed
@@ -8,6 +7,7 @@ from stream_cluster.errors import UsageError
 from stream_cluster.formats.base import BinaryFormat, FileBatches
 from stream_cluster.formats.json_records import JsonRecords
 from stream_cluster.formats.json_values import json_record
+from stream_cluster.formats.records import in_batches
 from stream_cluster.formats.refusals import read_as
 from stream_cluster.options.reading import Reading
 
@@ -19,7 +19,7 @@ def _read(path: Path, reading: Reading) -> FileBatches:
         import fastavro
     with path.open("rb") as file, read_as("Avro"):
         rows = (row if isinstance(row, dict) else {"x0": row} for row in fastavro.reader(file))
-        while lines := list(map(json_record, islice(rows, _RECORDS_IN_BATCH))):
+        for lines in in_batches(map(json_record, rows), _RECORDS_IN_BATCH):
             yield JsonRecords.of(lines), file.tell() / path.stat().st_size
 
 

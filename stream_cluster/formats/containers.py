@@ -9,12 +9,13 @@ import polars as pl
 
 from stream_cluster.common.arrays import Flags, Ints
 from stream_cluster.formats.base import Head
+from stream_cluster.formats.combined import overlaid
 from stream_cluster.formats.csv_layout import is_table
 from stream_cluster.formats.framing import blank_rows
 from stream_cluster.formats.json_records import JsonRecords
 from stream_cluster.formats.lines import COLOUR, LineBuffer, LineRecords
 from stream_cluster.formats.records import Columns, Wanted
-from stream_cluster.formats.tables import columns_of, overlaid
+from stream_cluster.formats.tables import columns_of
 from stream_cluster.formats.traces import ISO_TIME, LEVEL, Kind
 
 # Nine decimals tell the runtime's time from one that the program wrote.

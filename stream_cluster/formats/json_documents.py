@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain
 
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.base import Batches, Head, TextFormat, TooEarlyError
@@ -20,7 +20,7 @@ from stream_cluster.formats.json_wrappers import (
 )
 from stream_cluster.formats.lines import TOO_LONG, LineBuffer, UnreadableError
 from stream_cluster.formats.recordings import is_recording, stored_header, stored_positions
-from stream_cluster.formats.records import MAX_RECORD_BYTES
+from stream_cluster.formats.records import MAX_RECORD_BYTES, in_batches
 from stream_cluster.options.reading import Reading
 
 _MAX_TABLE_BYTES = 256 * 2**20
@@ -102,7 +102,7 @@ def _read_table(blocks: Iterator[bytes], reading: Reading, header: tuple[str, ..
     except UnreadableError as error:
         raise UsageError(str(error)) from None
     rows = rows_of(value) or iter([value])
-    while lines := list(map(to_json, islice(rows, _ROWS_IN_BATCH))):
+    for lines in in_batches(map(to_json, rows), _ROWS_IN_BATCH):
         yield JsonRecords.of(lines)
 
 

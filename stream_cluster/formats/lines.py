@@ -158,6 +158,9 @@ class LineRecords(Records):
     def _narrow(self, start: int, stop: int) -> None:
         self.lines = self.lines.slice(start, stop)
 
+    def sizes(self) -> Ints:
+        return self.lines.sizes
+
     def digest(self, before: int) -> int:
         # How much of a stack trace had come when its record was handed on must not matter.
         return crc32c((self.lines.first_lines if self.joins_lines else self.lines).data, before)

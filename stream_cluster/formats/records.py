@@ -1,18 +1,20 @@
 """A batch of records, as every format gives it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from itertools import accumulate, pairwise, starmap
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
+from crc32c import crc32c
 
 from stream_cluster.common.arrays import Floats, Ints
 
 MAX_RECORD_BYTES = 4 * 2**20
 MAX_FIELDS = 20_000
+BATCH_BYTES = 12 * 2**20  # at which a batch ends, however few records it has
 
 
 class Wanted(NamedTuple):
@@ -98,9 +100,26 @@ class Records(ABC):
     def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
         """These rows as whole records of JSON values; None for one that cannot be read."""
 
-    @abstractmethod
+    def sizes(self) -> Ints:
+        """About how many bytes each record takes."""
+        return np.fromiter(map(len, self.texts(range(len(self)))), np.int64, len(self))
+
     def digest(self, before: int) -> int:
         """Extend a checksum by these records. It comes out the same however they are batched."""
+        return crc32c("\n".join([*self.texts(range(len(self))), ""]).encode(), before)
+
+
+def in_batches(lines: Iterable[bytes], most: int) -> Iterator[list[bytes]]:
+    """Lists that end at `most` lines, or at BATCH_BYTES."""
+    batch, size = [], 0
+    for line in lines:
+        batch.append(line)
+        size += len(line)
+        if len(batch) == most or size >= BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def row_numbers(count: int, first: int = 0) -> pl.Series:

@@ -17,9 +17,9 @@ import zstandard
 from stream_cluster.errors import RunError, UsageError
 from stream_cluster.formats.base import Told, TooEarlyError
 from stream_cluster.formats.lines import NOT_TEXT, SPACE
-from stream_cluster.formats.records import MAX_RECORD_BYTES
+from stream_cluster.formats.records import BATCH_BYTES, MAX_RECORD_BYTES
 
-BLOCK_BYTES = 12 * 2**20
+BLOCK_BYTES = BATCH_BYTES
 _SIP_BYTES = 1024  # fed to a decompressor at once, which bounds what can come out of it
 _GATHERING = 0.25  # seconds for which an input that keeps coming is left to fill the head
 _KEPT_SPACE = 4096

@@ -9,8 +9,9 @@ import orjson
 import polars as pl
 from crc32c import crc32c
 
-from stream_cluster.common.arrays import Floats
+from stream_cluster.common.arrays import Floats, Ints
 from stream_cluster.errors import UsageError
+from stream_cluster.formats.combined import overlaid
 from stream_cluster.formats.json_values import json_record, json_text, to_json
 from stream_cluster.formats.names import match_names, named_row, positional_names
 from stream_cluster.formats.numerals import read_arrays, read_numbers
@@ -50,6 +51,9 @@ class FrameRecords(Records):
         columns = [_seconds(one) if one.dtype == pl.Duration else one for one in self.frame]
         return FrameRecords(pl.DataFrame(columns))
 
+    def sizes(self) -> Ints:
+        return sum((_sizes(column) for _, column in _dotted(self.frame)), np.zeros(len(self), int))
+
     def digest(self, before: int) -> int:
         # Polars' own hashes change between releases, so each value is boiled down to a float.
         gist = [_gist(column) for _, column in _dotted(self.frame)]
@@ -83,6 +87,9 @@ class ArrayRecords(Records):
         chosen = self.matrix[list(rows)]
         values = np.where(np.isfinite(chosen), chosen, np.array(None))
         return [named_row(row) for row in values.tolist()]
+
+    def sizes(self) -> Ints:
+        return np.full(len(self), self.matrix[:1].nbytes)
 
     def digest(self, before: int) -> int:
         return _digest(self.matrix, before)
@@ -120,6 +127,9 @@ class ExtendedRecords(Records):
             for record in self._records.parsed(rows)
         ]
 
+    def sizes(self) -> Ints:
+        return self._records.sizes()
+
     def digest(self, before: int) -> int:
         return self._records.digest(before)
 
@@ -132,16 +142,6 @@ def columns_of(present: Mapping[str, pl.Series], wanted: Wanted, height: int) ->
     }
     texts = {name: _as_text(found[name]) for name in wanted.texts}
     return Columns(as_matrix(found, wanted, height), texts, {})
-
-
-def overlaid(first: Columns, second: Columns) -> Columns:
-    """The values of the first, and those of the second where it has none."""
-    numbers = np.where(np.isnan(first.numbers), second.numbers, first.numbers)
-    texts = {
-        name: text.zip_with(text.is_not_null(), second.texts[name])
-        for name, text in first.texts.items()
-    }
-    return Columns(numbers, texts, first.broken)
 
 
 def as_matrix(found: Mapping[str, pl.Series], wanted: Wanted, height: int) -> Floats:
@@ -278,6 +278,16 @@ def _as_text(column: pl.Series) -> pl.Series:
 
 def _seconds(durations: pl.Series) -> pl.Series:
     return durations.dt.total_microseconds() / 1e6
+
+
+def _sizes(column: pl.Series) -> Ints | int:
+    if column.dtype in (pl.String, pl.Binary):
+        sizes = column.cast(pl.Binary).bin.size()
+    elif column.dtype == pl.List:
+        sizes = column.list.len() * 8
+    else:
+        return 8 * (column.dtype.size if isinstance(column.dtype, pl.Array) else 1)
+    return sizes.fill_null(0).to_numpy()
 
 
 def _gist(column: pl.Series) -> Floats:

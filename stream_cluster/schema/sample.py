@@ -9,6 +9,7 @@ import polars as pl
 
 from stream_cluster.common.arrays import Flags, Ints
 from stream_cluster.errors import UsageError
+from stream_cluster.formats.combined import concatenated
 from stream_cluster.formats.names import folded, leaves, match_names
 from stream_cluster.formats.records import MAX_FIELDS, Columns, Records, Wanted
 
@@ -115,19 +116,6 @@ class Sample:
                 for name, value in leaves(record or {}):
                     values.setdefault(spelling.get(name, name), []).append(value)
         return values
-
-
-def concatenated(parts: Sequence[Columns]) -> Columns:
-    firsts = np.cumsum([0, *(len(part.numbers) for part in parts)]).tolist()
-    return Columns(
-        np.concatenate([part.numbers for part in parts]),
-        {name: pl.concat([part.texts[name] for part in parts]) for name in parts[0].texts},
-        {
-            first + row: reason
-            for first, part in zip(firsts, parts, strict=False)
-            for row, reason in part.broken.items()
-        },
-    )
 
 
 def check_width(width: int) -> None:

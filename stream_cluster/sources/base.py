@@ -9,6 +9,7 @@ from stream_cluster.formats.records import Records
 # Where a source stands, in JSON values only. User text is never a key.
 Position = dict[str, Any]
 
+PEEK_BYTES = 128 * 2**20  # of records, past which a source does not look ahead
 IDLE_WAIT = 0.05  # seconds that a read may wait before it gives an empty batch
 
 
@@ -30,7 +31,8 @@ class Source(Protocol):
     def peek(self, limit: int) -> Iterator[Records]:
         """The batches that `read` will give, `limit` records in all, without consuming them.
 
-        An empty batch means that nothing more is there yet. The iterator stops at the end.
+        An empty batch means that nothing more is there yet. The iterator stops at the end. It also
+        stops at the record that reaches PEEK_BYTES, and then its last batch is an empty one.
         """
 
     def position(self) -> Position:

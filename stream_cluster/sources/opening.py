@@ -12,11 +12,23 @@ import polars as pl
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.archives import is_data
 from stream_cluster.formats.table import check_format
+from stream_cluster.options.fields import Fields
 from stream_cluster.options.reading import Reading
 from stream_cluster.sources.base import Source
 from stream_cluster.sources.files import STDIN, FileSource, PipeSource, blaming
 from stream_cluster.sources.follow import FollowedSource
 from stream_cluster.sources.objects import is_table, open_objects
+from stream_cluster.sources.sorting import SortedSource
+
+
+def open_input(source: object, fields: Fields, reading: Reading) -> Source:
+    """`open_source`, sorted if that was asked for."""
+    if reading.sort and not fields.time:
+        raise UsageError("--sort needs --time, the field to sort by")
+    opened = open_source(source, reading)
+    if reading.sort and opened.rewindable and not opened.finite:
+        raise UsageError("--sort needs an input that ends")
+    return SortedSource(opened, fields) if reading.sort else opened
 
 
 def open_source(source: Any, reading: Reading) -> Source:

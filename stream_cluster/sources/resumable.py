@@ -13,11 +13,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.json_records import JsonRecords
 from stream_cluster.formats.lines import LineBuffer, LineRecords
 from stream_cluster.formats.records import Records, row_numbers
-from stream_cluster.sources.base import Position, Progress
+from stream_cluster.sources.base import PEEK_BYTES, Position, Progress
 from stream_cluster.sources.position import FilePosition
 
 log = logging.getLogger("stream_cluster")
@@ -153,7 +155,7 @@ class ResumableSource(ABC):
         return batch.records
 
     def peek(self, limit: int) -> Iterator[Records]:
-        index = 0
+        index, room = 0, PEEK_BYTES
         while limit > 0:
             if index == len(self._ahead) and not self._fetch(limit):
                 return
@@ -161,8 +163,12 @@ class ResumableSource(ABC):
                 yield NO_RECORDS
                 continue
             records = self._ahead[index].records.slice(0, limit)
-            index, limit = index + 1, limit - len(records)
-            yield records
+            filled = np.cumsum(records.sizes())
+            yield records.slice(0, int(np.searchsorted(filled, room)) + 1)
+            index, limit, room = index + 1, limit - len(records), room - filled[-1]
+            if room <= 0:
+                yield NO_RECORDS
+                return
 
     def position(self) -> Position:
         return self._position.to_json()

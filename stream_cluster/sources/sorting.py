@@ -1,29 +1,25 @@
 """A source's records in order of time. Their text waits on disk, not in memory."""
 
 import mmap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from tempfile import TemporaryFile
-from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from stream_cluster.common.arrays import Floats, Ints
-from stream_cluster.errors import UsageError
+from stream_cluster.formats.combined import Concatenated
 from stream_cluster.formats.json_records import JsonRecords
 from stream_cluster.formats.json_values import json_record
 from stream_cluster.formats.lines import LineBuffer, LineRecords
-from stream_cluster.formats.records import EARLIER_RELEASE, Columns, Records, Wanted
+from stream_cluster.formats.records import BATCH_BYTES, EARLIER_RELEASE, Records, Wanted
 from stream_cluster.formats.streams import spooling
 from stream_cluster.formats.tables import ExtendedRecords, FrameRecords
 from stream_cluster.options.fields import Fields
-from stream_cluster.options.reading import Reading
 from stream_cluster.schema.inference import time_fields
 from stream_cluster.schema.order import unwrapped
-from stream_cluster.schema.sample import SAMPLE_RECORDS, Sample, concatenated
+from stream_cluster.schema.sample import SAMPLE_RECORDS, Sample
 from stream_cluster.schema.times import joined, read_times
-from stream_cluster.sources import open_source
 from stream_cluster.sources.base import Position, Source
 from stream_cluster.sources.position import FilePosition
 from stream_cluster.sources.resumable import (
@@ -36,16 +32,6 @@ from stream_cluster.sources.resumable import (
 
 _BATCH_RECORDS = 32_768
 _SORTED_BY = "sorted_by"
-
-
-def open_input(source: object, fields: Fields, reading: Reading) -> Source:
-    """`open_source`, sorted if that was asked for."""
-    if reading.sort and not fields.time:
-        raise UsageError("--sort needs --time, the field to sort by")
-    opened = open_source(source, reading)
-    if reading.sort and opened.rewindable and not opened.finite:
-        raise UsageError("--sort needs an input that ends")
-    return SortedSource(opened, fields) if reading.sort else opened
 
 
 def can_sort(source: Source) -> bool:
@@ -122,58 +108,31 @@ class _Spool:
         self._order = _order_of(np.concatenate(times), time_format)
 
     def batches(self) -> Iterator[tuple[Records, float]]:
-        for start in range(0, len(self._order), _BATCH_RECORDS):
+        start = 0
+        while start < len(self._order):
             rows = self._order[start : start + _BATCH_RECORDS]
-            spans = zip(self._edges[rows].tolist(), self._edges[rows + 1].tolist(), strict=True)
-            lines = LineBuffer.of([self._text[first : last - 1] for first, last in spans])
-            records: Records = self._formats[0].with_lines(lines)
+            filled = np.cumsum(self._edges[rows + 1] - self._edges[rows])
+            rows = rows[: np.searchsorted(filled, BATCH_BYTES) + 1]
+            format_ids = self._format_ids[rows]
+            parts = [self._read(id_, rows[format_ids == id_]) for id_ in np.unique(format_ids)]
+            records: Records = parts[0]
             if len(self._formats) > 1:
-                records = _MixedRecords(lines, self._formats, self._format_ids[rows])
+                records = Concatenated(parts, np.argsort(np.argsort(format_ids, kind="stable")))
+                records.header = self._formats[0].header
             records.positions = self._positions.gather(rows)
-            yield records, (start + len(rows)) / len(self._order)
+            start += len(rows)
+            yield records, start / len(self._order)
+
+    def _read(self, format_id: int, rows: Ints) -> LineRecords:
+        spans = zip(self._edges[rows].tolist(), self._edges[rows + 1].tolist(), strict=True)
+        lines = LineBuffer.of([self._text[first : last - 1] for first, last in spans])
+        return self._formats[format_id].with_lines(lines)
 
     def _format_of(self, records: LineRecords) -> int:
         parsers = [known.parser for known in self._formats]
         if records.parser not in parsers:
             self._formats.append(records.with_lines(LineBuffer(b"")))
         return [*parsers, records.parser].index(records.parser)
-
-
-class _MixedRecords(Records):
-    """Lines from files of different formats, interleaved."""
-
-    def __init__(
-        self, lines: LineBuffer, formats: list[LineRecords], format_ids: NDArray[np.int32]
-    ) -> None:
-        self._lines, self._formats, self._format_ids = lines, formats, format_ids
-        self.header = formats[0].header
-
-    def _narrow(self, start: int, stop: int) -> None:
-        self._lines, self._format_ids = self._lines.slice(start, stop), self._format_ids[start:stop]
-
-    def columns(self, wanted: Wanted) -> Columns:
-        groups = [np.flatnonzero(self._format_ids == id_) for id_ in np.unique(self._format_ids)]
-        parts = concatenated([self._alike(rows).columns(wanted) for rows in groups])
-        grouped = np.concatenate(groups)
-        back = np.argsort(grouped)
-        return Columns(
-            parts.numbers[back],
-            {name: text.gather(back) for name, text in parts.texts.items()},
-            {int(grouped[row]): reason for row, reason in parts.broken.items()},
-        )
-
-    def texts(self, rows: Sequence[int]) -> list[str]:
-        return [self._alike([row]).texts([0])[0] for row in rows]
-
-    def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
-        return [self._alike([row]).parsed([0])[0] for row in rows]
-
-    def digest(self, before: int) -> int:
-        return JsonRecords(self._lines).digest(before)
-
-    def _alike(self, rows: Sequence[int] | Ints) -> LineRecords:
-        alike = self._formats[int(self._format_ids[rows[0]])]
-        return alike.with_lines(LineBuffer.of(self._lines.pick(rows)))
 
 
 def _as_lines(records: Records) -> LineRecords:

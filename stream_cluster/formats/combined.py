@@ -1,0 +1,75 @@
+"""The two ways to make one batch of several: end to end, and one over the other."""
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stream_cluster.common.arrays import Ints
+from stream_cluster.formats.records import Columns, Records, Wanted, row_numbers
+
+
+class Concatenated(Records):
+    """Batches laid end to end, or the given `rows` of them in any order."""
+
+    def __init__(self, batches: Sequence[Records], rows: Ints | None = None) -> None:
+        self._batches = batches
+        self._starts = np.cumsum([0, *map(len, batches)])
+        self._rows = np.arange(self._starts[-1]) if rows is None else rows
+        self.positions = row_numbers(len(self._rows))
+
+    def _narrow(self, start: int, stop: int) -> None:
+        self._rows = self._rows[start:stop]
+
+    def columns(self, wanted: Wanted) -> Columns:
+        numbers, texts, broken = concatenated([batch.columns(wanted) for batch in self._batches])
+        places = np.flatnonzero(np.isin(self._rows, list(broken))).tolist()
+        return Columns(
+            numbers[self._rows],
+            {name: text.gather(self._rows) for name, text in texts.items()},
+            {place: broken[self._rows[place]] for place in places},
+        )
+
+    def texts(self, rows: Sequence[int]) -> list[str]:
+        return self._ask(rows, lambda batch, own: batch.texts(own))
+
+    def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
+        return self._ask(rows, lambda batch, own: batch.parsed(own))
+
+    def _ask(
+        self, rows: Sequence[int], ask: Callable[[Records, list[int]], list[Any]]
+    ) -> list[Any]:
+        """Each batch's answers for its own among these rows, in the order of `rows`."""
+        chosen = self._rows[np.array(rows, np.int64)]
+        owners = np.searchsorted(self._starts, chosen, "right") - 1
+        answers = np.empty(len(rows), object)
+        for owner in np.unique(owners).tolist():
+            places = np.flatnonzero(owners == owner)
+            own = chosen[places] - self._starts[owner]
+            answers[places] = ask(self._batches[owner], own.tolist())
+        return list(answers)
+
+
+def concatenated(parts: Sequence[Columns]) -> Columns:
+    firsts = accumulate((len(part.numbers) for part in parts), initial=0)
+    return Columns(
+        np.concatenate([part.numbers for part in parts]),
+        {name: pl.concat([part.texts[name] for part in parts]) for name in parts[0].texts},
+        {
+            first + row: reason
+            for first, part in zip(firsts, parts, strict=False)
+            for row, reason in part.broken.items()
+        },
+    )
+
+
+def overlaid(first: Columns, second: Columns) -> Columns:
+    """The values of the first, and those of the second where it has none."""
+    numbers = np.where(np.isnan(first.numbers), second.numbers, first.numbers)
+    texts = {
+        name: text.zip_with(text.is_not_null(), second.texts[name])
+        for name, text in first.texts.items()
+    }
+    return Columns(numbers, texts, first.broken)
