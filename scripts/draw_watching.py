@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from stream_cluster import Detector, Engine
-from stream_cluster.engine.stages.incident_lines import IncidentObserver
+from stream_cluster.engine.observer import IncidentObserver
 
 DAY, DAYS = 288, 10  # a reading every five minutes
 INK, ALERT = "#3b6ea5", "#c8372d"

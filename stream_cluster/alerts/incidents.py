@@ -42,7 +42,6 @@ class Incidents(Stage):
         self._quiet = parse_span(options.quiet_for, "--quiet-for")
         self._mutes = [parse_condition(text, "--mute") for text in options.mute]
         self._with_silence, self._live = with_silence, live
-        self._lines_made = self._open_count = 0
 
     @refusing_damage()
     def restore(self, saved: State | None) -> None:
@@ -70,14 +69,7 @@ class Incidents(Stage):
         if count := len(batch.events):
             self._events, self._position = self._events + count, batch.events.positions[-1]
         batch.incidents, batch.open_incidents = self._lines(batch, updates), len(self._open)
-        self._lines_made, self._open_count = self._lines_made + len(updates), len(self._open)
         return (batch,)
-
-    def revision(self) -> int:
-        return self._lines_made
-
-    def figures(self) -> dict[str, int]:
-        return {"open_incidents": self._open_count}
 
     def _causes(self, batch: Batch) -> dict[Key, list[Cause]]:
         """The silences and flags that are not muted, by key."""

@@ -12,14 +12,13 @@ from stream_cluster.alerts.delivery import Delivery
 from stream_cluster.api.loading import ModelsByKey
 from stream_cluster.common.forks import refuse_after_fork
 from stream_cluster.dashboard.watching import watching
-from stream_cluster.engine.context import Context
 from stream_cluster.engine.folder import StateFolder, read_state
 from stream_cluster.engine.kept_fields import with_kept_fields
 from stream_cluster.engine.observer import Observer
 from stream_cluster.engine.opening import names_topic, open_given
 from stream_cluster.engine.outputs import Outputs
 from stream_cluster.engine.reports import Reports, Tally
-from stream_cluster.engine.run import run
+from stream_cluster.engine.run import Controls, Run
 from stream_cluster.engine.settings import check_options, check_source, default_settings
 from stream_cluster.engine.stages.paging import Paging
 from stream_cluster.engine.start import Start
@@ -67,8 +66,7 @@ class Engine:
         self.reports: Reports | None = None  # from the end of the last run
         self.url: str | None = None
         self._state: RunState | None = None
-        self._stopping = False
-        self._snapshot_requests = 0
+        self._controls = Controls()
         check_options(model, self.options)
 
     @property
@@ -80,14 +78,14 @@ class Engine:
 
     def run(self, source: object) -> Report:
         """Read `source` to its end, or until `stop`. With keys, the report has their totals."""
-        deque(self._steps(source, self.options, []), maxlen=0)
+        deque(self._steps(source, self.options), maxlen=0)
         assert self.reports is not None
         return self.reports.overall()
 
     def stream(self, source: object) -> Generator[EventVerdict]:
         """Run as `run` does, yielding each event's verdict as it comes."""
         judged = _Collector()
-        with closing(self._steps(source, self.options, [judged])) as steps:
+        with closing(self._steps(source, self.options, observers=[judged])) as steps:
             for _ in steps:
                 while judged.batches:
                     batch = judged.batches.popleft()
@@ -115,26 +113,36 @@ class Engine:
 
     def stop(self) -> None:
         """End the run after its current batch, with a snapshot. Safe in a signal handler."""
-        self._stopping = True
+        self._controls.is_stopping = True
 
     def request_snapshot(self) -> None:
         """After the current batch, let go of renamed outputs and take a snapshot, as for SIGHUP."""
-        self._snapshot_requests += 1
+        self._controls.snapshot_requests += 1
 
-    def _steps(self, given: object, options: Options, extra: Sequence[Stage]) -> Generator[None]:
+    def _is_stopping(self) -> bool:
+        return self._controls.is_stopping
+
+    def _steps(
+        self,
+        given: object,
+        options: Options,
+        extra: Sequence[Stage] = (),
+        observers: Sequence[Observer] = (),
+    ) -> Generator[None]:
         refuse_after_fork()
-        self.reports, folder, self._snapshot_requests = None, None, 0
+        self.reports, folder, self._controls.snapshot_requests = None, None, 0
         delivery = Delivery(options.notifying.addresses())
         with ExitStack() as stack:
-            stack.callback(setattr, self, "_stopping", False)
+            stack.callback(setattr, self._controls, "is_stopping", False)
+            stack.callback(delivery.close)
             # Before any record is read, so that a port in use costs none.
-            dashboard = stack.enter_context(watching(options.running))
+            dashboard = stack.enter_context(watching(options.running, delivery))
             self.url = dashboard.url
             source = open_given(
                 given,
                 options,
                 self.decoder,
-                lambda: self._stopping,
+                self._is_stopping,
                 finds_time=self.model.needs.finds_time,
             )
             stack.callback(source.close)
@@ -147,9 +155,7 @@ class Engine:
             outputs.resume(saved.resume_point.sinks if saved and saved.resume_point else {})
 
             is_topic = names_topic(given)
-            start = Start(
-                self.model, self.defaults, options, source, lambda: self._stopping, is_topic
-            )
+            start = Start(self.model, self.defaults, options, source, self._is_stopping, is_topic)
             state, source = self._find_state(start, saved), start.source
             outputs.open(replaying=source.rewindable)
             if state is None:
@@ -160,32 +166,34 @@ class Engine:
                 return
 
             self._state = state
-            observers = [*self.observers, *dashboard.observers]
-            context = Context(
-                state,
-                options,
-                start.request,
-                source,
-                outputs,
-                observers,
-                lambda: self._snapshot_requests,
-                source.progress(),
+            paging = Paging(
+                delivery,
+                dashboard.link,
+                self._is_stopping,
+                has_state=folder is not None,
+                is_live=not source.finite,
             )
-            paging = Paging(delivery, context, lambda: self._stopping, dashboard.link)
+            run = Run(
+                state=state,
+                options=options,
+                request=start.request,
+                source=source,
+                outputs=outputs,
+                folder=folder,
+                controls=self._controls,
+                observers=[*self.observers, *observers, *dashboard.observers],
+                paging=paging,
+                extra=[*extra, *dashboard.stages(state, given)],
+                extra_wants_report=dashboard.wants_report,
+            )
             try:
-                yield from run(
-                    context,
-                    folder,
-                    [*extra, paging, *dashboard.stages(state, given)],
-                    start.stopped,
-                )
-                paging.conclude()
+                yield from run.steps()
             except OutputClosedError as error:
                 if source.finite:  # as when `head` has seen enough
                     raise
                 raise RunError(f"{error}. Its reader has gone") from None
             finally:
-                self.reports = context.final_reports
+                self.reports = run.final_reports
 
     def _find_state(self, start: Start, saved: RunState | None) -> RunState | None:
         running = self.options.running
@@ -207,13 +215,9 @@ class Engine:
         )
 
 
-class _Collector(Stage):
-    reads_labels = True
-
+class _Collector(Observer):
     def __init__(self) -> None:
         self.batches: deque[Batch] = deque()
 
-    def process(self, batch: Batch) -> Iterable[Batch]:
-        if len(batch.events):
-            self.batches.append(batch)
-        return (batch,)
+    def judged(self, batch: Batch) -> None:
+        self.batches.append(batch)

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from stream_cluster.cli.text import counted, printable
-from stream_cluster.engine.stages.incident_lines import IncidentObserver
+from stream_cluster.engine.observer import IncidentObserver
 from stream_cluster.pipeline import Line
 
 _STYLES = {"open": "bold red", "worse": "bold yellow", "resolved": "green"}

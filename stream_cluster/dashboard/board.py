@@ -42,10 +42,10 @@ class Board(Observer):
 
     reads_labels = False
 
-    def __init__(self, history: History, *, scheduled: bool) -> None:
+    def __init__(self, history: History, metrics: Metrics, *, scheduled: bool) -> None:
         self.wants_reports = scheduled
         self.backlog = Backlog()
-        self.metrics = Metrics()
+        self.metrics = metrics
         self.viewers: set[Viewer] = set()
         self.reports: Reports | None = None
         self.is_asked = False  # for a report, since the last was made
@@ -100,6 +100,7 @@ class Board(Observer):
         tally, now = status.tally, time.monotonic()
         self._heard_at, self._worked = now, self._worked + status.batch_seconds
         self.metrics.progressed(status)
+        self.metrics.open_incidents = self._history.open_incidents
         is_due = self._is_stale(status.state) and self._reporting.available
         self._awaits_asking = is_due and len(status.state.models.by_key) > _MOST_KEYS_UNASKED
         is_awaited = not all(viewer.shown for viewer in tuple(self.viewers))

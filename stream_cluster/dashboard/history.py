@@ -13,7 +13,7 @@ from stream_cluster.dashboard.readings import Readings
 from stream_cluster.dashboard.trace import CURVE_POINTS, Moment, Trace, events_held
 from stream_cluster.engine import Reports, RunState
 from stream_cluster.pipeline import Batch, Line, Stage
-from stream_cluster.schema import Key, Schema
+from stream_cluster.schema import Key
 from stream_cluster.schema.events import Groups
 from stream_cluster.snapshot import State
 
@@ -38,7 +38,6 @@ class History(Stage):
     """
 
     name = "history"
-    learns = True
     state: RunState  # of the run, which sets it
     source: str | None = None
 
@@ -70,12 +69,13 @@ class History(Stage):
         # The count of events before it began to keep incidents.
         self.start: int = saved.get("start", self.state.tally.events)
         self._next_point: int = saved.get("next_glance", 0)  # the same, for the curves' next
-        self._has_begun = False
+        self._layout, self._has_begun = layout, False
+        self.open_incidents: int | None = None
 
-    def reset(self, schema: Schema) -> None:
+    def _change_features(self) -> None:
         """Flags that were handed out stand, whatever the features become."""
-        self.traces, self.changes, self._next_point = {}, {}, 0
-        self.readings = Readings(self.state.models.fitter.layout, None)
+        self._layout = self.state.models.fitter.layout
+        self.traces, self._next_point, self.readings = {}, 0, Readings(self._layout, None)
 
     def snapshot(self) -> State:
         self.settle()
@@ -113,12 +113,14 @@ class History(Stage):
     def process(self, batch: Batch) -> Iterable[Batch]:
         if not self._has_begun:
             self._has_begun = True
-            self.incidents.follow_lines("open_incidents" in self.state.figures())
+            self.incidents.follow_lines(batch.open_incidents is not None)
+        if batch.schema.features != self._layout.schema.features:
+            self._change_features()
+        self.open_incidents = batch.open_incidents
         before = max(self.state.tally.events - len(batch.events), 0)
         if len(batch.events):
             self._add_events(batch, before)
-        if not batch.is_replay:
-            self._add_flags(batch, before)
+        self._add_flags(batch, before)
         for _, key in batch.dropped_keys:
             if key not in self.state.models.by_key:
                 self._forget(key)

@@ -1,12 +1,13 @@
 """`/metrics`. They are totals without labels, so no key or cluster can add a series."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from stream_cluster.alerts.delivery import Delivery
 from stream_cluster.engine import Reports, Status, Tally
 from stream_cluster.sources import Progress
 
@@ -17,12 +18,13 @@ _BATCH_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.
 class Metrics(Collector):
     """Figures are read when they are scraped. One that is not known is left out."""
 
-    def __init__(self) -> None:
+    def __init__(self, delivery: Delivery) -> None:
+        self._delivery = delivery
         self.tally = Tally()
         self.reports: Reports | None = None
         self._progress = Progress()
         self._records = 0
-        self._figures: Callable[[], dict[str, int]] = dict
+        self.open_incidents: int | None = None
         self._saved_at: float | None = None
         self.registry = CollectorRegistry()
         self.registry.register(self)
@@ -36,7 +38,6 @@ class Metrics(Collector):
 
     def progressed(self, status: Status) -> None:
         self.tally, self._progress = status.tally, status.progress
-        self._figures = status.state.figures
         if status.tally.records != self._records:
             self._records = status.tally.records
             self._batch_seconds.observe(status.batch_seconds)
@@ -45,7 +46,7 @@ class Metrics(Collector):
         self._saved_at = time.monotonic()
 
     def collect(self) -> Iterator[Metric]:
-        tally, figures = self.tally, self._figures()
+        tally = self.tally
         for name, count, meaning in (
             ("events", tally.events, "Events that got a verdict."),
             ("anomalies", tally.anomalies, "Events that were flagged."),
@@ -53,16 +54,16 @@ class Metrics(Collector):
             ("filtered", tally.filtered, "Records that --where left out."),
             ("late", tally.late, "Events that came too late for the window."),
             ("dropped_keys", tally.dropped_keys, "Keys dropped at --max-keys."),
-            ("failed_deliveries", figures.get("failed_deliveries", 0), "Failed tries to notify."),
+            ("failed_deliveries", self._delivery.failures(), "Failed tries to notify."),
         ):
             yield CounterMetricFamily(_PREFIX + name, meaning, count)
-        for name, value, meaning in self._gauges(figures):
+        for name, value, meaning in self._gauges():
             if value is not None:
                 yield GaugeMetricFamily(_PREFIX + name, meaning, value)
 
-    def _gauges(self, figures: dict[str, int]) -> Iterator[tuple[str, float | None, str]]:
-        yield "open_incidents", figures.get("open_incidents"), "Incidents that are not resolved."
-        yield "unsent_lines", figures.get("unsent"), "Incident lines that wait for a receiver."
+    def _gauges(self) -> Iterator[tuple[str, float | None, str]]:
+        yield "open_incidents", self.open_incidents, "Incidents that are not resolved."
+        yield "unsent_lines", self._delivery.unsent(), "Incident lines that wait for a receiver."
         yield "lag_records", self._progress.lag, "Records waiting in the topic."
         yield "progress_ratio", self._progress.fraction, "Share of a finite input that is read."
         if self._saved_at is not None:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from stream_cluster.alerts.delivery import Delivery
 from stream_cluster.dashboard.history import History
 from stream_cluster.engine import Observer, RunState
 from stream_cluster.options import Running, is_kafka_address
@@ -26,6 +27,9 @@ class Dashboard(NamedTuple):
         self.history.state, self.history.source = state, source_name(source)
         self.history.restore(None)  # The first pass of `--two-pass` runs without it.
         return [self.history]
+
+    def wants_report(self, events: int) -> bool:
+        return self.history is not None and self.history.wants_report(events)
 
     def link(self, incident: str) -> str | None:
         """Where the page shows an incident. It never holds the token: the page asks for that."""
@@ -48,7 +52,7 @@ def source_name(source: object) -> str:
 
 
 @contextmanager
-def watching(running: Running) -> Iterator[Dashboard]:
+def watching(running: Running, delivery: Delivery) -> Iterator[Dashboard]:
     """A history if there is a state or a server to keep it for, and that server."""
     scheduled = running.report_every is not None
     history = History(detailed=scheduled)
@@ -57,8 +61,9 @@ def watching(running: Running) -> Iterator[Dashboard]:
         return
 
     from stream_cluster.dashboard.board import Board
+    from stream_cluster.dashboard.prometheus import Metrics
     from stream_cluster.dashboard.server import serving
 
-    board = Board(history, scheduled=scheduled)
+    board = Board(history, Metrics(delivery), scheduled=scheduled)
     with serving(board, *running.address(), running.token()) as url:
         yield Dashboard(history, [board], url)

@@ -1,4 +1,4 @@
-"""Runs a model over a source. `run.py` is the loop, and `build.py` lists its stages."""
+"""Runs a model over a source. `run.py` lists the stages, and is the loop."""
 
 from stream_cluster.engine.folder import read_state
 from stream_cluster.engine.merging import merge_states

@@ -14,10 +14,13 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import NamedTuple
 
-from stream_cluster.engine.context import Context
+from stream_cluster.common.spans import Span
 from stream_cluster.engine.folder import StateFolder
-from stream_cluster.engine.settings import span_of
+from stream_cluster.engine.outputs import Outputs
+from stream_cluster.engine.stages.paging import Paging
+from stream_cluster.engine.state import RunState
 from stream_cluster.pipeline import Pipeline
 from stream_cluster.snapshot import State
 from stream_cluster.sources import Position
@@ -27,20 +30,31 @@ _DEFAULT_SHARE_OF_TIME = 0.05  # the most that snapshots may take, unless a sche
 _URGENT_SHARE_OF_TIME = 0.25
 
 
+class _Counts(NamedTuple):
+    """While these stay the same, a new snapshot would tell nothing new."""
+
+    records: int
+    events: int
+    paging: int
+
+
 class Checkpoints:
     """Without a folder it stores nothing."""
 
     def __init__(
         self,
-        context: Context,
-        folder: StateFolder | None,
+        state: RunState,
         pipeline: Pipeline,
-        commit: Callable[[Position], None],
+        outputs: Outputs,
+        paging: Paging,
+        folder: StateFolder | None,
+        every: Span | None,
+        on_saved: Callable[[Position], None],
     ) -> None:
-        assert context.state.resume_point is not None
-        self._context, self._state, self._point = context, context.state, context.state.resume_point
-        self._folder, self._pipeline, self._commit = folder, pipeline, commit
-        self._every = span_of(context.options.running.snapshot_every)
+        assert state.resume_point is not None
+        self._state, self._point, self._pipeline = state, state.resume_point, pipeline
+        self._outputs, self._paging, self._folder = outputs, paging, folder
+        self._every, self._on_saved = every, on_saved
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="snapshot")
         self._pending: tuple[Future[None], Position] | None = None
         self._last_taken, self._last_cost = time.monotonic(), 0.0
@@ -50,7 +64,7 @@ class Checkpoints:
 
     def begin(self) -> None:
         """A snapshot comes before any output, so that a resumed run knows the files as its own."""
-        if not self._context.outputs.positions().items() <= self._point.sinks.items():
+        if not self._outputs.positions().items() <= self._point.sinks.items():
             self.take(wait=True)
 
     @contextmanager
@@ -60,11 +74,12 @@ class Checkpoints:
         yield
         self._point.source, self._is_sound = position, True
 
-    def take_if_due(self) -> None:
+    def take_if_due(self, requests: int) -> None:
+        """`requests` counts the snapshots that the caller has asked for."""
         self._settle(wait=False)
-        if self._requests != (requests := self._context.snapshot_requests()):
+        if self._requests != requests:
             self._requests = requests
-            self._context.outputs.positions()  # With no folder too, files let go of old names.
+            self._outputs.positions()  # With no folder too, files let go of old names.
             self.take(wait=False)
         elif self._counts() != self._saved_counts and self._is_due():
             self.take(wait=False)
@@ -74,10 +89,10 @@ class Checkpoints:
         affordable = self._last_cost / _DEFAULT_SHARE_OF_TIME
         interval = every.length if every else max(_DEFAULT_SECONDS, affordable)
         if every and not every.timed:
-            if records % every.length == 0 and records != self._saved_counts[0]:
+            if records % every.length == 0 and records != self._saved_counts.records:
                 return True
             interval = math.inf
-        if any(stage.wants_snapshot() for stage in self._pipeline.stages):
+        if self._paging.is_urgent and self._paging.revision != self._saved_counts.paging:
             interval = min(interval, self._last_cost / _URGENT_SHARE_OF_TIME)
         return self._pending is None and time.monotonic() - self._last_taken >= interval
 
@@ -85,7 +100,7 @@ class Checkpoints:
         if self._folder:
             self._settle(wait=True)
             self._last_taken, self._saved_counts = time.monotonic(), self._counts()
-            self._point.sinks = self._point.sinks | self._context.outputs.positions()
+            self._point.sinks = self._point.sinks | self._outputs.positions()
             self._state.stages |= self._pipeline.snapshot()
             stored = self._writer.submit(
                 self._store, self._folder, self._state.snapshot(lazily=True)
@@ -99,21 +114,18 @@ class Checkpoints:
                 self.take(wait=True)
             self._settle(wait=True)
 
-    def _counts(self) -> tuple[int, int, int]:
-        revision = sum(stage.revision() for stage in self._pipeline.stages)
-        return self._state.tally.records, self._state.tally.events, revision
+    def _counts(self) -> _Counts:
+        return _Counts(self._state.tally.records, self._state.tally.events, self._paging.revision)
 
     def _settle(self, *, wait: bool) -> None:
         """Finish with the snapshot being written, raising its error if it failed."""
         if self._pending and (wait or self._pending[0].done()):
             (stored, position), self._pending = self._pending, None
             stored.result()
-            self._commit(position)
-            for stage in self._pipeline.stages:
-                stage.saved()
+            self._on_saved(position)
 
     def _store(self, folder: StateFolder, state: State) -> None:
-        for sink in self._context.outputs.sinks.values():
+        for sink in self._outputs.sinks.values():
             sink.confirm()
         folder.write(state)
         self._last_cost = time.monotonic() - self._last_taken

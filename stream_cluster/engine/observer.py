@@ -1,10 +1,11 @@
 """Watching a run without taking part in it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from stream_cluster.engine.reports import Reports, Tally
 from stream_cluster.engine.state import RunState
-from stream_cluster.pipeline import Batch
+from stream_cluster.pipeline import Batch, Line
 from stream_cluster.sources import Progress
 
 
@@ -36,3 +37,10 @@ class Observer:
 
     def saved(self) -> None:
         """A snapshot is safely stored."""
+
+
+class IncidentObserver(Observer):
+    """A run that has one groups its flags into incidents, whatever its options."""
+
+    def alerted(self, lines: Sequence[Line]) -> None:
+        """Incidents have opened, got worse or been resolved. No event need have come."""

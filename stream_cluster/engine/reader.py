@@ -6,26 +6,29 @@ from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 from threading import Lock
 
-from stream_cluster.engine.context import Context
 from stream_cluster.engine.pacing import Pacer
 from stream_cluster.engine.settings import span_of
+from stream_cluster.engine.state import RunState
+from stream_cluster.options import Options
 from stream_cluster.pipeline import Batch
-from stream_cluster.sources import Position
+from stream_cluster.sources import Position, Source
 
 _BATCHES_AHEAD = 4  # so that the reader keeps going while the engine loads its kernels
+_FEW_RECORDS = 200  # A read of a backlog gives more.
 
 
 class Reader:
-    def __init__(self, context: Context) -> None:
-        self._state, self._source = context.state, context.source
-        reading, every = context.options.reading, span_of(context.options.running.snapshot_every)
+    def __init__(self, state: RunState, source: Source, options: Options) -> None:
+        self._state, self._source = state, source
+        reading, every = options.reading, span_of(options.running.snapshot_every)
         self._batch_size = reading.batch_size
-        self._count = context.state.tally.records
+        self._count = state.tally.records
         # A rewound source is the same input, so its limit counts what earlier runs read of it.
         self._limit = (reading.limit or math.inf) + (0 if self._source.rewindable else self._count)
         self._stride = int(every.length) if every and not every.timed else None
-        is_paced = reading.speed and not context.is_learning_pass
+        is_paced = reading.speed and not state.is_learning_pass
         self._pacer = Pacer(self._source, self._state, reading.speed or 1) if is_paced else None
+        self._is_live = not source.finite or reading.speed is not None
         self._source_in_use = Lock()
         self.is_exhausted = False  # The source has ended, and not only the limit been reached.
 
@@ -67,7 +70,8 @@ class Reader:
                 return None
             position, progress = source.position(), source.progress()
         batch = extractor.nothing() if records is None else extractor.extract(records)
-        batch.progress = progress
+        batch.progress, waiting = progress, len(batch.rows) + (progress.lag or 0)
+        batch.is_caught_up = self._is_live and waiting < min(_FEW_RECORDS, self._batch_size)
         self._count += len(batch.rows)
         if self._pacer:
             self._pacer.advance(len(batch.rows))

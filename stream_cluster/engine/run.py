@@ -1,124 +1,195 @@
-"""The loop: read a batch, pass it through the stages, checkpoint."""
+"""The stages of a run, and its loop: read a batch, pass it through them, checkpoint."""
 
 import time
 from collections.abc import Callable, Generator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
+from dataclasses import dataclass
 
-from stream_cluster.engine.build import build_pipeline
+from stream_cluster.alerts.incidents import Incidents
+from stream_cluster.engine.advice import advisers
 from stream_cluster.engine.checkpoints import Checkpoints
-from stream_cluster.engine.context import Context
 from stream_cluster.engine.folder import StateFolder
-from stream_cluster.engine.observer import Status
+from stream_cluster.engine.observer import IncidentObserver, Observer, Status
+from stream_cluster.engine.outputs import Outputs
+from stream_cluster.engine.preparing import feature_stages, time_stages
 from stream_cluster.engine.reader import Reader
-from stream_cluster.engine.reports import Tally
+from stream_cluster.engine.reports import Reports, Tally
+from stream_cluster.engine.settings import span_of
 from stream_cluster.engine.stages.examples import describing_fields
+from stream_cluster.engine.stages.health import Health
+from stream_cluster.engine.stages.paging import Paging
 from stream_cluster.engine.stages.positions import Positions
-from stream_cluster.pipeline import Batch, Pipeline, Stage
-from stream_cluster.sources import Progress
-
-_FEW_RECORDS = 200  # A read of a backlog gives more.
-
-
-def run(
-    context: Context,
-    folder: StateFolder | None,
-    extra: Sequence[Stage],
-    stopped: Callable[[], bool],
-) -> Generator[None]:
-    """Read a source, update the models and write the results. It yields after each batch."""
-    running, models = context.options.running, context.state.models
-    for observer in context.observers:
-        observer.started(context.state)
-    with ExitStack() as stack:
-        while True:
-            models.frozen = running.freeze or (running.two_pass and not context.is_learning_pass)
-            pipeline = build_pipeline(context, extra)
-            models.gives_labels = _needs_labels(context, extra)
-            context.state.figures = pipeline.figures
-            for stage in pipeline.stages:
-                stack.callback(stage.close)
-            yield from _one_pass(context, folder, pipeline, stopped)
-            if not (context.is_learning_pass and context.reached_end):
-                break
-            _begin_second_pass(context, pipeline)
-        context.final_reports = context.reports()
-        for observer in context.observers:
-            observer.reported(context.final_reports, final=True)
-        for stage in pipeline.stages:
-            stage.finish()
+from stream_cluster.engine.stages.provisional import ProvisionalSchema
+from stream_cluster.engine.stages.reporting import Counter, Reporter
+from stream_cluster.engine.stages.schedule import ReportSchedule
+from stream_cluster.engine.stages.writing import ChangeWriter, Recorder, VerdictWriter
+from stream_cluster.engine.state import RunState
+from stream_cluster.options import Options
+from stream_cluster.pipeline import Pipeline, Stage
+from stream_cluster.schema.request import Request
+from stream_cluster.sources import Position, Source
 
 
-def _one_pass(
-    context: Context, folder: StateFolder | None, pipeline: Pipeline, stopped: Callable[[], bool]
-) -> Generator[None]:
-    reader, source, save = Reader(context), context.source, True
-    checkpoints = Checkpoints(context, folder, pipeline, reader.commit)
-    try:
-        checkpoints.begin()
-        with closing(reader.batches()) as batches:
-            for batch, position in batches:
-                began, context.is_caught_up = time.perf_counter(), _is_caught_up(context, batch)
-                with checkpoints.moving_to(position):
-                    pipeline.process(batch)
-                _tell_observers(context, batch.progress, time.perf_counter() - began)
+@dataclass
+class Controls:
+    """What the caller has asked of a run that is under way. A signal's handler may set them."""
+
+    is_stopping: bool = False
+    snapshot_requests: int = 0
+
+
+@dataclass(kw_only=True)
+class Run:
+    state: RunState
+    options: Options
+    request: Request  # what the schema was inferred for
+    source: Source
+    outputs: Outputs
+    folder: StateFolder | None
+    controls: Controls
+    observers: Sequence[Observer]
+    paging: Paging
+    extra: Sequence[Stage]  # the caller's own, which see each batch after it has been judged
+    extra_wants_report: Callable[[int], bool]  # after this many events, if one is due then
+    final_reports: Reports | None = None
+
+    def __post_init__(self) -> None:
+        self._reached_end = False
+        self._advisers = advisers(self.state, self.options, is_finite=self.source.finite)
+        self._reporter = Reporter(
+            self.state, self.outputs, [*self.observers, *self._advisers], self.source.progress().lag
+        )
+        self._health = Health(self.state, self.outputs.targets.get("rejects"))
+
+    def steps(self) -> Generator[None]:
+        """Read the source, update the models and write the results. It yields after each batch."""
+        running, models = self.options.running, self.state.models
+        for observer in self.observers:
+            observer.started(self.state)
+        models.gives_labels = self._needs_labels()
+        if self.state.is_learning_pass:
+            models.frozen = False
+            pipeline = self._pipeline()
+            yield from self._one_pass(pipeline)
+            if self._reached_end:
+                self._begin_second_pass(pipeline)
+        if not self.state.is_learning_pass:
+            models.frozen = running.freeze or running.two_pass
+            yield from self._one_pass(self._pipeline())
+        self.final_reports = self._reporter.reports()
+        self._reporter.conclude(self.final_reports)
+        self._health.conclude(reached_end=self._reached_end)
+        self.paging.conclude()
+
+    def _pipeline(self) -> Pipeline:
+        state, options, outputs = self.state, self.options, self.outputs
+        is_live = not self.source.finite and not options.reading.speed
+        timing = time_stages(state.models, options)
+        deriving = feature_stages(state.schema, live=is_live)
+        learning: list[Stage] = [state.models]
+        if options.running.state and state.models.fitter.template.stores_points:
+            learning.append(Positions(state.models))
+        counting = [Counter(state, options.fields.max_keys), ChangeWriter(outputs)]
+        if state.is_learning_pass:  # Its verdicts go nowhere.
+            return Pipeline([*timing, *deriving, *learning, *counting], state.stages)
+
+        learning.append(state.examples)
+        stages = [
+            ProvisionalSchema(state, self.request, learners=[*timing, *deriving, *learning]),
+            *timing,
+            *([Recorder(state, outputs.sinks["record"])] if options.writing.record else []),
+            *deriving,
+            ReportSchedule(span_of(options.running.report_every), state, self._wants_report),
+            *learning,
+            *counting,
+            *self._incident_stages(live=is_live),
+            self.paging,
+            VerdictWriter(outputs),
+            *self.extra,
+            self._reporter,
+            self._health,
+        ]
+        return Pipeline(stages, state.stages)
+
+    def _incident_stages(self, *, live: bool) -> list[Stage]:
+        options, monitors = self.options, self.request.needs.monitors
+        is_observed = any(isinstance(observer, IncidentObserver) for observer in self.observers)
+        if monitors or is_observed or options.alerts.incidents or options.notifying.addresses():
+            return [Incidents(options.alerts, with_silence=monitors, live=live)]
+        return []
+
+    def _one_pass(self, pipeline: Pipeline) -> Generator[None]:
+        state, source, controls = self.state, self.source, self.controls
+        reader = Reader(state, source, self.options)
+
+        def saved(position: Position) -> None:
+            reader.commit(position)
+            for observer in self.observers:
+                observer.saved()
+
+        every = span_of(self.options.running.snapshot_every)
+        checkpoints = Checkpoints(
+            state, pipeline, self.outputs, self.paging, self.folder, every, on_saved=saved
+        )
+        save = True
+        try:
+            checkpoints.begin()
+            with closing(reader.batches()) as batches:
+                for batch, position in batches:
+                    began = time.perf_counter()
+                    with checkpoints.moving_to(position):
+                        pipeline.process(batch)
+                    seconds = time.perf_counter() - began
+                    status = Status(
+                        state.tally, batch.progress, seconds, state.is_learning_pass, state
+                    )
+                    for observer in self.observers:
+                        observer.progressed(status)
+                    yield
+                    checkpoints.take_if_due(controls.snapshot_requests)
+                    if controls.is_stopping and reader.stop():
+                        break
+            self._reached_end = not controls.is_stopping
+            self.paging.drain()
+            # Open buckets wait in the snapshot for the next run, unless there will be none.
+            is_over = self._reached_end and (reader.is_exhausted or state.is_learning_pass)
+            if is_over or not self.folder:
+                if source.rewindable:  # It may grow, so the snapshot must not know that it ended.
+                    checkpoints.end(save=True)
+                    save = False
+                with checkpoints.moving_to(source.position()):
+                    pipeline.flush()
+                self.paging.drain()
                 yield
-                checkpoints.take_if_due()
-                if stopped() and reader.stop():
-                    break
-        context.reached_end = not stopped()
-        pipeline.drain()
-        # Open buckets wait in the snapshot for the next run, unless there will be none.
-        is_over = context.reached_end and (reader.is_exhausted or context.is_learning_pass)
-        if is_over or not folder:
-            if source.rewindable:  # It may grow, so the snapshot must not know that it ended.
-                checkpoints.end(save=True)
-                save = False
-            with checkpoints.moving_to(source.position()):
-                pipeline.flush()
-            pipeline.drain()
-            yield
-        context.outputs.flush()
-    except GeneratorExit:
-        # The caller may not have taken the last verdicts. If they can come again, they will.
-        save = save and not source.rewindable
-        raise
-    finally:
-        checkpoints.end(save=save)
+            self.outputs.flush()
+        except GeneratorExit:
+            # The caller may not have taken the last verdicts. If they can come again, they will.
+            save = save and not source.rewindable
+            raise
+        finally:
+            checkpoints.end(save=save)
 
+    def _wants_report(self, events: int) -> bool:
+        return self._reporter.wants_reports or self.extra_wants_report(events)
 
-def _needs_labels(context: Context, extra: Sequence[Stage]) -> bool:
-    """Whether anyone looks at the clusters of events that cannot be flagged."""
-    return bool(
-        context.outputs.sinks.keys() & {"output", "changes", "reports"}
-        or describing_fields(context.state.schema)
-        or any(stage.reads_labels for stage in extra)
-        or any(observer.reads_labels for observer in context.observers)
-    )
+    def _needs_labels(self) -> bool:
+        """Whether anyone looks at the clusters of events that cannot be flagged."""
+        return bool(
+            self.outputs.sinks.keys() & {"output", "changes", "reports"}
+            or describing_fields(self.state.schema)
+            or any(observer.reads_labels for observer in self.observers)
+        )
 
-
-def _is_caught_up(context: Context, batch: Batch) -> bool:
-    reading = context.options.reading
-    is_live = not context.source.finite or reading.speed is not None
-    waiting = len(batch.rows) + (batch.progress.lag or 0)
-    return is_live and waiting < min(_FEW_RECORDS, reading.batch_size)
-
-
-def _tell_observers(context: Context, progress: Progress, seconds: float) -> None:
-    state = context.state
-    for observer in context.observers:
-        observer.progressed(Status(state.tally, progress, seconds, context.is_learning_pass, state))
-
-
-def _begin_second_pass(context: Context, pipeline: Pipeline) -> None:
-    """Each event is counted once: by its verdict, and not again for having been learnt."""
-    state, point = context.state, context.state.resume_point
-    assert point is not None and point.first_position is not None
-    context.source.seek(point.first_position)
-    point.source, point.first_position = point.first_position, None
-    for own in state.models.by_key.values():
-        own.settle(state.models.fitter)
-        own.events = own.anomalies = 0
-    state.tally = Tally(late=0 if state.schema.every else state.tally.late)
-    kept = state.stages | pipeline.snapshot()
-    state.stages = {name: saved for name, saved in kept.items() if name == Positions.name}
-    context.reached_end = False
+    def _begin_second_pass(self, first: Pipeline) -> None:
+        """Each event is counted once: by its verdict, and not again for having been learnt."""
+        state, point = self.state, self.state.resume_point
+        assert point is not None and point.first_position is not None
+        self.source.seek(point.first_position)
+        point.source, point.first_position = point.first_position, None
+        for own in state.models.by_key.values():
+            own.settle(state.models.fitter)
+            own.events = own.anomalies = 0
+        state.tally = Tally(late=0 if state.schema.every else state.tally.late)
+        kept = state.stages | first.snapshot()
+        state.stages = {name: saved for name, saved in kept.items() if name == Positions.name}
+        self._reached_end = False

@@ -1,7 +1,7 @@
 """All that a snapshot holds."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
@@ -51,7 +51,6 @@ class RunState:
     stages: dict[str, State] = field(default_factory=dict)  # what each other stage last saved
     is_provisional: bool = False  # whether a live source's next records may change the schema
     inferred_from: int = 0  # records
-    figures: Callable[[], dict[str, int]] = dict  # of the running stages; not in the snapshot
     _extractor: Extractor | None = None
 
     @property
@@ -59,6 +58,11 @@ class RunState:
         if self._extractor is None or self._extractor.schema is not self.schema:
             self._extractor = Extractor(self.schema, self.models.fitter.faults(self.schema))
         return self._extractor
+
+    @property
+    def is_learning_pass(self) -> bool:
+        """Whether this is the first pass of `--two-pass`."""
+        return self.resume_point is not None and self.resume_point.first_position is not None
 
     def reports(self, keys: Iterable[Key] | None = None, *, descriptions: bool = True) -> Reports:
         """Of all keys, or of those among `keys` that have a model. Descriptions take time."""

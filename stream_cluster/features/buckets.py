@@ -42,20 +42,18 @@ class Buckets(Stage):
     """If `live`, the wall clock closes the buckets of a stream that has gone quiet."""
 
     name = "buckets"
-    learns = True
 
     def __init__(self, schema: Schema, *, live: bool) -> None:
         self._live = live
         self._heard_at = time.monotonic()
         self._longest_lull = 0.0  # seconds of quiet after which records came for closed buckets
-        self.reset(schema)
+        self._use(schema)
 
-    def reset(self, schema: Schema) -> None:
+    def _use(self, schema: Schema) -> None:
         assert schema.every is not None
         self._schema, self._every = schema, schema.every
         self._aggregates = Aggregates(layout_of(schema))
         self._copied = list(dict.fromkeys([*schema.key, *schema.keep]))
-        self.restore(None)
 
     def restore(self, saved: State | None) -> None:
         self._timelines: dict[Key, Timeline] = {}
@@ -103,6 +101,8 @@ class Buckets(Stage):
         }
 
     def process(self, batch: Batch) -> Iterable[Batch]:
+        if not self._timelines and batch.schema is not self._schema:  # A live source revised it.
+            self._use(batch.schema)
         self._closed: list[_Closed] = []
         if not len(batch.events):
             for _, key in batch.dropped_keys:

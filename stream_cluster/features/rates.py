@@ -21,7 +21,6 @@ class Rates(Stage):
     """A key's first reading has no rate. Over a reset or a doubtful time, the last stands."""
 
     name = "rates"
-    learns = True
 
     def restore(self, saved: State | None) -> None:
         self._table = KeyTable(np.full(saved["rows"].shape[1], np.nan), saved) if saved else None

@@ -29,13 +29,14 @@ class Batch:
     progress: Progress = field(default_factory=Progress)
     # Keys to forget after these events, each with the row by which it had been silent too long.
     dropped_keys: list[tuple[int, Key]] = field(default_factory=list)
-    is_replay: bool = False  # events of the past, to be learnt again under a new schema
+    keys_over_limit: int = 0  # those among them that `--max-keys` dropped
+    is_caught_up: bool = False  # A live source had little or nothing more waiting.
     report_due: bool = False  # after these events
     verdicts: Verdicts = field(default_factory=lambda: NO_VERDICTS)
     causes: Sequence[int] = ()  # for each change of a cluster, the index of its event
     late: int = 0  # events that came too late for a window
     incidents: list[lines.Line] = field(default_factory=list)  # even if it has no event
-    open_incidents: int = 0  # after these events
+    open_incidents: int | None = None  # after these events, in a run that has incidents
 
     def split(self, events: int, row: int, *, dropped_by: int | None = None) -> tuple[Self, Self]:
         """Before the models: the first `events` with the rejects before `row`, and the rest."""
@@ -62,6 +63,7 @@ class Batch:
             events=tail,
             rejects=self.rejects[rejects:],
             filtered=0,
+            keys_over_limit=0,
             rows=range(row, self.rows.stop),
             dropped_keys=[drop for drop in self.dropped_keys if drop not in gone],
         )

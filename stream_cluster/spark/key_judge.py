@@ -129,12 +129,12 @@ class KeyJudge:
             state, records = self._first_state(records, verdicts)
         if state is not None:
             stages = [
-                ProvisionalSchema(state, self.inputs.request),
                 *time_stages(state.models, self._options),
                 *feature_stages(state.schema, live=False),
                 state.models,
             ]
-            pipeline, done = Pipeline(stages, state.stages), 0
+            provisional = ProvisionalSchema(state, self.inputs.request, learners=stages)
+            pipeline, done = Pipeline([provisional, *stages], state.stages), 0
             while done < len(records):
                 size = min(_ROWS_AT_ONCE, state.extractor.most_records)
                 batch = state.extractor.extract(records.slice(done, done := done + size))

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from stream_cluster import Detector, Engine
-from stream_cluster.engine.stages.incident_lines import IncidentObserver
+from stream_cluster.engine.observer import IncidentObserver
 
 DAY = 1440
 START = 1_798_761_600  # a midnight

@@ -1,1 +1,1 @@
-"""The stages that every run has. `engine/build.py` puts them in order."""
+"""The stages that every run has. `engine/run.py` puts them in order."""

@@ -27,7 +27,6 @@ class Calendar(Stage):
     """
 
     name = "calendar"
-    learns = True
 
     def restore(self, saved: State | None) -> None:
         # The last time within its cycle, that cycle, the last leap year, and the leap days so far.
@@ -61,7 +60,6 @@ class StreamClock(Stage):
     """The whole stream's time, by which keys are forgotten, buckets close and reports fall due."""
 
     name = "stream_clock"
-    learns = True
 
     def __init__(self, horizons: Horizons) -> None:
         self._horizons = horizons
@@ -90,7 +88,6 @@ class KeyClocks(Stage):
     """Each key has its own time, since the keys of one stream may be far apart in theirs."""
 
     name = "key_clocks"
-    learns = True
 
     def __init__(self, horizons: Horizons) -> None:
         self._horizons = horizons

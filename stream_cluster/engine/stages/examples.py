@@ -35,14 +35,12 @@ class Examples(Stage):
     Clusters change, so the examples are labelled afresh for each report.
     """
 
-    learns = True
-
     def __init__(self, saved: State | None = None) -> None:
         self._seen: int = saved["seen"] if saved else 0
         self._readings = saved["readings"] if saved else None
         self._table = pl.DataFrame(saved["table"] if saved else None, _COLUMNS)
 
-    def reset(self, schema: Schema) -> None:
+    def clear(self) -> None:
         self._seen, self._readings, self._table = 0, None, self._table.clear()
 
     def snapshot(self) -> State:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from stream_cluster.common.arrays import Ints
-from stream_cluster.engine.context import Context
+from stream_cluster.engine.state import RunState
 from stream_cluster.errors import RunError
 from stream_cluster.pipeline import Batch, Stage
 from stream_cluster.schema import Reject
@@ -43,17 +43,13 @@ class _Stretches:
 
 
 class Health(Stage):
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, state: RunState, rejects_target: str | None) -> None:
+        self._state, self._target = state, rejects_target
         self._records = 0
         self._shown: set[str] = set()  # causes
         self._last_reason = ""
         self._causes: Counter[str] = Counter()
         self._bad, self._late = _Stretches(), _Stretches()
-        models = context.state.models
-        template = models.fitter.template
-        horizon = template.horizon if template.stores_points and not models.frozen else None
-        self._window = horizon.length if horizon and horizon.timed else None
 
     def process(self, batch: Batch) -> Iterable[Batch]:
         if not (batch.rows or batch.rejects):
@@ -74,12 +70,12 @@ class Health(Stage):
             log.warning(f"MOST EVENTS ARE LATE: behind their window or bucket. {_LATE_ADVICE}")
         return (batch,)
 
-    def finish(self) -> None:
+    def conclude(self, *, reached_end: bool) -> None:
         """Fail a run that has read its whole input, if most of that was of no use."""
         self._explain_rejects()
-        tally = self._context.state.tally
+        tally = self._state.tally
         chosen = tally.records - tally.filtered
-        if not self._context.reached_end:
+        if not reached_end:
             return
         if tally.filtered and not chosen:
             log.warning(f"--where left out all {tally.filtered:,} records.")
@@ -95,19 +91,19 @@ class Health(Stage):
 
     def _late_rows(self, batch: Batch) -> Ints:
         events = batch.events
-        if batch.late and self._window:
+        if batch.late and (window := self._state.models.fitter.template.horizon):
             assert events.key_clock is not None and events.trusted_times is not None
-            return events.rows[events.key_clock - events.trusted_times >= self._window]
+            return events.rows[events.key_clock - events.trusted_times >= window.length]
         return np.array([reject.row for reject in batch.rejects if reject.late], np.int64)
 
     def _explain_rejects(self) -> None:
         """The few that were shown may not be typical."""
-        fields = [feature.field for feature in self._context.state.schema.features]
+        fields = [feature.field for feature in self._state.schema.features]
         for cause, count in self._causes.most_common(1):
             if count > max(_FEW_REJECTS, _NOTABLE_SHARE * self._records):
                 lacking = [name for name in fields if cause.startswith(f"{name} is missing")]
                 can_do_without = (
-                    lacking and fields[1:] and self._context.state.schema.incomplete == "reject"
+                    lacking and fields[1:] and self._state.schema.incomplete == "reject"
                 )
                 cure = f" To do without it, --ignore {lacking[0]}." if can_do_without else ""
                 log.warning("%s", f"{count:,} records were rejected for one cause: {cause}.{cure}")
@@ -115,7 +111,7 @@ class Health(Stage):
     def _show(self, reject: Reject) -> None:
         """The first reject of each cause stands for the others."""
         self._shown.add(reject.cause)
-        target = self._context.outputs.targets.get("rejects")
+        target = self._target
         kept = f"all rejects go to {target}" if target else "--rejects FILE keeps them all"
         if len(self._shown) > _CAUSES_SHOWN:
             log.warning("%s", f"Records were rejected for other causes too; {kept}.")

@@ -4,7 +4,6 @@ import time
 from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -24,11 +23,10 @@ class Keys(Stage):
     """
 
     name = "keys"
-    learns = True
 
     def __init__(self, forget_after: Span | None, most: int, known: Iterable[Key]) -> None:
         self._forget_after, self._most, self._known = forget_after, most, list(known)
-        self._over_limit = 0  # keys dropped for that reason, in this run
+        self._over_limit = 0  # keys dropped for that reason, since the last piece
 
     def restore(self, saved: State | None) -> None:
         self._last_seen: OrderedDict[Key, float] = OrderedDict()  # the longest idle first
@@ -49,9 +47,6 @@ class Keys(Stage):
             "now": self._now,
             "put_back": self._put_back,
         }
-
-    def figures(self) -> dict[str, int]:
-        return {"dropped_keys": self._over_limit}
 
     def process(self, batch: Batch) -> Iterator[Batch]:
         if batch.events.keys is None or not len(batch.events):
@@ -97,7 +92,7 @@ class Keys(Stage):
                 if key in gone:
                     piece, batch = batch.split(index - done, int(rows[index]))
                     dropped += self._drop(rows[:index], clock[:index])
-                    yield replace(piece, dropped_keys=dropped)
+                    yield self._dropping(piece, dropped)
                     done, gone, dropped = index, set(), []
                 last_seen[key] = now
                 last_seen.move_to_end(key)
@@ -105,8 +100,11 @@ class Keys(Stage):
                     ousted = self._make_room(rows[: index + 1], clock[: index + 1])
                     dropped += ousted
                     gone.update(key for _, key in ousted)
-        batch.dropped_keys = dropped + self._drop(rows, clock)
-        yield batch
+        yield self._dropping(batch, dropped + self._drop(rows, clock))
+
+    def _dropping(self, batch: Batch, dropped: list[tuple[int, Key]]) -> Batch:
+        batch.dropped_keys, batch.keys_over_limit, self._over_limit = dropped, self._over_limit, 0
+        return batch
 
     def _make_room(self, rows: Ints, clock: Floats) -> list[tuple[int, Key]]:
         """Keys that are due to be forgotten anyway go first, and are not counted."""

@@ -2,7 +2,8 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any, Self
 
@@ -32,8 +33,6 @@ _FIRST_LABELLED_KEYS = 20_000  # Beyond them, a young key's model is built anew 
 class KeyedModel(Stage):
     """`template` is a blank model with the settings that the user gave."""
 
-    learns = True
-
     def __init__(self, template: Model, schema: Schema) -> None:
         self.fitter = Fitter(template, schema)
         self.by_key = KeyModels(self.fitter.layout.width, self._replay)
@@ -43,8 +42,6 @@ class KeyedModel(Stage):
         self.frozen = False
         self.gives_labels = True  # If not, a young key's events get no cluster and no changes.
         self._copies = CopyOnWrite({})  # of the snapshot that is being written
-        self._counts: dict[Key, tuple[int, int]] | None = None  # while events are learnt again
-        self._announced: dict[Key, list[int]] = {}  # likewise
         self._has_warned = False
 
     @property
@@ -61,16 +58,12 @@ class KeyedModel(Stage):
     @uninterrupted
     def process(self, batch: Batch) -> Iterable[Batch]:
         if len(batch.events):
-            outcome = self._judge_all(batch.events, may_wait=not batch.is_replay)
+            outcome = self._judge_all(batch.events)
             batch.verdicts, batch.causes = outcome.verdicts, outcome.causes
             batch.late = outcome.late
         for _, key in () if self.frozen else batch.dropped_keys:
             if key in self.by_key:
                 del self.by_key[key]
-        if batch.is_replay:  # Its verdicts go nowhere, so they are not counted.
-            for key, own in self.by_key.items():
-                own.events, own.anomalies = (self._counts or {}).get(key, (0, 0))
-                own.announced = self._announced.get(key, [])
         return (batch,)
 
     def open(self, key: Key) -> KeyModel:
@@ -78,18 +71,24 @@ class KeyedModel(Stage):
         self.by_key[key] = KeyModel(self.fitter.model(fit), fit)
         return self.by_key[key]
 
-    def reset(self, schema: Schema) -> None:
+    @contextmanager
+    def learning_again(self, schema: Schema) -> Iterator[None]:
+        """Start afresh with other features. The events inside have had their verdicts already."""
         before = self.by_key
-        self._counts = {key: (own.events, own.anomalies) for key, own in before.grown.items()}
-        self._announced = {key: own.announced_clusters() for key, own in before.grown.items()}
+        counts = {key: (own.events, own.anomalies) for key, own in before.grown.items()}
+        announced = {key: own.announced_clusters() for key, own in before.grown.items()}
         for key, count in zip(before.young, before.young_counts(), strict=True):
-            self._counts[key] = count, 0
+            counts[key] = count, 0
         self.fitter = Fitter(self.fitter.template, schema)
         self.by_key = KeyModels(self.fitter.layout.width, self._replay)
         self.usual_fit = self.fitter.first_fit()
         if None in before:
             self.open(None)
             self.adopt(before[None].model)
+        yield
+        for key, own in self.by_key.items():
+            own.events, own.anomalies = counts.get(key, (0, 0))
+            own.announced = announced.get(key, [])
 
     def use_schema(self, schema: Schema) -> None:
         """Go on with the same features, read from other fields or spelled another way."""
@@ -135,7 +134,7 @@ class KeyedModel(Stage):
         models.use_schema(schema)
         return models
 
-    def _judge_all(self, events: Events, *, may_wait: bool) -> Outcome:
+    def _judge_all(self, events: Events) -> Outcome:
         groups = events.groups
         self._copies.secure(groups.keys)
         order = groups.order if len(groups.keys) > 1 else slice(None)
@@ -143,7 +142,7 @@ class KeyedModel(Stage):
         clock = events.times if events.key_clock is None else events.key_clock
         clock = None if clock is None else clock[order]
         known, passing = [-1] * len(groups.keys), dict[Key, bytes]()
-        may_wait &= self.keyed and not self.frozen and events.entities is None
+        may_wait = self.keyed and not self.frozen and events.entities is None
         may_wait &= events.documents is None
         if may_wait and not all(key in self.by_key.grown for key in groups.keys):
             known, passing = self._hold_young(groups, inputs, clock)

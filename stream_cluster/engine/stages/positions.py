@@ -16,7 +16,6 @@ _MOST_PARTS = 100
 
 class Positions(Stage):
     name = "positions"
-    learns = True
 
     def __init__(self, models: KeyedModel) -> None:
         self._models = models

@@ -1,10 +1,10 @@
 """A live source's schema, which its first records may still change.
 
 Verdicts do not wait for a sample. The first records are kept, and the schema is inferred again as
-they come. If its features change, the stages that learn start afresh from the kept records.
+they come. If its features change, the `learners` start afresh from the kept records.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -16,7 +16,7 @@ from stream_cluster.formats.names import leaves
 from stream_cluster.formats.numerals import is_numeral
 from stream_cluster.formats.recordings import SCHEMA_FIELD
 from stream_cluster.formats.records import Records
-from stream_cluster.pipeline import Batch, Stage
+from stream_cluster.pipeline import Batch, Pipeline, Stage
 from stream_cluster.schema import Sample, Schema
 from stream_cluster.schema.inference import Inference
 from stream_cluster.schema.request import Request
@@ -34,8 +34,8 @@ _MOST_SURPRISES = 16  # for records whose names are ever new
 class ProvisionalSchema(Stage):
     name = "provisional"
 
-    def __init__(self, state: RunState, request: Request) -> None:
-        self._state, self._request = state, request
+    def __init__(self, state: RunState, request: Request, learners: Sequence[Stage]) -> None:
+        self._state, self._request, self._learners = state, request, learners
 
     def restore(self, saved: State | None) -> None:
         saved = saved or {}
@@ -76,9 +76,7 @@ class ProvisionalSchema(Stage):
                 yield from self._pass_on(batch, done, row)
                 done = row
                 latest = records.slice(row, row + 1)
-                yield from self._revise(
-                    recorded and Schema.from_json(upgrade_schema(recorded)), latest
-                )
+                self._revise(recorded and Schema.from_json(upgrade_schema(recorded)), latest)
         yield from self._pass_on(batch, done, watched)
         if len(self._lines) >= PROVISIONAL_RECORDS:
             state.is_provisional = False
@@ -95,7 +93,8 @@ class ProvisionalSchema(Stage):
             progress = batch.progress._replace(
                 lag=lag if lag is None else lag + len(batch.rows) - stop
             )
-            yield replace(self._state.extractor.extract(records), progress=progress)
+            piece = self._state.extractor.extract(records)
+            yield replace(piece, progress=progress, is_caught_up=batch.is_caught_up)
 
     def _gather(self, count: int, header: tuple[str, ...]) -> None:
         """Keep the first records as one piece, since inference pays for each piece."""
@@ -115,7 +114,7 @@ class ProvisionalSchema(Stage):
         self._surprises += 1
         return True
 
-    def _revise(self, recorded: Schema | None, latest: Records) -> Iterator[Batch]:
+    def _revise(self, recorded: Schema | None, latest: Records) -> None:
         """Take the schema that the kept records and the latest lead to, or the recorded one."""
         state, before = self._state, self._state.schema
         assert before is not None
@@ -135,7 +134,9 @@ class ProvisionalSchema(Stage):
             state.models.use_schema(schema)
             return
         kept = self._as_records(len(self._lines) - 1)
-        yield replace(state.extractor.extract(kept), is_replay=True)
+        state.examples.clear()
+        with state.models.learning_again(schema):
+            Pipeline(self._learners, saved={}).process(state.extractor.extract(kept))
 
     def _infer(self, latest: Records) -> Inference | None:
         try:

@@ -8,12 +8,13 @@ import numpy as np
 import polars as pl
 
 from stream_cluster.common.arrays import Ints
-from stream_cluster.engine.context import Context
+from stream_cluster.engine.outputs import Outputs
 from stream_cluster.engine.recording import header_of, recorded_lines, whole_lines
+from stream_cluster.engine.state import RunState
 from stream_cluster.pipeline import Batch, Stage
 from stream_cluster.pipeline.lines import verdict_table
 from stream_cluster.schema import Events, Schema
-from stream_cluster.sinks import Keyed, Lines, Table, Text
+from stream_cluster.sinks import Keyed, Lines, Sink, Table, Text
 from stream_cluster.snapshot import State
 
 _WORTH_A_THREAD = 10_000  # verdicts, which are then written while the next are judged
@@ -24,32 +25,31 @@ class Recorder(Stage):
 
     name = "recorder"
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._header = header_of(context.state)
+    def __init__(self, state: RunState, sink: Sink) -> None:
+        self._state, self._sink, self._header = state, sink, header_of(state)
 
     def restore(self, saved: State | None) -> None:
         stored = saved and saved["schema"]
-        self._schema = Schema.from_json(stored) if stored else self._context.state.schema
+        self._schema = Schema.from_json(stored) if stored else self._state.schema
 
     def snapshot(self) -> State:
-        return {"schema": self._schema.to_json() if self._context.state.is_provisional else None}
+        return {"schema": self._schema.to_json() if self._state.is_provisional else None}
 
     def process(self, batch: Batch) -> Iterable[Batch]:
         if len(batch.events):
-            if self._context.state.is_provisional:
+            if self._state.is_provisional:
                 revised = None if batch.schema == self._schema else batch.schema
                 lines, self._schema = whole_lines(batch.events, revised), batch.schema
             else:
                 lines = recorded_lines(batch.schema, batch.events)
             keys = partial(message_keys, batch.events)
-            self._context.outputs.sinks["record"].write(Keyed(Text(self._header, lines), keys))
+            self._sink.write(Keyed(Text(self._header, lines), keys))
         return (batch,)
 
 
 class ChangeWriter(Stage):
-    def __init__(self, context: Context) -> None:
-        self._outputs = context.outputs
+    def __init__(self, outputs: Outputs) -> None:
+        self._outputs = outputs
 
     def process(self, batch: Batch) -> Iterable[Batch]:
         if "changes" in self._outputs.sinks:
@@ -59,10 +59,10 @@ class ChangeWriter(Stage):
 
 
 class VerdictWriter(Stage):
-    """Writes the rejects, the verdicts and the anomalies."""
+    """Writes the rejects, the verdicts, the anomalies and the incidents."""
 
-    def __init__(self, context: Context) -> None:
-        self._outputs = context.outputs
+    def __init__(self, outputs: Outputs) -> None:
+        self._outputs = outputs
 
     def process(self, batch: Batch) -> Iterable[Batch]:
         outputs, events = self._outputs, batch.events
@@ -78,6 +78,12 @@ class VerdictWriter(Stage):
         if batch.verdicts.explanations and "anomalies" in outputs.sinks:
             keys = partial(message_keys, events, np.flatnonzero(batch.verdicts.anomalies))
             outputs.write("anomalies", batch.anomaly_lines, keys)
+        # In a topic the lines of one incident must share a partition, to stay in order.
+        outputs.write(
+            "incidents",
+            batch.incidents,
+            lambda: [(line["key"] or "").encode() for line in batch.incidents],
+        )
         return (batch,)
 
 

@@ -1,20 +1,22 @@
 """What a run says of its own choices, and of a result that an option would improve."""
 
 import logging
-from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from stream_cluster.common.arrays import Floats
-from stream_cluster.engine.context import Context
 from stream_cluster.engine.fitting import Fit
+from stream_cluster.engine.observer import Observer
+from stream_cluster.engine.reports import Reports
 from stream_cluster.engine.settings import option_of
+from stream_cluster.engine.state import RunState
 from stream_cluster.formats.names import leaves
 from stream_cluster.formats.numerals import is_numeral
 from stream_cluster.models.threshold import WARM_UP
-from stream_cluster.pipeline import Batch, Stage
+from stream_cluster.options import Options
+from stream_cluster.pipeline import Batch
 from stream_cluster.schema import SAMPLE_RECORDS, Events, Key, listed
 
 log = logging.getLogger("stream_cluster")
@@ -27,40 +29,46 @@ _LABELS_KEPT = 256
 _FEWEST_LABELS = 20
 
 
-class FitNotice(Stage):
+def advisers(state: RunState, options: Options, *, is_finite: bool) -> list[Observer]:
+    observers: list[Observer] = [ResultAdvice(state, options, is_finite=is_finite)]
+    if state.tally.records or state.models.is_trained:  # The choices were an earlier run's.
+        return observers
+    sampled = SAMPLE_RECORDS if is_finite else _LIVE_EVENTS
+    return [FitNotice(state), MixedSeriesAdvice(state, sampled), *observers]
+
+
+class FitNotice(Observer):
     """Says once how the features were scaled, and once which settings were chosen."""
 
-    def __init__(self, context: Context) -> None:
-        self._models = context.state.models
-        self._said_scale = self._said_settings = (
-            self._models.frozen or self._models.is_trained or bool(context.state.tally.records)
-        )
+    def __init__(self, state: RunState) -> None:
+        self._models, self._is_said = state.models, False
 
-    def process(self, batch: Batch) -> Iterable[Batch]:
-        if len(batch.events) and not (self._said_scale and self._said_settings):
+    def judged(self, batch: Batch) -> None:
+        if not self._is_said:
             own = self._models.by_key.grown.get(batch.events.groups.keys[0])
             if own and own.fit.is_final:
                 self._say(own.fit, batch.events.groups.keys[0])
-        return (batch,)
 
-    def finish(self) -> None:
-        for key, own in islice(self._models.by_key.grown.items(), 1):
-            self._say(own.fit, key)
+    def reported(self, reports: Reports, *, final: bool) -> None:
+        if final and not self._is_said:
+            for key, own in islice(self._models.by_key.grown.items(), 1):
+                self._say(own.fit, key)
 
     def _say(self, fit: Fit, key: Key) -> None:
         fitter, scaling = self._models.fitter, fit.scaling
         whose = "" if key is None else f" for the key {key}. Each key has its own"
-        if not self._said_scale and not scaling.is_identity:
+        if not scaling.is_identity:
             logs = [
                 name
                 for name, unit in zip(fitter.layout.names, scaling.log_units, strict=True)
                 if unit
             ]
             steps = [f"took the logarithm of {listed(logs, 8)}"] if logs else []
-            steps += ["evened out the features' spreads"] * bool((scaling.spreads != 1).any())
+            if (scaling.spreads != 1).any():
+                steps.append("evened out the features' spreads")
             undo = " --scale none keeps the units." if fitter.schema.scale == "auto" else ""
             log.info("%s", f"Scale {fitter.schema.scale}: {' and '.join(steps)}{whose}.{undo}")
-        for name, value in () if self._said_settings else fit.settings.items():
+        for name, value in fit.settings.items():
             if name == "metric":
                 log.info(f"Words are compared by --metric {value}.")
             else:
@@ -68,20 +76,20 @@ class FitNotice(Stage):
                 log.info(
                     "%s", f"Chose {option_of(name)} {value}{units} from the first events{whose}."
                 )
-        self._said_scale = self._said_settings = True
+        self._is_said = True
 
 
-class MixedSeriesAdvice(Stage):
+class MixedSeriesAdvice(Observer):
     """One number in each record may be several series, which a text field tells apart."""
 
-    def __init__(self, context: Context) -> None:
-        self._state = context.state
+    def __init__(self, state: RunState, wanted: int) -> None:
+        self._state = state
         self._records: list[dict[str, Any]] = []
         self._values: list[float] = []
-        self._seen, self._wanted = 0, SAMPLE_RECORDS if context.source.finite else _LIVE_EVENTS
-        self._is_done = bool(context.state.tally.records) or context.state.models.is_trained
+        self._seen, self._wanted = 0, wanted
+        self._is_done = False
 
-    def process(self, batch: Batch) -> Iterable[Batch]:
+    def judged(self, batch: Batch) -> None:
         schema, events = batch.schema, batch.events
         numbers = [one for one in schema.features if one.kind == "number"]
         is_lone = len(numbers) == 1 and numbers[0] == schema.features[0] and not numbers[0].length
@@ -93,7 +101,7 @@ class MixedSeriesAdvice(Stage):
             or schema.where
             or schema.every
         ):
-            return (batch,)
+            return
         chosen = np.arange(
             -self._seen % _STRIDE, min(len(events), self._wanted - self._seen), _STRIDE
         )
@@ -102,10 +110,13 @@ class MixedSeriesAdvice(Stage):
         self._values += events.readings[chosen, 0].tolist()
         self._seen += len(events)
         if self._seen >= self._wanted:
-            self.finish()
-        return (batch,)
+            self._advise()
 
-    def finish(self) -> None:
+    def reported(self, reports: Reports, *, final: bool) -> None:
+        if final:
+            self._advise()
+
+    def _advise(self) -> None:
         schema, records, self._records = self._state.schema, self._records, []
         self._is_done = True
         if field := _series_field(records, np.array(self._values), schema.time):
@@ -117,24 +128,23 @@ class MixedSeriesAdvice(Stage):
             )
 
 
-class ResultAdvice(Stage):
+class ResultAdvice(Observer):
     """At the end, says if models are still in warm-up, or if labels or settings look wrong."""
 
-    def __init__(self, context: Context) -> None:
-        self._context, self._models = context, context.state.models
-        self._checks_labels = "output" in context.outputs.sinks and not self._models.frozen
-        self._checks_labels &= context.source.finite
+    def __init__(self, state: RunState, options: Options, *, is_finite: bool) -> None:
+        self._models, self._is_frozen = state.models, options.running.freeze
+        self._checks_labels = is_finite and options.writing.output is not None
         self._labelled: list[tuple[Key, Floats, int]] = []  # one of every `_stride` events
         self._seen, self._stride = 0, 1
 
-    def process(self, batch: Batch) -> Iterable[Batch]:
-        if self._checks_labels and len(batch.events):
+    def judged(self, batch: Batch) -> None:
+        if self._checks_labels and not self._models.frozen:
             self._keep_labels(batch.events, batch.verdicts.labels)
-        return (batch,)
 
-    def finish(self) -> None:
-        models, reports = self._models, self._context.final_reports
-        assert reports is not None
+    def reported(self, reports: Reports, *, final: bool) -> None:
+        if not final:
+            return
+        models = self._models
         counts = [own.model.events for own in models.by_key.grown.values()]
         counts += models.by_key.young_counts()
         young = [count for count in counts if 0 < count <= WARM_UP]
@@ -143,7 +153,7 @@ class ResultAdvice(Stage):
             log.info(
                 f"{whose} scored no event yet: scores begin after a warm-up of {WARM_UP} events."
             )
-        if not self._context.options.running.freeze:
+        if not self._is_frozen:
             for own in islice(models.by_key.grown.values(), 1):
                 if text := own.model.advice(list(reports.measured.values())):
                     log.warning("%s", text)
