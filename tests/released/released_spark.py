@@ -1,4 +1,4 @@
-"""The Spark queries whose checkpoints a release left behind."""
+"""The Spark queries whose checkpoints the releases left behind."""
 
 import os
 
@@ -6,11 +6,12 @@ import polars as pl
 import spark_queries
 from released_runs import MADE_IN
 
-from stream_cluster import IncrementalDBSCAN, OnlineKMeans
+from stream_cluster import Detector, IncrementalDBSCAN, OnlineKMeans
 from stream_cluster.spark import GlobalKMeans, judge_by_key
 
 FEATURES = ["x", "y"]
-MODELS = {"kmeans": OnlineKMeans(3), "dbscan": IncrementalDBSCAN(1.0, window="10m")}
+_SINCE_0_2 = {"kmeans": OnlineKMeans(3), "dbscan": IncrementalDBSCAN(1.0, window="10m")}
+MODELS = {"0.2.0": _SINCE_0_2, "0.3.0": _SINCE_0_2 | {"detector": Detector()}}
 BATCH = 500
 
 
@@ -25,7 +26,7 @@ def relocate(folder):
         listing.with_name(f".{listing.name}.crc").unlink()
 
 
-def run_queries(folder, batches):
+def run_queries(folder, release, batches):
     """Give the queries these batches of the events, of which they may have seen some."""
     work = folder / "spark"
     (work / "in").mkdir(parents=True, exist_ok=True)
@@ -40,7 +41,7 @@ def run_queries(folder, batches):
     spark = spark_queries.start_session(folder)
     try:
         stream = spark_queries.read(spark, work / "in")
-        for name, model in MODELS.items():
+        for name, model in MODELS[release].items():
             verdicts = judge_by_key(
                 stream, model, key="host", order_by="t", time="t", features=FEATURES
             )
