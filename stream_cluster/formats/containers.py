@@ -15,8 +15,9 @@ from stream_cluster.formats.framing import blank_rows
 from stream_cluster.formats.json_records import JsonRecords
 from stream_cluster.formats.lines import COLOUR, LineBuffer, LineRecords
 from stream_cluster.formats.records import Columns, Wanted
+from stream_cluster.formats.stamps import ISO_TIME, LEVEL
 from stream_cluster.formats.tables import columns_of
-from stream_cluster.formats.traces import ISO_TIME, LEVEL, Kind
+from stream_cluster.formats.traces import Kind
 
 # Nine decimals tell the runtime's time from one that the program wrote.
 _STAMP = r"(?P<time>[0-9-]{10}T[0-9:]{8}\.[0-9]{9}(?:Z|[+-][0-9:]{5}))(?: |$)"

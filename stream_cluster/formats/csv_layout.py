@@ -17,7 +17,7 @@ from stream_cluster.formats.lines import NOT_TEXT, LineBuffer
 from stream_cluster.formats.names import distinct_names
 from stream_cluster.formats.numerals import Mark, decimal_mark, is_numeral
 from stream_cluster.formats.records import MAX_FIELDS, MAX_RECORD_BYTES
-from stream_cluster.formats.traces import LEVEL
+from stream_cluster.formats.stamps import LEVEL
 
 _SEPARATORS = "\t;,| "  # in order of preference
 _ONE_COLUMN = "\x1f"  # a separator that no text holds

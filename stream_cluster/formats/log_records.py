@@ -12,8 +12,9 @@ from stream_cluster.common.arrays import Ints
 from stream_cluster.formats.lines import LineBuffer, LineRecords
 from stream_cluster.formats.names import match_names
 from stream_cluster.formats.records import Columns, Wanted
+from stream_cluster.formats.stamps import LEADING_TIME
 from stream_cluster.formats.tables import columns_of
-from stream_cluster.formats.traces import LEADING_TIME, line_kinds
+from stream_cluster.formats.traces import line_kinds
 
 # Text in double quotes, within which a backslash escapes.
 QUOTED = r'[^"\\]*(?:\\.[^"\\]*)*'

@@ -6,7 +6,7 @@ import polars as pl
 
 from stream_cluster.formats.base import Head, TextFormat
 from stream_cluster.formats.log_records import QUOTED, LogRecords, RegexParser, without
-from stream_cluster.formats.traces import ISO_TIME, LEVEL, SYSLOG_TIME
+from stream_cluster.formats.stamps import ISO_TIME, LEVEL, SYSLOG_TIME
 
 _SEVERITIES = "emerg alert crit err warning notice info debug"
 _FACILITIES = (

@@ -8,7 +8,7 @@ import polars as pl
 from stream_cluster.formats.base import Head, TextFormat
 from stream_cluster.formats.lines import COLOUR
 from stream_cluster.formats.log_records import LogParser, LogRecords, without
-from stream_cluster.formats.traces import LEADING_TIME, LEVEL
+from stream_cluster.formats.stamps import LEADING_TIME, LEVEL
 
 _LINES_OF_A_TITLE = 10
 

@@ -13,7 +13,7 @@ from stream_cluster.errors import UsageError
 from stream_cluster.formats.names import positional_names
 from stream_cluster.formats.numerals import is_numeral
 from stream_cluster.formats.records import Wanted
-from stream_cluster.formats.traces import MONTH
+from stream_cluster.formats.stamps import MONTH
 from stream_cluster.schema.decoder import NO_READING
 from stream_cluster.schema.sample import Sample, check_width, listed
 from stream_cluster.schema.schema import Feature

@@ -156,7 +156,10 @@ class Inference:
         delete_when = self._delete_condition()
         time, time_format = time_fields(sample, fields)
         if request.needs.finds_time and not time:
-            time, time_format = self._find_time()
+            try:
+                time, time_format = find_time(sample, fields)
+            except AmbiguousTimeError as doubt:
+                self._time_doubt = str(doubt)
         keep = sample.resolve_optional(fields.keep, "--keep")
         tested = [condition.field for condition in (*where, *filter(None, [delete_when]))]
         among = self._with_features(tested, where, delete_when)
@@ -185,20 +188,6 @@ class Inference:
             surplus=f"x{width}" if width and not sample.batches[0].header else None,
         )
         return self._with_types(schema)
-
-    def _find_time(self) -> tuple[tuple[str, ...], str | None]:
-        """The likeliest time field. A date and a time of day beside it are joined."""
-        found = time_candidates(self.sample)
-        pair = [name for name in found if folded(name) in ("date", "time")]
-        for names in [sorted(pair, key=folded)] * (len(pair) == 2) + [[name] for name in found]:
-            try:
-                return time_fields(self.sample, Fields(time=",".join(names)))
-            except AmbiguousTimeError as error:
-                doubt = f"{error}, and give --time {shlex.quote(','.join(names))}."
-                self._time_doubt = self._time_doubt or doubt
-            except UsageError:
-                continue
-        return (), None
 
     def _delete_condition(self) -> Condition | None:
         """Only a few records may have its field, so the sample may lack it."""
@@ -268,6 +257,26 @@ class Inference:
                 feature = replace(feature, marker=_likely_marker(column))
             features.append(feature)
         return tuple(features)
+
+
+def find_time(sample: Sample, fields: Fields) -> tuple[tuple[str, ...], str | None]:
+    """The time that --time names, or else the likeliest. Raises AmbiguousTimeError."""
+    if fields.time:
+        return time_fields(sample, fields)
+    candidates, doubt = time_candidates(sample), None
+    pair = sorted((name for name in candidates if folded(name) in ("date", "time")), key=folded)
+    if len(pair) == 2:
+        candidates.insert(0, ",".join(pair))
+    for name in candidates:
+        try:
+            return time_fields(sample, Fields(time=name))
+        except AmbiguousTimeError as error:
+            doubt = doubt or AmbiguousTimeError(f"{error}, and give --time {shlex.quote(name)}.")
+        except UsageError:
+            continue
+    if doubt:
+        raise doubt
+    return (), None
 
 
 def time_fields(sample: Sample, fields: Fields) -> tuple[tuple[str, ...], str | None]:
