@@ -24,8 +24,13 @@ NOISE = -1
 LARGE_BATCH = 2048  # rows for which it pays to release the GIL
 
 
+class Counts(Struct):
+    events: int
+    flagged: int
+
+
 class Arrival(Struct):
-    """The event being judged, with the flagging that both models share."""
+    """The event that a `MetricClusterer` is judging, and the threshold that it is judged by."""
 
     id: int
     label: int

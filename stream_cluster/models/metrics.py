@@ -79,6 +79,11 @@ def restored(metric: int, points: Matrix, dimensions: int) -> Matrix:
     return np.degrees(places).reshape(-1, 2)
 
 
+def check_dimensions(metric: int, dimensions: int) -> None:
+    if metric == HAVERSINE and dimensions != 2:
+        raise ValueError(f"haversine needs two features, latitude and longitude, not {dimensions}")
+
+
 def check_rows(metric: int, rows: Matrix, names: Sequence[Hashable] | None = None) -> None:
     for row, reason in find_faults(metric, rows, names).items():
         raise ValueError(f"row {row}: {reason}")
@@ -88,10 +93,8 @@ def find_faults(
     metric: int, rows: Matrix, names: Sequence[Hashable] | None = None
 ) -> dict[int, str]:
     """The rows that the metric cannot take, and why. With `names`, a value's column is named."""
-    if metric == HAVERSINE and len(rows) and rows.shape[1] != 2:
-        raise ValueError(
-            f"haversine needs two features, latitude and longitude, not {rows.shape[1]}"
-        )
+    if len(rows):
+        check_dimensions(metric, rows.shape[1])
     if metric < KL and _is_in_range(rows.ravel()):
         return {}
     faults = np.empty(len(rows), np.int64)

@@ -1,7 +1,7 @@
 """What the models hand back: verdicts, changes and reports."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from stream_cluster.common.arrays import Flags, Floats, Ints, Matrix
@@ -97,12 +97,12 @@ class Report:
 
     events: int
     anomalies: int
-    rejected: int
-    late: int
-    noise: int
-    sse: float
-    recent_mse: float | None
-    clusters: list[ClusterReport]
+    rejected: int = 0
+    late: int = 0
+    noise: int = 0
+    sse: float = 0.0
+    recent_mse: float | None = None
+    clusters: list[ClusterReport] = field(default_factory=list)
     davies_bouldin: float | None = None
     drift: bool = False
     sse_units: str = "original"  # or "scaled"

@@ -6,15 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from stream_cluster.errors import UsageError
 from stream_cluster.snapshot.container import MALFORMED, DamagedSnapshotError, State
 
 _LARGEST_COUNT = 2**62
+
+
+class UnknownKindError(UsageError):
+    """A sound snapshot, of a model whose class is not at hand."""
 
 
 @contextmanager
 def refusing_damage() -> Iterator[None]:
     try:
         yield
+    except UnknownKindError:
+        raise
     except MALFORMED as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise DamagedSnapshotError(f"the snapshot is damaged: {cause}") from error

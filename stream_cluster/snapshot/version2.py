@@ -26,6 +26,16 @@ def upgrade(state: Tree) -> Tree:
 
 def upgrade_model(model: Tree) -> None:
     """What a model's `to_state` gave."""
+    if model["kind"] == "detector":
+        _drop_detector_clusters(model)
+
+
+def _drop_detector_clusters(model: Tree) -> None:
+    """Of the threshold that it had in common with the clusterers, it only used the counts."""
+    model["counts"] = {name: model["threshold"][name] for name in ("events", "flagged")}
+    del model["threshold"], model["errors"], model["next_id"]
+    if model["learnt"]:
+        del model["learnt"]["clusters"], model["learnt"]["categorical"]
 
 
 def upgrade_schema(schema: Tree) -> Tree:

@@ -75,7 +75,6 @@ def test_batches_and_restarts_change_nothing(size, tmp_path):
             model = pickle.loads(pickle.dumps(load(tmp_path / "model.zip")))
         parts.append(model.update(X[start : start + size], times=times[start : start + size]))
     np.testing.assert_array_equal(np.concatenate([part.scores for part in parts]), expected.scores)
-    np.testing.assert_array_equal(np.concatenate([part.labels for part in parts]), expected.labels)
     assert model.report() == whole.report()
 
 
@@ -174,43 +173,12 @@ def test_more_sensitivity_flags_more():
     assert low < usual < high
 
 
-def test_reports_show_normal_behaviour_as_clusters():
-    random = np.random.default_rng(0)
-    group = random.integers(3, size=6000)
-    X = np.array([[0, 0], [20, 0], [0, 20]])[group] + random.normal(size=(6000, 2))
-    X[4000] = 500
-    model = Detector()
-    labels = model.update(X).labels
-    report = model.report()
-    assert labels[4000] == -1 and len(report.clusters) == 3
-    assert sum(cluster.size for cluster in report.clusters) + report.noise == 6000
-    members = [X[(labels >= 0) & (group == number)] for number in range(3)]
-    sse = sum(((points - points.mean(axis=0)) ** 2).sum() for points in members)
-    assert report.sse == pytest.approx(sse, rel=0.05)
-    assert len(set(model.predict([[0, 0], [20, 0], [0, 20]]).tolist())) == 3
-
-
-def restless():
-    """A long tail, and a counter, whose discovery drops the clusters."""
-    random = np.random.default_rng(0)
-    X = random.standard_t(2, (12_000, 2))
-    counter = np.where(np.arange(12_000) < 3000, 0, random.poisson(50, 12_000)).cumsum()
-    return np.column_stack([X, counter])
-
-
-def test_changes_account_for_every_cluster_whatever_the_batches():
-    X, model, alive, changes = restless(), Detector(), set(), []
-    for start in range(0, len(X), 7):
-        verdicts = model.update(X[start : start + 7])
-        for kind, cluster, others, event in verdicts.changes:
-            assert event in verdicts.ids and (cluster in alive) == (kind != "born")
-            assert kind != "born" or verdicts.labels[event - start] == cluster
-            assert alive >= set(others)
-            alive = alive - {cluster} if kind == "died" else alive - set(others) | {cluster}
-        assert alive == set(model.centers)
-        changes += verdicts.changes
-    assert {change.kind for change in changes} == {"born", "merged", "died"}
-    assert len(changes) > 30 and Detector().update(X).changes == changes
+def test_it_has_no_clusters():
+    X, times = eventful()
+    model = with_category()
+    verdicts, report = model.update(X, times=times), model.report()
+    assert set(verdicts.labels) == {-1} and not verdicts.changes and not report.clusters
+    assert (report.events, report.anomalies) == (len(X), verdicts.anomalies.sum())
 
 
 def test_judging_learns_nothing():
@@ -269,7 +237,7 @@ def test_wild_values_and_times_leave_it_sound(seed):
     times = random.choice([0, 1e-9, 60, 3e5, -1e4], 4000).cumsum() * (1e12 if seed == 5 else 1)
     model = with_category()
     scores = model.update(X, times=times).scores
-    assert np.isfinite(scores[model.warm_up :]).all() and np.isfinite(model.report().sse)
+    assert np.isfinite(scores[model.warm_up :]).all()
     assert Detector.from_state(model.to_state()).report() == model.report()
 
 

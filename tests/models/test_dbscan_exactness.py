@@ -100,7 +100,7 @@ class History:
             self.arrive()
 
     def redate(self, time):
-        self.model.redate(time)
+        self.model._redate(time)
         self.times = {id_: min(time, old) for id_, old in self.times.items()}
         self.clock = self.times[self.model.next_id - 1] = time
 

@@ -94,12 +94,12 @@ def test_an_interrupted_update_can_be_carried_on(model, X, handlers, places):
         assert state(twin) == state(model), line
 
 
-@pytest.mark.parametrize("call", ["merge", "fit", "redate"])
+@pytest.mark.parametrize("call", ["merge", "fit", "_redate"])
 def test_other_interrupted_calls_happen_whole_or_not_at_all(call, handlers):
     X = np.random.default_rng(0).normal(size=(300, 2))
-    model = IncrementalDBSCAN(window="1h") if call == "redate" else OnlineKMeans(3)
+    model = IncrementalDBSCAN(window="1h") if call == "_redate" else OnlineKMeans(3)
     learn(model, X)
-    argument = {"merge": copy.copy(model), "fit": X[:50], "redate": 100.0}[call]
+    argument = {"merge": copy.copy(model), "fit": X[:50], "_redate": 100.0}[call]
     done = copy.copy(model)
     getattr(done, call)(argument)
     spare = copy.copy(model)
@@ -264,4 +264,4 @@ def test_a_subclass_with_a_required_argument_clones_pickles_and_saves(tmp_path):
     wider = named.clone({"eps": 3})
     assert (wider.name, wider.notes, wider.eps, wider.min_samples) == ("north", [], 3, 1)
     assert (named.clone({"name": "south"}).name, sized.clone({"k": 4}).n_clusters) == ("south", 4)
-    assert (named.become(wider).eps, named.events, named.notes) == (3, 0, ["its own"])
+    assert (named._become(wider).eps, named.events, named.notes) == (3, 0, ["its own"])

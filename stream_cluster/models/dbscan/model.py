@@ -12,10 +12,10 @@ from stream_cluster.common.arrays import Flags, Floats, Indices, Ints, Matrix
 from stream_cluster.common.interrupts import uninterrupted
 from stream_cluster.common.needs import Needs
 from stream_cluster.common.spans import SpanLike, parse_span, spell_span
-from stream_cluster.compiled import NONE
+from stream_cluster.compiled import NONE, zeros
 from stream_cluster.models import metrics
 from stream_cluster.models.arrival import ResultBuffer, new_buffer, scoring_in_warm_up
-from stream_cluster.models.base import Model
+from stream_cluster.models.clusterer import MetricClusterer
 from stream_cluster.models.dbscan import learning, shortlists, upkeep
 from stream_cluster.models.dbscan.advice import advice_on_eps
 from stream_cluster.models.dbscan.changes import drain_changes
@@ -33,7 +33,7 @@ from stream_cluster.models.dbscan.store import Store, new_store
 from stream_cluster.models.results import Change, ClusterReport, Points, Report, Verdicts
 from stream_cluster.models.stored import count_rows, require
 from stream_cluster.models.threshold import is_calibrated
-from stream_cluster.models.validation import NO_COLUMN, as_ids, read_only
+from stream_cluster.models.validation import as_ids, read_only, seconds
 from stream_cluster.snapshot import State
 
 _NO_IDS = as_ids([])
@@ -43,7 +43,7 @@ _ROWS_RESTORED_AT_ONCE = 4096  # so that float32 rows are never all held as floa
 _ROWS_AT_ONCE = 1 << 16  # so that a long call still answers Ctrl-C
 
 
-class IncrementalDBSCAN(Model):
+class IncrementalDBSCAN(MetricClusterer):
     """DBSCAN that stays exact while points come and go.
 
     After any insertions, deletions and expiries it has the core points, clusters and noise that
@@ -79,7 +79,6 @@ class IncrementalDBSCAN(Model):
     """
 
     kind = "dbscan"
-    stores_points = True
     needs = Needs(takes_gaps=False)
     eps: float | Literal["auto"]
     min_samples: int
@@ -119,23 +118,17 @@ class IncrementalDBSCAN(Model):
         """
         with self._lock:
             rows, names = self._checked(X)
-            times = self._checked_times(times, len(rows))
             replaced = _NO_IDS if replaces is None else as_ids(replaces)
             if replaces is not None and len(replaced) != len(rows):
                 raise ValueError(f"replaces has {len(replaced)} ids for {len(rows)} rows")
-            given = InputRows(rows, times, replaced, _NO_IDS)
-            return self._in_readings(self._feed(rows, names, partial(self._run, given)))
+            return self._update(rows, names, times, replaces=replaced)
 
-    def learn_vectors(
-        self, rows: Matrix, times: Floats | None, replaces: Ints = _NO_IDS
-    ) -> Verdicts:
-        with self._lock:
-            clock = times if self._timed and times is not None else NO_COLUMN
-            given = InputRows(rows, clock, read_only(replaces), _NO_IDS)
-            return self._feed(rows, self.feature_names, partial(self._run, given))
+    def _learn(self, rows: Matrix, times: Floats, replaces: Ints = _NO_IDS) -> Verdicts:
+        given = InputRows(rows, times, read_only(replaces), _NO_IDS)
+        return self._feed(rows, partial(self._run, given))
 
     @uninterrupted
-    def redate(self, time: float) -> None:
+    def _redate(self, time: float) -> None:
         with self._lock:
             if not (self._timed and self._dimensions):
                 return
@@ -150,13 +143,13 @@ class IncrementalDBSCAN(Model):
             window.clock = time
 
     @property
-    def needs_tuning(self) -> bool:
+    def _needs_tuning(self) -> bool:
         return self.eps == "auto"
 
-    def tuned(self, vectors: Matrix) -> Self:
+    def _tuned(self, vectors: Matrix) -> Self:
         return self.clone({"eps": suggest_eps(vectors, self.min_samples, self.metric)})
 
-    def advice(self, reports: Sequence[Report]) -> str | None:
+    def _advice(self, reports: Sequence[Report]) -> str | None:
         return None if self.eps == "auto" else advice_on_eps(reports, self.eps)
 
     def insert(self, X: Any, *, times: Any = None) -> Ints:
@@ -164,7 +157,8 @@ class IncrementalDBSCAN(Model):
         with self._lock:
             rows, names = self._checked(X)
             given = InputRows(rows, self._checked_times(times, len(rows)), _NO_IDS, _NO_IDS)
-            ids = self._admit(rows, names)
+            self._admit(rows, names)
+            ids = np.arange(self.next_id, self.next_id + len(rows))
             if len(rows):
                 self._run(given, _UNJUDGED)
             return ids
@@ -253,19 +247,20 @@ class IncrementalDBSCAN(Model):
         shortlists.discard(lists)
         return row
 
-    def _allocate(self, dimensions: int) -> int:
+    def _allocate(self, dimensions: int) -> None:
         if self.eps == "auto":
             raise ValueError('eps="auto" needs an Engine to read ahead; or use suggest_eps(X)')
         space = new_space(self._metric, dimensions, float(self.eps))
         self._store = new_store(self._arrival, space, dimensions, self.min_samples, self.horizon)
         self._next_refit = _FIRST_REFIT if space.is_long else 2**62
         upkeep.open_store(self._store)
-        return int(space.rows.shape[1])
+        self._arrival.expected = zeros(space.rows.shape[1])
 
-    def _learn_event(self, time: float) -> tuple[int, int, float, bool]:
+    def _learn_event(self, time: Any) -> tuple[int, int, float, bool]:
+        time = seconds(time) if self._timed else 0.0
         return learning.learn_event(self._store, self._event, time, self._next_refit)
 
-    def _judge(self, rows: Matrix, buffer: ResultBuffer) -> None:
+    def _judge_into(self, rows: Matrix, buffer: ResultBuffer) -> None:
         if is_calibrated(self._arrival.threshold):
             learning.judge_rows(self._store, rows, buffer.labels, buffer)
         else:
@@ -308,17 +303,18 @@ class IncrementalDBSCAN(Model):
         """Insert the points again, then give the clusters that they form their saved ids."""
         store, points, saved = self._store, learnt["points"], learnt["clusters"]
         self._check_stored(learnt)
-        self._arrival.id = 0  # so that the index's axes are fitted as the points come in
+        # The count starts again, so that the index's axes are fitted as the points come in.
+        next_id, self._arrival.id = self.next_id, 0
         upkeep.make_room(store, len(points["id"]))
         times, ids = read_only(points["time"]), read_only(points["id"])
         length, store.window.length = store.window.length, math.inf  # so that none expires
         for start in range(0, len(ids), _ROWS_RESTORED_AT_ONCE):
             part = slice(start, start + _ROWS_RESTORED_AT_ONCE)
             rows = read_only(points["row"][part].astype(np.float64))
-            if self.faults(rows):
+            if self._faults(rows):
                 raise ValueError("its points are not such as the model takes")
             self._run(InputRows(rows, times[part], _NO_IDS, ids[part]), _UNJUDGED)
-        store.window.length = length
+        store.window.length, self._arrival.id = length, next_id
         clusters, is_core = clusters_of(store, stored_slots(store), borders=False)
         labels, first_core = np.unique(points["core_of"][is_core], return_index=True)
         records = clusters[is_core][first_core]

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from stream_cluster.compiled import inline
+from stream_cluster.models import arrival
+from stream_cluster.models.results import Explanation, Finding
 
 # The plainest first: of those that are over their limit, the first one explains the flag.
 CAUSES = ("empty", "new", "rare", "value", "hour", "step", "flat", "level", "noise", "combination")
@@ -50,3 +52,14 @@ def weigh(evidence: Evidence, passing: float, firm: float, threshold: float, cau
 @inline
 def record(evidence: Evidence, observed: float, expected: float, events: int) -> None:
     evidence.observed, evidence.expected, evidence.events = observed, expected, events
+
+
+def explain(evidence: Any) -> list[Explanation]:
+    """From the evidence on each column of the flagged events."""
+    gaps = np.where(evidence["cause"] < _NO_CAUSE, evidence["score"], 0.0)
+    worst = evidence[np.arange(len(gaps)), gaps.argmax(axis=1)]
+    causes = [CAUSES[cause] for cause in worst["cause"].tolist()]
+    figures = (worst[name].tolist() for name in ("observed", "events", "is_rate"))
+    findings = map(Finding, causes, *figures)
+    clusters = [arrival.NOISE] * len(gaps)
+    return list(map(Explanation, clusters, evidence["expected"].copy(), gaps, findings))

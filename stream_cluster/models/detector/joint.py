@@ -38,8 +38,8 @@ def measure(joint: Joint, values: Floats) -> float:
 
 
 @inline
-def learn_sample(joint: Joint, values: Floats, work: Matrix) -> bool:
-    """Reservoir sampling that favours recent events. Returns whether the sample was refitted."""
+def learn_sample(joint: Joint, values: Floats, work: Matrix) -> None:
+    """Reservoir sampling that favours recent events."""
     place = joint.events
     if place >= SAMPLE:
         place = _scrambled(joint.events) % min(joint.events + 1, _LONGEST_MEMORY)
@@ -47,11 +47,9 @@ def learn_sample(joint: Joint, values: Floats, work: Matrix) -> bool:
         for j in range(len(values)):
             joint.sample[place, j] = values[j]
     joint.events += 1
-    is_due = joint.events >= max(joint.next_fit, WARM_UP)
-    if is_due:
+    if joint.events >= max(joint.next_fit, WARM_UP):
         _fit(joint, work)
         joint.next_fit = joint.events + min(joint.events // 2, _LONGEST_UNFITTED)
-    return is_due
 
 
 @kernel

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from stream_cluster.common.arrays import Cube, Floats, Ints, Matrix
+from stream_cluster.common.arrays import Floats, Matrix
 from stream_cluster.compiled import Struct
-from stream_cluster.models.arrival import Arrival
+from stream_cluster.models.arrival import Counts
 from stream_cluster.models.detector.counters import COUNTER
 from stream_cluster.models.detector.evidence import EVIDENCE
 from stream_cluster.models.detector.intervals import MOST_INTERVALS
@@ -24,12 +24,8 @@ VIEWS = 8  # of each numeric feature
 SAMPLE = 256  # events that stand for all, when the features are judged together
 HANDS = 16  # that the sample is dealt into
 MOST_CORRELATED = 64  # features: the sample is too small to measure the correlations of more
-MOST_CLUSTERS = 8
 CATEGORY_SETS, CATEGORY_WAYS = 128, 8
-CHANGES_OF_AN_EVENT = MOST_CLUSTERS + 1  # at most: each cluster ends, and one is born
-BORN, MERGED, DIED = range(3)
 
-CHANGE = np.dtype([("kind", "i8"), ("cluster", "i8"), ("absorbed", "i8"), ("event", "i8")])
 SERIES = np.dtype(
     [
         ("column", "i8"),
@@ -79,23 +75,8 @@ class Joint(Struct):
     distances: Floats  # ...and its two distances
 
 
-class Clusters(Struct):
-    """Normal behaviour, for reports."""
-
-    count: int
-    next_id: int
-    noise: int
-    ids: Ints
-    moments: Cube  # for each cluster, the features' means and their sums of squared deviations
-    sizes: Floats
-    newcomers: Floats  # events since the last tidying
-    event: int  # the id of the one being learnt
-    changes: Annotated[Any, CHANGE]  # that have not been handed out
-    change_count: int
-
-
 class Stream(Struct):
-    arrival: Arrival
+    counts: Counts
     threshold: float
     time: float  # of the latest event, or NaN
     usual_gap: float
@@ -115,7 +96,6 @@ class Stream(Struct):
     views: Annotated[Any, VIEW]
     categories: Annotated[Any, CATEGORY]
     joint: Joint
-    clusters: Clusters
 
 
 _KEPT = {
@@ -127,17 +107,16 @@ _KEPT = {
         *("events", "next_fit", "fitted", "sample", "points", "medians", "scales", "mean"),
         *("factor", "norms", "views"),
     ),
-    Clusters: ("count", "next_id", "noise", "ids", "moments", "sizes", "newcomers"),
 }
 
 
-def new_stream(arrival: Arrival, dimensions: int, categorical: tuple[int, ...]) -> Stream:
+def new_stream(counts: Counts, dimensions: int, categorical: tuple[int, ...]) -> Stream:
     numeric = [column for column in range(dimensions) if column not in categorical]
     count = len(numeric)
     correlated = count if 1 < count <= MOST_CORRELATED else 0
     parts = dimensions + (count > 1)
     stream = Stream(
-        arrival=arrival,
+        counts=counts,
         breadth=1 + math.log(max(count, 1)) / 4,
         time=np.nan,
         forgot_at_time=np.nan,
@@ -160,13 +139,6 @@ def new_stream(arrival: Arrival, dimensions: int, categorical: tuple[int, ...]) 
             point=np.zeros(count),
             whitened=np.zeros(count),
             distances=np.zeros(2),
-        ),
-        clusters=Clusters(
-            ids=np.zeros(MOST_CLUSTERS + 1, np.int64),
-            moments=np.zeros((MOST_CLUSTERS + 1, 2, count)),
-            sizes=np.zeros(MOST_CLUSTERS + 1),
-            newcomers=np.zeros(MOST_CLUSTERS + 1),
-            changes=np.zeros(3 * CHANGES_OF_AN_EVENT, CHANGE),
         ),
     )
     stream.series["column"] = numeric
@@ -202,7 +174,6 @@ def import_stream(stream: Stream, saved: State) -> None:
         require(run["longest"]["blocks"], "a count")
     require(stream.joint.events, "a count")
     require(stream.joint.fitted, "the size of the sample", below=SAMPLE + 1)
-    require(stream.clusters.count, "the number of clusters", below=MOST_CLUSTERS + 1)
     if columns != _columns(stream) or stream.joint.fitted % HANDS:
         raise ValueError("the detector's layout is wrong")
 
@@ -212,7 +183,7 @@ def _columns(stream: Stream) -> tuple[list[int], list[int]]:
 
 
 def _parts(stream: Stream) -> dict[str, Struct]:
-    return {"stream": stream, "joint": stream.joint, "clusters": stream.clusters}
+    return {"stream": stream, "joint": stream.joint}
 
 
 def _plain(value: Any) -> Any:

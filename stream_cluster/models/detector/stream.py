@@ -3,17 +3,11 @@
 import math
 from typing import Any, NamedTuple
 
-from stream_cluster.common.arrays import Flags, Floats, Ints, Matrix
+from stream_cluster.common.arrays import Flags, Floats, Matrix
 from stream_cluster.compiled import NONE, entry, inline, kernel, release_gil, retake_gil
 from stream_cluster.models.arrival import LARGE_BATCH, NOISE
 from stream_cluster.models.detector import evidence as found
 from stream_cluster.models.detector.categories import judge_category, learn_category
-from stream_cluster.models.detector.clusters import (
-    drop_clusters,
-    join_cluster,
-    nearest_cluster,
-    tidy_clusters,
-)
 from stream_cluster.models.detector.evidence import weigh
 from stream_cluster.models.detector.joint import (
     forget_feature,
@@ -25,9 +19,8 @@ from stream_cluster.models.detector.joint import (
 from stream_cluster.models.detector.schedule import is_on_schedule, note_spell
 from stream_cluster.models.detector.seasons import DAY, advance, clear_seasons
 from stream_cluster.models.detector.series import VALUE, judge_alone, judge_series, learn_series
-from stream_cluster.models.detector.state import CHANGES_OF_AN_EVENT, VIEWS, Stream
+from stream_cluster.models.detector.state import VIEWS, Stream
 from stream_cluster.models.detector.view import WARM_UP, forget, learn, remoteness, weigh_signal
-from stream_cluster.models.drift import note_error
 from stream_cluster.models.metrics import LARGEST_VALUE
 
 LEARN, JUDGE_NEXT, JUDGE_ALONE = range(3)
@@ -44,12 +37,10 @@ _DRAINED_IN, _ALLOWANCE, _MOST_FATIGUE, _CAUTION_EACH = 12_000, 4.0, 16.0, 1.25
 
 
 class Results(NamedTuple):
-    """The verdicts of a batch. `nearest` and `evidence` have rows for flagged events only."""
+    """The verdicts of a batch. `evidence` has rows for flagged events only."""
 
-    labels: Ints
     scores: Floats
     flags: Flags
-    nearest: Ints
     evidence: Any  # for each column
     work: Matrix  # room to refit the sample in, which would be too much for each key to keep
 
@@ -58,27 +49,20 @@ class Results(NamedTuple):
 def run_rows(
     stream: Stream, rows: Matrix, times: Floats, mode: int, results: Results, row: int
 ) -> tuple[int, int]:
-    """From `row` on, while evidence and changes fit. Returns the row reached, and the flags."""
+    """From `row` on, while the evidence fits. Returns the row reached, and the flags."""
     gil, flagged = release_gil(len(rows) - row >= LARGE_BATCH), 0
-    clusters = stream.clusters
-    most_changes = len(clusters.changes) - CHANGES_OF_AN_EVENT
-    while row < len(rows) and flagged < len(results.nearest):
-        if clusters.change_count > most_changes:
-            break
+    while row < len(rows) and flagged < len(results.evidence):
         if len(times):
             _set_clock(stream, times[row])
         time = stream.time if len(times) else stream.time + stream.usual_gap
         score = _judge(stream, rows[row], time, mode != JUDGE_ALONE)
         is_flagged = score > stream.threshold
         if is_flagged:
-            results.nearest[flagged] = _label(stream)
             _explain(stream, results.evidence[flagged])
             flagged += 1
         results.scores[row], results.flags[row] = score, is_flagged
         if mode == LEARN:
-            results.labels[row] = _learn(stream, rows[row], time, is_flagged, results.work)
-        else:
-            results.labels[row] = NOISE if is_flagged else _label(stream)
+            _learn(stream, rows[row], time, is_flagged, results.work)
         row += 1
     retake_gil(gil)
     return row, flagged
@@ -97,11 +81,10 @@ def run_event(
     else:
         _set_clock(stream, time)
         time = stream.time
-    id_, score, label = stream.arrival.id, _judge(stream, row, time, True), NOISE
+    id_, score = stream.counts.events, _judge(stream, row, time, True)
     if mode == LEARN:
-        label = _learn(stream, row, time, score > stream.threshold, work)
-        stream.clusters.change_count = 0
-    return id_, label, score, score > stream.threshold
+        _learn(stream, row, time, score > stream.threshold, work)
+    return id_, NOISE, score, score > stream.threshold
 
 
 @inline
@@ -132,7 +115,7 @@ def _judge(stream: Stream, row: Floats, time: float, is_next: bool) -> float:
     for category in stream.categories:
         judge_category(stream, category, row[category.column], is_next)
     strangeness = _judge_together(stream)
-    if stream.arrival.threshold.events < WARM_UP:
+    if stream.counts.events < WARM_UP:
         return math.nan
     score = 0.0
     for part in range(len(stream.evidence)):
@@ -179,12 +162,6 @@ def _departure(stream: Stream, part: int) -> float:
 
 
 @kernel
-def _label(stream: Stream) -> int:
-    place, _ = nearest_cluster(stream.clusters, stream.values, stream.joint.scales)
-    return NOISE if place == NONE else int(stream.clusters.ids[place])
-
-
-@kernel
 def _explain(stream: Stream, columns: Any) -> None:
     """Copy out the evidence. If no feature is strange by itself, the combination is to blame."""
     joint, is_explained = stream.joint, False
@@ -203,10 +180,8 @@ def _explain(stream: Stream, columns: Any) -> None:
 
 
 @inline
-def _learn(stream: Stream, row: Floats, time: float, is_flagged: bool, work: Matrix) -> int:
-    """Returns the event's label."""
-    arrival, joint, label = stream.arrival, stream.joint, NOISE
-    stream.clusters.event = arrival.id
+def _learn(stream: Stream, row: Floats, time: float, is_flagged: bool, work: Matrix) -> None:
+    counts, joint = stream.counts, stream.joint
     _note_spells(stream, time, is_flagged)
     for kind in range(len(joint.views) if joint.fitted and _is_complete(stream.values) else 0):
         learn(joint.views[kind], joint.distances[kind], 1, _JOINT_LEAST_WIDTH)
@@ -214,28 +189,20 @@ def _learn(stream: Stream, row: Floats, time: float, is_flagged: bool, work: Mat
         if learn_series(stream, feature, row[stream.series[feature].column], time):
             stream.values[feature] = math.nan
             forget_feature(joint, feature)
-            drop_clusters(stream.clusters)
     for category in stream.categories:
         learn_category(category, row[category.column])
-    if is_flagged or arrival.threshold.events < WARM_UP:
-        stream.clusters.noise += 1
-    else:
-        label, squares = join_cluster(stream.clusters, stream.values, joint.medians, joint.scales)
-        note_error(arrival.errors, squares)
-    if len(stream.values) and learn_sample(joint, stream.values, work):
-        tidy_clusters(stream.clusters, joint.scales)
-    arrival.id += 1
-    arrival.threshold.events += 1
-    arrival.threshold.flagged += is_flagged
+    if len(stream.values):
+        learn_sample(joint, stream.values, work)
+    counts.events += 1
+    counts.flagged += is_flagged
     is_long_ago = not time - stream.forgot_at_time < _MEMORY_SECONDS
-    if is_long_ago and arrival.threshold.events - stream.forgot_at_event >= _MEMORY_EVENTS:
+    if is_long_ago and counts.events - stream.forgot_at_event >= _MEMORY_EVENTS:
         _forget(stream, time)
-    return label
 
 
 @inline
 def _note_spells(stream: Stream, time: float, is_flagged: bool) -> None:
-    firm, event = 0.0, stream.arrival.threshold.events
+    firm, event = 0.0, stream.counts.events
     for part in range(len(stream.evidence)):
         evidence = stream.evidence[part]
         firm = max(firm, evidence.firm)
@@ -253,7 +220,7 @@ def _note_spells(stream: Stream, time: float, is_flagged: bool) -> None:
 
 @kernel
 def _forget(stream: Stream, time: float) -> None:
-    stream.forgot_at_event, stream.forgot_at_time = stream.arrival.threshold.events, time
+    stream.forgot_at_event, stream.forgot_at_time = stream.counts.events, time
     for view in stream.views:
         forget(view)
     for view in stream.joint.views:

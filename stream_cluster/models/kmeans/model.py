@@ -10,9 +10,10 @@ import numpy as np
 from stream_cluster.common.arrays import Floats, Ints, Matrix
 from stream_cluster.common.interrupts import uninterrupted
 from stream_cluster.common.spans import SpanLike, parse_span, spell_span
+from stream_cluster.compiled import zeros
 from stream_cluster.models import metrics
 from stream_cluster.models.arrival import ResultBuffer, scoring_in_warm_up
-from stream_cluster.models.base import Model
+from stream_cluster.models.clusterer import MetricClusterer
 from stream_cluster.models.kmeans import batch, learning, upkeep
 from stream_cluster.models.kmeans.auto import LATEST_EVENTS
 from stream_cluster.models.kmeans.describe import describe
@@ -22,17 +23,17 @@ from stream_cluster.models.kmeans.recluster import MicroClusters, Reclustering, 
 from stream_cluster.models.kmeans.seeding import SEEDINGS
 from stream_cluster.models.kmeans.state import new_state
 from stream_cluster.models.kmeans.stored import check_stored, export_state, import_state
-from stream_cluster.models.preprocessing import Preprocessing
+from stream_cluster.models.protocols import Preprocessing
 from stream_cluster.models.results import Change, ClusterReport, Verdicts
 from stream_cluster.models.threshold import WARM_UP, is_calibrated
-from stream_cluster.models.validation import NO_COLUMN, as_rows, as_weights
+from stream_cluster.models.validation import NO_COLUMN, as_rows, as_weights, seconds
 from stream_cluster.snapshot import State
 
 METRICS = ("euclidean", "cosine", "correlation", "haversine", "kl")
 MOST_CLUSTERS = 10_000
 
 
-class OnlineKMeans(Model):
+class OnlineKMeans(MetricClusterer):
     """k-means in one pass, as good as the batch algorithm whatever order the events come in.
 
     Each event moves its nearest centre, and joins a bounded summary of micro-clusters. Now and
@@ -70,7 +71,6 @@ class OnlineKMeans(Model):
     """
 
     kind = "kmeans"
-    can_merge = True
     _reads_float32 = True
     n_iter_ = 0  # the rounds of the best run in `fit`; snapshots do not keep it
 
@@ -101,13 +101,8 @@ class OnlineKMeans(Model):
         elif init not in SEEDINGS:
             raise ValueError(f"init must be an array or one of {', '.join(SEEDINGS)}, not {init!r}")
 
-    @property
-    def preprocessing(self) -> Preprocessing | None:
-        return self._preprocessing
-
-    @preprocessing.setter
-    def preprocessing(self, preprocessing: Preprocessing | None) -> None:
-        Model.preprocessing.fset(self, preprocessing)  # type: ignore[attr-defined]
+    def _set_preprocessing(self, preprocessing: Preprocessing | None) -> None:
+        super()._set_preprocessing(preprocessing)
         if not isinstance(self.init, str) and not self.events:
             self._start_from(self.init)  # Those centres are in the user's units.
 
@@ -115,19 +110,11 @@ class OnlineKMeans(Model):
         """Judge and learn each row of `X` in order. A row of weight zero is only judged."""
         with self._lock:
             rows, names = self._checked(X)
-            times = self._checked_times(times, len(rows))
             weights = NO_COLUMN if sample_weight is None else as_weights(sample_weight, len(rows))
-            learn = partial(self._learn, rows, times, weights)
-            return self._in_readings(self._feed(rows, names, learn))
-
-    def learn_vectors(self, rows: Matrix, times: Floats | None) -> Verdicts:
-        with self._lock:
-            clock = times if self._timed and times is not None else NO_COLUMN
-            learn = partial(self._learn, rows, clock, NO_COLUMN)
-            return self._feed(rows, self.feature_names, learn)
+            return self._update(rows, names, times, weights=weights)
 
     @uninterrupted
-    def redate(self, time: float) -> None:
+    def _redate(self, time: float) -> None:
         """Only the clock is put back. An event's weight stays as it was learnt."""
         with self._lock:
             if self._timed and self._dimensions and time < (fading := self._state.fading).clock:
@@ -175,10 +162,10 @@ class OnlineKMeans(Model):
         batch.set_centres(fresh._state, best.means)
         fresh.n_iter_ = best.rounds
         fresh._state.pinned = True
-        fresh._feed(rows, names, lambda buffer: fresh._learn(rows, NO_COLUMN, weights, buffer))
+        fresh._learn(rows, NO_COLUMN, weights)
         fresh._state.pinned = False
         fresh._arrival.threshold.flagged = 0
-        return self.become(fresh)
+        return self._become(fresh)
 
     @uninterrupted
     def merge(self, other: "OnlineKMeans") -> Self:
@@ -285,7 +272,10 @@ class OnlineKMeans(Model):
             f"{mine or self._dimensions} and {theirs or other._dimensions}"
         )
 
-    def _learn(
+    def _learn(self, rows: Matrix, times: Floats, weights: Floats = NO_COLUMN) -> Verdicts:
+        return self._feed(rows, partial(self._learn_into, rows, times, weights))
+
+    def _learn_into(
         self, rows: Matrix, times: Floats, weights: Floats, buffer: ResultBuffer
     ) -> list[Change]:
         state, changes, row = self._state, [], 0
@@ -302,22 +292,22 @@ class OnlineKMeans(Model):
             held = state.pinned or (not isinstance(self.init, str) and self.next_id < WARM_UP)
             changes += upkeep.do_upkeep(state, held=held)
 
-    def _allocate(self, dimensions: int) -> int:
+    def _allocate(self, dimensions: int) -> None:
         self._state = new_state(self._arrival, self._metric, dimensions, self.horizon)
         self._state.wanted_clusters = 1 if self.n_clusters == "auto" else self.n_clusters
         self._state.next_cluster_id = self._state.wanted_clusters
         self._state.automatic = self.n_clusters == "auto"
         if self._state.automatic and self.horizon:
             self._state.enlarge("latest", rows=LATEST_EVENTS)
-        return self._state.width
+        self._arrival.expected = zeros(self._state.width)
 
-    def _learn_event(self, time: float) -> tuple[int, int, float, bool]:
-        return learning.learn_event(self._state, self._event, time)
+    def _learn_event(self, time: Any) -> tuple[int, int, float, bool]:
+        return learning.learn_event(self._state, self._event, seconds(time) if self._timed else 0.0)
 
     def _is_blank(self) -> bool:
         return not self._dimensions or not self._state.clustering.count
 
-    def _judge(self, rows: Matrix, buffer: ResultBuffer) -> None:
+    def _judge_into(self, rows: Matrix, buffer: ResultBuffer) -> None:
         state = self._state
         if is_calibrated(self._arrival.threshold) or not state.clustering.size:
             learning.judge_rows(state, rows, buffer)
@@ -334,6 +324,9 @@ class OnlineKMeans(Model):
     def _describe(self) -> tuple[list[ClusterReport], int, float | None]:
         clusters, davies_bouldin = describe(self._state, self._dimensions or 0)
         return clusters, self._state.noise, davies_bouldin
+
+    def _cluster_ids(self) -> list[int]:
+        return list(self.cluster_ids_.tolist())
 
     def _centres(self) -> list[tuple[int, list[float]]]:
         return list(zip(self.cluster_ids_.tolist(), self.centers_.tolist(), strict=True))
