@@ -14,6 +14,7 @@ from stream_cluster.engine import RunState
 from stream_cluster.engine.key_model import KeyModel
 from stream_cluster.engine.stages.positions import Positions
 from stream_cluster.errors import UsageError
+from stream_cluster.models.protocols import StoresPoints
 from stream_cluster.pipeline import Line
 from stream_cluster.schema import Key
 from stream_cluster.sinks import Table
@@ -26,7 +27,7 @@ _DIGITS = 13  # fewer than scaling and its undoing keep
 def write_members(state: RunState, path: Path) -> int:
     """Returns how many there are."""
     suffix = path.suffix.lower()
-    if not state.models.fitter.template.stores_points:
+    if not isinstance(state.models.fitter.template, StoresPoints):
         raise UsageError("--members is for DBSCAN, the only model that stores its points")
     if suffix not in _SUFFIXES or not path.parent.is_dir():
         raise UsageError(f"--members needs a {' or '.join(_SUFFIXES)} file in a folder that exists")
@@ -72,7 +73,7 @@ def _members(state: RunState) -> pl.DataFrame:
 
 
 def _points_of(state: RunState, key: Key, own: KeyModel) -> pl.DataFrame:
-    model: Any = own.model  # It `stores_points`.
+    model: Any = own.model  # It `StoresPoints`.
     points, layout = model.points(), state.models.fitter.layout
     columns = {"@id": pl.Series(points.ids), "cluster": pl.Series(points.labels)}
     for feature, label, span in zip(

@@ -12,6 +12,7 @@ from stream_cluster.dashboard.incidents import IncidentLog
 from stream_cluster.dashboard.readings import Readings
 from stream_cluster.dashboard.trace import CURVE_POINTS, Moment, Trace, events_held
 from stream_cluster.engine import Reports, RunState
+from stream_cluster.models.protocols import StoresPoints
 from stream_cluster.pipeline import Batch, Line, Stage
 from stream_cluster.schema import Key
 from stream_cluster.schema.events import Groups
@@ -170,7 +171,7 @@ class History(Stage):
         reports = self.state.reports(self.traces, descriptions=False)
         self.note(reports)
         step = events // CURVE_POINTS if self._detailed else events // 10
-        if self.state.models.fitter.template.stores_points and not self._detailed:
+        if isinstance(self.state.models.fitter.template, StoresPoints) and not self._detailed:
             # Its report goes through every stored point.
             stored = sum(map(events_held, reports.by_key.values()))
             step = max(step, min(int(stored) - _CHEAP_WINDOW, events // 3))

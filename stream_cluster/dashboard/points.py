@@ -10,6 +10,7 @@ from stream_cluster.common.places import place_order
 from stream_cluster.dashboard.trace import Trace
 from stream_cluster.engine.fitting import Fitter
 from stream_cluster.engine.key_model import KeyModel
+from stream_cluster.models.protocols import StoresPoints
 from stream_cluster.pipeline.columns import Layout
 
 _POINTS_TO_SETTLE = 100  # a projection fitted on this many is kept, so that the picture is steady
@@ -72,7 +73,7 @@ class Picture:
         fitter, scaling, X = self.fitter, own.fit.scaling, sample.readings
         metric = own.model.settings().get("metric")
         vectors = fitter.vectors(X, scaling)
-        labels = own.model.predict_vectors(vectors) if len(X) else np.empty(0, int)
+        labels = own.model._predict_vectors(vectors) if len(X) else np.empty(0, int)
         shown, measured = [X, centres], [vectors, scaling.to_vectors(centres)]
         if metric in _ANGLES:
             shown = measured = [_directions(rows, metric) for rows in measured]
@@ -120,7 +121,7 @@ def sample_of(own: KeyModel, trace: Trace, held: int, most: int, *, entities: bo
     """The latest events. Of a window, no more than it holds; of entities, where each one is now."""
     X, flags = trace.recent()
     model: Any = own.model
-    if not model.stores_points:
+    if not isinstance(model, StoresPoints):
         return Sample(X, flags, None, max(own.events, len(X)))
     if len(X) and not entities:
         return Sample(X[-held:], flags[-held:], None, held or len(X))

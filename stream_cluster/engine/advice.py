@@ -155,7 +155,7 @@ class ResultAdvice(Observer):
             )
         if not self._is_frozen:
             for own in islice(models.by_key.grown.values(), 1):
-                if text := own.model.advice(list(reports.measured.values())):
+                if text := own.model._advice(list(reports.measured.values())):
                     log.warning("%s", text)
         if (share := self._share_of_stale_labels()) > 0.5:
             advice.warning(
@@ -184,7 +184,7 @@ class ResultAdvice(Observer):
         for key, readings, label in self._labelled:
             if own := models.by_key.get(key):
                 vectors = models.fitter.vectors(readings[None], own.fit.scaling)
-                stale.append(own.model.predict_vectors(vectors)[0] != label)
+                stale.append(own.model._predict_vectors(vectors)[0] != label)
         return float(np.mean(stale)) if len(stale) >= _FEWEST_LABELS else 0.0
 
 

@@ -14,6 +14,7 @@ from stream_cluster.features.extraction import Faults
 from stream_cluster.features.preprocessor import Preprocessor
 from stream_cluster.features.scaling import Scaling, fit_scaling
 from stream_cluster.models.base import Model
+from stream_cluster.models.protocols import Tunable
 from stream_cluster.models.validation import read_only
 from stream_cluster.pipeline.columns import layout_of
 from stream_cluster.schema import Schema
@@ -70,11 +71,11 @@ class Fitter:
 
     def faults(self, schema: Schema) -> Faults:
         """The check of rows that a model of this template would make under another schema."""
-        return self.template.clone(Fitter(self.template, schema)._implied).faults
+        return self.template.clone(Fitter(self.template, schema)._implied)._faults
 
     def first_fit(self) -> Fit:
         """For a model that has seen nothing."""
-        is_final = not (self.needs_scaling or self.template.needs_tuning)
+        is_final = not (self.needs_scaling or self.template._needs_tuning)
         return Fit(Scaling.unscaled(self.layout), self._implied, is_final)
 
     @cached_property
@@ -83,7 +84,7 @@ class Fitter:
         counts = [*_SCALED_AT] if self.needs_scaling else []
         if self._scale in ("standard", "robust"):
             counts += _AT_FIRST
-        if self.template.needs_tuning:
+        if self.template._needs_tuning:
             most = min(
                 most_events(self.template.horizon, 1), _MOST_KEPT_VALUES // self.layout.width
             )
@@ -96,12 +97,13 @@ class Fitter:
         readings = sample.readings if sample.deletes is None else sample.readings[~sample.deletes]
         if self.needs_scaling and len(readings):
             fit = fit._replace(scaling=fit_scaling(readings, self.layout, self._scale))
-        if self.template.needs_tuning:
+        if self.template._needs_tuning:
             stored = inputs.readings[first_window(self.template.horizon, inputs)]
             if len(stored) < 2:  # Any setting suits one point, and it takes two to choose one.
                 stored = np.ones((2, self.layout.width)) + np.eye(1, self.layout.width)
             blank = self.template.clone(self._implied)
-            before, tuned = blank.settings(), blank.tuned(self.vectors(stored, fit.scaling))
+            assert isinstance(blank, Tunable)
+            before, tuned = blank.settings(), blank._tuned(self.vectors(stored, fit.scaling))
             chosen = {
                 name: value for name, value in tuned.settings().items() if value != before[name]
             }
@@ -113,7 +115,7 @@ class Fitter:
         count = len(inputs.readings)
         is_scaled = count >= _SCALED_AT[-1] or not self.needs_scaling
         is_full = events_within(self.template.horizon, inputs) < count
-        return is_scaled and (is_full or not self.template.needs_tuning)
+        return is_scaled and (is_full or not self.template._needs_tuning)
 
     def model(self, fit: Fit) -> Model:
         model = self.template.clone(fit.settings)
@@ -130,7 +132,7 @@ class Fitter:
         model.preprocessing = Preprocessor(self.schema, scaling)
 
     def vectors(self, readings: Matrix, scaling: Scaling) -> Matrix:
-        """As a model's `learn_vectors` takes them."""
+        """As a model's `_learn_vectors` takes them."""
         vectors = readings
         if self.has_gaps and np.isnan(readings).any():
             vectors = scaling.filled(readings)

@@ -13,6 +13,7 @@ from stream_cluster.engine.inputs import Inputs
 from stream_cluster.engine.outcome import Outcome, no_verdicts
 from stream_cluster.features.scaling import FEWEST_EVENTS, Scaling
 from stream_cluster.models.base import Model
+from stream_cluster.models.clusterer import Clusterer
 from stream_cluster.models.results import Change, Explanation, Report, Verdicts
 from stream_cluster.snapshot import State
 
@@ -72,7 +73,7 @@ class KeyModel:
                 yield Outcome(no_verdicts(len(part.readings)))
             else:
                 vectors = fitter.vectors(part.readings, self.fit.scaling)
-                yield Outcome(self._explained(self.model.judge_vectors(vectors), vectors))
+                yield Outcome(self._explained(self.model._judge_vectors(vectors), vectors))
 
     def report(self, counts: dict[str, Any], *, descriptions: bool) -> Report:
         own = self.model.report(descriptions=descriptions)
@@ -111,7 +112,7 @@ class KeyModel:
             fitter.attach(self.model, fit.scaling)
             return []
         self.announced = self.announced_clusters()
-        self.model.become(fitter.model(fit))
+        self.model._become(fitter.model(fit))
         self.point_of = {}
         for _ in self._learn(past, fitter):
             pass
@@ -130,7 +131,7 @@ class KeyModel:
         model = self.model
         for part in _stretches(inputs):
             if part.corrections is not None and not np.isnan(part.corrections[0]):
-                model.redate(float(part.corrections[0]))
+                model._redate(float(part.corrections[0]))
             if part.deletes is not None and part.deletes[0]:
                 yield self._remove(cast(np.ndarray, part.entities))
                 continue
@@ -140,9 +141,11 @@ class KeyModel:
                 model.late,
             )
             if part.entities is None:
-                verdicts = model.learn_vectors(vectors, part.times)
+                verdicts = model._learn_vectors(vectors, part.times)
             else:
-                verdicts = self._store.learn_vectors(vectors, part.times, self._move(part.entities))
+                verdicts = model._learn_vectors(
+                    vectors, part.times, replaces=self._move(part.entities)
+                )
             if len(self.point_of) > self._prune_at:
                 self._prune_entities()
             causes = [change.event - first for change in verdicts.changes]
@@ -154,7 +157,7 @@ class KeyModel:
             verdicts.explanations = _in_readings(verdicts, vectors, self.fit.scaling)
         return verdicts
 
-    # Entities, for a model that `stores_points`
+    # Entities, for a model that `StoresPoints`
 
     @property
     def _store(self) -> Any:
@@ -212,7 +215,7 @@ def _after(news: list[Change], outcomes: Iterator[Outcome]) -> Iterator[Outcome]
 
 
 def _cluster_ids(model: Model) -> set[int]:
-    return set(model.centers) if model.next_id else set()
+    return set(model._cluster_ids()) if model.next_id and isinstance(model, Clusterer) else set()
 
 
 def _in_readings(verdicts: Verdicts, vectors: np.ndarray, scaling: Scaling) -> list[Explanation]:

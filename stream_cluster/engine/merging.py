@@ -11,6 +11,7 @@ from stream_cluster.engine.settings import model_settings
 from stream_cluster.engine.state import RunState
 from stream_cluster.errors import UsageError
 from stream_cluster.features.scaling import Scaling
+from stream_cluster.models.protocols import Mergeable
 from stream_cluster.snapshot import State
 
 
@@ -42,7 +43,7 @@ def merge_states(
 
 def _load(path: Path) -> RunState:
     state = read_state(path)
-    if not state.models.fitter.template.can_merge:
+    if not isinstance(state.models.fitter.template, Mergeable):
         raise UsageError(f"{path} does not hold k-means, and only k-means models can be merged")
     for own in state.models.by_key.values():
         own.settle(state.models.fitter)
@@ -70,7 +71,7 @@ def _absorb(merged: RunState, other: RunState) -> None:
             fit = own.fit._replace(scaling=Scaling.from_array(own.fit.scaling.to_array()[:, order]))
             ours.by_key[key] = KeyModel(ours.fitter.model(fit), fit)
         kept = ours.by_key[key]
-        model: Any = kept.model  # It `can_merge`.
+        model: Any = kept.model  # It is `Mergeable`.
         model.merge(own.model)
         kept.events, kept.anomalies = kept.events + own.events, kept.anomalies + own.anomalies
         kept.time = latest(kept.time, own.time)

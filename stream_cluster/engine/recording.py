@@ -87,9 +87,9 @@ class Recorded(NamedTuple):
         template, first = models.fitter.template, models.fitter.first_fit()
 
         def adapted(fit: Fit) -> Fit:
-            if not template.needs_tuning:
+            if not template._needs_tuning:
                 return fit._replace(settings=first.settings)
-            return first if template.clone(fit.settings).needs_tuning else fit
+            return first if template.clone(fit.settings)._needs_tuning else fit
 
         models.usual_fit = adapted(self.usual_fit)
         fits = {key: adapted(fit) for key, fit in self.fits.items()}

@@ -24,6 +24,7 @@ from stream_cluster.engine.stages.reporting import Counter, Reporter
 from stream_cluster.engine.stages.schedule import ReportSchedule
 from stream_cluster.engine.stages.writing import ChangeWriter, Recorder, VerdictWriter
 from stream_cluster.engine.state import RunState
+from stream_cluster.models.protocols import StoresPoints
 from stream_cluster.options import Options
 from stream_cluster.pipeline import Pipeline, Stage
 from stream_cluster.schema.request import Request
@@ -87,7 +88,7 @@ class Run:
         timing = time_stages(state.models, options)
         deriving = feature_stages(state.schema, live=is_live)
         learning: list[Stage] = [state.models]
-        if options.running.state and state.models.fitter.template.stores_points:
+        if options.running.state and isinstance(state.models.fitter.template, StoresPoints):
             learning.append(Positions(state.models))
         counting = [Counter(state, options.fields.max_keys), ChangeWriter(outputs)]
         if state.is_learning_pass:  # Its verdicts go nowhere.

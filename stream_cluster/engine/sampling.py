@@ -83,7 +83,7 @@ def fit_ahead(state: RunState, source: Source, options: Options) -> None:
     if models.usual_fit.is_final:
         return
     template, limit = fitter.template, SAMPLE_RECORDS
-    if template.needs_tuning and not models.keyed:
+    if template._needs_tuning and not models.keyed:
         limit = max(limit, most_events(None, fitter.layout.width))
     elif state.schema.every:
         limit *= 100
@@ -96,20 +96,20 @@ def fit_ahead(state: RunState, source: Source, options: Options) -> None:
             for key, span in events.groups.spans():
                 parts.setdefault(key, []).append(inputs.part(span.start, span.stop))
             if count >= SAMPLE_RECORDS and (
-                models.keyed or not template.needs_tuning or _fills_window(state, parts[None])
+                models.keyed or not template._needs_tuning or _fills_window(state, parts[None])
             ):
                 break
     for key, own in parts.items():
         inputs = Inputs.joined(own)
         if key is None:
             is_enough = len(inputs.readings) >= FEWEST_EVENTS or is_whole
-        elif template.needs_tuning:
+        elif template._needs_tuning:
             is_enough = is_whole or fitter.has_seen_enough(inputs)
         else:
             is_enough = len(inputs.readings) >= (FEWEST_EVENTS if is_whole else _ENOUGH_FOR_A_KEY)
         if is_enough:
             models.fits[key] = fitter.fit(inputs, SAMPLE_RECORDS)._replace(is_final=True)
-    if models.keyed and parts and not template.needs_tuning:
+    if models.keyed and parts and not template._needs_tuning:
         # Until another key has events enough of its own, the whole stream's fit is the best guess.
         readings = np.concatenate([part.readings for own in parts.values() for part in own])
         models.usual_fit = fitter.fit(Inputs(readings), SAMPLE_RECORDS)

@@ -9,6 +9,7 @@ import orjson
 from stream_cluster.common.spans import Span, parse_span, spell_span
 from stream_cluster.errors import UsageError
 from stream_cluster.models.base import Model
+from stream_cluster.models.protocols import StoresPoints
 from stream_cluster.options import Options, spelled
 from stream_cluster.options.conditions import parse_condition
 from stream_cluster.schema.conditions import check_condition
@@ -87,7 +88,7 @@ def refuse_changes(
 def check_options(model: Model, options: Options) -> None:
     """Refuse what can be refused before any record is read."""
     fields, metric = options.fields, model.settings().get("metric")
-    if options.entities.entity and not model.stores_points:
+    if options.entities.entity and not isinstance(model, StoresPoints):
         raise UsageError("--entity is for DBSCAN: no other model can take an event back")
     if options.entities.entity and fields.every:
         raise UsageError("--entity moves the point of one record, so it cannot go with --every")

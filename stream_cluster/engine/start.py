@@ -23,6 +23,7 @@ from stream_cluster.engine.state import ResumePoint, RunState
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.records import Records
 from stream_cluster.models.base import Model
+from stream_cluster.models.protocols import StoresPoints
 from stream_cluster.options import Options
 from stream_cluster.options.running import TOMBSTONE_FIELD
 from stream_cluster.pipeline.columns import layout_of
@@ -186,7 +187,7 @@ class Start:
         return state
 
     def _check(self, model: Model, schema: Schema) -> None:
-        if schema.entity and not model.stores_points:
+        if schema.entity and not isinstance(model, StoresPoints):
             raise UsageError("this recording has entities, which only DBSCAN can replay")
         check_times_and_keys(
             model, self.options, has_time=bool(schema.time), has_key=bool(schema.key)

@@ -17,8 +17,7 @@ from stream_cluster.features.extraction import Extractor
 from stream_cluster.features.preprocessor import Preprocessor
 from stream_cluster.features.scaling import Scaling
 from stream_cluster.formats.names import positional_names
-from stream_cluster.models.base import Model
-from stream_cluster.models.loading import from_state
+from stream_cluster.models.base import Model, restore_model
 from stream_cluster.models.results import Report
 from stream_cluster.models.stored import refusing_damage
 from stream_cluster.pipeline.columns import layout_of
@@ -105,9 +104,9 @@ class RunState:
         """Also takes what `Model.save` wrote. Models of the kind of `like` get its class."""
 
         def revive(state: State) -> Model:
-            model = from_state(state)
+            model = restore_model(state)
             return (
-                like.clone().become(model)
+                like.clone()._become(model)
                 if like and type(like) is not type(model) and like.kind == model.kind
                 else model
             )

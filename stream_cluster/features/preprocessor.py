@@ -24,7 +24,7 @@ _MOST_AT_ONCE = 16_384
 
 
 class Preprocessor:
-    """See `stream_cluster.models.preprocessing.Preprocessing`."""
+    """See `stream_cluster.models.protocols.Preprocessing`."""
 
     def __init__(self, schema: Schema, scaling: Scaling) -> None:
         self.schema, self.scaling = schema, scaling

@@ -413,8 +413,8 @@ class Model(base.Estimator):
         call = inspect.signature(type(self)).bind(*self._arguments[0], **self._arguments[1])
         taken = {name: one for name, one in changes.items() if name in call.signature.parameters}
         call.arguments.update(taken)
-        subclass: Any = type(self)
-        twin: Self = subclass(*call.args, **call.kwargs, **{n: own[n] for n in own.keys() - taken})
+        subclass: Callable[..., Self] = type(self)
+        twin = subclass(*call.args, **call.kwargs, **{n: own[n] for n in own.keys() - taken})
         # The subclass's own arguments may decide the settings.
         settings = (twin if own else self)._given_settings() | changes
         return twin._become(self._kind_class(**{n: settings[n] for n in self._setting_names}))

@@ -98,13 +98,13 @@ def _described(
     own, fitter = models.by_key[key], models.fitter
     vectors = fitter.vectors(readings, own.fit.scaling)
     centres = fitter.vectors(np.array([one.center for one in clusters]), own.fit.scaling)
-    labels = own.model.predict_vectors(vectors)
+    labels = own.model._predict_vectors(vectors)
     telling = telling_words(labels.tolist(), examples["words"].to_list())
     described = []
     for cluster, centre in zip(clusters, centres, strict=True):
         members, parts = np.flatnonzero(labels == cluster.id), [telling.get(cluster.id)]
         if fitter.schema.describe and len(members):
-            central = members[own.model.nearest_row(vectors[members], centre)]
+            central = members[own.model._nearest_row(vectors[members], centre)]
             if text := " ".join((examples["text"][int(central)] or "").split()):
                 parts.append(f'"{text[:_LONGEST_QUOTE]}{"…" * (len(text) > _LONGEST_QUOTE)}"')
         words = ": ".join(filter(None, parts))

@@ -99,7 +99,7 @@ class KeyedModel(Stage):
     def adopt(self, model: Model) -> None:
         """Carry on in the caller's own object, so that it shows what has been learnt."""
         if not self.keyed and model is not self.model:
-            model.become(self.model)
+            model._become(self.model)
             self.by_key[None].model = model
 
     def change(self, setting: str, value: float) -> None:

@@ -63,5 +63,5 @@ class Positions(Stage):
         return table.filter(is_stored)
 
     def _is_stored(self, key: str | None, ids: pl.Series) -> Any:
-        model: Any = (own := self._models.by_key.get(key)) and own.model  # It `stores_points`.
+        model: Any = (own := self._models.by_key.get(key)) and own.model  # It `StoresPoints`.
         return np.zeros(len(ids), np.bool_) if model is None else model.stored(ids.to_numpy())
