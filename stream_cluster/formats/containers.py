@@ -1,8 +1,8 @@
 """Lines that Docker, Compose or Kubernetes has wrapped around a program's own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -14,10 +14,10 @@ from stream_cluster.formats.csv_layout import is_table
 from stream_cluster.formats.framing import blank_rows
 from stream_cluster.formats.json_records import JsonRecords
 from stream_cluster.formats.lines import COLOUR, LineBuffer, LineRecords
-from stream_cluster.formats.records import Columns, Wanted
+from stream_cluster.formats.records import MAX_RECORD_BYTES, Columns, Wanted
 from stream_cluster.formats.stamps import ISO_TIME, LEVEL
 from stream_cluster.formats.tables import columns_of
-from stream_cluster.formats.traces import Kind
+from stream_cluster.formats.traces import Kind, TracedRecords
 
 # Nine decimals tell the runtime's time from one that the program wrote.
 _STAMP = r"(?P<time>[0-9-]{10}T[0-9:]{8}\.[0-9]{9}(?:Z|[+-][0-9:]{5}))(?: |$)"
@@ -41,6 +41,23 @@ class Wrapper:
         text = lines.text()
         groups = text.str.extract_groups(self.pattern).struct.unnest()
         return groups.with_columns(part=self.parts(text))
+
+    def whole_lines(self, batches: Iterable[LineBuffer]) -> Iterator[LineBuffer]:
+        """With the parts of a long line as one, where its last stands. Each stream has its own."""
+        held: dict[str | None, bytearray] = {}
+        for lines in batches:
+            if self.part and len(lines) and (held or self.parts(lines.text()).any()):
+                changes: dict[int, bytes | None] = {}
+                marks = self.unwrap(lines).select("stream", "part").iter_rows()
+                for row, (stream, is_part) in enumerate(marks):
+                    if is_part or stream in held:
+                        parts = held.setdefault(stream, bytearray())
+                        parts += lines.pick([row])[0] + b"\n"
+                        goes_on = is_part and len(parts) <= MAX_RECORD_BYTES + 1
+                        changes[row] = None if goes_on else bytes(held.pop(stream)[:-1])
+                lines = lines.edited(changes)
+            yield lines
+        yield LineBuffer.of([bytes(parts[:-1]) for parts in held.values()])
 
     def inner_head(self, head: Head) -> Head:
         inner = self.unwrap(LineBuffer.of(head.lines)).drop_nulls("line")
@@ -84,28 +101,28 @@ def find_wrapper(head: Head, has_fields: Callable[[Head], bool]) -> str:
     return "" if doubtful and not has_fields(WRAPPERS[name].inner_head(head)) else name
 
 
-class WrappedRecords(LineRecords):
+class WrappedRecords(TracedRecords):
     """The program's fields, and the wrapper's where the program has none of that name."""
-
-    joins_lines = True
 
     def __init__(self, wrapper: Wrapper, inner: LineRecords, *, outer_first: bool) -> None:
         super().__init__(LineBuffer(b""))
         self._wrapper, self._inner, self._outer_first = wrapper, inner, outer_first
         self.parser, self.is_all_text = (wrapper, inner.parser), inner.is_all_text
 
-    def parts(self, lines: LineBuffer) -> Flags:
-        return self._wrapper.parts(lines.text())
+    def cut(self, batches: Iterable[LineBuffer], whole_entries: int) -> Iterator[Self]:
+        return super().cut(self._wrapper.whole_lines(batches), whole_entries)
 
-    def kinds(self, lines: LineBuffer) -> Ints:
-        inner, _, broken = self._unwrapped(lines)
-        kinds = inner.kinds(inner.lines)
+    def kinds(self, lines: LineBuffer) -> tuple[Ints, pl.Series | None]:
+        inner, _, broken = self.with_lines(lines)._unwrapped()
+        kinds, text = np.full(len(lines), Kind.HEADING.value), None
+        if isinstance(inner, TracedRecords):
+            kinds, text = inner.kinds(inner.lines)
         kinds[blank_rows(inner.lines)] = Kind.BLANK
         kinds[list(broken)] = Kind.OPENING
-        return kinds
+        return kinds, text
 
     def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
-        inner, outer, broken = self._unwrapped(LineBuffer.of(self.lines.pick(rows)))
+        inner, outer, broken = self.taken(rows)._unwrapped()
         records = inner.parsed(range(len(inner)))
         for row, fields in enumerate(outer.iter_rows(named=True)):
             if row in broken or (record := records[row]) is None:
@@ -117,13 +134,13 @@ class WrappedRecords(LineRecords):
         return records
 
     def _columns(self, wanted: Wanted) -> Columns:
-        inner, outer, broken = self._unwrapped(self.lines)
+        inner, outer, broken = self._unwrapped()
         own, added = inner.columns(wanted), columns_of(outer.to_dict(), wanted, len(self))
         both = overlaid(added, own) if self._outer_first else overlaid(own, added)
         return both._replace(broken=own.broken | broken)
 
-    def _unwrapped(self, records: LineBuffer) -> tuple[LineRecords, pl.DataFrame, dict[int, str]]:
-        records, broken = records.readable()
+    def _unwrapped(self) -> tuple[LineRecords, pl.DataFrame, dict[int, str]]:
+        records, broken = self.lines.readable()
         lines = LineBuffer(records.data)
         firsts = np.searchsorted(lines.edges, records.edges)
         outer = self._wrapper.unwrap(lines)
@@ -132,8 +149,10 @@ class WrappedRecords(LineRecords):
         unfinished = outer["part"].clone().scatter(firsts[1:] - 1, False)
         inner = LineBuffer.of_text(_joined(outer.with_columns(part=unfinished)))
         whole_before = np.append(0, np.cumsum(~unfinished.to_numpy()))
-        inner = LineBuffer(inner.data, inner.edges[whole_before[firsts]])
-        return self._inner.with_lines(inner), outer.drop("line", "part")[firsts[:-1]], broken
+        own = self._inner.with_lines(LineBuffer(inner.data, inner.edges[whole_before[firsts]]))
+        if isinstance(own, TracedRecords):
+            own.headings = self.headings
+        return own, outer.drop("line", "part")[firsts[:-1]], broken
 
 
 def _joined(outer: pl.DataFrame) -> pl.Series:

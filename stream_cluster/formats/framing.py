@@ -4,27 +4,17 @@ Each function takes blocks and gives a `LineBuffer` for each; an empty block mea
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from stream_cluster.common.arrays import Flags, Ints
-from stream_cluster.formats.base import Batches
-from stream_cluster.formats.lines import NEWLINE, SPACE, LineBuffer, LineRecords
+from stream_cluster.formats.lines import NEWLINE, SPACE, LineBuffer
 from stream_cluster.formats.records import MAX_RECORD_BYTES
 from stream_cluster.formats.streams import StoppedError
-from stream_cluster.formats.traces import Kind, TraceFinder
 
 MAX_LINES_IN_ROW = 1000
 _LINES_IN_BUFFER = 2**20
-
-
-def line_batches(blocks: Iterable[bytes], empty: LineRecords) -> Batches:
-    """For a format whose lines stand alone, but for stack traces."""
-    batches: Iterable[LineBuffer] = map(without_blanks, split_lines(blocks))
-    if empty.joins_lines:
-        batches = _join_traces(_join_parts(batches, empty.parts), empty.kinds)
-    return (empty.with_lines(lines) if len(lines) else None for lines in batches)
 
 
 def split_lines(blocks: Iterable[bytes]) -> Iterator[LineBuffer]:
@@ -80,54 +70,6 @@ def blank_rows(lines: LineBuffer, filling: bytes = SPACE) -> Flags:
 
 def without_blanks(lines: LineBuffer, filling: bytes = SPACE) -> LineBuffer:
     return lines.without(blank_rows(lines, filling))
-
-
-def _join_parts(
-    batches: Iterable[LineBuffer], parts_of: Callable[[LineBuffer], Flags]
-) -> Iterator[LineBuffer]:
-    held = b""
-    for lines in batches:
-        lines = LineBuffer(held + lines.data) if held and len(lines) else lines
-        if len(lines):
-            ends = ~parts_of(lines)
-            ends[-1] |= len(held) > MAX_RECORD_BYTES
-            edges = lines.edges[np.append(True, ends)]
-            lines, held = LineBuffer(lines.data, edges), lines.data[edges[-1] :]
-        yield lines
-    if held:
-        yield LineBuffer.of([held[:-1]])
-
-
-def _join_traces(
-    batches: Iterable[LineBuffer], kinds_of: Callable[[LineBuffer], Ints]
-) -> Iterator[LineBuffer]:
-    """The last record waits for the next line, but not past a pause.
-
-    Lines of a trace that come after such a pause start no record either, so that the number of
-    records never depends on timing.
-    """
-    finder, held = TraceFinder(), b""
-    for lines in batches:
-        if len(lines):
-            kinds = kinds_of(lines)
-            blank = kinds == Kind.BLANK
-            lines = lines.without(blank)
-            starts = lines.edges[finder.starts(kinds[~blank], lines.sizes)]
-            data, edges = (
-                (held + lines.data, np.append(0, starts + len(held)))
-                if held
-                else (lines.data, starts)
-            )
-            held = data[edges[-1] :] if len(edges) else b""
-            if len(edges) > 1:
-                yield LineBuffer(data, edges)
-        elif held:
-            yield LineBuffer.of([held[:-1]])
-            held = b""
-        else:
-            yield lines
-    if held:
-        yield LineBuffer.of([held[:-1]])
 
 
 def join_quoted(batches: Iterable[LineBuffer], separator: str, width: int) -> Iterator[LineBuffer]:

@@ -1,7 +1,7 @@
 """Records that are lines of text, held in one buffer."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from typing import Any, Self
@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from stream_cluster.common.arrays import Flags, Floats, Ints
 from stream_cluster.formats.records import MAX_RECORD_BYTES, Columns, Records, Wanted, row_numbers
-from stream_cluster.formats.traces import Kind
 
 NEWLINE = ord("\n")
 NOT_TEXT = "not valid text in this encoding; name the right one with --encoding"
@@ -52,6 +51,15 @@ class LineBuffer:
 
     def __len__(self) -> int:
         return len(self._bounds) - 1
+
+    def __add__(self, later: "LineBuffer") -> "LineBuffer":
+        if not len(self):
+            return later
+        edges = np.append(self.edges, later.edges[1:] + len(self.data))
+        return LineBuffer(self.data + later.data, edges)
+
+    def as_one(self) -> "LineBuffer":
+        return LineBuffer(self.data, self.edges[[0, -1]])
 
     @property
     def codes(self) -> NDArray[np.uint8]:
@@ -135,6 +143,9 @@ class LineBuffer:
         )
 
 
+NO_LINES = LineBuffer(b"")
+
+
 class UnreadableError(Exception):
     """A line is no record. The message is the reason given to the user."""
 
@@ -143,7 +154,6 @@ class LineRecords(Records):
     """Records that keep their text until they are asked for fields."""
 
     parser: Hashable = None  # equal for batches whose lines are read alike
-    joins_lines = False  # whether a line may belong to the one above; see `kinds`
 
     def __init__(self, lines: LineBuffer) -> None:
         self.lines = lines
@@ -162,8 +172,7 @@ class LineRecords(Records):
         return self.lines.sizes
 
     def digest(self, before: int) -> int:
-        # How much of a stack trace had come when its record was handed on must not matter.
-        return crc32c((self.lines.first_lines if self.joins_lines else self.lines).data, before)
+        return crc32c(self.lines.data, before)
 
     def texts(self, rows: Sequence[int]) -> list[str]:
         return [
@@ -183,13 +192,9 @@ class LineRecords(Records):
         """Whether this could be all of a record, rather than the start of one."""
         return self.with_lines(LineBuffer.of([line])).parsed([0]) != [None]
 
-    def parts(self, lines: LineBuffer) -> Flags:
-        """The lines that the next one goes on with, as where a container has split a long one."""
-        return np.zeros(len(lines), bool)
-
-    def kinds(self, lines: LineBuffer) -> Ints:
-        """Each line's `Kind`, by which lines are joined into records."""
-        return np.full(len(lines), Kind.OPENING.value)
+    def cut(self, batches: Iterable[LineBuffer], whole_entries: int) -> Iterator[Self]:
+        """The records in these lines. For `whole_entries`, see `FilePosition`."""
+        return map(self.with_lines, batches)
 
     def _each(
         self, rows: Sequence[int], parse: Callable[[bytes], dict[str, Any]]

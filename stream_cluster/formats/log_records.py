@@ -1,20 +1,21 @@
 """Records that are lines of a log, which polars cuts into columns of text."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
 from stream_cluster.common.arrays import Ints
-from stream_cluster.formats.lines import LineBuffer, LineRecords
+from stream_cluster.formats.lines import COLOUR, NO_LINES, LineBuffer
 from stream_cluster.formats.names import match_names
+from stream_cluster.formats.numerals import is_numeral
 from stream_cluster.formats.records import Columns, Wanted
 from stream_cluster.formats.stamps import LEADING_TIME
 from stream_cluster.formats.tables import columns_of
-from stream_cluster.formats.traces import line_kinds
+from stream_cluster.formats.traces import Kind, TracedRecords, line_kinds
 
 # Text in double quotes, within which a backslash escapes.
 QUOTED = r'[^"\\]*(?:\\.[^"\\]*)*'
@@ -23,7 +24,10 @@ QUOTED = r'[^"\\]*(?:\\.[^"\\]*)*'
 class LogParser(ABC):
     misfit: str  # why a line that does not fit is rejected
     header: tuple[str, ...] = ()
-    opening: str | None = None  # a pattern for lines that start a record, if traces may follow one
+    lends_fields = True  # whether a line without them takes those of its heading
+    # Patterns for the kinds of line, in a log that may hold stack traces.
+    heading: str | None = None
+    opening: str | None = None
 
     @abstractmethod
     def fields(
@@ -49,7 +53,7 @@ class RegexParser(LogParser):
 
     pattern: str
     misfit: str
-    opening: str | None = None
+    heading: str | None = None
 
     def fields(
         self, lines: pl.Series, wanted: Collection[str]
@@ -66,40 +70,80 @@ class RegexParser(LogParser):
         return fields
 
 
-class LogRecords(LineRecords):
-    """A record's first line gives its fields. Any further lines, a stack trace, join `message`."""
+class LogRecords(TracedRecords):
+    """A record's first line gives its fields, and any further lines join its `message`.
+
+    A record with a heading is all message. It has the heading's other fields, but for the numbers.
+    """
 
     parser: LogParser
     is_all_text = True
 
     def __init__(self, parser: LogParser) -> None:
-        super().__init__(LineBuffer(b""))
+        super().__init__(NO_LINES)
         self.parser, self.header = parser, parser.header
-        self.joins_lines = parser.opening is not None
 
-    def kinds(self, lines: LineBuffer) -> Ints:
-        return line_kinds(lines.text(), self.parser.opening or LEADING_TIME)
+    def cut(self, batches: Iterable[LineBuffer], whole_entries: int) -> Iterator[Self]:
+        if self.parser.heading is None:
+            return map(self.with_lines, batches)
+        return super().cut(batches, whole_entries)
+
+    def kinds(self, lines: LineBuffer) -> tuple[Ints, pl.Series | None]:
+        if self.parser.heading is None:
+            return np.full(len(lines), Kind.HEADING.value), None
+        text = lines.text()
+        kinds = line_kinds(text, self.parser.heading, self.parser.opening)
+        return kinds, text if self.parser.lends_fields else None
+
+    def is_whole(self, line: bytes) -> bool:
+        """Half a message reads as well as a whole one, and says something else."""
+        return self.parser.heading is None and super().is_whole(line)
 
     def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
-        lines, broken = LineBuffer.of(self.lines.pick(rows)).readable()
-        records = self.parser.records(lines.first_lines.text())
-        for row, trace in _traces(lines).items():
+        chosen = self.taken(rows)
+        lines, broken = chosen.lines.readable()
+        text, headed = chosen._with_headings(lines)
+        records = self.parser.records(text)
+        for row, message in headed.items():
+            if record := records[row]:
+                texts = {n: v for n, v in record.items() if n == "time" or not is_numeral(v)}
+                records[row] = texts | {"message": message}
+        for row, more in _further_lines(lines).items():
             if (record := records[row]) and "message" in record:
-                record["message"] += trace
+                record["message"] += more
         return [None if row in broken else record for row, record in enumerate(records)]
 
     def _columns(self, wanted: Wanted) -> Columns:
         lines, broken = self.lines.readable()
         names = [*wanted.numbers, *wanted.texts]
-        fields, fits = self.parser.fields(lines.first_lines.text(), names)
-        if "message" in fields and match_names(names, ["message"]) and (traces := _traces(lines)):
-            longer = fields["message"].gather(list(traces)) + pl.Series(list(traces.values()))
-            fields["message"] = fields["message"].scatter(list(traces), longer)
+        text, headed = self._with_headings(lines)
+        fields, fits = self.parser.fields(text, names)
+        if "message" in fields and match_names(names, ["message"]):
+            message = fields["message"]
+            if headed:
+                message = message.scatter(list(headed), list(headed.values()))
+            if more := _further_lines(lines):
+                longer = message.gather(list(more)) + pl.Series(list(more.values()))
+                message = message.scatter(list(more), longer)
+            fields["message"] = message
+        columns = columns_of(fields, wanted, len(lines))
+        columns.numbers[list(headed)] = np.nan
         misfits = dict.fromkeys((~fits).arg_true().to_list(), self.parser.misfit)
-        return columns_of(fields, wanted, len(lines))._replace(broken=misfits | broken)
+        return columns._replace(broken=misfits | broken)
+
+    def _with_headings(self, lines: LineBuffer) -> tuple[pl.Series, dict[int, str]]:
+        """The lines to take fields from, and the own lines of the rows where that is a heading."""
+        text = lines.first_lines.text()
+        if self.headings is None:
+            return text, {}
+        # A line with a time of its own is no part of another's entry, though it may not fit.
+        is_headed = self.headings.is_not_null() & ~text.str.contains(LEADING_TIME)
+        own = text.filter(is_headed).str.replace_all(COLOUR, "")
+        headed = dict(zip(is_headed.arg_true().to_list(), own.to_list(), strict=True))
+        return self.headings.zip_with(is_headed, text), headed
 
 
-def _traces(lines: LineBuffer) -> dict[int, str]:
+def _further_lines(lines: LineBuffer) -> dict[int, str]:
     """What follows the first line, for the records that have more."""
     rows = np.flatnonzero(lines.first_lines.sizes != lines.sizes)
     records = zip(rows.tolist(), lines.pick(rows), strict=True)

@@ -34,9 +34,15 @@ def _fits(head: Head) -> bool:
     return True
 
 
+class _Parser(RegexParser):
+    @property
+    def lends_fields(self) -> bool:  # type: ignore[override]
+        return {"time", "message"} <= set(group_names(self.pattern))
+
+
 def _records(reading: Reading) -> LogRecords:
     pattern = reading.pattern or ""
-    return LogRecords(RegexParser(pattern, "the line does not match --pattern", opening=pattern))
+    return LogRecords(_Parser(pattern, "the line does not match --pattern", heading=pattern))
 
 
 FORMAT = TextFormat(_fits, _records)

@@ -19,7 +19,7 @@ from stream_cluster.formats.base import (
     Head,
     TooEarlyError,
 )
-from stream_cluster.formats.framing import line_batches
+from stream_cluster.formats.framing import split_lines, without_blanks
 from stream_cluster.formats.records import EARLIER_RELEASE, Dialect, Records
 from stream_cluster.formats.refusals import refuse_binary
 from stream_cluster.formats.streams import as_utf8, decompressed, decompressor, peek, spooling
@@ -44,6 +44,7 @@ class Known(NamedTuple):
     name: str = ""
     header: tuple[str, ...] = ()  # of the input before it
     dialect: Dialect | None = None  # if it has been read before
+    whole_entries: int = 0  # see `FilePosition`
     is_member: bool = False  # of a zip archive
 
 
@@ -52,7 +53,7 @@ def read_file(path: Path, reading: Reading, known: Known) -> Iterator[tuple[Reco
     with path.open("rb") as file:
         start = file.peek(_SIGNATURE_BYTES)
         if not decompressor(start) and (name := _whole_file_format(start, reading)):
-            yield from _read_binary(path, name, reading)
+            yield from _read_binary(path, name, reading, known)
             return
         size = streams.BLOCK_BYTES // 8 if decompressor(start) else streams.BLOCK_BYTES
         for records in read_stream(iter(lambda: file.read(size), b""), reading, known):
@@ -67,7 +68,7 @@ def read_stream(blocks: Iterator[bytes], reading: Reading, known: Known) -> Batc
     if name := _whole_file_format(start, reading):
         if name == _ZIP and known.is_member:
             raise UsageError("this is an archive inside an archive; unpack the outer one")
-        yield from _read_spooled(blocks, name, reading)
+        yield from _read_spooled(blocks, name, reading, known)
         return
     refuse_binary(start)
 
@@ -87,11 +88,12 @@ def read_stream(blocks: Iterator[bytes], reading: Reading, known: Known) -> Batc
     if entry and entry.read:
         batches = entry.read(text, reading, known.header)
     else:
-        batches = line_batches(text, empty_batch(reading))
+        lines = map(without_blanks, split_lines(text))
+        batches = empty_batch(reading).cut(lines, known.whole_entries)
     for records in batches:
-        if records is not None:
+        if records:
             records.dialect = dialect
-        yield records
+        yield records or None
 
 
 def _signature(start: bytes, ended: bool) -> bytes:
@@ -118,14 +120,14 @@ def _dialect(head: Head, earlier: Dialect | None) -> Dialect:
     return text_dialect(head)
 
 
-def _read_spooled(blocks: Iterator[bytes], name: str, reading: Reading) -> Batches:
+def _read_spooled(blocks: Iterator[bytes], name: str, reading: Reading, known: Known) -> Batches:
     """A binary format is not read from front to back, so it must all be there first."""
     with spooling(f"{name} input"), NamedTemporaryFile() as spool:
         for block in blocks:
             spool.write(block)
             yield None
         spool.flush()
-        yield from (records for records, _ in _read_binary(Path(spool.name), name, reading))
+        yield from (records for records, _ in _read_binary(Path(spool.name), name, reading, known))
 
 
 def _whole_file_format(start: bytes, reading: Reading) -> str | None:
@@ -135,16 +137,17 @@ def _whole_file_format(start: bytes, reading: Reading) -> str | None:
     return binary_format(start, reading)
 
 
-def _read_binary(path: Path, name: str, reading: Reading) -> FileBatches:
+def _read_binary(path: Path, name: str, reading: Reading, known: Known) -> FileBatches:
     if name != _ZIP:
         yield from cast(BinaryFormat, FORMATS[name]).read(path, reading)
         return
-    header: tuple[str, ...] = ()
+    known = Known(whole_entries=known.whole_entries, is_member=True)
     for member, blocks, share in members(path):
         try:
-            for records in read_stream(blocks, reading, Known(member, header, is_member=True)):
+            for records in read_stream(blocks, reading, known._replace(name=member)):
                 if records is not None:
-                    header = records.header
+                    left = max(known.whole_entries - len(records), 0)
+                    known = known._replace(header=records.header, whole_entries=left)
                     yield records, share
         except UsageError as error:
             raise UsageError(f"{member!r}: {error}") from None

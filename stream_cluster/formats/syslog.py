@@ -25,7 +25,7 @@ _TIME = f"(?P<time>{SYSLOG_TIME}|{ISO_TIME})"
 _TAG = r"(?P<program>[^ :\[]+)(?:\[(?P<pid>[^ \]]+)\])?:(?: |$)"
 # A local sender leaves out the host, and a daemon's own notes have no tag.
 _RFC_3164 = f"^(?:{_PRIORITY} ?)?{_TIME} (?:(?P<host>[^ ]*[^ :]) )?(?:{_TAG})?(?P<message>.*)"
-_OPENING = f"^(?:(?:[0-9]+ )?<[0-9]{{1,3}}>|{SYSLOG_TIME}|{ISO_TIME})"
+_HEADING = f"^(?:(?:[0-9]+ )?<[0-9]{{1,3}}>|{SYSLOG_TIME}|{ISO_TIME})"
 _MISFIT = "not a syslog line"
 
 
@@ -57,4 +57,4 @@ def _fits(head: Head) -> bool:
     return head.mostly(tagged) and not head.mostly(f"^{_TIME} (?i:{LEVEL}) ")
 
 
-FORMAT = TextFormat(_fits, lambda reading: LogRecords(_Parser(_RFC_3164, _MISFIT, _OPENING)))
+FORMAT = TextFormat(_fits, lambda reading: LogRecords(_Parser(_RFC_3164, _MISFIT, _HEADING)))

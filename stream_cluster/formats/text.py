@@ -16,7 +16,8 @@ _LINES_OF_A_TITLE = 10
 @dataclass(frozen=True)
 class _Parser(LogParser):
     misfit = "an empty message"
-    opening = rf"^(?:{COLOUR})*(?:\[?{LEVEL}|[IWEF][0-9]{{4}} |{LEADING_TIME[1:]})"
+    heading = f"^(?:{COLOUR})*{LEADING_TIME[1:]}"
+    opening = rf"^(?:{COLOUR})*(?:\[?{LEVEL}|[IWEF][0-9]{{4}} )"
 
     def fields(
         self, lines: pl.Series, wanted: Collection[str]

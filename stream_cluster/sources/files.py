@@ -11,7 +11,7 @@ from pathlib import Path
 from crc32c import crc32c
 
 from stream_cluster.errors import UsageError
-from stream_cluster.formats.reader import Known, read_file, read_stream
+from stream_cluster.formats.reader import read_file, read_stream
 from stream_cluster.formats.streams import BLOCK_BYTES, StoppedError
 from stream_cluster.formats.tables import ExtendedRecords
 from stream_cluster.options.reading import Reading
@@ -61,7 +61,7 @@ class FileSource(ResumableSource):
         before, after = (
             offset / max(self._offsets[-1], 1) for offset in self._offsets[index : index + 2]
         )
-        known = Known(path.name, position.header, position.dialect)
+        known = position.known(path.name)
         batches = (
             (
                 ExtendedRecords(records, shared) if records and shared else records,
@@ -94,7 +94,7 @@ class PipeSource(ResumableSource):
                 return
             with blaming("standard input" if path == STDIN else path), suppress(StoppedError):
                 blocks = _arrivals(path, lambda: self._stopped)
-                known = Known(path.name, position.header, position.next_part().dialect)
+                known = position.next_part().known(path.name)
                 batches = ((records, None) for records in read_stream(blocks, self.reading, known))
                 for batch in counted(batches, position):
                     position = batch.after if batch else position

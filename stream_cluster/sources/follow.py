@@ -91,7 +91,7 @@ class _Follower:
 
     def _begun(self, file: LogFile) -> LogFile:
         if file not in self._files:
-            file.position = replace(self._newest, taken=0, digest=0, last_size=0)
+            file.position = replace(self._newest.next_part(), dialect=self._newest.dialect)
         return file
 
     def _merged(self, file: LogFile, batches: Iterable[PlacedBatch | None]) -> PlacedBatches:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stream_cluster.errors import UsageError
 from stream_cluster.formats import streams
-from stream_cluster.formats.reader import Known, read_stream
+from stream_cluster.formats.reader import read_stream
 from stream_cluster.formats.streams import StoppedError
 from stream_cluster.formats.table import binary_format
 from stream_cluster.options.reading import Reading
@@ -82,7 +82,7 @@ class LogFile:
             self.close()
 
     def _batches(self, blocks: Iterator[bytes], position: FilePosition) -> PlacedBatches:
-        known = Known(self.name, position.header, position.dialect)
+        known = position.known(self.name)
         batches = ((records, None) for records in read_stream(blocks, self._reading, known))
         return counted(batches, position.rewound())
 

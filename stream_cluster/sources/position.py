@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from stream_cluster.formats.lines import LineRecords
+from stream_cluster.formats.reader import Known
 from stream_cluster.formats.records import EARLIER_RELEASE, Dialect, Records
 from stream_cluster.sources.base import Position
 
@@ -20,6 +21,8 @@ class FilePosition:
     last_size: int = 0  # the bytes in the last line, which may have been half written
     header: tuple[str, ...] = ()
     dialect: Dialect | None = None
+    # The first records of this part that an earlier release read with their stack traces joined on.
+    whole_entries: int = 0
     finished: tuple[tuple[int, ...], ...] = ()  # a fingerprint for each earlier file of a list
     first: Self | None = None  # after the first record of a followed file that is not yet reached
     older: Self | None = None  # in the file before this one, which may still get late lines
@@ -39,6 +42,7 @@ class FilePosition:
             stored.get("last_size", 0),
             tuple(stored["header"]),
             Dialect(*dialect) if dialect else None,
+            stored.get("whole_entries", 0),
             tuple(map(tuple, stored.get("finished", ()))),
             first,
             older,
@@ -54,6 +58,7 @@ class FilePosition:
             "last_size": self.last_size,
             "header": list(self.header),
             "dialect": self.dialect and list(self.dialect),
+            "whole_entries": self.whole_entries,
             "finished": list(map(list, self.finished)),
         }
 
@@ -74,7 +79,13 @@ class FilePosition:
         return replace(self, count=self.count - self.taken, taken=0, digest=0)
 
     def next_part(self) -> Self:
-        return replace(self, taken=0, digest=0, last_size=0, dialect=self._release)
+        left = max(self.whole_entries - self.taken, 0)
+        return replace(
+            self, taken=0, digest=0, last_size=0, dialect=self._release, whole_entries=left
+        )
+
+    def known(self, name: str) -> Known:
+        return Known(name, self.header, self.dialect, self.whole_entries)
 
     @property
     def _release(self) -> Dialect | None:

@@ -104,9 +104,9 @@ def _rest_of(batch: PlacedBatch, position: FilePosition, quiet: bool) -> PlacedB
     last, rest = from_last.split(1)
     if last.after.header != position.header:
         raise ChangedError
-    if last.after.digest == position.digest:
+    if last.after.digest == position.digest and last.after.last_size <= position.last_size:
         return rest
-    # The last line had no newline when it was read, and may have grown since.
+    # The file ended in mid-record when it was read, and that record has grown since.
     records = last.records
     if not isinstance(records, LineRecords):
         raise ChangedError
