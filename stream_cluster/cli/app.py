@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import re
 import signal
 import sys
 from collections.abc import Iterator
@@ -236,7 +237,9 @@ def main() -> NoReturn:
     try:
         app(exit_on_error=False, print_error=False)
         sys.stdout.flush()
-    except (CycloptsError, UsageError) as error:
+    except CycloptsError as error:  # It quotes arguments, and an address may hold a password.
+        _fail(re.sub(r"://\S*", "://…", str(error)), 2)
+    except UsageError as error:
         _fail(error, 2)
     except OutputClosedError:
         abandon_standard_output()

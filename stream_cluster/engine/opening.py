@@ -1,11 +1,14 @@
 """From what the user named to a source: a topic, or anything that the readers open."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
 from stream_cluster.errors import UsageError
 from stream_cluster.options import Options, is_kafka_address, spelled
 from stream_cluster.sources import Source, open_input
+
+_ADDRESS = re.compile(r"\s*[\w+.-]+://")
 
 
 def names_topic(given: object) -> bool:
@@ -20,6 +23,13 @@ def open_given(
     *,
     finds_time: bool = False,
 ) -> Source:
+    names = given if isinstance(given, list | tuple) else [given]
+    for number, name in enumerate(names, 1):
+        if isinstance(name, str) and _ADDRESS.match(name) and not is_kafka_address(name):
+            raise UsageError(  # It may hold a password, so it is not shown.
+                f"source {number} is an address of a kind that cannot be read. To send alerts to "
+                "several addresses, give each a --notify of its own"
+            )
     if not names_topic(given):
         for option in options.kafka.source_options():
             raise UsageError(f"{spelled(option)} is for a kafka:// source")
@@ -29,7 +39,6 @@ def open_given(
 
     from stream_cluster.kafka import KafkaSource  # Runs on files start sooner without it.
 
-    names = given if isinstance(given, list | tuple) else [given]
     if len(names) > 1:
         raise UsageError("a topic must be the only source")
     if options.reading.sort:

@@ -14,7 +14,7 @@ from stream_cluster.formats.records import Columns, Records, Wanted
 from stream_cluster.kafka.messages import DELETE, Messages
 from stream_cluster.kafka.values import ValueReader
 from stream_cluster.options import Options
-from stream_cluster.options.conditions import parse_condition
+from stream_cluster.options.conditions import parse_conditions
 from stream_cluster.options.running import TOMBSTONE_FIELD
 
 _MESSAGE_FIELDS = ("@key", "@timestamp", "@partition", TOMBSTONE_FIELD)
@@ -32,7 +32,7 @@ class MessageFields(NamedTuple):
         named = f"{options.fields} {entities} {entities.entity and TOMBSTONE_FIELD}".casefold()
         fields = [name for name in _MESSAGE_FIELDS if name in named or options.running.start_from]
         met = [*options.fields.where, entities.delete_when] if entities.delete_when else []
-        conditions = [parse_condition(text, "--where") for text in met]
+        conditions = [one for text in met for one in parse_conditions(text, "--where")]
         return cls(topic, fields, {c.field: c.value for c in conditions if c.operator == "="})
 
 

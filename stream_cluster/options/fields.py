@@ -7,7 +7,7 @@ from typing import Literal
 from stream_cluster.common.spans import SpanLike, parse_span
 from stream_cluster.errors import UsageError
 from stream_cluster.options.checking import OptionGroup, spelled
-from stream_cluster.options.conditions import parse_condition
+from stream_cluster.options.conditions import parse_conditions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,8 +52,8 @@ class Fields(OptionGroup):
 
     where: Sequence[str] = ()
     (
-        "Use only records with FIELD=VALUE, or with != < <= > >= or ~ (a regular expression). May "
-        "be repeated."
+        "Use only records with FIELD=VALUE, or with != < <= > >= or ~ (a regular expression). "
+        "Join several with 'and', or repeat it."
     )
 
     missing: Sequence[str] = ()
@@ -80,7 +80,7 @@ class Fields(OptionGroup):
             names = (name.strip() for name in ",".join(getattr(self, option)).split(","))
             object.__setattr__(self, option, tuple(filter(None, names)))
         for condition in self.where:
-            parse_condition(condition, "--where")
+            parse_conditions(condition, "--where")
         for option in ("every", "max_gap"):
             value = getattr(self, option)
             if value is not None and not parse_span(value, spelled(option)).timed:

@@ -15,7 +15,7 @@ from stream_cluster.common.spans import parse_span
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.names import folded
 from stream_cluster.formats.records import Wanted
-from stream_cluster.options.conditions import Condition, parse_condition
+from stream_cluster.options.conditions import Condition, parse_condition, parse_conditions
 from stream_cluster.options.fields import Fields
 from stream_cluster.schema.choosing import (
     FEW_VALUES,
@@ -146,7 +146,7 @@ class Inference:
     def _infer(self) -> Schema:
         request, sample, fields = self._request, self.sample, self._request.fields
         sample.check_readable()
-        conditions = [parse_condition(text, "--where") for text in fields.where]
+        conditions = [one for text in fields.where for one in parse_conditions(text, "--where")]
         where = tuple(
             one._replace(field=sample.resolve(one.field, "--where")) for one in conditions
         )
