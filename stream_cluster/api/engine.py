@@ -12,14 +12,14 @@ from stream_cluster.alerts.delivery import Delivery
 from stream_cluster.api.loading import ModelsByKey
 from stream_cluster.common.forks import refuse_after_fork
 from stream_cluster.dashboard.watching import watching
-from stream_cluster.engine.folder import StateFolder, read_state
-from stream_cluster.engine.kept_fields import with_kept_fields
+from stream_cluster.engine.folder import StateFolder
 from stream_cluster.engine.observer import Observer
 from stream_cluster.engine.opening import names_topic, open_given
 from stream_cluster.engine.outputs import Outputs
+from stream_cluster.engine.reconciling import default_settings
 from stream_cluster.engine.reports import Reports, Tally
 from stream_cluster.engine.run import Controls, Run
-from stream_cluster.engine.settings import check_options, check_source, default_settings
+from stream_cluster.engine.settings import check_options, check_source
 from stream_cluster.engine.stages.paging import Paging
 from stream_cluster.engine.start import Start
 from stream_cluster.engine.state import RunState
@@ -156,7 +156,7 @@ class Engine:
 
             is_topic = names_topic(given)
             start = Start(self.model, self.defaults, options, source, self._is_stopping, is_topic)
-            state, source = self._find_state(start, saved), start.source
+            state, source = start.state(saved, self._state), start.source
             outputs.open(replaying=source.rewindable)
             if state is None:
                 log.warning("No records were read.")
@@ -194,25 +194,6 @@ class Engine:
                 raise RunError(f"{error}. Its reader has gone") from None
             finally:
                 self.reports = run.final_reports
-
-    def _find_state(self, start: Start, saved: RunState | None) -> RunState | None:
-        running = self.options.running
-        if saved and saved.resume_point:
-            asked, keep = saved.resume_point.asked, list(self.options.fields.keep)
-            is_same, asked["keep"] = asked.get("keep") == keep, keep
-            state = start.resume(saved)
-            if not is_same:
-                state.schema = with_kept_fields(state.schema, start.request, start.source)
-                state.models.use_schema(state.schema)
-            return state
-        if saved:  # a merged state has models, but has read nothing yet
-            return start.begin(saved, f"the state in {running.state}")
-        if self._state is None and running.start_from is not None:
-            earlier = read_state(running.start_from, self.model)
-            return start.begin(earlier, running.start_from)
-        return start.begin(
-            self._state if self._state and self._state.models.keyed else None, "the model"
-        )
 
 
 class _Collector(Observer):

@@ -10,7 +10,7 @@ from stream_cluster.cli.progress import ProgressDisplay
 from stream_cluster.cli.summary import print_reports
 from stream_cluster.cli.terminal import make_console, show_notices, stop_on_signals
 from stream_cluster.engine.outputs import targets_of
-from stream_cluster.engine.settings import model_settings, option_of
+from stream_cluster.engine.reconciling import model_settings, option_of
 from stream_cluster.errors import UsageError
 from stream_cluster.models.base import Model
 from stream_cluster.options import Options

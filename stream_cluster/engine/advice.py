@@ -9,8 +9,8 @@ import numpy as np
 from stream_cluster.common.arrays import Floats
 from stream_cluster.engine.fitting import Fit
 from stream_cluster.engine.observer import Observer
+from stream_cluster.engine.reconciling import option_of
 from stream_cluster.engine.reports import Reports
-from stream_cluster.engine.settings import option_of
 from stream_cluster.engine.state import RunState
 from stream_cluster.formats.names import leaves
 from stream_cluster.formats.numerals import is_numeral

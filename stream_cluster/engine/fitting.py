@@ -119,7 +119,6 @@ class Fitter:
 
     def model(self, fit: Fit) -> Model:
         model = self.template.clone(fit.settings)
-        model.alert_rate = self.template.alert_rate
         self.attach(model, fit.scaling)
         return model
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from stream_cluster.engine.folder import StateFolder, read_state
 from stream_cluster.engine.key_model import KeyModel
+from stream_cluster.engine.reconciling import model_settings
 from stream_cluster.engine.reports import latest
-from stream_cluster.engine.settings import model_settings
 from stream_cluster.engine.state import RunState
 from stream_cluster.errors import UsageError
 from stream_cluster.features.scaling import Scaling

@@ -1,12 +1,13 @@
 """What `--record` writes, from which a replay gets the same events and the same verdicts."""
 
+import logging
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import polars as pl
 
 from stream_cluster.engine.fitting import Fit
-from stream_cluster.engine.settings import verdict_settings
+from stream_cluster.engine.reconciling import Settings, model_settings, reconcile, reconcile_fields
 from stream_cluster.engine.stages.models import KeyedModel
 from stream_cluster.engine.state import RunState
 from stream_cluster.errors import UsageError
@@ -18,13 +19,26 @@ from stream_cluster.formats.recordings import (
     header_line,
 )
 from stream_cluster.formats.records import Recording
+from stream_cluster.models.base import Model
 from stream_cluster.pipeline.columns import layout_of
 from stream_cluster.schema import Events, Key, Schema
-from stream_cluster.schema.inference import name_parts
 from stream_cluster.schema.request import Request
 from stream_cluster.sinks import to_json
 from stream_cluster.snapshot.version1 import upgrade_recording
 from stream_cluster.snapshot.version2 import upgrade_schema
+
+log = logging.getLogger("stream_cluster")
+
+_REPEATED_FIELDS = (
+    "time",
+    "time_format",
+    "every",
+    "key",
+    "keep",
+    "describe",
+    "incomplete",
+    "missing",
+)
 
 
 class Recorded(NamedTuple):
@@ -34,7 +48,7 @@ class Recorded(NamedTuple):
     usual_fit: Fit
     fits: dict[Key, Fit]
     is_provisional: bool
-    model: dict[str, Any]  # its settings
+    model: Settings
 
     @classmethod
     def of(cls, recording: Recording) -> "Recorded":
@@ -53,25 +67,17 @@ class Recorded(NamedTuple):
     def completed(self, request: Request) -> Request:
         """With the recording's choices wherever the user made none."""
         given, stored = request.fields, self.schema
-        same_time = not given.time or folded(given.time) == folded(",".join(stored.time))
-        incomplete = stored.incomplete if request.needs.takes_gaps else None
+        taken = reconcile_fields(stored, given, *_REPEATED_FIELDS).taken
+        if given.time and folded(given.time) != folded(",".join(stored.time)):
+            taken.pop("time_format", None)
+        if not request.needs.takes_gaps:
+            taken.pop("incomplete", None)
         fields = replace(
-            given,
-            time=given.time or ",".join(stored.time) or None,
-            time_format=given.time_format or (stored.time_format if same_time else None),
-            every=given.every or (f"{stored.every:f}s" if stored.every else None),
-            key=given.key or stored.key,
-            keep=given.keep or stored.keep,
-            describe=given.describe or stored.describe,
-            incomplete=given.incomplete or incomplete,  # type: ignore[arg-type]
-            missing=given.missing or stored.missing,
-            ignore=[name for name in given.ignore if name in stored.terms],
+            given, **taken, ignore=[one for one in given.ignore if one in stored.terms]
         )
-        same_features = not given.features or name_parts(given.features) in (
-            name_parts(stored.terms),
-            name_parts([feature.field for feature in stored.features]),
+        is_same = not (
+            fields.ignore or reconcile_fields(stored, given, "features", "scale").conflicts
         )
-        is_same = same_features and given.scale in ("auto", stored.scale) and not fields.ignore
         return replace(
             request,
             fields=fields,
@@ -95,6 +101,21 @@ class Recorded(NamedTuple):
         fits = {key: adapted(fit) for key, fit in self.fits.items()}
         models.fits = {key: fit for key, fit in fits.items() if fit.is_final}
 
+    def warn_of_other_settings(self, model: Model) -> None:
+        """If `model` is of the recorded kind, but would not give the recorded verdicts."""
+        conflicts = reconcile(self.model, _verdict_settings(model)).conflicts
+        if conflicts and self.model.get("model") == type(model).__name__:
+            stored = ", ".join(conflict.as_stored() for conflict in conflicts)
+            log.warning(
+                "%s", f"The live run had {stored}. This one has not, so its verdicts may differ."
+            )
+
+
+def _verdict_settings(model: Model) -> Settings:
+    """Those that a replay must repeat. Starting centres are not worth a recording's space."""
+    settings = model_settings(model, mutable=True)
+    return {name: value for name, value in settings.items() if name not in ("init", "random_state")}
+
 
 def header_of(state: RunState) -> str:
     models = state.models
@@ -107,7 +128,7 @@ def header_of(state: RunState) -> str:
         "fits": [[key, fit.to_json()] for key, fit in fits.items()],
         "is_provisional": state.is_provisional,
     }
-    return header_line(Recording(start, verdict_settings(models.model)))
+    return header_line(Recording(start, _verdict_settings(models.model)))
 
 
 def recorded_lines(schema: Schema, events: Events) -> pl.Series:

@@ -3,31 +3,31 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import takewhile
 
 import numpy as np
 
-from stream_cluster.engine.inheriting import inheriting
-from stream_cluster.engine.recording import Recorded
-from stream_cluster.engine.sampling import backlog_of, fit_ahead, in_time_order, infer_schema
-from stream_cluster.engine.settings import (
-    check_times_and_keys,
+from stream_cluster.engine.folder import read_state
+from stream_cluster.engine.reconciling import (
+    Settings,
     fixed_settings,
     model_settings,
-    refuse_changes,
-    replay_warning,
-    runs_on_time,
+    reconcile,
+    reconcile_fields,
 )
+from stream_cluster.engine.recording import Recorded
+from stream_cluster.engine.sampling import backlog_of, fit_ahead, in_time_order, infer_schema
+from stream_cluster.engine.settings import check_schema, runs_on_time
 from stream_cluster.engine.stages.models import KeyedModel
 from stream_cluster.engine.state import ResumePoint, RunState
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.records import Records
 from stream_cluster.models.base import Model
-from stream_cluster.models.protocols import StoresPoints
 from stream_cluster.options import Options
 from stream_cluster.options.running import TOMBSTONE_FIELD
 from stream_cluster.pipeline.columns import layout_of
-from stream_cluster.schema import Schema
+from stream_cluster.schema import SAMPLE_RECORDS, Sample, Schema
+from stream_cluster.schema.features import are_positional
 from stream_cluster.schema.inference import Inference
 from stream_cluster.schema.request import Request
 from stream_cluster.sources import Source
@@ -39,9 +39,9 @@ log = logging.getLogger("stream_cluster")
 @dataclass
 class Start:
     model: Model
-    defaults: dict[str, Any]  # a setting of `model` that equals one of these was not asked for
+    defaults: Settings  # a setting of `model` that equals one of these was not asked for
     options: Options
-    source: Source  # `begin` and `resume` may put it in order of time
+    source: Source  # `state` may put it in order of time
     stopped: Callable[[], bool]
     is_topic: bool = False
 
@@ -57,15 +57,27 @@ class Start:
             places=is_place,
         )
 
-    def resume(self, state: RunState) -> RunState:
+    def state(self, saved: RunState | None, last_run: RunState | None) -> RunState | None:
+        """`saved` is what the state folder holds. None if the source has no record."""
+        running = self.options.running
+        if saved and saved.resume_point:
+            return self._resume(saved, saved.resume_point)
+        if saved:  # A merged state has models, but has read nothing yet.
+            return self._begin(saved, f"the state in {running.state}")
+        if last_run is None and running.start_from is not None:
+            return self._begin(read_state(running.start_from, self.model), running.start_from)
+        return self._begin(last_run if last_run and last_run.models.keyed else None, "the model")
+
+    def _resume(self, state: RunState, point: ResumePoint) -> RunState:
         """Carry on where the same command left off."""
-        point, schema = state.resume_point, state.schema
-        assert point is not None
-        asked = fixed_settings(self.model, self.options)
-        resolved = model_settings(state.models.model) | {"features": list(schema.terms)}
-        resolved |= {"scale": "auto", "incomplete": asked["incomplete"] and schema.incomplete}
-        refuse_changes(asked, point.asked, resolved, f"the state in {self.options.running.state}")
-        self._check(state.models.model, schema)
+        schema, asked = state.schema, fixed_settings(self.model, self.options)
+        # A command may spell out what the first one left to be chosen.
+        chosen = model_settings(state.models.model) | {"features": list(schema.terms)}
+        chosen |= {"scale": "auto", "incomplete": asked["incomplete"] and schema.incomplete}
+        chosen |= {"keep": asked["keep"]}  # It shapes the lines, but no model.
+        origin = f"the state in {self.options.running.state}"
+        reconcile(dict.fromkeys(asked) | point.asked, asked, chosen).refuse_conflicts(origin)
+        check_schema(schema, state.models.model, self.options)
         self.source = ordered_as_at(point.source, self.source)
         self.source.seek(point.source)
         self.source.commit(point.source)  # the last run may have died before it could
@@ -79,15 +91,18 @@ class Start:
             )
         if state.models.is_trained:
             self._inherit(state, "the state")
+        if point.asked["keep"] != asked["keep"]:
+            point.asked["keep"] = asked["keep"]
+            self._change_kept_fields(state)
         point.alert_rate = self._take_over(state.models, point.alert_rate)
         return state
 
-    def begin(self, earlier: RunState | None, origin: object) -> RunState | None:
+    def _begin(self, earlier: RunState | None, origin: object) -> RunState | None:
         """Look at the source, with the models of `earlier` if given. None if it has no record."""
         asked = fixed_settings(self.model, self.options)
         if earlier:
             stored = model_settings(earlier.models.model)
-            refuse_changes(model_settings(self.model), stored, self.defaults, origin)
+            reconcile(stored, model_settings(self.model), self.defaults).refuse_conflicts(origin)
         elif self.model.next_id or (self.model.feature_names and not self.model.preprocessing):
             earlier = RunState.of_model(self.model)
         if earlier and earlier.schema.features:
@@ -105,9 +120,9 @@ class Start:
             fit_ahead(state, self.source, self.options)
         if not models.keyed and None not in models.by_key:
             models.usual_fit = models.open(None).fit
-        alert_rate = self._take_over(models, self.defaults.get("alert_rate", self.model.alert_rate))
-        if recorded and (warning := replay_warning(recorded.model, models.model)):
-            log.warning("%s", warning)
+        alert_rate = self._take_over(models, self.defaults.get("alert_rate"))
+        if recorded:
+            recorded.warn_of_other_settings(models.model)
         position = self.source.position()
         first = position if self.options.running.two_pass else None
         state.resume_point = ResumePoint(asked, alert_rate, position, first)
@@ -122,10 +137,8 @@ class Start:
         if recorded and recorded.is_provisional:
             state = replace(self._new_state(recorded.schema, earlier), is_provisional=True)
         elif sampled := infer_schema(self.source, backlog, self.request, self.stopped):
-            schema, model = (
-                sampled.inference.schema,
-                earlier.models.model if earlier else self.model,
-            )
+            schema = sampled.inference.schema
+            model = earlier.models.model if earlier else self.model
             needs_order = (
                 model.needs.monitors or schema.is_derived or runs_on_time(model, self.options)
             )
@@ -162,8 +175,7 @@ class Start:
 
     def _new_state(self, schema: Schema, earlier: RunState | None) -> RunState:
         models = earlier.models if earlier else None
-        is_blank = not (models and any(own.model.next_id for own in models.by_key.values()))
-        if models and not is_blank:
+        if models and any(own.model.next_id for own in models.by_key.values()):
             if models.keyed != bool(schema.key):
                 raise UsageError(
                     "--key needs a model for each key, and this one has learnt without it"
@@ -172,9 +184,8 @@ class Start:
             models.is_trained = True
         else:
             template = models.fitter.template if models else self.model.clone()
-            template.alert_rate = self.model.alert_rate
             models = KeyedModel(template, schema)
-        self._check(models.fitter.template, schema)
+        check_schema(schema, models.fitter.template, self.options)
         state = RunState(schema, models)
         if earlier:
             state.examples = earlier.examples
@@ -186,25 +197,48 @@ class Start:
             ) from None
         return state
 
-    def _check(self, model: Model, schema: Schema) -> None:
-        if schema.entity and not isinstance(model, StoresPoints):
-            raise UsageError("this recording has entities, which only DBSCAN can replay")
-        check_times_and_keys(
-            model, self.options, has_time=bool(schema.time), has_key=bool(schema.key)
+    def _inherit(self, earlier: RunState, origin: object) -> None:
+        """Take on what a model that has learnt depends on."""
+        schema, fields, needs = earlier.schema, self.request.fields, self.request.needs
+        fixed = (
+            ["scale", "every"]
+            if are_positional(schema.features)
+            else ["features", "scale", "every"]
+        )
+        reconcile_fields(schema, fields, *fixed).refuse_conflicts(origin)
+        inherited = ["every", "key", "missing"]
+        is_timed = runs_on_time(earlier.models.fitter.template, self.options)
+        if is_timed or schema.is_derived or needs.finds_time:
+            inherited.append("time")
+        self.request = replace(
+            self.request,
+            fields=replace(fields, **reconcile_fields(schema, fields, *inherited).taken),
+            needs=replace(needs, takes_gaps=needs.takes_gaps and schema.incomplete == "fill"),
+            inherited=schema,
         )
 
-    def _inherit(self, earlier: RunState, origin: object) -> None:
-        is_timed = runs_on_time(earlier.models.fitter.template, self.options)
-        self.request = inheriting(self.request, earlier.schema, origin, is_timed=is_timed)
+    def _change_kept_fields(self, state: RunState) -> None:
+        """The next records show how new fields are spelled and typed. Without any, each decides."""
+        schema, source, keep = state.schema, self.source, tuple(self.request.fields.keep)
+        found = replace(schema, keep=keep, unquoted=(), untyped=keep)
+        if source.rewindable and (waiting := list(takewhile(len, source.peek(SAMPLE_RECORDS)))):
+            found = Inference(replace(self.request, inherited=schema), Sample(waiting)).schema
+        new = set(found.keep) - set(schema.copied)
+        state.schema = replace(
+            schema,
+            keep=found.keep,
+            unquoted=tuple(sorted((set(schema.unquoted) - new) | (set(found.unquoted) & new))),
+            untyped=tuple(sorted((set(schema.untyped) - new) | (set(found.untyped) & new))),
+        )
+        state.models.use_schema(state.schema)
 
-    def _take_over(self, models: KeyedModel, rate_before: float) -> float:
+    def _take_over(self, models: KeyedModel, rate_before: float | None) -> float | None:
         """Put the caller's model object in charge. Returns the alert rate that they asked for."""
-        option = self.options.running.alert_rate
-        rate = self.model.alert_rate if option is None else option
-        others = self.model._mutable_attributes - {"alert_rate"}  # such as a sensitivity
-        changes = {name: getattr(self.model, name) for name in others}
-        if option is not None or rate != rate_before:
+        changes = {name: getattr(self.model, name) for name in self.model._mutable_attributes}
+        if (rate := self.options.running.alert_rate) is not None:
             changes["alert_rate"] = rate
+        elif (rate := changes.get("alert_rate")) == rate_before:
+            changes.pop("alert_rate", None)  # The stored one stands.
         models.adopt(self.model)
         for name, value in changes.items():
             models.change(name, value)

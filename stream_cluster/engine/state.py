@@ -34,7 +34,7 @@ class ResumePoint:
     """What ties a state to one command, with its input and outputs."""
 
     asked: dict[str, Any]  # the settings that may not change, as they were first given
-    alert_rate: float  # as last asked for
+    alert_rate: float | None  # as last asked for
     source: Position
     first_position: Position | None  # while the first pass of `--two-pass` lasts
     sinks: dict[str, SinkPosition] = field(default_factory=dict)

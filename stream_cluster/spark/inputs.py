@@ -9,7 +9,8 @@ from typing import Any, Self
 import polars as pl
 from pyspark.sql import Column, DataFrame, functions, types
 
-from stream_cluster.engine.settings import check_options, model_settings, runs_on_time
+from stream_cluster.engine.reconciling import model_settings, reconcile, reconcile_fields
+from stream_cluster.engine.settings import check_options, runs_on_time
 from stream_cluster.engine.stages.models import KeyedModel
 from stream_cluster.engine.state import RunState
 from stream_cluster.errors import UsageError
@@ -121,16 +122,13 @@ class Inputs:
         fields, schema, stored = self.request.fields, state.schema, state.models.fitter.template
         if stored.kind != model.kind:
             raise UsageError(f"{origin} holds a {stored.kind} model, not a {model.kind} one")
-        before, now = model_settings(stored), model_settings(model)
-        for name in now.keys() - {"model"}:
-            if before[name] != now[name]:
-                raise UsageError(
-                    f"{origin} holds a model with {name}={before[name]!r}, not {now[name]!r}"
-                )
-        if fields.scale not in ("auto", schema.scale):
-            raise UsageError(f"{origin} has scale={schema.scale!r}, not {fields.scale!r}")
-        if schema.every or not _are_same_features(fields.features, schema):
-            raise UsageError(f"{origin} has the features {schema.terms}, not {fields.features}")
+        if schema.every:
+            raise UsageError(f"{origin} has learnt buckets, which Spark does not make")
+        subclass = {"model": type(model).__name__}
+        conflicts = reconcile(model_settings(stored), model_settings(model), subclass).conflicts
+        conflicts += reconcile_fields(schema, fields, "scale", "features").conflicts
+        for name, before, now in conflicts:
+            raise UsageError(f"{origin} was made with {name}={before!r}, not {now!r}")
         state.schema = Schema(
             features=schema.features,
             scale=schema.scale,
@@ -178,18 +176,6 @@ def _column_of(term: str, columns: Sequence[str] = ()) -> str:
     while term not in columns and (match := _TERM.fullmatch(term)):
         term = match[1] or match[2] or ""
     return term
-
-
-def _are_same_features(terms: Sequence[str], schema: Schema) -> bool:
-    """A bare name also stands for the fields inside it, and for text as a category or words."""
-
-    def is_named_by(term: str, own: str, field: str) -> bool:
-        term = term.replace(" ", "")
-        field, own = field.replace(" ", ""), own.replace(" ", "")
-        return term in (own, field) or field.startswith(f"{term}.")
-
-    pairs = [[is_named_by(term, one.term, one.field) for one in schema.features] for term in terms]
-    return all(map(any, pairs)) and all(map(any, zip(*pairs, strict=True)))
 
 
 def _feature(name: str, kind: types.DataType) -> Column:
