@@ -25,6 +25,7 @@ from stream_cluster.engine.start import Start
 from stream_cluster.engine.state import RunState
 from stream_cluster.errors import OutputClosedError, RunError, UsageError
 from stream_cluster.models.base import Model
+from stream_cluster.models.clusterer import Clusterer
 from stream_cluster.models.results import Report
 from stream_cluster.options import Options
 from stream_cluster.pipeline import Batch, EventVerdict, Stage
@@ -161,7 +162,9 @@ class Engine:
             if state is None:
                 log.warning("No records were read.")
                 self.reports = Reports(
-                    {} if options.fields.key else {None: self.model.report()}, Tally()
+                    {} if options.fields.key else {None: self.model.report()},
+                    Tally(),
+                    has_clusters=isinstance(self.model, Clusterer),
                 )
                 return
 

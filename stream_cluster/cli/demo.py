@@ -43,8 +43,8 @@ class _Scorecard(Observer):
         self.false_alarms += int((~planted & flagged).sum())
 
     def reported(self, reports: Reports, *, final: bool) -> None:
-        if not final:
-            self.sse.append(reports.overall().sse)
+        if not final and (sse := reports.overall().sse) is not None:
+            self.sse.append(sse)
 
 
 def run_demo(events: int | None, seed: int, serve: str | None) -> None:

@@ -42,10 +42,11 @@ class LiveView:
         if is_stale and self._budget.available:
             with self._budget:
                 self._reports = state.reports(list(islice(state.models.by_key.grown, _MOST_KEYS)))
-            self._note(self._reports.overall().sse)
+            if (sse := self._reports.overall().sse) is not None:
+                self._note(sse)
         assert self._reports is not None
         for line in (
-            self._errors(self._reports, keys),
+            *self._fit(self._reports, keys),
             *(_keys(self._reports) if state.models.keyed else _clusters(self._reports)),
             *self._latest(),
         ):
@@ -61,20 +62,21 @@ class LiveView:
         self._sses.append(sse)
         self._count += 1
 
-    def _errors(self, reports: Reports, keys: int) -> Text:
+    def _fit(self, reports: Reports, keys: int) -> Iterator[Text]:
+        if not reports.has_clusters:
+            return
         report = reports.overall()
         parts = [counted(len(report.clusters), "cluster")]
         if report.noise:
             parts.append(f"{report.noise:,} noise")
         if keys > _MOST_KEYS:
             parts.append(f"in the first {_MOST_KEYS} of {keys:,} keys")
-        return Text.assemble(
-            ("SSE ", "bold"),
-            (sparkline(self._sses), "cyan"),
-            (f" {figure(report.sse)}", "bold"),
-            "  " + ", ".join(parts),
-            ("  drift" * report.drift, "yellow"),
-        )
+        line = Text()
+        if report.sse is not None:
+            line.append("SSE ", "bold").append(sparkline(self._sses), "cyan")
+            line.append(f" {figure(report.sse)}", "bold").append("  ")
+        line.append(", ".join(parts))
+        yield line.append("  drift", "yellow") if report.drift else line
 
     def _latest(self) -> Iterator[Text]:
         if self._anomalies:
@@ -100,7 +102,9 @@ def _keys(reports: Reports) -> Iterator[Text]:
     busiest = [(key, reports.by_key[key]) for key in busiest_keys(reports, _ROWS)]
     yield Text("Busiest keys", "bold")
     for key, report in busiest:
-        detail = f"{printable(key)}, {counted(len(report.clusters), 'cluster')}"
+        detail = printable(key)
+        if reports.has_clusters:
+            detail += f", {counted(len(report.clusters), 'cluster')}"
         yield _bar(report.events, busiest[0][1].events, detail)
 
 

@@ -31,17 +31,16 @@ def print_reports(console: Console, reports: Reports) -> None:
     shape = [counted(len(reports.by_key), "key")] if keyed else []
     if reports.tally.dropped_keys:
         shape.append(f"{reports.tally.dropped_keys:,} dropped at --max-keys")
-    # A detector's clusters are only its way of remembering what is normal.
-    clustered = not (reports.schema and reports.schema.encoding == "codes")
+    clustered = reports.has_clusters
     for line in [counts, shape + _fit_of(report)] if clustered else [counts + shape]:
         console.print(", ".join(line), style="bold", soft_wrap=True)
 
     if clustered and (young := len(reports.by_key) - len(reports.measured)):
         console.print(f"The clusters and SSE leave out {counted(young, 'young key')}.")
 
-    rows = len(reports.by_key) if keyed else len(report.clusters) * clustered
+    rows = len(reports.by_key) if keyed else len(report.clusters)
     if keyed and rows:
-        console.print(_key_table(reports, clustered))
+        console.print(_key_table(reports, has_sse=report.sse is not None))
     elif rows:
         console.print(_cluster_table(report, reports.schema))
     if rows > _MOST_ROWS:
@@ -52,7 +51,9 @@ def _fit_of(report: Report) -> list[str]:
     parts = [counted(len(report.clusters), "cluster")]
     if report.noise:
         parts.append(counted(report.noise, "noise point"))
-    parts.append(f"SSE {figure(report.sse)}" + " in scaled units" * (report.sse_units == "scaled"))
+    if report.sse is not None:
+        units = " in scaled units" if report.sse_units == "scaled" else ""
+        parts.append(f"SSE {figure(report.sse)}{units}")
     if report.recent_mse is not None:
         parts.append(f"recent mean squared error {figure(report.recent_mse)}")
     return parts
@@ -62,27 +63,36 @@ def _cluster_table(report: Report, schema: Schema | None) -> Table:
     """The centre is shown where it is a few numbers. The description tells of any other."""
     columns = layout_of(schema).columns if schema else []
     shown = [index for index, column in enumerate(columns) if column.kind == "number"]
-    shown = shown if len(shown) <= _MOST_COORDINATES else []
-    table = make_table("cluster", "size", "SSE", "radius")
+    if len(shown) > _MOST_COORDINATES or not all(cluster.center for cluster in report.clusters):
+        shown = []
+    has_sse = report.sse is not None
+    table = make_table("cluster", "size", *(["SSE", "radius"] if has_sse else []))
     if shown:
         table.add_column(
             f"centre ({listed([_name(columns[i].name) for i in shown])})", overflow="fold"
         )
     table.add_column("description", overflow="fold")
     for cluster in sorted(report.clusters, key=lambda cluster: -cluster.size)[:_MOST_ROWS]:
-        centre = [listed([f"{cluster.center[index]:.5g}" for index in shown])] * bool(shown)
-        sizes = map(figure, (cluster.size, cluster.sse, cluster.radius))
-        table.add_row(str(cluster.id), *sizes, *centre, printable(cluster.description or ""))
+        cells = [str(cluster.id), figure(cluster.size)]
+        if has_sse:
+            cells += [figure(cluster.sse or 0), figure(cluster.radius or 0)]
+        if shown and cluster.center:
+            cells.append(listed([f"{cluster.center[index]:.5g}" for index in shown]))
+        table.add_row(*cells, printable(cluster.description or ""))
     return table
 
 
-def _key_table(reports: Reports, clustered: bool) -> Table:
-    table = make_table("key", "events", "anomalies", *["clusters", "noise", "SSE"] * clustered)
+def _key_table(reports: Reports, *, has_sse: bool) -> Table:
+    headers = ["key", "events", "anomalies"]
+    if reports.has_clusters:
+        headers += ["clusters", "noise", "SSE"] if has_sse else ["clusters", "noise"]
+    table = make_table(*headers)
     table.columns[0].justify = "left"
     for key in busiest_keys(replace(reports, by_key=reports.measured), _MOST_ROWS):
         report = reports.by_key[key]
-        counts = (report.events, report.anomalies, len(report.clusters), report.noise, report.sse)
-        table.add_row(_name(key), *map(figure, counts[: len(table.columns) - 1]))
+        counts = [report.events, report.anomalies, len(report.clusters), report.noise]
+        figures = [*counts, report.sse or 0][: len(headers) - 1]
+        table.add_row(_name(key), *map(figure, figures))
     return table
 
 

@@ -12,7 +12,7 @@ from stream_cluster.dashboard.prometheus import Metrics
 from stream_cluster.dashboard.view import Views, busiest_keys
 from stream_cluster.engine import Observer, Reports, RunState, Status
 from stream_cluster.pipeline import Batch
-from stream_cluster.pipeline.lines import anomaly_lines, change_lines
+from stream_cluster.pipeline.lines import change_lines
 from stream_cluster.schema import Key
 
 _SECONDS_BETWEEN_COUNTS = 0.4
@@ -81,7 +81,7 @@ class Board(Observer):
         skipped = len(verdicts.explanations) + len(verdicts.changes)
         if skipped and (len(batch.events) < _SMALL_BATCH or self._lines.available):
             with self._lines:
-                anomalies = anomaly_lines(batch.schema, batch.events, verdicts, _LINES_OF_A_BATCH)
+                anomalies = batch.latest_anomaly_lines(_LINES_OF_A_BATCH)
                 latest = slice(-_LINES_OF_A_BATCH, None)
                 changes = change_lines(batch.events, verdicts.changes[latest], batch.causes[latest])
                 self.backlog.publish("change", changes)

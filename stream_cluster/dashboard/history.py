@@ -164,7 +164,7 @@ class History(Stage):
         return own is not None and own.model.next_id <= events
 
     def wants_report(self, events: int) -> bool:
-        return events >= self._next_point
+        return self.state.models.has_clusters and events >= self._next_point
 
     def _extend_curves(self) -> None:
         events, models = self.state.tally.events, self.state.models.by_key

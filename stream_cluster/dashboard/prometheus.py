@@ -70,10 +70,11 @@ class Metrics(Collector):
             age = time.monotonic() - self._saved_at
             yield "snapshot_age_seconds", age, "Time since this run last stored a snapshot."
         if reports := self.reports:
+            yield "models", len(reports.by_key), "Models: one for each key."
+        if reports and reports.has_clusters:
             report = reports.overall()
             yield "sse", report.sse, "Sum of squared errors of the events held."
             yield "recent_mse", report.recent_mse, "Mean squared error on arrival."
             yield "drift", report.drift, "1 while the recent error has jumped."
             yield "clusters", len(report.clusters), "Clusters, over all keys."
             yield "noise", report.noise, "Events held that are in no cluster."
-            yield "models", len(reports.by_key), "Models: one for each key."

@@ -21,7 +21,7 @@ class Moment(NamedTuple):
 
     events: int
     time: float | None
-    sse: float
+    sse: float | None
     recent_mse: float | None
     drift: bool
 

@@ -49,6 +49,7 @@ class Views:
             "model": {"kind": model.kind, **model.settings(), "init": None},
             "terms": state.schema.terms,
             "is_keyed": state.models.keyed,
+            "has_clusters": state.models.has_clusters,
             "has_records": self._with_records,
             "time": tally.time,
             "report": vars(tally) | {"is_scored": is_scored or tally.anomalies > 0},
@@ -77,10 +78,12 @@ class Views:
         trace, held = history.traces.get(key) or Trace(1, layout.width), events_held(report)
         changes = history.changes.get(key) or ChangeHistory()
         clusters = heapq.nlargest(_CLUSTERS_LISTED, report.clusters, key=lambda found: found.size)
-        centres = np.array([one.center for one in clusters], float).reshape(-1, layout.width)
-        major = sum(cluster.size >= _MAJOR_SHARE * held for cluster in clusters)
+        placed = [cluster for cluster in clusters if cluster.center]  # all of them, or none
+        centres = np.array([one.center for one in placed], float).reshape(-1, layout.width)
+        major = sum(cluster.size >= _MAJOR_SHARE * held for cluster in placed)
         sample = sample_of(own, trace, int(held), most_points, entities=bool(fitter.schema.entity))
         numbers = [i for i in plotted_columns(layout) if layout.columns[i].kind == "number"]
+        numbers = numbers if len(placed) == len(clusters) else []
         listed, now = numbers[:_COORDINATES_LISTED], Moment.of(key, reports)
         return {
             "key": key,
@@ -95,8 +98,9 @@ class Views:
                     name: getattr(cluster, name)
                     for name in ("id", "size", "sse", "radius", "description")
                 }
-                | {"center": centre, "life": changes.lives.get(cluster.id, Life())}
-                for cluster, centre in zip(clusters, centres[:, listed].tolist(), strict=True)
+                | {"center": [cluster.center[index] for index in listed] if cluster.center else []}
+                | {"life": changes.lives.get(cluster.id, Life())}
+                for cluster in clusters
             ],
             "points": self._picture(key).view(own, sample, centres, major, features),
             "readings": history.readings.view(key),

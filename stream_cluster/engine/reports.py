@@ -10,6 +10,8 @@ from stream_cluster.models.results import Report
 from stream_cluster.pipeline.lines import Line, iso_time
 from stream_cluster.schema import Key, Schema
 
+_COUNTS = ("events", "anomalies", "rejected", "late")  # all that a model without clusters has
+
 
 @dataclass
 class Tally:
@@ -61,6 +63,7 @@ class Reports:
     schema: Schema | None = None
     times: dict[Key, float | None] = field(default_factory=dict)  # each key's latest
     lag: int | None = None  # records waiting in a topic
+    has_clusters: bool = True
 
     @property
     def measured(self) -> Mapping[Key, Report]:
@@ -75,8 +78,10 @@ class Reports:
         if self.tally.time is not None:
             time = self.times.get(key)
             line["time"] = iso_time(self.tally.time if time is None else time)
-        # As `Report.to_dict`, without its slow deep copy of every number.
-        line |= orjson.loads(orjson.dumps(report, option=orjson.OPT_SERIALIZE_NUMPY))
+        if self.has_clusters:  # As `Report.to_dict`, without its slow deep copy of every number.
+            line |= orjson.loads(orjson.dumps(report, option=orjson.OPT_SERIALIZE_NUMPY))
+        else:
+            line |= {name: getattr(report, name) for name in _COUNTS}
         return line if self.lag is None else line | {"lag": self.lag}
 
     def overall(self) -> Report:
@@ -86,6 +91,7 @@ class Reports:
         reports = self.measured.values()
         young_events = self.by_key.young_events if isinstance(self.by_key, LazyReports) else 0
         errors = [report.recent_mse for report in reports if report.recent_mse is not None]
+        sses = [report.sse for report in reports if report.sse is not None]
         is_bucketed = self.schema and self.schema.every
         return Report(
             events=young_events + sum(report.events for report in reports),
@@ -93,7 +99,7 @@ class Reports:
             rejected=self.tally.rejected,
             late=self.tally.late if is_bucketed else sum(report.late for report in reports),
             noise=sum(report.noise for report in reports),
-            sse=sum(report.sse for report in reports),
+            sse=sum(sses) if sses else None,
             recent_mse=float(np.mean(errors)) if errors else None,
             clusters=[cluster for report in reports for cluster in report.clusters],
             drift=any(report.drift for report in reports),

@@ -1,7 +1,7 @@
 """All that a snapshot holds."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
@@ -82,10 +82,11 @@ class RunState:
         measured = {key: report_of(key) for key in sorted(chosen, key=str)}
         measured = self.examples.described(measured, self.models) if descriptions else measured
         tally = replace(self.tally)
-        if not young or len(known) <= _MOST_KEYS_MEASURED:
-            return Reports(measured, tally, self.schema, times)
-        events = sum(map(len, young.values())) // known.event_bytes
-        return Reports(LazyReports(measured, young, events, report_of), tally, self.schema, times)
+        by_key: Mapping[Key, Report] = measured
+        if young and len(known) > _MOST_KEYS_MEASURED:
+            events = sum(map(len, young.values())) // known.event_bytes
+            by_key = LazyReports(measured, young, events, report_of)
+        return Reports(by_key, tally, self.schema, times, has_clusters=self.models.has_clusters)
 
     def snapshot(self, *, lazily: bool = False) -> State:
         """If `lazily`, it is fit only to be written, once, while the stream goes on."""
@@ -135,8 +136,8 @@ class RunState:
         else:
             schema = _schema_of(model)
             scaling = Scaling.unscaled(layout_of(schema))
-            if sizes := [cluster.size for cluster in report.clusters if cluster.size]:
-                centres = [cluster.center for cluster in report.clusters if cluster.size]
+            if clusters := [one for one in report.clusters if one.size and one.center]:
+                centres, sizes = zip(*((one.center, one.size) for one in clusters), strict=True)
                 scaling = replace(scaling, typical=np.average(centres, axis=0, weights=sizes))
         models = KeyedModel(model.clone(), schema)
         models.usual_fit, models.is_trained = Fit(scaling, {}, is_final=True), True

@@ -79,13 +79,13 @@ class Points(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class ClusterReport:
-    """One cluster. Distances are in the model's metric."""
+    """One cluster. Distances are in the model's metric. One of texts may have only a size."""
 
     id: int
     size: float  # events held: a whole number unless they are weighted or faded
-    center: list[float]
-    sse: float
-    radius: float  # root mean squared distance to the centre
+    center: list[float] | None = None
+    sse: float | None = None
+    radius: float | None = None  # root mean squared distance to the centre
     enclosing_radius: float | None = None
     separation: float | None = None  # distance to the nearest other centre
     description: str | None = None  # what sets it apart
@@ -100,7 +100,7 @@ class Report:
     rejected: int = 0
     late: int = 0
     noise: int = 0
-    sse: float = 0.0
+    sse: float | None = None
     recent_mse: float | None = None
     clusters: list[ClusterReport] = field(default_factory=list)
     davies_bouldin: float | None = None

@@ -55,10 +55,10 @@ def elbow_of(model: OnlineKMeans) -> Elbow:
 
     def sse_of_summary(k: int, init: Floats | str = "k-means++") -> float:
         trial = OnlineKMeans(k, metric=model.metric, init=init)
-        return trial.fit(centres, sample_weight=weights, n_init=_RESTARTS).report().sse
+        return trial.fit(centres, sample_weight=weights, n_init=_RESTARTS).report().sse or 0.0
 
     # The scatter inside the micro-clusters is the same whatever k is.
-    own = model.report().sse
+    own = model.report().sse or 0.0
     inside = max(own - sse_of_summary(chosen, model.centers_), 0.0)
     larger = np.linspace(_EVERY_K_UP_TO, max(2 * chosen, _EVERY_K_UP_TO), _LARGER_KS)
     tried = {*range(1, _EVERY_K_UP_TO), *larger.round().astype(int).tolist()}

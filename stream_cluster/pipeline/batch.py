@@ -33,6 +33,7 @@ class Batch:
     is_caught_up: bool = False  # A live source had little or nothing more waiting.
     report_due: bool = False  # after these events
     verdicts: Verdicts = field(default_factory=lambda: NO_VERDICTS)
+    has_clusters: bool = True  # If the model has none, lines leave out its labels.
     causes: Sequence[int] = ()  # for each change of a cluster, the index of its event
     late: int = 0  # events that came too late for a window
     incidents: list[lines.Line] = field(default_factory=list)  # even if it has no event
@@ -78,7 +79,12 @@ class Batch:
     @cached_property
     def anomaly_lines(self) -> list[lines.Line]:
         """Each flagged event's verdict, with the reason and the whole record."""
-        return lines.anomaly_lines(self.schema, self.events, self.verdicts)
+        return self.latest_anomaly_lines(None)
+
+    def latest_anomaly_lines(self, count: int | None) -> list[lines.Line]:
+        return lines.anomaly_lines(
+            self.schema, self.events, self.verdicts, count, labelled=self.has_clusters
+        )
 
     @cached_property
     def change_lines(self) -> list[lines.Line]:

@@ -39,7 +39,12 @@ class EventVerdict(NamedTuple):
 
 
 def verdict_table(
-    schema: Schema, events: Events, verdicts: Verdicts, chosen: Ints | None = None
+    schema: Schema,
+    events: Events,
+    verdicts: Verdicts,
+    chosen: Ints | None = None,
+    *,
+    labelled: bool,
 ) -> Table:
     """Of all the events, or those at the indices in `chosen`."""
     rows = slice(None) if chosen is None else chosen
@@ -50,6 +55,8 @@ def verdict_table(
         "score": pl.Series(verdicts.scores[rows], nan_to_null=True),
         "anomaly": pl.Series(verdicts.anomalies[rows]),
     }
+    if not labelled:
+        del columns["cluster"]
     if events.deletes is not None:
         columns["deleted"] = pl.Series(events.deletes)
     missing, names = missing_features(schema, events), _copied_names(schema, events)
@@ -83,18 +90,19 @@ def missing_features(schema: Schema, events: Events) -> pl.Series | None:
 
 
 def anomaly_lines(
-    schema: Schema, events: Events, verdicts: Verdicts, last: int | None = None
+    schema: Schema, events: Events, verdicts: Verdicts, last: int | None, *, labelled: bool
 ) -> list[Line]:
     """Each flagged event's verdict with the reason and the record; or only the `last` so many."""
     latest = slice(None if last is None else -last, None)
     flagged = np.flatnonzero(verdicts.anomalies)[latest]
     if not len(flagged):
         return []
-    lines = _as_dicts(verdict_table(schema, events, verdicts, flagged))
+    lines = _as_dicts(verdict_table(schema, events, verdicts, flagged, labelled=labelled))
     records, reasons = whole_records(schema, events, flagged), verdicts.explanations[latest]
     for line, index, why, record in zip(lines, flagged.tolist(), reasons, records, strict=True):
         line["threshold"] = float(verdicts.thresholds[index])
-        line["nearest_cluster"] = int(why.cluster)
+        if labelled:
+            line["nearest_cluster"] = int(why.cluster)
         line["features"] = blamed_features(schema, events, index, why)
         line["record"] = record
     return lines

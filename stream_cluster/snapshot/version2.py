@@ -19,6 +19,9 @@ def upgrade(state: Tree) -> Tree:
     models, stages = state["models"], state["stages"]
     for model in (models["template"], *(own["model"] for own in models["models"])):
         upgrade_model(model)
+    if models["template"]["kind"] == "detector":
+        for own in models["models"]:
+            own["announced"] = None  # Its clusters are gone, and no deaths are due.
     if schema := stages.get("recorder", {}).get("schema"):
         upgrade_schema(schema)
     return state

@@ -23,19 +23,19 @@ const centreFormats = ({ coordinates, clusters }) =>
 function showClusters(view, chosen) {
   const { key, clusters, cluster_count, coordinates, coordinate_count, held } = view;
   const formats = centreFormats(view);
+  const hasSse = view.report.sse != null;
   const rows = clusters.map(({ id, size, radius, sse, center, description }) => {
     const row = tableRow(
       link({ key, cluster: id }, dot(id), String(id)),
       element("span.description", description ?? ""),
       figure(size),
       percent(size / held),
-      figure(radius),
-      figure(sse),
+      ...(hasSse ? [figure(radius), figure(sse)] : []),
       ...center.map((value, index) => formats[index](value)),
     );
     return withAttributes(row, { "data-cluster": String(id), class: id === chosen && "chosen" });
   });
-  const headers = ["Cluster", "Description", "Size", "Share", "Radius", "SSE"];
+  const headers = ["Cluster", "Description", "Size", "Share", ...(hasSse ? ["Radius", "SSE"] : [])];
   fillTable(byId("clusters"), [...headers, ...coordinates.map(own)], rows);
   const parts = dotted(
     listed(clusters.length, cluster_count, "the largest") || "none",
@@ -87,7 +87,7 @@ function showCluster(id, view) {
           "Size",
           `${counted(cluster.size, "event")}, ${percent(cluster.size / view.held)} of those held`,
         ],
-        ["Radius", figure(cluster.radius)],
+        ...(cluster.radius == null ? [] : [["Radius", figure(cluster.radius)]]),
         ...view.coordinates.map((name, index) => [
           own(name),
           formats[index](cluster.center[index]),

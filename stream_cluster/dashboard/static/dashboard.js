@@ -94,7 +94,7 @@ function showScatter(view) {
   }));
   const hasColumns = sides.every(({ column }) => column === "order" || column in columns);
   if (hasColumns && hasChanged(scatter, view.key, view.points, view.clusters, sides))
-    scatter.show(view, ...sides);
+    scatter.show({ ...view, has_clusters: current.overview.has_clusters }, ...sides);
   const nouns = entities ? ["entity", "entities"] : ["event", "events"];
   byId("scatter-title").textContent = entities ? "Current positions" : "Recent events";
   const parts = dotted(
@@ -177,19 +177,22 @@ function show() {
       ...(key == null ? ["There are no events to show."] : whyMissing(key)),
     );
   byId("dashboard").classList.toggle("overview", !view);
+  byId("dashboard").classList.toggle("no-clusters", !overview.has_clusters);
+  byId("dashboard").classList.toggle("no-sse", view?.report.sse == null);
   const incidents = overview.incidents.filter((one) => key == null || one.key === key);
   showPace();
   showIncidents(incidents, overview, view, incident);
   showIncident(incident, overview, key);
   showReadings(incidents, view, incident);
   showAnomalies(overview, view);
-  if (view) {
+  if (view && overview.has_clusters) {
     showClusters(view, cluster);
     showCluster(cluster, view);
     if (hasChanged("changes", key, view.changes, view.is_traced)) showChanges(view);
     showCurves(view);
-    showScatter(view);
-  } else showKeys(overview, byId("search").value);
+  }
+  if (view) showScatter(view);
+  else showKeys(overview, byId("search").value);
   for (const name of ["incident", "cluster"])
     if (awaited?.[name] != null) byId(name).scrollIntoView({ block: "nearest" });
   awaited = null;

@@ -45,10 +45,12 @@ function lastEventTile(time, { terms }) {
 
 function modelTiles({ report: { noise, sse, sse_units, drift }, cluster_count, held }) {
   const over = `over ${counted(held - noise, "event")}, in ${sse_units} units`;
-  return [
+  const tiles = [
     ["Clusters", whole(cluster_count), noise ? `${percent(noise / held)} noise` : "no noise"],
-    ["SSE", figure(sse), drift ? `drifting · ${over}` : over, drift && "drifting"],
   ];
+  if (sse != null)
+    tiles.push(["SSE", figure(sse), drift ? `drifting · ${over}` : over, drift && "drifting"]);
+  return tiles;
 }
 
 /** Those of a key's `view`, or without one the totals. `status` is that of a run that is going. */
@@ -75,7 +77,8 @@ function showFigures(overview, view, status) {
     is_scored
       ? ["Anomalies", whole(anomalies), `${percent(anomalies / (events || 1))} of events`]
       : ["Anomalies", "–", "nothing has been scored yet"],
-    ...(view ? modelTiles(view) : [["Keys", whole(overview.key_count), "each has its own model"]]),
+    ...(view && overview.has_clusters ? modelTiles(view) : []),
+    ...(view ? [] : [["Keys", whole(overview.key_count), "each has its own model"]]),
     status ? paceTile(status) : lastEventTile(time, overview),
   ];
   const tile = ([name, value, detail, warning]) =>

@@ -26,13 +26,15 @@ class Scatter extends ExploredChart {
   }
 
   /** `x` and `y` are each a `{column, name}`. The column "order" counts the events. */
-  show({ key, points, clusters }, x, y) {
+  show({ key, points, clusters: all, has_clusters }, x, y) {
     const subject = JSON.stringify([key, x.column, y.column]);
     const before = subject === this.subject ? this.needed : [];
     if (subject !== this.subject) this.zoom = null;
     const { labels, flags, entities, columns, centres, major, map } = points;
     const order = labels.map((label, index) => index + 1);
+    const clusters = Object.values(centres)[0]?.length ? all : []; // Some models have no centres.
     Object.assign(this, { subject, key, labels, flags, entities, clusters });
+    this.hasClusters = has_clusters;
     this.names = [x.name, y.name];
     this.isMap = String(map) === String([x.column, y.column]);
     this.points = [x, y].map(({ column }) => columns[column] ?? order);
@@ -129,7 +131,8 @@ class Scatter extends ExploredChart {
       const label = this.labels[index];
       context.globalAlpha =
         this.highlighted == null ? 0.6 : label === this.highlighted ? 0.9 : 0.08;
-      context.fillStyle = this.flags[index] ? theme.alarm : clusterColour(label);
+      const colour = this.hasClusters ? clusterColour(label) : theme.accent;
+      context.fillStyle = this.flags[index] ? theme.alarm : colour;
       context.beginPath();
       if (angle == null) disc(context, x, y, label < 0 ? 0.7 * radius : radius);
       else arrow(context, x, y, angle);
@@ -177,7 +180,8 @@ class Scatter extends ExploredChart {
     const index = nearest(this.places ?? [], left, top, reach);
     if (index < 0) return null;
     const [id, entity] = [this.labels[index], this.entities?.[index]];
-    const kind = this.flags[index] ? "Anomaly" : id < 0 ? "Noise" : `Cluster ${id}`;
+    const usual = !this.hasClusters ? "Event" : id < 0 ? "Noise" : `Cluster ${id}`;
+    const kind = this.flags[index] ? "Anomaly" : usual;
     const what = entity == null ? kind : `${isolated(entity)}\n${kind}`;
     return { id, what, values: this.points.map((of) => of[index]) };
   }

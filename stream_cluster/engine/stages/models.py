@@ -18,6 +18,7 @@ from stream_cluster.engine.key_model import KeyModel
 from stream_cluster.engine.outcome import Outcome, in_arrival_order, joined, no_verdicts
 from stream_cluster.engine.young_keys import KeyModels, among_waiting, packed
 from stream_cluster.models.base import Model
+from stream_cluster.models.clusterer import Clusterer
 from stream_cluster.pipeline import Batch, Stage
 from stream_cluster.schema import Events, Key, Schema
 from stream_cluster.schema.events import Groups
@@ -49,6 +50,10 @@ class KeyedModel(Stage):
         return bool(self.fitter.schema.key)
 
     @property
+    def has_clusters(self) -> bool:
+        return isinstance(self.fitter.template, Clusterer)
+
+    @property
     def model(self) -> Model:
         """The stream's model. With keys, a blank one like theirs."""
         if None in self.by_key:
@@ -60,7 +65,7 @@ class KeyedModel(Stage):
         if len(batch.events):
             outcome = self._judge_all(batch.events)
             batch.verdicts, batch.causes = outcome.verdicts, outcome.causes
-            batch.late = outcome.late
+            batch.late, batch.has_clusters = outcome.late, self.has_clusters
         for _, key in () if self.frozen else batch.dropped_keys:
             if key in self.by_key:
                 del self.by_key[key]

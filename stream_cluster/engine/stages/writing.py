@@ -100,7 +100,7 @@ def message_keys(events: Events, chosen: Sequence[int] | Ints | None = None) -> 
 
 
 def _verdicts(batch: Batch) -> Lines:
-    table = verdict_table(batch.schema, batch.events, batch.verdicts)
+    table = verdict_table(batch.schema, batch.events, batch.verdicts, labelled=batch.has_clusters)
     return Keyed(
         _WithFixedColumns(table, batch.schema.has_gaps), partial(message_keys, batch.events)
     )
