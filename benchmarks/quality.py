@@ -10,7 +10,8 @@ from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin_min
 
 from benchmarks.common import data_sets, in_batches, row, table
 from stream_cluster import OnlineKMeans, suggest_eps
-from stream_cluster.features.words import masked, word_vectors
+from stream_cluster.features.words import word_vectors
+from stream_cluster.models.text import masked
 
 G_MEANS_CRITICAL_VALUE = 1.8692  # for a significance of 0.0001
 G_MEANS_MOST = 200

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from stream_cluster.models.dbscan import IncrementalDBSCAN, suggest_eps
     from stream_cluster.models.detector import Detector
     from stream_cluster.models.kmeans import OnlineKMeans
+    from stream_cluster.models.patterns import Patterns
     from stream_cluster.models.results import Report
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "Engine",
     "IncrementalDBSCAN",
     "OnlineKMeans",
+    "Patterns",
     "Report",
     "load",
     "suggest_eps",
@@ -27,6 +29,7 @@ _HOMES = {
     "Engine": "api.engine",
     "IncrementalDBSCAN": "models.dbscan",
     "OnlineKMeans": "models.kmeans",
+    "Patterns": "models.patterns",
     "Report": "models.results",
     "load": "api.loading",
     "suggest_eps": "models.dbscan",

@@ -30,6 +30,7 @@ from stream_cluster.models.results import Report
 from stream_cluster.options import Options
 from stream_cluster.pipeline import Batch, EventVerdict, Stage
 from stream_cluster.pipeline.lines import event_verdicts
+from stream_cluster.sources.objects import with_texts_as_records
 
 log = logging.getLogger("stream_cluster")
 
@@ -131,6 +132,8 @@ class Engine:
         observers: Sequence[Observer] = (),
     ) -> Generator[None]:
         refuse_after_fork()
+        if self.model.needs.encoding == "text":
+            given = with_texts_as_records(given)
         self.reports, folder, self._controls.snapshot_requests = None, None, 0
         delivery = Delivery(options.notifying.addresses())
         with ExitStack() as stack:

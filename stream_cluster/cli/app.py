@@ -14,7 +14,13 @@ from typing import Annotated, NoReturn
 
 from cyclopts import UNSET, App, ArgumentCollection, CycloptsError, Group, Parameter, Token
 
-from stream_cluster.cli.models import DBSCANOptions, KMeansOptions, TuneOptions, WatchOptions
+from stream_cluster.cli.models import (
+    DBSCANOptions,
+    KMeansOptions,
+    PatternsOptions,
+    TuneOptions,
+    WatchOptions,
+)
 from stream_cluster.cli.terminal import abandon_standard_output
 from stream_cluster.cli.text import printable
 from stream_cluster.errors import OutputClosedError, RunError, UsageError
@@ -45,7 +51,7 @@ _OF_MODEL = Parameter(name="*", group=_MODEL)
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class Shared:
-    """The options that `watch`, `kmeans` and `dbscan` have in common."""
+    """The options that all the commands of models have."""
 
     fields: FieldsGroup = Options.fields
     reading: ReadingGroup = Options.reading
@@ -141,6 +147,16 @@ def dbscan(
         from stream_cluster.models.dbscan import IncrementalDBSCAN
 
     run_model(IncrementalDBSCAN, model, sources, shared.options(entities))
+
+
+@app.command(sort_key=3.5)
+def patterns(*sources: Sources, shared: Shared = _SHARED) -> None:
+    """Turn a log into templates, with their counts, examples and parameters."""
+    with _loading():
+        from stream_cluster.cli.running import run_model
+        from stream_cluster.models.patterns import Patterns
+
+    run_model(Patterns, PatternsOptions(), sources, shared.options())
 
 
 @app.command(sort_key=0)

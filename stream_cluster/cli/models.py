@@ -1,9 +1,14 @@
 """The models' settings as the command line and a config file spell them."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Protocol
 
 from cyclopts import Parameter
+
+
+class ModelOptions(Protocol):
+    def settings(self) -> dict[str, Any]:
+        """The arguments of the model's class."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +54,12 @@ class DBSCANOptions:
     def settings(self) -> dict[str, Any]:
         """The arguments of `IncrementalDBSCAN`."""
         return vars(self) | {"window": None if self.window == "none" else self.window}
+
+
+class PatternsOptions:
+    def settings(self) -> dict[str, Any]:
+        """`Patterns` has none."""
+        return {}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,11 +1,12 @@
-"""The `watch`, `kmeans` and `dbscan` commands."""
+"""The commands that run a model."""
 
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from stream_cluster.api.engine import Engine
 from stream_cluster.cli.incidents import IncidentDisplay
-from stream_cluster.cli.models import DBSCANOptions, KMeansOptions, WatchOptions
+from stream_cluster.cli.models import ModelOptions
 from stream_cluster.cli.progress import ProgressDisplay
 from stream_cluster.cli.summary import print_reports
 from stream_cluster.cli.terminal import make_console, show_notices, stop_on_signals
@@ -13,20 +14,22 @@ from stream_cluster.engine.outputs import targets_of
 from stream_cluster.engine.reconciling import model_settings, option_of
 from stream_cluster.errors import UsageError
 from stream_cluster.models.base import Model
-from stream_cluster.options import Options
+from stream_cluster.options import Options, is_kafka_address
 from stream_cluster.sinks import is_standard_output
 
 
-def source_of(sources: Sequence[str]) -> str | list[str]:
+def source_of(sources: Sequence[str]) -> object:
     """The SOURCE arguments as `Engine.run` takes them."""
     if not sources:
         raise UsageError("name a SOURCE: a file, or - for standard input")
-    return sources[0] if len(sources) == 1 else list(sources)
+    if len(sources) == 1:
+        return sources[0]
+    return [name if is_kafka_address(name) else Path(name) for name in sources]
 
 
 def run_model(
     kind: Callable[..., Model],
-    given: WatchOptions | KMeansOptions | DBSCANOptions,
+    given: ModelOptions,
     sources: Sequence[str],
     options: Options,
 ) -> None:

@@ -111,7 +111,7 @@ def run_tune(
         log.warning("These do not follow the advice above. To do so, tune again with its options.")
 
 
-def _read(given: TuneOptions, source: str | list[str], options: Options) -> Pass:
+def _read(given: TuneOptions, source: object, options: Options) -> Pass:
     errors, advice = show_notices(), logging.handlers.BufferingHandler(_MOST_ADVICE)
     advice.setLevel(logging.WARNING)
     advice.addFilter(lambda line: line.module != "health")  # It quotes bad records.

@@ -42,6 +42,8 @@ def joined(outcomes: list[Outcome]) -> Outcome:
         changes=[change for part in parts for change in part.changes],
         explanations=[why for part in parts for why in part.explanations],
     )
+    if details := [part.details for part in parts if part.details]:
+        verdicts.details = details[0]._replace(notes=np.concatenate([one.notes for one in details]))
     return Outcome(verdicts, causes, sum(outcome.late for outcome in outcomes))
 
 
@@ -60,5 +62,6 @@ def in_arrival_order(grouped: Outcome, order: Ints) -> Outcome:
         thresholds=found.thresholds[back],
         changes=[found.changes[i] for i in by_cause],
         explanations=[found.explanations[i] for i in np.argsort(order[found.anomalies])],
+        details=found.details and found.details.take(back),
     )
     return Outcome(verdicts, causes[by_cause].tolist(), grouped.late)

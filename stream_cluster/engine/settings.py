@@ -22,6 +22,8 @@ def check_options(model: Model, options: Options) -> None:
         raise UsageError("--entity is for a model that stores its points, as DBSCAN does")
     if options.entities.entity and fields.every:
         raise UsageError("--entity moves the point of one record, so it cannot go with --every")
+    if fields.every and model.needs.encoding == "text":
+        raise UsageError("this model clusters each text, so it cannot go with --every")
     if fields.scale in ("standard", "robust"):
         if metric in _UNITS_ARE_MEANING:
             raise UsageError(f"--metric {metric} needs the values as they are: leave out --scale")

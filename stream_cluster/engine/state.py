@@ -16,7 +16,7 @@ from stream_cluster.errors import UsageError
 from stream_cluster.features.extraction import Extractor
 from stream_cluster.features.preprocessor import Preprocessor
 from stream_cluster.features.scaling import Scaling
-from stream_cluster.formats.names import positional_names
+from stream_cluster.formats.names import TEXT_FIELD, positional_names
 from stream_cluster.models.base import Model, restore_model
 from stream_cluster.models.results import Report
 from stream_cluster.models.stored import refusing_damage
@@ -147,6 +147,9 @@ class RunState:
 
 def _schema_of(model: Model) -> Schema:
     """The features of a model that learnt without an engine."""
+    if model.needs.encoding == "text" and model._dimensions == 1:
+        name = str(model.feature_names[0]) if model.feature_names else TEXT_FIELD
+        return Schema(features=(Feature(name, "words"),), encoding="text")
     lengths: dict[str, int | None] = {}
     for name in map(
         str, model.feature_names or positional_names(model.to_state()["dimensions"] or 0)

@@ -43,6 +43,8 @@ class Extractor:
         if not len(records):
             return self.nothing()
         batch = self._events(records)
+        if self.schema.has_documents:  # Any text will do.
+            return batch
         readings, deletes = batch.events.readings, batch.events.deletes
         if self._may_have_gaps and np.isnan(readings).any():
             readings = np.where(np.isnan(readings), 1.0, readings)
@@ -52,7 +54,7 @@ class Extractor:
 
     def _events(self, records: Records) -> Batch:
         events, rejects, filtered = self._decoder.decode(records)
-        if self._has_text and self.schema.encoding == "text":
+        if self.schema.has_documents:
             texts = [pl.col(one.field) for one in self.schema.features if one.is_text]
             joined = pl.concat_str(texts, separator=" ", ignore_nulls=True)
             events.documents = events.texts.select(joined).to_series()

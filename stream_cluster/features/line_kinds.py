@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from stream_cluster.common.arrays import Floats
-from stream_cluster.features.words import words_of
 from stream_cluster.models.paths import PATH_BITS, PATHS_FROM
+from stream_cluster.models.text import distinct, words_of
 
 _WORDS_IN_PART = (1, 3, None)
 
@@ -17,10 +17,8 @@ def line_codes(texts: pl.Series) -> Floats:
 
     If lines differ in a name that is ever new, the start of the path still tells their kind.
     """
-    lines = words_of(texts).list.join(" ")
-    distinct = lines.unique(maintain_order=True)
-    codes = np.fromiter(map(_path, distinct), np.float64, len(distinct))
-    return codes.take(lines.cast(pl.Enum(distinct)).to_physical().to_numpy())
+    lines, places = distinct(words_of(texts).list.join(" "))
+    return np.fromiter(map(_path, lines), np.float64, len(lines))[places]
 
 
 def _path(line: str) -> float:

@@ -70,14 +70,17 @@ class Preprocessor:
         extractor, rates, source = Extractor(schema), Rates(), open_objects(X)
         rates.restore(None)
         vectors = np.full((len(X), len(self.columns)), np.nan)
+        texts = np.full((len(X), 1), None)
         while (records := source.read(_MOST_AT_ONCE)) is not None:
             batch: Batch
             for batch in rates.process(extractor.extract(records)):
+                if (documents := batch.events.documents) is not None:
+                    texts[batch.events.positions.to_numpy(), 0] = documents.to_numpy()
                 readings = batch.events.readings
                 if schema.encoding == "vectors":
                     readings = self.scaling.filled(readings)
                 vectors[batch.events.positions.to_numpy()] = self.to_vectors(readings)
-        return vectors
+        return texts if schema.has_documents else vectors
 
     def _features_alone(self, present: list[str], *, is_frame: bool) -> Schema:
         """A schema that needs no other fields. A bucket's values are named by their terms."""

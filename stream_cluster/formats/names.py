@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+TEXT_FIELD = "text"  # for strings that come without a name
+
 _MAX_LOOSE_DOTS = 4
 
 

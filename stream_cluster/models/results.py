@@ -1,25 +1,38 @@
 """What the models hand back: verdicts, changes and reports."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+import polars as pl
+
 from stream_cluster.common.arrays import Flags, Floats, Ints, Matrix
 
-ChangeKind = Literal["born", "merged", "split", "died", "moved"]
+ChangeKind = Literal["born", "merged", "split", "died", "moved", "widened"]
 
 
-class Change(NamedTuple):
-    """The net effect of one insertion, deletion or move on one cluster.
-
-    `others` are the clusters that a merge absorbed or a split created. `event` is the id of the
-    event that caused it; for `delete`, the id of the deleted point.
-    """
-
+class _Change(NamedTuple):
     kind: ChangeKind
     cluster: int
     others: tuple[int, ...]
     event: int
+
+
+class Change(_Change):
+    """The net effect of one insertion, deletion or move on one cluster.
+
+    `others` are the clusters that a merge absorbed or a split created. `event` is the id of the
+    event that caused it; for `delete`, the id of the deleted point. Those four are the tuple, and
+    the cluster's `description` at that moment, if the model gives one, is beside it.
+    """
+
+    description: str | None = None
+
+    def described(self, description: str | None) -> "Change":
+        change = Change(*self)
+        change.description = description
+        return change
 
 
 class Finding(NamedTuple):
@@ -52,6 +65,19 @@ class Verdict(NamedTuple):
     anomaly: bool
 
 
+class Details(NamedTuple):
+    """What else a model can tell of each event. It is worked out only if it is asked for."""
+
+    notes: np.ndarray  # a row for each event
+    read: Callable[[np.ndarray], pl.DataFrame]
+
+    def take(self, rows: Ints | slice) -> "Details":
+        return self._replace(notes=self.notes[rows])
+
+    def to_frame(self) -> pl.DataFrame:
+        return self.read(self.notes)
+
+
 @dataclass(slots=True)
 class Verdicts:
     """The judgements of a batch of events, row by row."""
@@ -63,6 +89,7 @@ class Verdicts:
     thresholds: Floats  # the score that each event had to exceed to be flagged
     changes: Sequence[Change]
     explanations: Sequence[Explanation]  # one for each flagged row, in order
+    details: Details | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -89,6 +116,9 @@ class ClusterReport:
     enclosing_radius: float | None = None
     separation: float | None = None  # distance to the nearest other centre
     description: str | None = None  # what sets it apart
+    examples: Sequence[str] = ()  # of its texts
+    first_seen: float | None = None  # seconds since 1970
+    last_seen: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

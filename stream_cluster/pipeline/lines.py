@@ -1,6 +1,6 @@
 """Verdicts, anomalies and changes as the lines that outputs get."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -36,6 +36,7 @@ class EventVerdict(NamedTuple):
     missing: Sequence[str] = ()  # the features that a typical value stood in for
     records: int | None = None  # in a bucket
     values: dict[str, float | None] | None = None  # of a bucket, by term
+    details: dict[str, Any] | None = None  # such as a log line's template and parameters
 
 
 def verdict_table(
@@ -59,7 +60,9 @@ def verdict_table(
         del columns["cluster"]
     if events.deletes is not None:
         columns["deleted"] = pl.Series(events.deletes)
-    missing, names = missing_features(schema, events), _copied_names(schema, events)
+    if verdicts.details:
+        columns |= verdicts.details.take(rows).to_frame().to_dict()
+    missing, names = missing_features(schema, events), _copied_names(schema, events, columns)
     if events.bucket_sizes is not None:
         assert events.times is not None
         starts, places = np.unique(events.times, return_inverse=True)
@@ -148,6 +151,8 @@ def change_lines(events: Events, changes: Sequence[Change], causes: Sequence[int
         if events.keys is not None:
             line["key"] = events.keys[cause]
         line |= change._asdict() | {"others": list(change.others)}
+        if change.description is not None:
+            line["description"] = change.description
     return lines
 
 
@@ -165,6 +170,7 @@ def event_verdicts(schema: Schema, events: Events, verdicts: Verdicts) -> Iterat
         repeat(()) if missing is None else (names or () for names in missing.to_list()),
         repeat(None) if sizes is None else sizes.tolist(),
         repeat(None) if sizes is None else _bucket_values(schema, events).to_dicts(),
+        verdicts.details.to_frame().to_dicts() if verdicts.details else repeat(None),
     )
 
 
@@ -187,9 +193,9 @@ def _bucket_values(schema: Schema, events: Events) -> pl.DataFrame:
     )
 
 
-def _copied_names(schema: Schema, events: Events) -> dict[str, str]:
+def _copied_names(schema: Schema, events: Events, written: Iterable[str]) -> dict[str, str]:
     """A copied field called `score` must not hide the verdict's own."""
-    own = _OWN_NAMES if events.bucket_sizes is None else (*_OWN_NAMES, *_BUCKET_NAMES)
+    own = {*_OWN_NAMES, *written, *(() if events.bucket_sizes is None else _BUCKET_NAMES)}
     renamed = {}
     for name in (name for name in schema.copied if name in own and name in events.texts.columns):
         renamed[name] = f"input_{name}"

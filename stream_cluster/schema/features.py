@@ -16,6 +16,7 @@ from stream_cluster.schema.request import Request
 from stream_cluster.schema.sample import Sample, listed
 from stream_cluster.schema.schema import Feature
 from stream_cluster.schema.terms import parse_terms
+from stream_cluster.schema.text_field import as_text, choose_text
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,14 @@ class FeatureFinder:
     markers: Sequence[float]  # numbers that were seen to stand for "no reading"
 
     def find(self) -> Choice:
-        if self.request.inherited:
-            return Choice(self._inherited(self.request.inherited.features), {})
+        inherited = self.request.inherited
+        # A model of text can read it from a field of any name.
+        if inherited and not (inherited.has_documents and self._lacks(inherited.features)):
+            return Choice(self._inherited(inherited.features), {})
         if self.request.fields.features:
             features = self._named()
+            if self.request.needs.encoding == "text":
+                return Choice(as_text(features), {})
             is_place = self.request.places and len(features) == 2
             return Choice(_latitude_first(features) if is_place else features, {})
         features, left_out = self._chosen()
@@ -40,6 +45,11 @@ class FeatureFinder:
             others = {one.field: "not a coordinate" for one in features if one not in places}
             return Choice(places, left_out | others)
         return Choice(features, left_out)
+
+    def _lacks(self, features: Sequence[Feature]) -> bool:
+        return not self.request.recorded and not all(
+            self.sample.find(one.field) for one in features
+        )
 
     def _inherited(self, trained: Sequence[Feature]) -> list[Feature]:
         """The same features, spelled as this input has them."""
@@ -71,6 +81,8 @@ class FeatureFinder:
         fields, taken = self.request.fields, {*self.taken, *self._ignored()}
         missing = np.append(missing_numbers(fields.missing), self.markers)
         evidence = self.sample, self.among, taken, self.kept, missing
+        if self.request.needs.encoding == "text":
+            return choose_text(self.sample, self.among, taken)
         if not fields.every:
             return choose_features(*evidence, with_text=self.request.needs.encoding != "vectors")
         measurements = Choice([], {})

@@ -77,6 +77,11 @@ class Schema:
         return tuple(dict.fromkeys([*self.time, *self.key, *entity, *self.keep]))
 
     @property
+    def has_documents(self) -> bool:
+        """Whether the model is given each event's text as it is."""
+        return self.encoding == "text" and any(feature.is_text for feature in self.features)
+
+    @property
     def is_derived(self) -> bool:
         """Whether an event's values depend on other records than its own."""
         return self.every is not None or any(feature.rate for feature in self.features)

@@ -32,7 +32,8 @@ class Table:
     def encode(self, *, csv: bool, first: bool) -> bytes:
         sparse = [] if self.sparse is None else [_json_lists(self.sparse)]
         if csv:
-            cells = [*self.columns, *map(_plain_text, self.json_texts), *sparse]
+            own = (_json_lists(one) if one.dtype == pl.List else one for one in self.columns)
+            cells = [*own, *map(_plain_text, self.json_texts), *sparse]
             return _csv(cells, header=first)
         spliced = [column for column in (*self.json_texts, *sparse) if column.count()]
         if not spliced:
@@ -53,7 +54,7 @@ class Objects(NamedTuple):
         if not csv:
             return b"".join(to_json(row) + b"\n" for row in self.rows)
         columns = (
-            pl.Series(name, [to_json(row[name]).decode() for row in self.rows])
+            pl.Series(name, [to_json(row.get(name)).decode() for row in self.rows])
             for name in self.rows[0]
         )
         return _csv([_plain_text(column) for column in columns], header=first)

@@ -10,7 +10,7 @@ import polars as pl
 
 from stream_cluster.formats.json_records import JsonRecords
 from stream_cluster.formats.json_values import json_record
-from stream_cluster.formats.names import named_row
+from stream_cluster.formats.names import TEXT_FIELD, named_row
 from stream_cluster.formats.records import Records
 from stream_cluster.formats.tables import ArrayRecords, FrameRecords, from_array, from_pandas
 from stream_cluster.sources.background import Background
@@ -87,6 +87,17 @@ def open_objects(items: Any) -> ResumableSource:
     if is_table(items) or isinstance(items, Collection):
         return CollectionSource(items)
     return IteratorSource(items)
+
+
+def with_texts_as_records(items: Any) -> Any:
+    """For a model of text, the strings in a list, column or iterator are texts, not file names."""
+    is_sequence = isinstance(items, Iterable) and not isinstance(items, str | bytes | Mapping)
+    if not is_sequence or is_table(items) or hasattr(items, "fetchmany"):
+        return items
+    records = (
+        {TEXT_FIELD: item.rstrip("\r\n")} if isinstance(item, str) else item for item in items
+    )
+    return list(records) if isinstance(items, Collection) else records
 
 
 def is_table(value: object) -> bool:

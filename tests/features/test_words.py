@@ -4,12 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from stream_cluster.features.words import (
-    masked,
-    word_columns,
-    word_vectors,
-    words_of,
-)
+from stream_cluster.features.words import word_columns, word_vectors
+from stream_cluster.models.text import MASK, masked, words_of
 from stream_cluster.pipeline.columns import WORD_COLUMNS
 
 
@@ -17,10 +13,7 @@ from stream_cluster.pipeline.columns import WORD_COLUMNS
     ("template", "values"),
     [
         ("took {} ms", ["3", "12.5", "-7", "1e-3", "0x1f"]),
-        (
-            "from {} closed",
-            ["10.0.0.1:80", "fe80::1ff:fe23:a", "aa:bb:0c:dd:ee:ff", "db.eu.example"],
-        ),
+        ("from {} closed", ["10.0.0.1:80", "fe80::1ff:fe23:a", "aa:bb:0c:dd:ee:ff"]),
         ("job {} done", ["blk_-42", "c0ffee12-aaaa-4bbb-8ccc-abcdefabcdef", "web-05"]),
         ("open {} failed", ["/var/log/app.log", "./run", "C:\\Temp\\a", "https://a.example/b?c=d"]),
         ("mail to {} sent", ["ann@example.com", "b.c+d@mail.example.org"]),
@@ -29,7 +22,7 @@ from stream_cluster.pipeline.columns import WORD_COLUMNS
 )
 def test_what_varies_is_masked(template, values):
     texts = pl.Series([template.format(value) for value in values])
-    assert masked(texts).to_list() == [template.format("#")] * len(values)
+    assert masked(texts).to_list() == [template.format(MASK)] * len(values)
 
 
 def test_words_are_distinct_and_in_lower_case():
@@ -41,6 +34,11 @@ def test_words_are_distinct_and_in_lower_case():
         [],
         [],
     ]
+
+
+def test_hosts_and_names_with_a_digit_are_no_words():
+    texts = pl.Series(["eth0 of db.eu.example is down", "ssh2 of web-12.eu.example is down"])
+    assert words_of(texts).to_list() == [["of", "is", "down"]] * 2
 
 
 def test_a_vector_has_length_one_and_depends_on_its_text_alone():

@@ -5,6 +5,7 @@ function changeText({ kind, cluster, others }) {
     born: "was born",
     died: "died",
     moved: "moved",
+    widened: "widened",
     merged: `absorbed ${others.join(", ")}`,
     split: `split off ${others.join(", ")}`,
   };

@@ -9,8 +9,9 @@ import polars as pl
 
 from stream_cluster.common.arrays import Matrix
 from stream_cluster.engine.stages.models import KeyedModel
-from stream_cluster.features.words import telling_words, words_of
+from stream_cluster.features.words import telling_words
 from stream_cluster.models.results import ClusterReport, Report
+from stream_cluster.models.text import words_of
 from stream_cluster.pipeline import Batch, Stage
 from stream_cluster.schema import Key, Schema
 from stream_cluster.snapshot import State
@@ -24,6 +25,8 @@ _GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples spread evenly, which stands in
 
 
 def describing_fields(schema: Schema) -> list[str]:
+    if schema.encoding == "text":  # Such a model keeps examples of its own.
+        return []
     if schema.describe:
         return [schema.describe]
     return [feature.field for feature in schema.features if feature.kind == "words"]

@@ -15,7 +15,7 @@ from stream_cluster.engine.copy_on_write import CopyOnWrite
 from stream_cluster.engine.fitting import Fit, Fitter
 from stream_cluster.engine.inputs import Inputs
 from stream_cluster.engine.key_model import KeyModel
-from stream_cluster.engine.outcome import Outcome, in_arrival_order, joined, no_verdicts
+from stream_cluster.engine.outcome import Outcome, in_arrival_order, joined
 from stream_cluster.engine.young_keys import KeyModels, among_waiting, packed
 from stream_cluster.models.base import Model
 from stream_cluster.models.clusterer import Clusterer
@@ -211,7 +211,7 @@ class KeyedModel(Stage):
         own = self.by_key.get(key)
         if own is None and self.frozen:
             self._warn_of_new_key(key)
-            return [Outcome(no_verdicts(len(inputs.readings)))]
+            return [Outcome(self.fitter.template._judge_vectors(inputs.readings))]
         own = own or self.open(key)
         outcomes = list((own.judge if self.frozen else own.learn)(inputs, self.fitter))
         own.events, own.time = own.events + len(inputs.readings), time

@@ -1,0 +1,70 @@
+"""Masking log lines, and reading their parameters back."""
+
+from collections.abc import Sequence
+from itertools import count
+
+import numpy as np
+import orjson
+import polars as pl
+
+from stream_cluster.models.patterns.template import Template
+from stream_cluster.models.text import LONGEST_TEXT, MASK, VALUE, masked
+from stream_cluster.models.text_clusterer import as_series
+
+_LONGEST_LINE = 16 * LONGEST_TEXT  # before masking, so that the end of a long trace is reached
+
+# The frames of a stack trace are one value. Its exception tells the pattern.
+_FRAMES = r'(?m:^[ \t]*(?:at [^\s(]+ ?\(.*|File ".*", line [0-9].*)|^[ \t]+at .*)(?:\n[ \t]+.*)*'
+_ROOT = "_root_"  # In front of a line that is all one path, this keeps it from being masked whole.
+_VALUES = f"{_FRAMES}|{VALUE}"
+
+
+def shapes_of(lines: list[str]) -> list[str]:
+    """The lines with their values masked. Most lines of a log have the shape of an earlier one."""
+    shapes = masked(_prepared(lines), _VALUES).str.strip_prefix(_ROOT)
+    return shapes.str.head(LONGEST_TEXT).to_list()
+
+
+def details(notes: np.ndarray) -> pl.DataFrame:
+    """Each row of `notes` is a line, its shape, and the template that it had on arrival, if any."""
+    lines, shapes, templates = notes.T.tolist()
+    values = _prepared(lines).str.extract_all(_VALUES)
+    keys = list(zip(shapes, map(id, templates), strict=True))
+    distinct = dict(zip(keys, templates, strict=True))
+    forms = {key: template and _forms(template, key[0]) for key, template in distinct.items()}
+    texts = {key: template and str(template) for key, template in distinct.items()}
+
+    # Mostly the parameters are just the masked values, which then need not pass through Python.
+    plain = {key for key, own in forms.items() if own and _is_plain(own, key[0])}
+    others = [row for row, key in enumerate(keys) if key not in plain]
+    filled = [
+        orjson.dumps([form.format(*own) for form in forms[keys[row]] or ()]).decode()
+        for row, own in zip(others, values.gather(others).to_list(), strict=True)
+    ]
+    sources = np.arange(len(keys))
+    sources[others] = len(keys) + np.arange(len(others))
+    parameters = pl.concat(
+        [values, pl.Series(filled, dtype=pl.String).str.json_decode(values.dtype)]
+    )
+    template_texts = pl.Series([texts[key] for key in keys], dtype=pl.String)
+    return pl.DataFrame({"template": template_texts, "parameters": parameters.gather(sources)})
+
+
+def _prepared(lines: list[str]) -> pl.Series:
+    texts = as_series(lines).str.head(_LONGEST_LINE)
+    if texts.str.starts_with("/").any():
+        return texts.str.replace(r"^/\S*$", f"{_ROOT}$0")
+    return texts
+
+
+def _forms(template: Template, shape: str) -> list[str]:
+    """For each wildcard, a format string that takes the line's masked values."""
+    text, numbers, forms = " ".join(shape.split()), count(), []
+    for place in template.places(text) or ():
+        first, *rest = text[place].strip().replace("{", "{{").replace("}", "}}").split(MASK)
+        forms.append(first + "".join(f"{{{next(numbers)}}}{piece}" for piece in rest))
+    return forms
+
+
+def _is_plain(forms: Sequence[str], shape: str) -> bool:
+    return len(shape) < LONGEST_TEXT and all(form == f"{{{n}}}" for n, form in enumerate(forms))

@@ -1,0 +1,61 @@
+"""The one way to mask what varies in a text, and to split what is left into words."""
+
+import numpy as np
+import polars as pl
+
+from stream_cluster.common.arrays import Ints
+
+MASK = "\x1a"  # ASCII's "substitute". A text that holds one has it masked like any other value.
+LONGEST_TEXT = 4096  # characters that are read
+
+# Thai, Lao, Burmese, Khmer, Japanese and Chinese have no spaces, so each character is a word.
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
+
+_EDGE, _NO_EDGE = r"(?-u:\b)", r"(?-u:\B)"
+_STOPS = rf"""\s,;"'()<>\[\]{{}}{UNSPACED}\u3000-\u303f\uff00-\uffef"""
+_UNBROKEN = f"[^{_STOPS}]*[^{_STOPS}.:]"
+_LETTERS, _REST = "[A-Za-z_-]*", "[A-Za-z0-9_-]*"
+_MORE_NUMBERS = f"(?:[.:]{_LETTERS}[0-9]{_REST})"
+VALUE = "|".join(
+    [
+        rf"[a-z]+://{_UNBROKEN}",  # a URL
+        r"[A-Za-z0-9_.+-]+@[A-Za-z0-9.-]*[A-Za-z0-9]",  # a mail address
+        rf"{_EDGE}[0-9A-Fa-f]{{1,4}}(?:::?[0-9A-Fa-f]{{1,4}}){{2,}}{_EDGE}",  # IPv6 or MAC
+        rf"(?:{_NO_EDGE}[.~]{{0,2}}/|{_EDGE}[A-Z]:\\){_UNBROKEN}",  # a path
+        rf"{_EDGE}(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? )?"
+        r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) +[0-9]+",
+        # Numbers and ids. A name with one digit, such as ssh2 or k8s, is not surely either.
+        rf"(?:{_EDGE}|{_LETTERS}[_-]|{_LETTERS}[0-9]{_LETTERS})[0-9]{_REST}{_MORE_NUMBERS}*",
+        MASK,
+    ]
+)
+
+_WORD = rf"[{UNSPACED}]|[[\p{{L}}\p{{M}}_]--[{UNSPACED}]]+"
+_DOMAIN = rf"(?:[a-z0-9{MASK}-]+\.){{2,}}[a-z]+"  # a host or a package
+_NAME_WITH_DIGIT = f"{_LETTERS}[0-9]{_REST}"
+
+
+def masked(texts: pl.Series, values: str = VALUE) -> pl.Series:
+    """With `MASK` for each number, id, date, address and path."""
+    return texts.str.replace_all(values, MASK)
+
+
+def words_of(texts: pl.Series) -> pl.Series:
+    """For each text, its distinct words in lower case and in order. A null has none."""
+    words, places = distinct_words(texts)
+    return words.gather(places)
+
+
+def distinct_words(texts: pl.Series) -> tuple[pl.Series, Ints]:
+    """As `words_of`, once for the texts that are equal when masked; and each text's place."""
+    # A text that is a path, as in a web server's log, is about that path.
+    texts = texts.cast(pl.String).fill_null("").str.head(LONGEST_TEXT).str.strip_chars_start("./~")
+    lines, places = distinct(masked(texts))
+    lines = masked(lines, rf"{_DOMAIN}{_EDGE}|{_NAME_WITH_DIGIT}").str.to_lowercase()
+    return lines.str.extract_all(_WORD).list.unique(maintain_order=True), places
+
+
+def distinct(texts: pl.Series) -> tuple[pl.Series, Ints]:
+    """The distinct texts, and the place of each text among them."""
+    unique = texts.unique(maintain_order=True)
+    return unique, texts.cast(pl.Enum(unique)).to_physical().to_numpy().astype(np.int64)
