@@ -36,7 +36,7 @@ class Change(_Change):
 
 
 class Finding(NamedTuple):
-    """What a `Detector` found wrong with the feature that is most to blame."""
+    """What a `Detector` found wrong with one feature."""
 
     cause: str  # value, step, hour, level, noise, flat, empty, new, rare or combination
     observed: float  # the value, or the figure that `cause` names; `expected` has its usual size
@@ -53,7 +53,8 @@ class Explanation(NamedTuple):
     cluster: int  # the nearest normal cluster, -1 if there is none
     expected: Floats  # the normal values nearest to the event, in the units it came in
     gaps: Floats | None = None  # how far each feature is from them, as the model measures it
-    finding: Finding | None = None
+    finding: Finding | None = None  # on the feature that is most to blame
+    others: tuple[tuple[int, Finding], ...] = ()  # each other column that is strange by itself
 
 
 class Verdict(NamedTuple):

@@ -57,9 +57,19 @@ def record(evidence: Evidence, observed: float, expected: float, events: int) ->
 def explain(evidence: Any) -> list[Explanation]:
     """From the evidence on each column of the flagged events."""
     gaps = np.where(evidence["cause"] < _NO_CAUSE, evidence["score"], 0.0)
-    worst = evidence[np.arange(len(gaps)), gaps.argmax(axis=1)]
-    causes = [CAUSES[cause] for cause in worst["cause"].tolist()]
-    figures = (worst[name].tolist() for name in ("observed", "events", "is_rate"))
-    findings = map(Finding, causes, *figures)
-    clusters = [arrival.NOISE] * len(gaps)
-    return list(map(Explanation, clusters, evidence["expected"].copy(), gaps, findings))
+    worst = np.arange(len(gaps)), gaps.argmax(axis=1)
+    is_other = evidence["cause"] < COMBINATION
+    is_other[worst] = False
+    others: list[tuple[tuple[int, Finding], ...]] = [()] * len(gaps)
+    for (row, column), finding in zip(
+        np.argwhere(is_other).tolist(), _findings(evidence[is_other]), strict=True
+    ):
+        others[row] += ((column, finding),)
+    clusters, expected = [arrival.NOISE] * len(gaps), evidence["expected"].copy()
+    return list(map(Explanation, clusters, expected, gaps, _findings(evidence[worst]), others))
+
+
+def _findings(evidence: Any) -> list[Finding]:
+    causes = [CAUSES[cause] for cause in evidence["cause"].tolist()]
+    figures = (evidence[name].tolist() for name in ("observed", "events", "is_rate"))
+    return list(map(Finding, causes, *figures))

@@ -122,8 +122,17 @@ def judge_view(stream: Stream, feature: int, kind: int, reading: float) -> None:
             record(evidence, signal, middle, window)
         elif cause == found.HOUR:
             record(evidence, value, season.middle, 1)
+        elif kind == STEP:
+            record(evidence, value, value - signal, 1)
         else:
-            record(evidence, value, value - signal if kind == STEP else series.level, 1)
+            record(evidence, value, _usual_value(series, values), 1)
+
+
+@inline
+def _usual_value(series: Any, values: Any) -> float:
+    """The recent level, unless that has itself left the band by which the value is judged."""
+    is_usual = not has_band(values) or values.low <= series.level <= values.high
+    return float(series.level if is_usual else values.middle)
 
 
 @inline
