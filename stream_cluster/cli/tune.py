@@ -25,7 +25,7 @@ from stream_cluster.dashboard.watching import source_name
 from stream_cluster.engine import Tally
 from stream_cluster.errors import UsageError
 from stream_cluster.models.dbscan import IncrementalDBSCAN
-from stream_cluster.models.dbscan.space import METRICS as DBSCAN_METRICS
+from stream_cluster.models.density.space import METRICS as DBSCAN_METRICS
 from stream_cluster.models.kmeans import OnlineKMeans
 from stream_cluster.models.kmeans.model import METRICS as KMEANS_METRICS
 from stream_cluster.models.tuning import (

@@ -39,6 +39,7 @@ class Struct:
 
     Kernels can set the numbers and write into the arrays. Only Python can replace an array.
     An array of records is annotated `Annotated[Any, dtype]`. Numbers start as zero, arrays empty.
+    A subclass of such a struct adds fields to it, and kernels are compiled for each class.
     """
 
     _words: ClassVar[int]
@@ -49,7 +50,10 @@ class Struct:
     def __init_subclass__(cls) -> None:
         cls._layout, cls._words = {}, 0
         cls._numba_type_ = _StructType(cls)
-        for name, annotation in inspect.get_annotations(cls).items():
+        annotations: dict[str, Any] = {}
+        for ancestor in reversed(cls.__mro__[: cls.__mro__.index(Struct)]):
+            annotations |= inspect.get_annotations(ancestor)
+        for name, annotation in annotations.items():
             kind = _Float if annotation is float else _Number if annotation in _SCALARS else _Field
             cls._layout[name] = kind(name, _numba_type(annotation), cls._words)
             cls._words += cls._layout[name].words

@@ -24,13 +24,8 @@ class ChangeLog(Struct):
 @kernel
 def log_change(log: ChangeLog, kind: int, cluster: int, other: int) -> None:
     row = log.rows[log.count]
-    row.step, row.cluster, row.kind, row.other, row.event = (
-        log.step,
-        cluster,
-        kind,
-        other,
-        log.event,
-    )
+    row.step, row.event = log.step, log.event
+    row.kind, row.cluster, row.other = kind, cluster, other
     log.count += 1
 
 

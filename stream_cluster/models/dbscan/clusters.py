@@ -3,8 +3,8 @@
 from stream_cluster.common.arrays import Indices
 from stream_cluster.compiled import NONE, kernel
 from stream_cluster.models.dbscan.changes import MERGED, SPLIT, log_change
-from stream_cluster.models.dbscan.pool import take
 from stream_cluster.models.dbscan.store import Store
+from stream_cluster.models.density.pool import take
 
 
 @kernel

@@ -8,7 +8,9 @@ Waking a sleeper changes no role and no cluster, so it is done whenever one may 
 
 from stream_cluster.common.arrays import Indices
 from stream_cluster.compiled import NONE, inline, kernel
-from stream_cluster.models.dbscan.forest import (
+from stream_cluster.models.dbscan.neighbours import link, neighbours_of_arrival, search_neighbours
+from stream_cluster.models.dbscan.store import Store
+from stream_cluster.models.density.forest import (
     FEW_AXES,
     LEAF,
     free_tree,
@@ -17,11 +19,9 @@ from stream_cluster.models.dbscan.forest import (
     new_tree,
     remove,
 )
-from stream_cluster.models.dbscan.lookup import within
-from stream_cluster.models.dbscan.neighbours import link, neighbours_of_arrival, search_neighbours
-from stream_cluster.models.dbscan.pool import give_back, in_use, left, take
-from stream_cluster.models.dbscan.space import ROUNDING, between, copy_point, reduced
-from stream_cluster.models.dbscan.store import Store
+from stream_cluster.models.density.lookup import within
+from stream_cluster.models.density.pool import give_back, in_use, left, take
+from stream_cluster.models.density.space import ROUNDING, between, copy_point, reduced
 
 _RADIUS = 0.5 - ROUNDING  # in eps
 _SMALLEST_CROWD = 20

@@ -7,7 +7,6 @@ turns, so the work follows the smaller sides and not the whole cluster.
 
 from stream_cluster.common.arrays import Indices
 from stream_cluster.compiled import NONE, kernel
-from stream_cluster.models.dbscan.bridges import wake_bridge
 from stream_cluster.models.dbscan.changes import DIED, SPLIT
 from stream_cluster.models.dbscan.clusters import label_by_age, new_cluster, note_change
 from stream_cluster.models.dbscan.crowds import (
@@ -17,17 +16,19 @@ from stream_cluster.models.dbscan.crowds import (
     wake_one_near,
 )
 from stream_cluster.models.dbscan.neighbours import neighbours, unlink
-from stream_cluster.models.dbscan.pool import give_back, in_use
 from stream_cluster.models.dbscan.prefetching import prefetch_oldest
 from stream_cluster.models.dbscan.search import (
     count_cores,
     exhaust,
     expand,
+    find_seeds,
     search_of,
+    start_searches,
+    wake_bridge,
 )
-from stream_cluster.models.dbscan.seeds import find_seeds, start_searches
 from stream_cluster.models.dbscan.store import Store
-from stream_cluster.models.dbscan.window import remove_at
+from stream_cluster.models.density.pool import give_back, in_use
+from stream_cluster.models.density.window import remove_at
 
 
 @kernel
@@ -65,7 +66,7 @@ def _demote(store: Store, slot: int, around: Indices) -> None:
     lost, former = store.changed, store.involved  # core points, and the clusters they were in
     lost[0] = slot
     count = int(store.points[slot].cluster != NONE)
-    for other in around:
+    for other in around:  # Here and elsewhere, to write and then count is quicker than to branch.
         lost[count] = other
         count += store.points[other].count == store.min_samples - 1
     for loss in range(count):
@@ -100,8 +101,11 @@ def _note_death(store: Store, cluster: int, deleted: int, around: Indices, losse
     for loss in range(losses):
         if store.involved[loss] != cluster:
             continue
-        for slot in around if store.changed[loss] == deleted else store.changed[loss : loss + 1]:
-            note_change(store, DIED, label, NONE, slot)
+        if store.changed[loss] == deleted:
+            for slot in around:
+                note_change(store, DIED, label, NONE, slot)
+        else:
+            note_change(store, DIED, label, NONE, store.changed[loss])
 
 
 @kernel
@@ -137,7 +141,7 @@ def _split_off(store: Store, cluster: int, unfinished: int, born: int) -> int:
         searches[unfinished].finished = True
         for index in range(store.search_count):
             part, best = searches[index], searches[keeper]
-            if part.finished and (part.cores, best.oldest) > (best.cores, part.oldest):
+            if part.finished and (part.cores, -part.oldest) > (best.cores, -best.oldest):
                 keeper = index
     for index in range(store.search_count):
         if searches[index].finished and index != keeper:

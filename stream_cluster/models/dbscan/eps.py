@@ -9,12 +9,18 @@ import numpy as np
 from stream_cluster.common.arrays import Floats, Matrix
 from stream_cluster.compiled import entry
 from stream_cluster.models import metrics
-from stream_cluster.models.dbscan.forest import Forest, enlarge_forest, insert, new_forest, new_tree
-from stream_cluster.models.dbscan.heap import Heap
-from stream_cluster.models.dbscan.lookup import keep_closest
 from stream_cluster.models.dbscan.percolation import cores_apart
-from stream_cluster.models.dbscan.sketches import AXES_SAMPLE, choose_axes
-from stream_cluster.models.dbscan.space import (
+from stream_cluster.models.density.forest import (
+    Forest,
+    enlarge_forest,
+    insert,
+    new_forest,
+    new_tree,
+)
+from stream_cluster.models.density.heap import Heap
+from stream_cluster.models.density.lookup import keep_closest
+from stream_cluster.models.density.sketches import AXES_SAMPLE, choose_axes
+from stream_cluster.models.density.space import (
     METRICS,
     ROUNDING,
     Space,

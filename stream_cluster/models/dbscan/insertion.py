@@ -5,11 +5,11 @@ from stream_cluster.compiled import NONE, inline, kernel
 from stream_cluster.models.dbscan.changes import BORN, MERGED
 from stream_cluster.models.dbscan.clusters import label_by_age, new_cluster, note_change
 from stream_cluster.models.dbscan.crowds import is_guarded, offer_as_guard, put_to_sleep
-from stream_cluster.models.dbscan.forest import mark
 from stream_cluster.models.dbscan.neighbours import link, neighbours
-from stream_cluster.models.dbscan.pool import give_back
 from stream_cluster.models.dbscan.search import count_cores, flood
 from stream_cluster.models.dbscan.store import Store
+from stream_cluster.models.density.forest import mark
+from stream_cluster.models.density.pool import give_back
 
 
 @kernel

@@ -2,21 +2,22 @@
 
 import math
 
-from stream_cluster.common.arrays import Indices
-from stream_cluster.compiled import NONE, inline, kernel
+from stream_cluster.common.arrays import Flags, Indices, Ints
+from stream_cluster.compiled import NONE, entry, inline, kernel
 from stream_cluster.models.arrival import NOISE, set_score
 from stream_cluster.models.dbscan.crowds import anchors_within, cluster_of_crowd
-from stream_cluster.models.dbscan.lookup import (
+from stream_cluster.models.dbscan.neighbours import neighbours
+from stream_cluster.models.dbscan.shortlists import keep_closest_listed
+from stream_cluster.models.dbscan.store import Store
+from stream_cluster.models.density.lookup import (
     keep_closest,
     next_leaves,
     scan,
     start_walk,
     take_near,
 )
-from stream_cluster.models.dbscan.pool import in_use
-from stream_cluster.models.dbscan.shortlists import keep_closest_listed
-from stream_cluster.models.dbscan.space import length_of, point_at
-from stream_cluster.models.dbscan.store import Store
+from stream_cluster.models.density.pool import in_use
+from stream_cluster.models.density.space import length_of, point_at
 
 Claim = tuple[float, int, int]  # a point's reduced distance, id and slot
 
@@ -109,13 +110,11 @@ def score_arrival(store: Store, slot: int, around: Indices) -> float:
         if most + 1 >= store.min_samples > 1:
             score = 1 - (len(around) + 1) / store.min_samples
         else:
-            score = min(
-                max(k_distance(store, slot, wanted) / store.space.eps, LEAST_NOISE), _FARTHEST
-            )
+            needed_eps = k_distance(store, slot, wanted) / store.space.eps
+            score = min(max(needed_eps, LEAST_NOISE), _FARTHEST)
             is_noise = store.min_samples > 1
-    if set_score(
-        arrival, score, max(arrival.threshold.value, LEAST_NOISE) if is_noise else math.inf
-    ):
+    limit = max(arrival.threshold.value, LEAST_NOISE) if is_noise else math.inf
+    if set_score(arrival, score, limit):
         _explain(store, slot)
     return max(score, LEAST_NOISE)
 
@@ -150,3 +149,16 @@ def _explain(store: Store, slot: int) -> None:
     point = point_at(store.space, slot if nearest == NONE else nearest)
     for j in range(len(point)):
         store.arrival.expected[j] = math.nan if nearest == NONE else point[j]
+
+
+@entry
+def find_clusters(
+    store: Store, slots: Indices, borders: bool, clusters: Ints, is_core: Flags
+) -> None:
+    """Write each stored point's cluster record or NONE, and whether it is core."""
+    for row, slot in enumerate(slots):
+        clusters[row] = core_cluster(store, slot)
+        is_core[row] = clusters[row] != NONE
+        if borders and not is_core[row]:
+            around = store.around[: neighbours(store, slot, store.around)]
+            clusters[row] = border_cluster(store, slot, around)

@@ -1,7 +1,6 @@
 """One event's path through DBSCAN: expire old points, judge the new one, insert it."""
 
 import math
-from typing import NamedTuple
 
 from stream_cluster.common.arrays import Floats, Ints, Matrix
 from stream_cluster.compiled import (
@@ -15,28 +14,19 @@ from stream_cluster.compiled import (
 from stream_cluster.models.arrival import LARGE_BATCH, NOISE, ResultBuffer, write_verdict
 from stream_cluster.models.dbscan.crowds import find_neighbourhood
 from stream_cluster.models.dbscan.deletion import delete_point
-from stream_cluster.models.dbscan.forest import SMALL_STORE
 from stream_cluster.models.dbscan.insertion import insert_point
 from stream_cluster.models.dbscan.judging import border_cluster, label_of, score_arrival
 from stream_cluster.models.dbscan.moves import begin_move, end_move
-from stream_cluster.models.dbscan.pool import left, take
 from stream_cluster.models.dbscan.prefetching import LOOKAHEAD_ROWS, search_for_coming_rows
 from stream_cluster.models.dbscan.shortlists import BLOCK_ROWS, finish_search, turn_to
-from stream_cluster.models.dbscan.space import PROBE, can_store, distance, length_of, point_at, put
 from stream_cluster.models.dbscan.store import Store
-from stream_cluster.models.dbscan.window import append, is_late, next_expired, place_of
-from stream_cluster.models.drift import note_error
+from stream_cluster.models.density.forest import SMALL_STORE
+from stream_cluster.models.density.pool import left, take
+from stream_cluster.models.density.space import PROBE, can_store, put
+from stream_cluster.models.density.store import InputRows, add_to_window, note_arrival
+from stream_cluster.models.density.window import is_late, next_expired, place_of
 from stream_cluster.models.metrics import SOUND, fault
 from stream_cluster.models.threshold import observe
-
-
-class InputRows(NamedTuple):
-    """Rows to insert. The columns after the first may be empty."""
-
-    rows: Matrix
-    times: Floats
-    replaces: Ints  # the id of a point that moves here
-    ids: Ints  # in place of the next ids, to restore a snapshot
 
 
 @entry
@@ -67,13 +57,16 @@ def learn_rows(store: Store, given: InputRows, buffer: ResultBuffer, row: int, s
 
 
 @entry
-def learn_event(
-    store: Store, row: Floats, time: float, stop_id: int
-) -> tuple[int, int, float, bool]:
+def learn_event(store: Store, row: Floats, time: float) -> tuple[int, int, float, bool]:
+    """Learn one event, unless it is unsound or needs upkeep first. Then the id is NONE."""
     arrival = store.arrival
-    is_sound = fault(store.space.metric, row) == SOUND and math.isfinite(time)
-    is_ready = is_sound and arrival.id < stop_id and can_store(store.space, row)
-    is_ready = is_ready and _expire(store, time)
+    is_ready = (
+        fault(store.space.metric, row) == SOUND
+        and math.isfinite(time)
+        and arrival.id < store.next_fit
+        and can_store(store.space, row)
+        and _expire(store, time)
+    )
     if is_ready:
         _learn(store, row, time, True)
     store.log.count = 0
@@ -146,7 +139,7 @@ def _learn(store: Store, row: Floats, time: float, judged: bool) -> None:
     if late:
         store.window.late += 1
     else:
-        _store_point(store, slot, row, time)
+        add_to_window(store, slot, arrival.id, row, time)
         cluster = insert_point(store, slot, around, crowd)
         if store.is_moving:
             end_move(store, slot)
@@ -156,31 +149,7 @@ def _learn(store: Store, row: Floats, time: float, judged: bool) -> None:
         arrival.label = label_of(store, cluster)
         observe(arrival.threshold, alarm, arrival.score > arrival.limit)
         if cluster != NONE:
-            _note_arrival(store, cluster, slot)
+            record = store.clusters[cluster]
+            note_arrival(store, slot, store.arrival_centres[cluster], record.arrivals, record.cores)
+            record.arrivals += 1
     arrival.id += 1
-
-
-@inline
-def _store_point(store: Store, slot: int, row: Floats, time: float) -> None:
-    store.ids[slot] = store.arrival.id
-    for j in range(store.originals.shape[1]):
-        store.originals[slot, j] = row[j]
-    if store.window.timed:
-        store.times[slot] = time
-    append(store.window, store.arrival.id, slot, time)
-
-
-@inline
-def _note_arrival(store: Store, index: int, slot: int) -> None:
-    """Measure an event against the running mean of those that its cluster took in before it."""
-    cluster, centre = store.clusters[index], store.arrival_centres[index]
-    if cluster.arrivals:
-        error = length_of(store.space, distance(store.space, centre, slot))
-        note_error(store.arrival.errors, error * error)
-    cluster.arrivals += 1
-    point = point_at(store.space, slot)
-    share = 1 / min(cluster.arrivals, cluster.cores + store.min_samples)
-    for j in range(len(point)):
-        centre[j] = (
-            point[j] if cluster.arrivals == 1 else centre[j] + share * (point[j] - centre[j])
-        )

@@ -12,9 +12,9 @@ from stream_cluster.compiled import NONE, Struct, inline, kernel, zeros
 from stream_cluster.compiled.bits import lowest_bit
 from stream_cluster.compiled.indices import append_chosen, other_than
 from stream_cluster.compiled.simd import LANES, prefetch
-from stream_cluster.models.dbscan.forest import FEW_AXES, LEAF, PAGE, Forest
-from stream_cluster.models.dbscan.scanning import Shape, near_lanes, prefetch_page
-from stream_cluster.models.dbscan.space import accumulate, columns_within
+from stream_cluster.models.density.forest import FEW_AXES, LEAF, PAGE, Forest
+from stream_cluster.models.density.scanning import Shape, near_lanes, prefetch_page
+from stream_cluster.models.density.space import accumulate, columns_within
 from stream_cluster.models.metrics import CHEBYSHEV, EUCLIDEAN
 
 TARGETS = 2 * LANES
@@ -44,10 +44,8 @@ def allocate_lookahead(lookahead: Lookahead, forest: Forest, slots: int) -> None
     if slots >= _FEWEST_SLOTS and axes <= FEW_AXES and not len(lookahead.targets):
         lookahead.targets, lookahead.columns = zeros((TARGETS, axes)), zeros((axes, TARGETS))
         lookahead.found = zeros((TARGETS, _MOST_FOUND + LANES), np.int32)
-        lookahead.counts, lookahead.steps = (
-            zeros(TARGETS, np.int32),
-            zeros((_MOST_STEPS + 2, 2), np.int32),
-        )
+        lookahead.counts = zeros(TARGETS, np.int32)
+        lookahead.steps = zeros((_MOST_STEPS + 2, 2), np.int32)
 
 
 @inline
@@ -71,11 +69,11 @@ def search_ahead(lookahead: Lookahead, forest: Forest, root: int, targets: int) 
             lookahead.columns[axis, target] = lookahead.targets[target, axis]
     norm, axes = forest.space.norm, len(lookahead.columns)
     if norm == EUCLIDEAN and axes == 2:
-        _scan(
-            lookahead, forest, (EUCLIDEAN, 2), _descend(lookahead, forest, EUCLIDEAN, root, targets)
-        )
+        leaves = _descend(lookahead, forest, EUCLIDEAN, root, targets)
+        _scan(lookahead, forest, (EUCLIDEAN, 2), leaves)
     else:
-        _scan(lookahead, forest, (norm, axes), _descend(lookahead, forest, norm, root, targets))
+        leaves = _descend(lookahead, forest, norm, root, targets)
+        _scan(lookahead, forest, (norm, axes), leaves)
 
 
 @inline
@@ -118,11 +116,8 @@ def _scan(lookahead: Lookahead, forest: Forest, shape: Shape, leaves: int) -> No
         )
         target, leaf = lookahead.steps[turn, 0], forest.nodes[lookahead.steps[turn, 1]]
         prefetch(forest.boxes, lookahead.steps[turn, 1], 0, 0)
-        point, found, count = (
-            lookahead.targets[target],
-            lookahead.found[target],
-            int(lookahead.counts[target]),
-        )
+        point, found = lookahead.targets[target], lookahead.found[target]
+        count = int(lookahead.counts[target])
         if count + PAGE > _MOST_FOUND:
             lookahead.answered &= ~(1 << target)
             continue

@@ -9,11 +9,11 @@ from stream_cluster.compiled import NONE, inline, kernel
 from stream_cluster.compiled.bits import lowest_bit
 from stream_cluster.compiled.indices import LIST_LENGTH, copy_list, replace_in_list
 from stream_cluster.compiled.simd import prefetch
-from stream_cluster.models.dbscan.forest import FEW_AXES, insert, mark, remove
 from stream_cluster.models.dbscan.lookahead import answered_target, copy_answer, invalidate_near
-from stream_cluster.models.dbscan.lookup import within
 from stream_cluster.models.dbscan.shortlists import listed_within_eps
 from stream_cluster.models.dbscan.store import Store
+from stream_cluster.models.density.forest import FEW_AXES, insert, mark, remove
+from stream_cluster.models.density.lookup import within
 
 # In the first place of a list that has overflowed since it was last filled. Edits leave it there.
 _UNLISTED = -1

@@ -11,7 +11,7 @@ import numpy as np
 
 from stream_cluster.common.arrays import Floats, Ints
 from stream_cluster.compiled import entry
-from stream_cluster.models.dbscan.space import Space, length_of, long_distance, point_at, reduced
+from stream_cluster.models.density.space import Space, length_of, long_distance, point_at, reduced
 
 
 def cores_apart(space: Space, k_distances: Floats) -> Floats:

@@ -5,8 +5,8 @@ from stream_cluster.compiled import NONE, inline, kernel
 from stream_cluster.compiled.simd import prefetch
 from stream_cluster.models.dbscan.lookahead import TARGETS, is_paused, search_ahead
 from stream_cluster.models.dbscan.neighbours import is_listed
-from stream_cluster.models.dbscan.scanning import prefetch_page
 from stream_cluster.models.dbscan.store import Store
+from stream_cluster.models.density.scanning import prefetch_page
 from stream_cluster.models.metrics import embed
 
 LOOKAHEAD_ROWS = TARGETS // 2
@@ -19,10 +19,11 @@ def search_for_coming_rows(store: Store, coming: Matrix) -> None:
     if is_paused(lookahead):
         return
     is_sliding = window.timed or window.length <= store.arrival.id
-    oldest = window.slots[window.first : window.end if is_sliding else 0]
+    oldest = window.slots[window.first : window.end]
     lookahead.leaving = 0
     for row in range(len(coming)):
-        if row < len(oldest) and oldest[row] != NONE and _needs_search(store, oldest[row]):
+        will_expire = is_sliding and row < len(oldest) and oldest[row] != NONE
+        if will_expire and _needs_search(store, oldest[row]):
             for axis in range(lookahead.targets.shape[1]):
                 lookahead.targets[count, axis] = store.space.rows[oldest[row], axis]
             lookahead.leaving |= 1 << count
@@ -44,7 +45,9 @@ def prefetch_oldest(store: Store) -> None:
         return
     prefetch(forest.nodes, max(forest.nodes[leaf].parent, 0))
     prefetch_page(forest, forest.pages.shape[1], leaf)
-    for other in store.lists[slot, : 0 if store.asleep[slot] else store.points[slot].count - 1]:
+    if store.asleep[slot]:
+        return
+    for other in store.lists[slot, : store.points[slot].count - 1]:
         prefetch(store.points, other)
         prefetch(store.lists, other, 0)
         prefetch(store.space.rows, other, 0)

@@ -1,9 +1,4 @@
-"""Shortlisting the stored points near a block of coming rows, by one float32 matrix product.
-
-Among embeddings the tree rules out little, and BLAS compares every pair sooner than it can. Each
-point p is extended to (p, |p|², 1) and each coming one q to (-2q, 1, |q|²), so their product is
-the squared distance. In d dimensions, rounding changes that by under (d + 4) 2⁻²³ (|p|² + |q|²).
-Twice as much is taken off the squares, which makes the product a lower bound.
+"""Shortlisting the stored points near a block of coming rows, by `density.products`.
 
 Exact distances decide among the listed points, and the tree answers when a list cannot. So
 shortlists change speed and never results.
@@ -18,26 +13,29 @@ from stream_cluster.common.arrays import Floats, Indices, Ints, Matrix, SingleMa
 from stream_cluster.compiled import NONE, Struct, entry, inline, kernel
 from stream_cluster.compiled.bits import lowest_bit
 from stream_cluster.compiled.coarse import WIDE_LANES, load_singles
-from stream_cluster.compiled.simd import LANES, add_square, at_most, load, splat, store, total
-from stream_cluster.models.dbscan.forest import Forest
-from stream_cluster.models.dbscan.heap import Heap
-from stream_cluster.models.dbscan.lookup import keep_if_closer, reach_of
-from stream_cluster.models.dbscan.space import PROBE, Space, long_distance, point_at, put
-from stream_cluster.models.dbscan.window import Window, place_of
+from stream_cluster.compiled.simd import at_most
+from stream_cluster.models.density.forest import Forest
+from stream_cluster.models.density.heap import Heap
+from stream_cluster.models.density.lookup import keep_if_closer, reach_of
+from stream_cluster.models.density.products import (
+    POINTS_AT_ONCE,
+    as_queries,
+    extended_points,
+    extended_rows,
+)
+from stream_cluster.models.density.space import Space, long_distance, point_at
+from stream_cluster.models.density.window import Window, place_of
 from stream_cluster.models.metrics import EUCLIDEAN
 
 BLOCK_ROWS = 512
 
 _FEWEST_ROWS = 32
 _FEWEST_POINTS = 2048
-_POINTS_AT_ONCE = 512  # so that the products stay in the cache
 _LONGEST = 512
 _EVENTS_PER_TRIAL = 64  # One of them searches the tree anyway, to learn what that costs.
 # In the product's multiplications:
 _READ_COST = 10  # of a value that a search reads
 _PAIR_COST = 64  # of writing and reading one result
-_LARGEST = 1e15  # Cutting values off here brings points closer, and keeps their squares finite.
-_VANISHED = 1e-20  # covers products too small for float32
 
 
 class Shortlists(Struct):
@@ -59,17 +57,15 @@ def draw_up(lists: Shortlists, forest: Forest, window: Window, rows: Matrix, ids
     lists.ids = np.empty((len(rows), _LONGEST), np.int64)
     lists.bounds = np.empty(lists.ids.shape, np.float32)
     lists.counts, lists.reaches = np.zeros(len(rows), np.int32), np.full(len(rows), math.inf)
-    width = len(forest.sketcher.origin) + 2
-    coming = np.empty((len(rows), width), np.float32)
-    _extend_rows(forest, rows, coming)
-    queries = np.hstack([-2 * coming[:, :-2], coming[:, :-3:-1]])
-    room = np.empty((_POINTS_AT_ONCE, width), np.float32)
-    products = np.empty((len(rows), _POINTS_AT_ONCE), np.float32)
+    scale = 1 / forest.space.eps
+    coming = extended_rows(forest, rows, scale)
+    queries = as_queries(coming)
+    products = np.empty((len(rows), POINTS_AT_ONCE), np.float32)
     places = window.first + np.flatnonzero(window.slots[window.first : window.end] != NONE)
-    for start in range(0, len(places), _POINTS_AT_ONCE):
-        part = places[start : start + _POINTS_AT_ONCE]
-        _extend_stored(forest, window.slots[part], room)
-        np.matmul(queries, room[: len(part)].T, out=products[:, : len(part)])
+    for start in range(0, len(places), POINTS_AT_ONCE):
+        part = places[start : start + POINTS_AT_ONCE]
+        points = extended_points(forest, window.slots[part], scale)
+        np.matmul(queries, points.T, out=products[:, : len(part)])
         _collect(lists, products, window.ids[part], ids)
     np.matmul(queries, coming.T, out=products[:, : len(rows)])
     _collect(lists, products, ids, ids)
@@ -92,31 +88,6 @@ def will_pay(lists: Shortlists, space: Space, points: int, rows: int) -> bool:
 
 
 @entry
-def _extend_rows(forest: Forest, rows: Matrix, extended: SingleMatrix) -> None:
-    for row in range(len(rows)):
-        put(forest.space, PROBE, rows[row])
-        _extend(forest, PROBE, extended, row)
-
-
-@entry
-def _extend_stored(forest: Forest, slots: Indices, extended: SingleMatrix) -> None:
-    for row in range(len(slots)):
-        _extend(forest, slots[row], extended, row)
-
-
-@inline
-def _extend(forest: Forest, slot: int, extended: SingleMatrix, row: int) -> None:
-    point, scale, squares = point_at(forest.space, slot), 1 / forest.space.eps, splat(0.0)
-    for j in range(0, len(point), LANES):
-        offsets = (load(point, j) - load(forest.sketcher.origin, j)) * scale
-        offsets = min(max(offsets, -_LARGEST), _LARGEST)
-        store(offsets, extended, row, j)
-        squares = add_square(squares, offsets)
-    extended[row, len(point)] = total(squares) * (1 - (len(point) + 4) * 2.0**-22) - _VANISHED
-    extended[row, len(point) + 1] = 1.0
-
-
-@entry
 def _collect(lists: Shortlists, products: SingleMatrix, point_ids: Ints, row_ids: Ints) -> None:
     for row in range(len(products)):
         for first in range(0, len(point_ids), WIDE_LANES):
@@ -131,8 +102,10 @@ def _collect(lists: Shortlists, products: SingleMatrix, point_ids: Ints, row_ids
 @kernel
 def _offer(lists: Shortlists, row: int, id_: int, bound: float) -> None:
     """Put a point in its place on a list. If that pushes the farthest off, the reach shrinks."""
-    ids, bounds, place = lists.ids[row], lists.bounds[row], int(lists.counts[row])
-    bound, last = bound if bound > 1 else 0.0, place
+    ids, bounds = lists.ids[row], lists.bounds[row]
+    place = last = int(lists.counts[row])
+    if bound <= 1:
+        bound = 0.0
     while place and bounds[place - 1] > bound:
         ids[place], bounds[place] = ids[place - 1], bounds[place - 1]
         place -= 1

@@ -9,32 +9,32 @@ of every search (see `crowds`). These invariants make DBSCAN on the awake points
 4. The awake core points of a cluster are connected without the help of sleepers.
 """
 
-import math
 from typing import Annotated, Any
 
 import numpy as np
 
-from stream_cluster.common.arrays import Flags, Floats, IndexMatrix, Indices, Ints, Matrix
+from stream_cluster.common.arrays import Flags, IndexMatrix, Indices, Matrix
 from stream_cluster.common.interrupts import uninterrupted
 from stream_cluster.common.spans import Span
-from stream_cluster.compiled import NONE, Struct, zeros
+from stream_cluster.compiled import NONE, entry, zeros
 from stream_cluster.compiled.indices import LIST_LENGTH
 from stream_cluster.models.arrival import Arrival
 from stream_cluster.models.dbscan.changes import ChangeLog
-from stream_cluster.models.dbscan.forest import (
+from stream_cluster.models.dbscan.lookahead import Lookahead, allocate_lookahead
+from stream_cluster.models.dbscan.shortlists import Shortlists
+from stream_cluster.models.density.forest import (
     PAGE,
     SMALL_STORE,
-    Forest,
-    enlarge_forest,
-    new_forest,
+    allocate_scratch,
+    new_tree,
+    sketch_again,
 )
-from stream_cluster.models.dbscan.heap import Heap
-from stream_cluster.models.dbscan.lookahead import Lookahead, allocate_lookahead
-from stream_cluster.models.dbscan.pool import Pool, enlarge_pool
-from stream_cluster.models.dbscan.shortlists import Shortlists
-from stream_cluster.models.dbscan.space import Space, enlarge_space
-from stream_cluster.models.dbscan.window import Window
-from stream_cluster.models.metrics import COSINE
+from stream_cluster.models.density.heap import Heap
+from stream_cluster.models.density.lookup import within
+from stream_cluster.models.density.pool import Pool, enlarge_pool, take
+from stream_cluster.models.density.space import PROBE, Space
+from stream_cluster.models.density.store import FIRST_SLOTS, PointStore, enlarge_slots, fit_axes
+from stream_cluster.models.density.window import make_room_for_times
 
 FEW_SEEDS = 64
 _FEW_SLOTS = 128  # too few to gain from crowds
@@ -91,21 +91,12 @@ SEARCH = np.dtype(
 )
 
 
-class Store(Struct):
-    arrival: Arrival
-    space: Space
-    forest: Forest
+class Store(PointStore):
     lookahead: Lookahead
     shortlists: Shortlists
-    window: Window
     log: ChangeLog
-    min_samples: int
 
     # By slot:
-    slots: Pool
-    ids: Ints
-    times: Floats
-    originals: Matrix  # the rows as given, where `space` keeps them transformed
     points: Annotated[Any, POINT]
     lists: IndexMatrix  # the neighbours of the points that have few
     crowd_of: Indices  # for guards, sleepers and anchors
@@ -149,25 +140,15 @@ class Store(Struct):
 def new_store(
     arrival: Arrival, space: Space, dimensions: int, min_samples: int, span: Span | None
 ) -> Store:
-    """A store with no room yet."""
-    return Store(
-        arrival=arrival,
-        space=space,
-        forest=new_forest(space),
+    store = Store(
+        arrival,
+        space,
+        dimensions,
+        span,
         lookahead=Lookahead(),
         shortlists=Shortlists(shortest=3 * min_samples // 2 + 4, current=NONE),  # Some will expire.
-        window=Window(
-            length=span.length if span else math.inf,
-            timed=bool(span and span.timed),
-            clock=-math.inf,
-            by_time=Heap(),
-        ),
         log=ChangeLog(),
         min_samples=min_samples,
-        slots=Pool(),
-        originals=zeros(
-            (0, dimensions if space.metric >= COSINE and not space.scaled_on_use else 0)
-        ),
         lists=zeros((0, _list_length(space)), np.int32),
         arrival_centres=zeros((0, space.rows.shape[1])),
         cluster_pool=Pool(),
@@ -176,31 +157,42 @@ def new_store(
         first_search=1,
         closest=Heap(),
     )
+    _enlarge(store, FIRST_SLOTS)
+    _start_trees(store)
+    return store
+
+
+def make_room(store: Store, expected: int = 0) -> None:
+    """Enlarge whatever is full, or too small for `expected` points."""
+    used, slots = store.slots.touched - store.slots.returned, len(store.ids)
+    if max(used + 2, expected) > slots:
+        _enlarge(store, max(2 * slots, expected + expected // 8))
+    if store.window.timed:
+        make_room_for_times(store.window, 1)
+
+
+@uninterrupted
+def refit_axes(store: Store) -> None:
+    if fit_axes(store):
+        _sketch_trees_again(store)
+        allocate_scratch(store.forest, len(store.ids))  # Fresh arrays take no memory.
 
 
 def _list_length(space: Space) -> int:
     """The longer the rows, the more a search costs, and the less a list adds to their memory."""
-    width = int(space.rows.shape[1])
-    return LIST_LENGTH * (1 if not space.is_long else 2 if width < 32 else 4)
+    if not space.is_long:
+        return LIST_LENGTH
+    return 2 * LIST_LENGTH if space.rows.shape[1] < 32 else 4 * LIST_LENGTH
 
 
 @uninterrupted
-def enlarge_store(store: Store, slots: int) -> None:
+def _enlarge(store: Store, slots: int) -> None:
     """Make room for the most that `slots` points can need. Pages never written take no memory."""
-    used, window, crowds = (
-        min(store.slots.touched, len(store.ids)),
-        store.window,
-        slots // 8 * (slots > _FEW_SLOTS),
-    )
-    by_slot = ["ids", "originals", "points", "lists", "crowd_of", "asleep"]
-    by_slot += ["times"] if window.timed else []
-    enlarge_pool(store.slots, store, *by_slot, rows=slots)
-    enlarge_space(store.space, slots, used)
-    enlarge_forest(store.forest, slots, used, trees=crowds + 3)
+    crowds = slots // 8 if slots > _FEW_SLOTS else 0
+    enlarge_slots(store, "points", "lists", "crowd_of", "asleep", slots=slots, trees=crowds + 3)
     allocate_lookahead(store.lookahead, store.forest, slots)
     enlarge_pool(store.cluster_pool, store, "clusters", "arrival_centres", rows=slots)
     enlarge_pool(store.crowd_pool, store, "crowds", rows=crowds)
-    window.enlarge("ids", "slots", rows=slots + slots // 8, keep=window.end)
     shared = slots <= SMALL_STORE
     store.lend(
         "around", "nearby", "around_woken", "anchors", "changed", rows=slots + PAGE, shared=shared
@@ -211,3 +203,22 @@ def enlarge_store(store: Store, slots: int) -> None:
     store.lend("one_page", rows=PAGE, shared=shared)
     store.closest.enlarge("keys", "values", rows=min(store.min_samples, slots) + 1)
     store.log.enlarge("rows", rows=min(CHANGES_PER_VISIT, slots // 8) + slots, keep=store.log.count)
+
+
+@entry
+def _start_trees(store: Store) -> None:
+    take(store.slots)  # the probe's
+    store.awake_root = new_tree(store.forest)
+    store.isolated_root = new_tree(store.forest)
+    store.anchors_root = new_tree(store.forest)
+
+
+@entry
+def _sketch_trees_again(store: Store) -> None:
+    for root in (store.awake_root, store.isolated_root, store.anchors_root):
+        sketch_again(store.forest, root)
+    anchors = within(store.forest, store.anchors_root, PROBE, float("inf"), store.anchors, 0)
+    for anchor in store.anchors[:anchors]:
+        root = store.crowds[store.crowd_of[anchor]].sleepers_root
+        if root != NONE:
+            sketch_again(store.forest, root)

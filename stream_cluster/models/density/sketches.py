@@ -25,7 +25,7 @@ from stream_cluster.compiled.simd import (
     totals,
 )
 from stream_cluster.models import metrics
-from stream_cluster.models.dbscan.space import ROUNDING, Space, length_of, point_at, reduced
+from stream_cluster.models.density.space import ROUNDING, Space, length_of, point_at, reduced
 from stream_cluster.models.metrics import EUCLIDEAN
 
 AXES_SAMPLE = 1000  # rows
@@ -47,7 +47,7 @@ class Sketcher(Struct):
 
 
 def new_sketcher(space: Space) -> Sketcher:
-    width = space.rows.shape[1] * space.is_long
+    width = space.rows.shape[1] if space.is_long else 0
     axes = min(max(padded(width // 4), _FEWEST_AXES), _MOST_AXES, width)
     return Sketcher(
         origin=zeros(width),

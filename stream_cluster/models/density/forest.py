@@ -25,9 +25,9 @@ from stream_cluster.compiled.bits import lowest_bit
 from stream_cluster.compiled.coarse import WIDE_LANES
 from stream_cluster.compiled.indices import LIST_LENGTH, places_in_list
 from stream_cluster.compiled.simd import LANES, prefetch
-from stream_cluster.models.dbscan.pool import Pool, enlarge_pool, give_back, take
-from stream_cluster.models.dbscan.sketches import Sketcher, new_sketcher, sketch_point
-from stream_cluster.models.dbscan.space import Space
+from stream_cluster.models.density.pool import Pool, enlarge_pool, give_back, take
+from stream_cluster.models.density.sketches import Sketcher, new_sketcher, sketch_point
+from stream_cluster.models.density.space import Space
 
 PAGE = 48
 FEW_AXES = 4  # up to here the splits alone prune well, and boxes add little
@@ -48,6 +48,7 @@ NODE = np.dtype(
         ("below", np.int32),  # a branch's two children start here; for a leaf, its page
         ("count", np.int32),
         ("parent", np.int32),
+        # Set when the node is built, so that a model knows that its notes on it are out of date.
         ("marked", np.int64),  # wide, so that two children fill one cache line
     ]
 )
@@ -188,7 +189,7 @@ def remove(forest: Forest, slot: int) -> None:
 
 @inline
 def mark(forest: Forest, slot: int) -> None:
-    """Mark a point's leaf, for walks that skip the unmarked. New leaves start marked."""
+    """Mark a point's leaf, as if it had just been built."""
     forest.nodes[forest.leaf_of[slot]].marked = True
 
 
@@ -261,9 +262,9 @@ def _build(forest: Forest, top: int, count: int) -> None:
         depth -= 1
         index = forest.stack[depth]
         node = forest.nodes[index]
-        widest = _fit_box(forest, index, start, start + node.count)
+        widest, node.marked = _fit_box(forest, index, start, start + node.count), True
         if node.count <= _FULLEST_BUILT:
-            node.axis, node.below, node.marked = LEAF, take(forest.page_pool), True
+            node.axis, node.below = LEAF, take(forest.page_pool)
             for place in range(node.count):
                 slot = forest.loose_items[start]
                 sketch = forest.loose_sketches[forest.leaf_of[slot] if forest.space.is_long else 0]
@@ -312,8 +313,10 @@ def _select(forest: Forest, axis: int, first: int, last: int, rank: int) -> None
                 for j in range(points.shape[1]):
                     points[up, j], points[down, j] = points[down, j], points[up, j]
                 up, down = up + 1, down - 1
-        first = up if down < rank else first
-        last = down if rank < up else last
+        if down < rank:
+            first = up
+        if rank < up:
+            last = down
 
 
 @inline

@@ -10,11 +10,11 @@ from stream_cluster.compiled import NONE, inline, kernel
 from stream_cluster.compiled.bits import lowest_bit
 from stream_cluster.compiled.indices import append_chosen, other_than
 from stream_cluster.compiled.simd import LANES, least, load, prefetch, splat, store, total
-from stream_cluster.models.dbscan.forest import FEW_AXES, LEAF, PAGE, Forest, set_query
-from stream_cluster.models.dbscan.heap import Heap, push, replace_least
-from stream_cluster.models.dbscan.scanning import Shape, near_lanes, prefetch_page, scan_sketches
-from stream_cluster.models.dbscan.sketches import sketch_bound
-from stream_cluster.models.dbscan.space import (
+from stream_cluster.models.density.forest import FEW_AXES, LEAF, PAGE, Forest, set_query
+from stream_cluster.models.density.heap import Heap, push, replace_least
+from stream_cluster.models.density.scanning import Shape, near_lanes, prefetch_page, scan_sketches
+from stream_cluster.models.density.sketches import sketch_bound
+from stream_cluster.models.density.space import (
     ROUNDING,
     accumulate,
     long_distance,
@@ -23,7 +23,7 @@ from stream_cluster.models.dbscan.space import (
 )
 from stream_cluster.models.metrics import CHEBYSHEV, EUCLIDEAN
 
-_JUST_UNDER = 1 - 2.0**-52
+JUST_UNDER = 1 - 2.0**-52
 
 
 @kernel
@@ -93,13 +93,14 @@ def keep_closest(forest: Forest, root: int, slot: int, closest: Heap, wanted: in
                 other, apart = take_near(forest, turn, here, reach_of(closest, wanted))
                 if other != slot:
                     keep_if_closer(closest, wanted, apart)
-        at_once = min(at_once + forest.space.is_long, len(forest.leaves))  # as the reach settles
+        if forest.space.is_long:  # As the reach settles, more leaves can be scanned together.
+            at_once = min(at_once + 1, len(forest.leaves))
 
 
 @inline
 def reach_of(closest: Heap, wanted: int) -> float:
     """Ties with the farthest so far cannot matter, and there may be a million of them."""
-    return -closest.keys[0] * _JUST_UNDER if closest.size == wanted else math.inf
+    return -closest.keys[0] * JUST_UNDER if closest.size == wanted else math.inf
 
 
 @inline
@@ -142,6 +143,26 @@ def scan(forest: Forest, leaves: int, reach: float) -> None:
             near, distances = near_lanes(forest, shape, forest.query, leaf, place, reach)
             store(distances, forest.scanned, place)
             forest.near[0] |= near << place
+
+
+@inline
+def enter(forest: Forest, index: int, reach: float) -> bool:
+    """One step of a walk whose reach differs from node to node. True if it scanned a leaf.
+
+    Of a branch within reach, the children go on the stack, with the nearer on top.
+    """
+    node = forest.nodes[index]
+    if _to_box(forest, (forest.space.norm, len(forest.query)), index) > _bound(forest, reach):
+        return False
+    if node.axis == LEAF:
+        forest.leaves[0] = index
+        scan(forest, 1, reach)
+        return True
+    is_above = forest.query[node.axis] > node.split
+    forest.stack[forest.depth] = node.below + (not is_above)
+    forest.stack[forest.depth + 1] = node.below + is_above
+    forest.depth += 2
+    return False
 
 
 @inline

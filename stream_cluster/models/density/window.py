@@ -1,8 +1,14 @@
 """The stored points in order of arrival, and which of them expires next."""
 
+import math
+
+import numpy as np
+
 from stream_cluster.common.arrays import Indices, Ints
+from stream_cluster.common.interrupts import uninterrupted
+from stream_cluster.common.spans import Span
 from stream_cluster.compiled import NONE, Struct, inline, kernel
-from stream_cluster.models.dbscan.heap import Heap, pop, push
+from stream_cluster.models.density.heap import Heap, pop, push
 
 
 class Window(Struct):
@@ -16,6 +22,32 @@ class Window(Struct):
     end: int
     compact_at: int  # the end at which the gaps are closed, so that spare room stays untouched
     by_time: Heap  # (time, id), including points already deleted
+
+
+def new_window(span: Span | None) -> Window:
+    length, timed = (span.length, span.timed) if span else (math.inf, False)
+    return Window(length=length, timed=timed, clock=-math.inf, by_time=Heap())
+
+
+@uninterrupted
+def make_room_for_times(window: Window, coming: int) -> None:
+    heap = window.by_time
+    if window.timed and heap.size + coming > len(heap.keys):
+        heap.enlarge("keys", "values", rows=2 * (heap.size + max(coming, 16)), keep=heap.size)
+
+
+def stored_slots(window: Window) -> Indices:
+    """In id order."""
+    slots = window.slots[window.first : window.end]
+    return slots[slots != NONE]  # type: ignore[no-any-return]
+
+
+def slots_of(window: Window, ids: Ints) -> Indices:
+    """NONE for the ids that are not stored."""
+    if window.first == window.end:
+        return np.full(len(ids), NONE, np.int32)
+    places = window.first + np.searchsorted(window.ids[window.first : window.end - 1], ids)
+    return np.where(window.ids[places] == ids, window.slots[places], NONE)
 
 
 @inline
@@ -48,7 +80,10 @@ def place_of(window: Window, id_: int) -> int:
         return low
     while low < high:
         middle = (low + high) // 2
-        low, high = (middle + 1, high) if window.ids[middle] < id_ else (low, middle)
+        if window.ids[middle] < id_:
+            low = middle + 1
+        else:
+            high = middle
     is_stored = low < window.end and window.ids[low] == id_ and window.slots[low] != NONE
     return low if is_stored else NONE
 

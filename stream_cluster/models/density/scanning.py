@@ -8,8 +8,8 @@ from stream_cluster.common.arrays import Floats
 from stream_cluster.compiled import inline, kernel
 from stream_cluster.compiled.coarse import WIDE_LANES, load_singles, store_wide
 from stream_cluster.compiled.simd import LANES, Lanes, add_square, at_most, load, prefetch, splat
-from stream_cluster.models.dbscan.forest import PAGE, Forest
-from stream_cluster.models.dbscan.space import accumulate
+from stream_cluster.models.density.forest import PAGE, Forest
+from stream_cluster.models.density.space import accumulate
 from stream_cluster.models.metrics import EUCLIDEAN
 
 Shape = tuple[int, int]  # the norm, and the number of the tree's axes

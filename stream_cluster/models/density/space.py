@@ -55,12 +55,13 @@ class Space(Struct):
     # Under cosine and correlation they are kept as given, to be scaled on use.
     scaled_on_use: bool
     scalings: Matrix  # by slot
-    unpacked: Floats  # one of them, as a point...
-    unpacked_slot: int  # ...and which
+    unpacked: Floats  # the long row that was last used, scaled and in float64
+    unpacked_slot: int
     is_sketched: bool  # whether the sketch at hand is that point's
 
 
-def new_space(metric: int, dimensions: int, eps: float) -> Space:
+def new_space(metric: int, dimensions: int, eps: float = 1.0) -> Space:
+    """`eps` is DBSCAN's. For any model, it is taken as the usual length until that is measured."""
     dimensions = metrics.embedded_dimensions(metric, dimensions)
     is_long = dimensions > LANES
     width = padded(dimensions) if is_long else dimensions
@@ -78,16 +79,17 @@ def new_space(metric: int, dimensions: int, eps: float) -> Space:
         limit=length * length if norm == EUCLIDEAN else length,
         rows=zeros((1, width)),
         is_long=is_long,
-        singles=zeros((int(may_be_single), width), np.float32),
+        singles=zeros((1 if may_be_single else 0, width), np.float32),
         scaled_on_use=scaled_on_use,
-        scalings=zeros((0, 3 * scaled_on_use)),
-        unpacked=zeros(width * is_long),
+        scalings=zeros((0, 3 if scaled_on_use else 0)),
+        unpacked=zeros(width if is_long else 0),
         unpacked_slot=NONE,
     )
 
 
 def enlarge_space(space: Space, slots: int, used: int) -> None:
-    space.enlarge("singles" if len(space.singles) else "rows", "scalings", rows=slots, keep=used)
+    in_use = "singles" if len(space.singles) else "rows"
+    space.enlarge(in_use, "scalings", rows=slots, keep=used)
 
 
 @uninterrupted
@@ -108,8 +110,9 @@ def rows_at(space: Space, slots: Indices) -> Matrix:
 def can_store(space: Space, row: Floats) -> bool:
     """False if the rows must first be moved to float64."""
     fits = True
-    for value in row[: len(row) if len(space.singles) else 0]:
-        fits &= np.float32(value) == value
+    if len(space.singles):
+        for value in row:
+            fits &= np.float32(value) == value
     return fits
 
 
