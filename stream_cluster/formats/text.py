@@ -11,6 +11,7 @@ from stream_cluster.formats.log_records import LogParser, LogRecords, without
 from stream_cluster.formats.stamps import LEADING_TIME, LEVEL
 
 _LINES_OF_A_TITLE = 10
+_CRASH = "Exception|^Traceback|^panic: "
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class _Parser(LogParser):
 
 
 def is_surely_a_log(head: Head) -> bool:
-    return len(head.lines) >= _LINES_OF_A_TITLE or head.mostly(f"{LEADING_TIME}|{LEVEL}")
+    return len(head.lines) >= _LINES_OF_A_TITLE or head.mostly(f"{LEADING_TIME}|{LEVEL}|{_CRASH}")
 
 
 FORMAT = TextFormat(lambda head: True, lambda reading: LogRecords(_Parser()))

@@ -15,6 +15,7 @@ import polars as pl
 from crc32c import crc32c
 
 from stream_cluster.common.arrays import Flags, Ints
+from stream_cluster.formats.json_values import json_record
 from stream_cluster.formats.lines import NO_LINES, LineBuffer, LineRecords
 
 _NAME = "[A-Za-z_$][A-Za-z0-9_$]*"
@@ -75,6 +76,12 @@ class TracedRecords(LineRecords):
     def taken(self, rows: Sequence[int]) -> Self:
         headings = None if self.headings is None else self.headings.gather(list(rows))
         return self.with_lines(LineBuffer.of(self.lines.pick(rows)), headings)
+
+    def headed_as_json(self) -> dict[int, bytes]:
+        """The rows that need their headings, in a form that stands alone."""
+        rows = [] if self.headings is None else self.headings.is_not_null().arg_true().to_list()
+        records = zip(rows, self.parsed(rows) if rows else [], strict=True)
+        return {row: json_record(record) for row, record in records if record}
 
     def _narrow(self, start: int, stop: int) -> None:
         super()._narrow(start, stop)

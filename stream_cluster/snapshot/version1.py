@@ -84,6 +84,9 @@ def _key_model(lane: Tree, fit: list[Any], time: float | None) -> Tree:
 
 def _resume_point(bookmark: Tree) -> Tree:
     point = {name: bookmark[name] for name in ("alert_rate", "source", "first_position", "sinks")}
+    for position in (point["source"], point["first_position"]):
+        if position and "taken" in position:  # Its text was all taken for CSV or plain JSON.
+            position |= {"dialect": ["", ""], "last_size": 0, "finished": []} | position
     key = bookmark["asked"]["key"]
     return point | {"asked": bookmark["asked"] | {"key": re.split(" *, *", key) if key else []}}
 

@@ -16,6 +16,8 @@ def upgrade(state: Tree) -> Tree:
             upgrade_schema(state["preprocessing"]["schema"])
         return state
     upgrade_schema(state["schema"])
+    for name in ("source", "first_position") if state["resume_point"] else ():
+        _upgrade_position(state["resume_point"][name])
     models, stages = state["models"], state["stages"]
     for model in (models["template"], *(own["model"] for own in models["models"])):
         upgrade_model(model)
@@ -25,6 +27,14 @@ def upgrade(state: Tree) -> Tree:
     if schema := stages.get("recorder", {}).get("schema"):
         upgrade_schema(schema)
     return state
+
+
+def _upgrade_position(position: Tree | None) -> None:
+    """In a file, a stack trace was part of the record above it. Sorted input was all read so."""
+    if position and "taken" in position:
+        position["whole_entries"] = 2**62 if "sorted_by" in position else position["taken"]
+        for link in ("first", "older", "newer"):
+            _upgrade_position(position.get(link))
 
 
 def upgrade_model(model: Tree) -> None:

@@ -31,7 +31,7 @@ class FilePosition:
 
     @classmethod
     def from_json(cls, stored: Position) -> Self:
-        dialect = stored.get("dialect", EARLIER_RELEASE)
+        dialect = stored["dialect"]
         first, older, newer = (
             cls.from_json(stored[link]) if stored.get(link) else None for link in _LINKS
         )
@@ -39,11 +39,11 @@ class FilePosition:
             stored["count"],
             stored["taken"],
             stored["digest"],
-            stored.get("last_size", 0),
+            stored["last_size"],
             tuple(stored["header"]),
             Dialect(*dialect) if dialect else None,
-            stored.get("whole_entries", 0),
-            tuple(map(tuple, stored.get("finished", ()))),
+            stored["whole_entries"],
+            tuple(map(tuple, stored["finished"])),
             first,
             older,
             newer,

@@ -104,7 +104,8 @@ def _rest_of(batch: PlacedBatch, position: FilePosition, quiet: bool) -> PlacedB
     last, rest = from_last.split(1)
     if last.after.header != position.header:
         raise ChangedError
-    if last.after.digest == position.digest and last.after.last_size <= position.last_size:
+    has_grown = 0 < position.last_size < last.after.last_size
+    if last.after.digest == position.digest and not has_grown:
         return rest
     # The file ended in mid-record when it was read, and that record has grown since.
     records = last.records

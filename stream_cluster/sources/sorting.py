@@ -15,6 +15,7 @@ from stream_cluster.formats.lines import LineBuffer, LineRecords
 from stream_cluster.formats.records import BATCH_BYTES, EARLIER_RELEASE, Records, Wanted
 from stream_cluster.formats.streams import spooling
 from stream_cluster.formats.tables import ExtendedRecords, FrameRecords
+from stream_cluster.formats.traces import TracedRecords
 from stream_cluster.options.fields import Fields
 from stream_cluster.schema.inference import time_fields
 from stream_cluster.schema.order import unwrapped
@@ -63,8 +64,14 @@ class SortedSource(ResumableSource):
 
     def _open(self, position: FilePosition) -> PlacedBatches:
         is_earlier = position.dialect == EARLIER_RELEASE
-        if is_earlier and not self._spool and isinstance(self._source, ResumableSource):
-            self._source.seek(FilePosition(dialect=EARLIER_RELEASE).to_json())
+        if (
+            (is_earlier or position.whole_entries)
+            and not self._spool
+            and isinstance(self._source, ResumableSource)
+        ):
+            dialect = EARLIER_RELEASE if is_earlier else None
+            start = FilePosition(dialect=dialect, whole_entries=position.whole_entries)
+            self._source.seek(start.to_json())
         self._spool = self._spool or _Spool(self._source, self._fields, is_earlier=is_earlier)
         return resumed(counted(self._spool.batches(), position.rewound(), number=False), position)
 
@@ -98,9 +105,16 @@ class _Spool:
                 if isinstance(records, FrameRecords) and not is_earlier:
                     records = records.with_seconds()
                 lines = _as_lines(records)
-                file.write(lines.lines.data)
-                sizes.append(np.diff(lines.lines.edges))
-                formats.append(np.full(len(lines), self._format_of(lines), np.int32))
+                text, format_ids = (
+                    lines.lines,
+                    np.full(len(lines), self._format_of(lines), np.int32),
+                )
+                if isinstance(lines, TracedRecords) and (headed := lines.headed_as_json()):
+                    text = text.edited(headed)
+                    format_ids[list(headed)] = self._format_of(JsonRecords.of([]))
+                file.write(text.data)
+                sizes.append(np.diff(text.edges))
+                formats.append(format_ids)
             file.flush()
             self._text = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         self._edges = np.append(0, np.cumsum(np.concatenate(sizes)))

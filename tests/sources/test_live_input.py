@@ -190,15 +190,41 @@ def test_a_stopped_generator_loses_nothing_that_it_yielded():
     assert engine.run(readings()).events == len(yielded)
 
 
-def test_a_trace_that_comes_after_a_pause_is_no_record(pipe):
+def messages_until_idle(source):
+    found, idle = [], 0
+    while idle < 3 and (records := source.read(99)) is not None:
+        idle = 0 if len(records) else idle + 1
+        found += records.parsed(range(len(records)))
+    return found
+
+
+CRASH = [
+    "12:00:00 ERROR it failed\n",
+    'Exception in thread "main" java.lang.OutOfMemoryError\n',
+    *(f"\tat a.B.c(B.java:{line})\n" for line in range(4)),
+    "12:00:09 INFO starting\n",
+    "Traceback (most recent call last):\n",
+    '  File "a.py", line 1\n',
+    "KeyError: 7\n",
+]
+
+
+def test_pauses_do_not_change_where_a_log_is_cut(pipe, tmp_path):
     path, writer = pipe
-    source, _ = opened(path)
-    found = []
-    for lines in (b"12:00:00 ERROR it failed\n", b"\tat a.B.c(B.java:1)\n12:00:01 INFO all well\n"):
-        writer.write(lines)
-        records = next(records for records in iter(lambda: source.read(9), None) if len(records))
-        found += [record["message"] for record in records.parsed(range(len(records)))]
-    assert found == ["ERROR it failed", "INFO all well"]
+    source, found = opened(path)[0], []
+    for line in CRASH:
+        writer.write(line.encode())
+        found += messages_until_idle(source)
+    assert found == messages_until_idle(opened(saved(tmp_path, "".join(CRASH)))[0])
+    assert "".join(f"{record['message']}\n" for record in found).count("\n") == len(CRASH)
+
+
+def test_a_crash_is_a_record_before_anything_follows_it(pipe):
+    path, writer = pipe
+    writer.write("".join(CRASH[:6]).encode())
+    source = opened(path)[0]
+    assert any(len(records) for records in source.peek(1))
+    assert messages_until_idle(source)[1] == {"time": "12:00:00", "message": CRASH[1].strip()}
 
 
 @pytest.mark.parametrize(

@@ -91,8 +91,8 @@ SYSLOG = {
 
 def test_syslog_in_its_three_forms(tmp_path):
     result = run(saved(tmp_path, text([*SYSLOG, "-- Reboot --"])), "host,program,pid,message")
-    assert result.rows == list(SYSLOG.values())
-    assert [one["reason"] for one in result.rejects] == ["not a syslog line"]
+    assert result.rows == [*SYSLOG.values(), (None, "app", "8", "-- Reboot --")]
+    assert not result.rejects
 
 
 def test_a_priority_is_a_facility_and_a_severity(tmp_path):
@@ -160,25 +160,60 @@ def test_any_other_log_is_a_message_and_its_time(tmp_path, lead):
     assert result[:2] == ([(message,) for message in messages], [NOON] * 30)
 
 
-TRACES = [
-    "java.lang.IllegalStateException: no\nroom\n\tat a.B.c(B.java:1)\nCaused by: x\n\t... 3 more",
-    'Traceback (most recent call last):\n  File "a.py", line 1\n    f()\nKeyError: 7',
-    "goroutine 1 [running]:\nmain.main()\n\t/app/main.go:5 +0x1d",
+# Each entry, as the records that it is cut into.
+ENTRIES = [
+    ["INFO all is well"],
+    [
+        "ERROR it failed",
+        "java.lang.IllegalStateException: no",
+        "\tat a.B.c(B.java:1)\nCaused by: x\n\t... 3 more",
+    ],
+    [
+        "ERROR it failed",
+        "Traceback (most recent call last):",
+        '  File "a.py", line 1\n    f()',
+        "KeyError: 7",
+    ],
+    ["ERROR it failed", "goroutine 1 [running]:", "main.main()\n\t/app/main.go:5 +0x1d"],
+    ["up", "Killed", "WARN with a level", "\tat a.B.c(B.java:1)", "\tat a.B.d(B.java:2)"],
 ]
-TRACED = [
-    message for trace in TRACES for message in ("INFO all is well", f"ERROR it failed\n{trace}")
-]
+TRACED = [record for entry in ENTRIES for record in entry]
+SECONDS = [second for second, entry in enumerate(ENTRIES) for _ in entry]
 
 
-def timed(messages):
-    return text(f"2024-03-05 12:00:00 {message}" for message in messages)
+def traced_log(lead="2024-03-05 12:00:0{} "):
+    return text(lead.format(second) + "\n".join(entry) for second, entry in enumerate(ENTRIES))
 
 
 @pytest.mark.parametrize("block", [7, 100, 10_000])
-def test_a_stack_trace_stays_with_its_line(tmp_path, monkeypatch, block):
+@pytest.mark.parametrize("sort", [False, True])
+def test_lines_without_a_time_are_judged_at_the_time_above(tmp_path, monkeypatch, block, sort):
     monkeypatch.setattr(streams, "BLOCK_BYTES", block)
-    result = run(saved(tmp_path, timed(TRACED) + "\n2024-03-05 12:00:00 up\nKilled\n"), "message")
-    assert result.rows == [(message,) for message in [*TRACED, "up", "Killed"]]
+    result = run(saved(tmp_path, traced_log()), "message", time="time", sort=sort, batch_size=2)
+    assert result.rows == [(message,) for message in TRACED]
+    assert (result.times, result.rejects) == ([NOON + second for second in SECONDS], [])
+
+
+@pytest.mark.parametrize(
+    ("lead", "options"),
+    [
+        ("2024-03-05T12:00:0{0}Z web{0} app[1]: ", {"format": "syslog"}),
+        (
+            "web{0} at 170964000{0}: ",
+            {"pattern": r"^(?P<host>\w+) at (?P<time>\d+): (?P<message>.*)"},
+        ),
+    ],
+)
+def test_a_trace_has_the_host_of_the_line_above(tmp_path, lead, options):
+    result = run(saved(tmp_path, traced_log(lead)), "host,message", time="time", **options)
+    assert result.rows == [(f"web{n}", one) for n, one in zip(SECONDS, TRACED, strict=True)]
+    assert result.times == [NOON + second for second in SECONDS]
+
+
+def test_a_trace_does_not_repeat_the_measurement_above(tmp_path):
+    path = saved(tmp_path, "12:00:00 5 ms slow\n\tat a.B.c(B.java:1)\n12:00:01 7 ms slow\n")
+    result = run(path, pattern=r"^(?P<time>\S+) (?P<ms>\d+) ms (?P<message>.*)", features="ms")
+    assert (result.centre, [one["reason"] for one in result.rejects]) == ([6], ["ms is missing"])
 
 
 def test_an_indented_file_is_not_one_event(tmp_path):
@@ -230,16 +265,29 @@ def test_containers_wrap_any_format(tmp_path, wrapper, inner):
 
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)
-def test_containers_keep_stack_traces_together(tmp_path, wrapper):
+def test_containers_cut_stack_traces_as_a_file_does(tmp_path, wrapper):
     path = saved(tmp_path, text(map(WRAPPERS[wrapper], text(TRACED).splitlines())))
-    assert run(path, "message", time="time")[:2] == ([(one,) for one in TRACED], [NOON] * 6)
+    expected = ([(one,) for one in TRACED], [NOON] * len(TRACED))
+    assert run(path, "message", time="time")[:2] == expected
+
+
+@pytest.mark.parametrize("block", [50, 10_000])
+@pytest.mark.parametrize("wrapper", ["cri", "docker"])
+def test_the_parts_of_a_long_line_join_by_stream(tmp_path, monkeypatch, wrapper, block):
+    monkeypatch.setattr(streams, "BLOCK_BYTES", block)
+    out, err = (WRAPPERS[wrapper](LINES["jsonl"].format(n)).splitlines() for n in (100, 200))
+    err = [part.replace("stdout", "stderr") for part in err]
+    short = WRAPPERS[wrapper]('{"bytes": 3}').replace("stdout", "stderr")
+    lines = [out[0], short, out[1], err[0], out[0], err[1], out[1]]
+    result = run(saved(tmp_path, text(lines)), "stream,bytes", features="bytes")
+    assert result.rows == [("stderr", "3"), ("stdout", "100"), ("stderr", "200"), ("stdout", "100")]
 
 
 def test_a_pattern_names_the_fields(tmp_path):
     path = saved(tmp_path, "job a: 5 ms\n\tat a.B.c(B.java:1)\njob b: 7 ms\nsomething else\n")
     result = run(path, "job", pattern=r"job (?P<job>\w+): (?<ms>\d+) (ms|s)")
     assert (result.rows, result.centre) == ([("a",), ("b",)], [6])
-    assert [one["reason"] for one in result.rejects] == ["the line does not match --pattern"]
+    assert [one["reason"] for one in result.rejects] == ["the line does not match --pattern"] * 2
 
 
 @pytest.mark.parametrize(
@@ -279,7 +327,7 @@ LOGS = {
     "access": ("", LINES["access"]),
     "logfmt": ("", LINES["logfmt"]),
     "syslog": ("", "Mar  5 12:00:00 web app[1]: sent {} bytes"),
-    "text": ("", "2024-03-05 12:00:00 sent {} bytes\n\tat a.B.c(B.java:1)"),
+    "text": ("", "2024-03-05 12:00:00 sent {} bytes"),
     "zeek": ("#fields\tpath\tbytes\n", "/\t{}"),
     "w3c": ("#Fields: path bytes\n", "/ {}"),
     "docker:logfmt": (
@@ -298,6 +346,14 @@ def test_a_grown_log_resumes(tmp_path, name):
         engine = Engine(OnlineKMeans(1), state=tmp_path / "state")
         positions += [verdict.position for verdict in engine.stream(path)]
     assert positions == list(range(9))
+
+
+def test_a_trace_that_has_grown_since_the_last_run_is_read_in_full(tmp_path):
+    start = "12:00:00 ERROR it failed\nTraceback (most recent call last):\n  one\n"
+    Engine(OnlineKMeans(1), state=tmp_path / "state").run(saved(tmp_path, start))
+    engine = Engine(OnlineKMeans(1), state=tmp_path / "state")
+    verdicts = engine.stream(saved(tmp_path, start + "  two\nKeyError: 7\n"))
+    assert [verdict.position for verdict in verdicts] == [2, 3]
 
 
 @pytest.mark.parametrize("name", LOGS)

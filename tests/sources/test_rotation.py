@@ -15,7 +15,7 @@ from stream_cluster.sources import log_file
 FORMATS = {
     "jsonl": ("", '{{"n": {}}}\n'),
     "csv": ("n,note\n", "{},ok\n"),
-    "text": ("", "2024-03-05 12:00:00 {}th line\n  at a trace\n"),
+    "text": ("", "2024-03-05 12:00:00 {}th line\n"),
 }
 
 
