@@ -1,14 +1,14 @@
 """The log in which kernels note the births, merges, splits and deaths of clusters."""
 
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any
 
 import numpy as np
 
 from stream_cluster.compiled import NONE, Struct, kernel
 from stream_cluster.models.results import Change, ChangeKind
 
-CHANGE_KINDS: tuple[ChangeKind, ...] = get_args(ChangeKind)
-BORN, MERGED, SPLIT, DIED, MOVED = range(len(CHANGE_KINDS))
+CHANGE_KINDS: tuple[ChangeKind, ...] = ("born", "merged", "split", "died")
+BORN, MERGED, SPLIT, DIED = range(len(CHANGE_KINDS))
 
 # One row for each of a change's `others`. A step is one insertion, deletion or move.
 CHANGE = np.dtype([(name, np.int64) for name in ("step", "cluster", "kind", "other", "event")])
