@@ -54,6 +54,8 @@ def judge_series(stream: Stream, feature: int, reading: float, time: float) -> N
         evidence.is_excused = _is_foretold(stream, feature, value)
     if value == earlier(stream.views[feature * VIEWS + VALUE], 1):
         judge_run(stream, evidence, series.flat, found.FLAT, series.level)
+        if evidence.cause == found.FLAT:  # A view may have noted its mean or its noise.
+            evidence.observed = value
 
 
 @kernel
