@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from difflib import get_close_matches
 from itertools import accumulate
 from pathlib import Path
 
@@ -40,7 +41,10 @@ class FileSource(ResumableSource):
     ) -> None:
         super().__init__()
         self.paths, self.reading, self._partitions = paths, reading, partitions
-        self._offsets = [0, *accumulate(path.stat().st_size for path in paths)]
+        self._offsets = [
+            0,
+            *accumulate(path.stat().st_size if path.exists() else 0 for path in paths),
+        ]
 
     def _open(self, position: FilePosition) -> PlacedBatches:
         if len(position.finished) >= len(self.paths):
@@ -112,6 +116,13 @@ def blaming(name: object) -> Iterator[None]:
         raise UsageError(f"{name}: {error}") from None
     except OSError as error:
         raise UsageError(f"cannot read {name}: {error.strerror or error}") from None
+
+
+def near_name(missing: Path) -> str:
+    """The end of a message about a file that is not there."""
+    others = [file.name for file in missing.parent.glob("*") if file.name != missing.name]
+    near = get_close_matches(missing.name, others, n=1, cutoff=0.8)
+    return f"; did you mean {near[0]}?" if near else ""
 
 
 def _fingerprint(path: Path) -> tuple[int, int]:

@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from stream_cluster.errors import UsageError
@@ -13,13 +14,18 @@ from stream_cluster.formats.records import row_numbers
 from stream_cluster.formats.streams import CutShortError, StoppedError
 from stream_cluster.options.reading import Reading
 from stream_cluster.sources.base import IDLE_WAIT, Position
-from stream_cluster.sources.files import FileSource, blaming
+from stream_cluster.sources.files import FileSource, blaming, near_name
 from stream_cluster.sources.log_file import LogFile
 from stream_cluster.sources.position import FilePosition
 from stream_cluster.sources.resumable import ChangedError, PlacedBatch, PlacedBatches
-from stream_cluster.sources.rotation import RotatedFile, rotated_files
+from stream_cluster.sources.rotation import RotatedFile, files_after, rotated_files
 
 _SEARCHED_FOR_LATE_LINES = 3  # files, counting back from the one that was being read
+
+_LOST = (
+    "%s was truncated or replaced, and %s. "
+    "Any lines that were added to it since it was last read may be lost."
+)
 
 log = logging.getLogger("stream_cluster")
 
@@ -68,6 +74,7 @@ class _Follower:
         self._anchor = self._newest if self._newest.taken else position.first
         self._files: list[LogFile] = []  # the last two that gave records, the newest last
         self._opened: list[LogFile] = []
+        self._has_waited = False
 
     def close(self) -> None:
         self._close_all_but([])
@@ -126,13 +133,20 @@ class _Follower:
         """Those with lines yet to be read, oldest first. The last is the one that has the name."""
         while True:
             self._close_all_but(self._files)
-            schemes = rotated_files(self._path)
             try:
+                schemes = rotated_files(self._path)
                 current = self._open(self._path)
                 holder, later, earlier = self._locate(current, schemes)
                 unread = [self._open(file.path) for file in reversed(later)]
                 older = self._holder(self._resumed_older, earlier)
             except FileNotFoundError:
+                if not (self._files or self._has_waited):
+                    log.warning(
+                        "Waiting for %s, which is not there yet%s",
+                        self._path,
+                        near_name(self._path) or ".",
+                    )
+                    self._has_waited = True
                 time.sleep(IDLE_WAIT)
                 yield None
                 continue
@@ -153,33 +167,63 @@ class _Follower:
         self, current: LogFile, schemes: list[list[RotatedFile]]
     ) -> tuple[LogFile | None, list[RotatedFile], list[RotatedFile]]:
         """The file that was being read, the rotated ones after it, and a few from before it."""
-        held = self._held()
-        for files in schemes:
-            for at, file in enumerate(files):
-                if held and file.inode == held.inode:
-                    return held, files[:at], []
-        if self._anchor is None:
+        held, anchor = self._held(), self._anchor
+        rotated = [file for files in schemes for file in files]
+        for file in rotated:
+            if held and file.inode == held.inode:
+                return (
+                    held,
+                    self._without_copies(files_after(schemes, file, file.modified), file),
+                    [],
+                )
+        if anchor is None:
             return None, [], []
         # After a restart it has most likely not moved, and after a rotation it most likely has.
         newest = [file for files in schemes for file in files[:_SEARCHED_FOR_LATE_LINES]]
-        if not self._files and current.holds(self._anchor):
+        if not self._files and current.holds(anchor):
             return current, [], newest
-        for files in schemes:
-            for at, file in enumerate(files):
-                if holder := self._holder(self._anchor, [file]):
-                    return holder, files[:at], files[at + 1 :][:_SEARCHED_FOR_LATE_LINES]
-        return current if self._files and current.holds(self._anchor) else None, [], []
+        last_read = self._last_read(anchor, rotated)
+        if last_read is None and self._files and current.holds(anchor):
+            return current, [], []
+        later = files_after(schemes, last_read, anchor.modified)
+        if last_read is None:
+            # Late lines may have made the file before it look newer.
+            older = self._files[0].position if len(self._files) > 1 else self._resumed_older
+            return None, [file for file in later if not self._holder(older, [file])], []
+        later = self._without_copies(later, last_read)
+        if later and later[0].scheme != last_read.scheme:
+            log.warning(_LOST, self._path, f"only the copy {last_read.path.name} is left of it")
+        own = next(files for files in schemes if last_read in files)
+        earlier = own[own.index(last_read) + 1 :][:_SEARCHED_FOR_LATE_LINES]
+        return self._open(last_read.path), later, earlier
+
+    def _last_read(self, anchor: FilePosition, rotated: list[RotatedFile]) -> RotatedFile | None:
+        """The longest file that starts with what was read."""
+        recent = [file for file in rotated if file.modified >= anchor.modified]
+        holders = {file: own for file in recent if (own := self._holder(anchor, [file]))}
+        if len(holders) < 2:
+            # A tool may have given the file an earlier time, such as one in whole seconds.
+            others = (one for one in rotated if one not in recent and self._holder(anchor, [one]))
+            return next(chain(holders, others), None)
+        lengths = {file: holder.end(anchor).taken for file, holder in holders.items()}
+        return max(
+            holders, key=lambda file: (lengths[file], file.is_surely_rotated, -file.modified)
+        )
+
+    def _without_copies(self, files: list[RotatedFile], original: RotatedFile) -> list[RotatedFile]:
+        def is_copy(file: RotatedFile) -> bool:
+            alike = self._holder(self._anchor, [file])
+            return bool(alike and self._holder(alike.end(self._newest), [original]))
+
+        return [file for file in files if not is_copy(file)]
 
     def _adopt(self, holder: LogFile | None, current: LogFile) -> list[LogFile]:
         """Carry on in the file that holds what was read, unless that has been read to its end."""
         held = self._held()
         if holder is None and self._anchor is not None:
             self._anchor = None
-            log.warning(
-                "%s was truncated or replaced, and is read from its start. "
-                "Any lines added to the old one since it was last read cannot be found.",
-                self._path,
-            )
+            if not held:
+                log.warning(_LOST, self._path, "the old file is gone")
         if holder is None or (held and holder is not current):
             return []
         holder.position = self._newest

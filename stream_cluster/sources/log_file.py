@@ -44,6 +44,15 @@ class LogFile:
             return True
         return False
 
+    def end(self, like: FilePosition) -> FilePosition:
+        """The position after its last record, when it is read as that position's file was."""
+        end = like.rewound()
+        with suppress(UsageError):
+            for batch in filter(None, self._batches(self._contents(), like)):
+                end = batch.after
+        self._offset = 0
+        return end
+
     def is_copy_of(self, other: "LogFile") -> bool:
         """Whether that file has been copied to this one, and is yet to be emptied."""
         size = self._status().st_size
@@ -84,7 +93,8 @@ class LogFile:
     def _batches(self, blocks: Iterator[bytes], position: FilePosition) -> PlacedBatches:
         known = position.known(self.name)
         batches = ((records, None) for records in read_stream(blocks, self._reading, known))
-        return counted(batches, position.rewound())
+        for batch in counted(batches, position.rewound()):
+            yield batch and batch.marked(modified=self._status().st_mtime_ns)
 
     def _live(self, blocks: Iterator[bytes]) -> PlacedBatches:
         batches = self._batches(blocks, self.position)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, cast
 from urllib.parse import unquote
@@ -15,7 +14,7 @@ from stream_cluster.formats.table import check_format
 from stream_cluster.options.fields import Fields
 from stream_cluster.options.reading import Reading
 from stream_cluster.sources.base import Source
-from stream_cluster.sources.files import STDIN, FileSource, PipeSource, blaming
+from stream_cluster.sources.files import STDIN, FileSource, PipeSource, blaming, near_name
 from stream_cluster.sources.follow import FollowedSource
 from stream_cluster.sources.objects import is_table, open_objects
 from stream_cluster.sources.sorting import SortedSource
@@ -64,10 +63,12 @@ def _open_paths(named: list[Path], reading: Reading) -> Source:
             paths += files
         else:
             paths.append(path)
-    for path in paths:
+    is_awaited = reading.follow and paths[-1] != STDIN and not paths[-1].exists()
+    present = paths[:-1] if is_awaited else paths
+    for path in present:
         if path != STDIN:
             _check_readable(path)
-    if any(path == STDIN or not path.is_file() for path in paths):
+    if any(path == STDIN or not path.is_file() for path in present):
         return PipeSource(paths, reading)
     if reading.follow and named[-1].is_dir():
         raise UsageError(f"--follow needs a file, and {named[-1]} is a folder")
@@ -96,6 +97,4 @@ def _check_readable(path: Path) -> None:
         if path.is_file():
             path.open("rb").close()
         elif not path.exists():
-            others = [file.name for file in path.parent.glob("*")]
-            near = get_close_matches(path.name, others, n=1, cutoff=0.8)
-            raise UsageError("no such file" + (f"; did you mean {near[0]}?" if near else ""))
+            raise UsageError(f"no such file{near_name(path)}")

@@ -19,6 +19,7 @@ class FilePosition:
     taken: int = 0  # records read from this part
     digest: int = 0  # their checksum
     last_size: int = 0  # the bytes in the last line, which may have been half written
+    modified: int = 0  # a followed file's time when it was read, in nanoseconds
     header: tuple[str, ...] = ()
     dialect: Dialect | None = None
     # The first records of this part that an earlier release read with their stack traces joined on.
@@ -40,6 +41,7 @@ class FilePosition:
             stored["taken"],
             stored["digest"],
             stored["last_size"],
+            stored.get("modified", 0),
             tuple(stored["header"]),
             Dialect(*dialect) if dialect else None,
             stored["whole_entries"],
@@ -56,6 +58,7 @@ class FilePosition:
             "taken": self.taken,
             "digest": self.digest,
             "last_size": self.last_size,
+            "modified": self.modified,
             "header": list(self.header),
             "dialect": self.dialect and list(self.dialect),
             "whole_entries": self.whole_entries,

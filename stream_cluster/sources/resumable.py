@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,6 +43,11 @@ class PlacedBatch(NamedTuple):
     records: Records
     before: FilePosition
     after: FilePosition
+
+    def marked(self, **changes: Any) -> "PlacedBatch":
+        return PlacedBatch(
+            self.records, replace(self.before, **changes), replace(self.after, **changes)
+        )
 
     def split(self, count: int) -> tuple["PlacedBatch", "PlacedBatch"]:
         head, tail = self.records.slice(0, count), self.records.slice(count, len(self.records))

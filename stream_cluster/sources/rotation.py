@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _STAMP = r"(?P<stamp>[._-](?:\d[\dT_.:-]*?|old|bak))"
+_DATE = re.compile(r"(19|20)\d\d\D?[01]\d")
 _PACKED = r"(?P<packed>\.(?:gz|zst|bz2|xz))?"
 
 
@@ -16,6 +17,7 @@ class RotatedFile(NamedTuple):
     modified: int
     is_packed: bool
     scheme: str  # the name without its numbers, which is the same for all of one log's files
+    is_surely_rotated: bool  # rather than a copy such as app.log.bak, or a neighbour's app-2.log
     rank: tuple[int, ...]  # by name alone, a later file has a higher one
 
 
@@ -24,23 +26,31 @@ def rotated_files(path: Path) -> list[list[RotatedFile]]:
 
     Only one scheme is the log's own. Another worker's app-2.log is named by another.
     """
-    name, stem, suffix = map(re.escape, (path.name, path.stem, path.suffix))
-    patterns = [
-        re.compile(f"{name}{_STAMP}{_PACKED}"),
-        re.compile(f"{stem}{_STAMP}{suffix}{_PACKED}"),
-    ]
     schemes: dict[str, dict[str, RotatedFile]] = {}
-    for file in sorted(path.parent.iterdir(), reverse=True):
-        if found := patterns[0].fullmatch(file.name) or patterns[1].fullmatch(file.name):
-            with suppress(FileNotFoundError):
-                rotated = _described(file, found)
-                # A file that is being compressed is there twice. The plain one is met last.
-                schemes.setdefault(rotated.scheme, {})[found["stamp"]] = rotated
+    target = path.resolve()
+    for name in dict.fromkeys([path.parent.resolve() / path.name, target]):
+        patterns = _patterns(name, is_linked=name == target and path.is_symlink())
+        for file in sorted(set(name.parent.iterdir()) - {target}, reverse=True):
+            if found := next(filter(None, (one.fullmatch(file.name) for one in patterns)), None):
+                with suppress(FileNotFoundError):
+                    rotated = _described(file, found, name)
+                    # A file that is being compressed is there twice. The plain one is met last.
+                    schemes.setdefault(rotated.scheme, {})[found["stamp"]] = rotated
     families = [sorted(files.values(), key=cmp_to_key(_newer_first)) for files in schemes.values()]
-    return sorted(families, key=lambda files: not files[0].scheme.startswith(path.name))
+    return sorted(families, key=lambda files: not files[0].is_surely_rotated)
 
 
-def _described(file: Path, found: re.Match[str]) -> RotatedFile:
+def _patterns(path: Path, *, is_linked: bool) -> list[re.Pattern[str]]:
+    name, stem, suffix = map(re.escape, (path.name, path.stem, path.suffix))
+    patterns = [f"{name}{_STAMP}", f"{stem}{_STAMP}{suffix}"]
+    if is_linked and (numbered := re.fullmatch(r"(.*?)\d[\dT_.:-]*(?<=\d)(\D*)", path.name)):
+        # The link may have been moved on, from app-0131.log to app-0201.log.
+        before, after = map(re.escape, numbered.groups())
+        patterns.append(rf"{before}(?P<stamp>\d[\dT_.:-]*?){after}")
+    return [re.compile(pattern + _PACKED) for pattern in patterns]
+
+
+def _described(file: Path, found: re.Match[str], log: Path) -> RotatedFile:
     numbers, status = re.findall(r"\d+", found["stamp"]), file.stat()
     is_counter = len(numbers) == 1 and len(numbers[0]) < 4
     stamp = re.sub(
@@ -48,9 +58,32 @@ def _described(file: Path, found: re.Match[str]) -> RotatedFile:
         "#" if is_counter else lambda digits: f"<{min(len(digits[0]), 4) // 4}>",
         found["stamp"],
     )
-    scheme = file.name[: found.start("stamp")] + stamp
+    front = file.name[: found.start("stamp")]
+    is_sure = bool(numbers) if front == log.name else _DATE.search(found["stamp"]) is not None
     rank = (-int(numbers[0]),) if is_counter else tuple(map(int, numbers))
-    return RotatedFile(file, status.st_ino, status.st_mtime_ns, bool(found["packed"]), scheme, rank)
+    scheme, is_packed = f"{file.parent}/{front}{stamp}", bool(found["packed"])
+    return RotatedFile(file, status.st_ino, status.st_mtime_ns, is_packed, scheme, is_sure, rank)
+
+
+def files_after(
+    schemes: list[list[RotatedFile]], last_read: RotatedFile | None, modified: int
+) -> list[RotatedFile]:
+    """Those that the log was rotated to since a file that was `modified` then, newest first.
+
+    That file may be gone, or be left only as a stray copy. So the log's own scheme is the one
+    that accounts for the most files.
+    """
+    best: tuple[int, bool, list[RotatedFile]] = (0, False, [])
+    for files in schemes:
+        is_sure = files[0].is_surely_rotated
+        if last_read in files:
+            later = files[: files.index(last_read)]
+            claim = (len(later) + is_sure, True, later)
+        else:
+            later = [file for file in files if is_sure and file.modified > modified > 0]
+            claim = (len(later), False, later)
+        best = max(best, claim, key=lambda claim: claim[:2])
+    return best[2]
 
 
 def _newer_first(one: RotatedFile, other: RotatedFile) -> int:

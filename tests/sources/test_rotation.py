@@ -153,6 +153,76 @@ def test_a_line_that_is_finished_after_the_rotation_is_read_whole(followed):
     assert reader.catch_up() == [0, 1, 2, 3]
 
 
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("grows", [0, 4])
+@pytest.mark.parametrize("pack", [False, True])
+@pytest.mark.parametrize("stray", ["app.log.bak", "app.log.20240101", "app.old.log", "app.log.9"])
+def test_a_stray_copy_hides_no_rotated_file(followed, stray, pack, grows, restart):
+    log, reader = followed()
+    shutil.copy(log.path, log.path.with_name(stray))
+    log.write(grows)
+    for _ in range(2):
+        log.rotate()
+        log.write(5)
+    if pack:
+        log.compress(1)
+    if restart:
+        reader.restart()
+    assert reader.catch_up() == list(range(log.written))
+
+
+@pytest.mark.parametrize("dated", [False, True])
+@pytest.mark.parametrize("stray", [False, True])
+def test_later_files_are_read_when_the_last_one_read_is_gone(followed, caplog, dated, stray):
+    log, reader = followed(dated=dated)
+    log.rotate()
+    log.write(2)
+    reader.catch_up()
+    if stray:
+        shutil.copy2(log.path, f"{log.path}.bak")
+    for _ in range(3):
+        log.rotate()
+        log.write(5)
+    log.compress(1)
+    log.rotated[2].unlink()
+    log.path.with_name("app-2.log").write_text('{"n": 999}\n')
+    reader.restart()
+    assert reader.catch_up() == list(range(log.written))
+    assert "may be lost" in caplog.text
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("moves", [False, True])
+def test_a_link_is_followed_through_the_rotations_of_its_target(tmp_path, moves, restart):
+    (tmp_path / "pods").mkdir()
+    log, link = Log(tmp_path / "pods"), tmp_path / "current.log"
+    for day in range(1, 5):
+        if moves:
+            log.path = log.path.with_name(f"app-2024-01-0{day}.log")
+        elif day > 1:
+            log.rotate()
+        log.write(3)
+        link.unlink(missing_ok=True)
+        link.symlink_to(log.path)
+        if day == 1:
+            reader = Reader(link)
+            assert reader.read(1)
+    if restart:
+        reader.restart()
+    assert reader.catch_up() == list(range(12))
+    reader.source.close()
+
+
+def test_a_log_that_is_not_there_yet_is_waited_for_aloud(tmp_path, caplog):
+    reader = Reader(tmp_path / "logs" / "app.log")
+    assert reader.catch_up() == []
+    assert caplog.text.count("app.log, which is not there yet") == 1
+    (tmp_path / "logs").mkdir()
+    Log(tmp_path / "logs").write(3)
+    assert reader.catch_up() == [0, 1, 2]
+    reader.source.close()
+
+
 def check_random_rotations(followed, seed):
     rng = random.Random(seed)
     log, reader = followed(format=rng.choice(list(FORMATS)), dated=rng.random() < 0.3)
