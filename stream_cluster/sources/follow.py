@@ -212,7 +212,9 @@ class _Follower:
 
     def _without_copies(self, files: list[RotatedFile], original: RotatedFile) -> list[RotatedFile]:
         def is_copy(file: RotatedFile) -> bool:
-            alike = self._holder(self._anchor, [file])
+            if self._open(file.path).is_copy_of(self._open(original.path)):
+                return True
+            alike = self._holder(self._anchor, [file])  # Either may have been compressed.
             return bool(alike and self._holder(alike.end(self._newest), [original]))
 
         return [file for file in files if not is_copy(file)]
