@@ -1,4 +1,4 @@
-"""The two models as scikit-learn estimators, in place of MiniBatchKMeans and DBSCAN.
+"""The models as scikit-learn estimators, in place of MiniBatchKMeans and DBSCAN.
 
 Each wraps a native model, kept as `model_`: river and scikit-learn both read a class's tags, in
 ways that one class cannot satisfy.
@@ -144,8 +144,7 @@ class OnlineKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Clusterer
         rows = self._rows(X, reset=True)
         weights = _weights(sample_weight, len(rows))
         model = self._new_model(rows)
-        for row, reason in model.bad_rows(rows).items():
-            raise ValueError(f"row {row}: {reason}")
+        model._checked(rows)  # so that an error names the row as it was given
         distinct, totals = _distinct(rows, weights)
         default_start = self.n_init == "auto" and model.settings()["init"] == "k-means++"
         if default_start and len(distinct) > _MOST_ROWS_FOR_RESTARTS:
@@ -211,7 +210,7 @@ class OnlineKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Clusterer
         return self
 
     def _nearest(self, rows: Matrix) -> Ints:
-        return _places(self.model_.predict(rows), self.model_.cluster_ids_)
+        return _positions(self.model_.predict(rows), self.model_.cluster_ids_)
 
     def _inertia(self, rows: Matrix, labels: Ints, weights: Floats) -> float:
         centres = self._embedded(self.model_.centers_)
@@ -313,7 +312,7 @@ class IncrementalDBSCAN(_Clusterer):
     def predict(self, X: Any) -> Ints:
         """The cluster of the nearest core point within `eps` of each row, or -1."""
         rows = self._rows(X, reset=False)
-        return _places(self.model_.predict(rows), self._clustering.cluster_ids)
+        return _positions(self.model_.predict(rows), self._clustering.cluster_ids)
 
     @property
     def labels_(self) -> Ints:
@@ -338,7 +337,7 @@ class IncrementalDBSCAN(_Clusterer):
         """scikit-learn numbers clusters from 0, in the order of their first core points."""
         ids, firsts = np.unique(labels[is_core], return_index=True)
         ids, cores = ids[firsts.argsort()], np.flatnonzero(is_core)
-        return _Clustering(_places(labels, ids), cores, self._shown(rows[cores]), ids)
+        return _Clustering(_positions(labels, ids), cores, self._shown(rows[cores]), ids)
 
     def _new_model(self, rows: Matrix) -> dbscan.IncrementalDBSCAN:
         metric, eps = self._native_metric(), self.eps
@@ -378,7 +377,8 @@ def _distinct(rows: Matrix, weights: Floats) -> tuple[Matrix, Floats]:
     return rows[firsts[order]], np.bincount(groups, weights).astype(np.float64)[order]
 
 
-def _places(labels: Ints, ids: Ints) -> Ints:
+def _positions(labels: Ints, ids: Ints) -> Ints:
     """Where each label stands in `ids`. Noise stays noise."""
     order = ids.argsort()
-    return np.append(NOISE, order)[np.searchsorted(ids[order], labels, side="right")]
+    ranks = np.searchsorted(ids[order], labels, side="right")  # 0 for noise, which is below all ids
+    return np.append(NOISE, order)[ranks]

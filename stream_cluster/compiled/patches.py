@@ -26,8 +26,6 @@ IN_USE = {
     "no reference counts",
     # Indices are never negative, so they are not checked for counting from the end.
     "unsigned indices",
-    # Most loops are short. Unrolling and vectorising them would only make more code to compile.
-    "plain loops",
     # A helper becomes machine code only as part of an entry, and not also on its own.
     "no code for helpers",
     # A helper is compiled once, and not again for each integer width and each constant.
@@ -107,8 +105,6 @@ class _Lower(Lower):  # type: ignore[misc]
         super().pre_lower()
         if "no code for helpers" in IN_USE and self.flags.no_cpython_wrapper:
             self.library._optimize_final_module = functools.partial(_keep_for_callers, self.library)
-        elif "plain loops" in IN_USE:
-            self.library._optimize_final_module = functools.partial(_optimise, self.library)
 
     def lower_getitem(self, result: Any, expr: Any, array: Any, index: Any, signature: Any) -> Any:
         return super().lower_getitem(result, expr, array, index, _with_unsigned_index(signature))
@@ -142,10 +138,3 @@ def _keep_for_callers(library: Any) -> None:
     for function in library._final_module.functions:
         if not function.is_declaration:
             function.linkage = "available_externally"
-
-
-def _optimise(library: Any) -> None:
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
-    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
-    builder = llvm.create_pass_builder(library.codegen._tm, options)
-    builder.getModulePassManager().run(library._final_module, builder)

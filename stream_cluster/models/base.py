@@ -488,8 +488,7 @@ class Model(base.Estimator):
     def from_state(cls, state: State) -> Self:
         """Raises `DamagedSnapshotError` if no model can have been in this state."""
         with refusing_damage():
-            known = cls._setting_names
-            model = cls(**{name: one for name, one in state["settings"].items() if name in known})
+            model = cls(**state["settings"])
             model._restore(state)
         return model
 

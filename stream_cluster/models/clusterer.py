@@ -17,7 +17,6 @@ from stream_cluster.models.arrival import ResultBuffer, new_arrival, new_buffer
 from stream_cluster.models.base import Model
 from stream_cluster.models.descriptions import Column, for_people, plain_columns
 from stream_cluster.models.drift import has_drifted, recent_mse
-from stream_cluster.models.expected import comparable
 from stream_cluster.models.results import Change, ClusterReport, Explanation, Report, Verdicts
 from stream_cluster.models.stored import require
 from stream_cluster.models.threshold import WARM_UP
@@ -129,7 +128,8 @@ class MetricClusterer(Clusterer):
         explanations = []
         if len(flagged):
             expected = self._restored(buffer.expected[flagged])
-            expected = comparable(self._metric, expected, rows[flagged].astype(np.float64))
+            observed = rows[flagged].astype(np.float64)
+            expected = metrics.comparable_to_rows(self._metric, expected, observed)
             explanations = list(map(Explanation, buffer.nearest[flagged].tolist(), expected))
         return Verdicts(
             ids, buffer.labels, buffer.scores, buffer.flags, buffer.limits, changes, explanations

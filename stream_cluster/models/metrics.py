@@ -21,7 +21,9 @@ from stream_cluster.compiled.simd import (
     store,
     total,
 )
+from stream_cluster.models.validation import read_only
 
+# In order: those below KL take any finite row as it is, and those from COSINE on use the sphere.
 METRICS = ("euclidean", "manhattan", "chebyshev", "kl", "cosine", "correlation", "haversine")
 EUCLIDEAN, MANHATTAN, CHEBYSHEV, KL, COSINE, CORRELATION, HAVERSINE = range(len(METRICS))
 
@@ -43,6 +45,8 @@ FAULTS = (
     "latitude must be within ±90 and longitude within ±360",
 )
 SOUND, NOT_FINITE, NEGATIVE, ZERO_VECTOR, CONSTANT_VECTOR, OFF_THE_GLOBE = range(len(FAULTS))
+_NEGLIGIBLE = 0.01  # of the largest: dividing by such a value tells nothing
+_MOST_PAIRED = 24  # features
 
 
 def metric_code(name: str, allowed: tuple[str, ...]) -> int:
@@ -63,9 +67,7 @@ def length_unit(metric: int) -> float:
 def embedded(metric: int, rows: Matrix, width: int) -> Matrix:
     """`rows` transformed, and padded with zeros to `width`."""
     points = np.zeros((len(rows), width))
-    rows = np.ascontiguousarray(rows, np.float64).view()
-    rows.flags.writeable = False  # as the kernel was compiled for
-    _embed_rows(metric, rows, points)
+    _embed_rows(metric, read_only(np.ascontiguousarray(rows, np.float64)), points)
     return points
 
 
@@ -111,6 +113,42 @@ def _reason(fault: int, row: Floats, names: Sequence[Hashable] | None) -> str:
     return FAULTS[fault]
 
 
+def comparable_to_rows(metric: int, expected: Matrix, rows: Matrix) -> Matrix:
+    """Expected values with what the metric ignores put back: the size, offset or turn of each row.
+
+    It goes by medians, so that a wrong feature stands out alone.
+    """
+    if metric == HAVERSINE:
+        return expected + np.round((rows - expected) / 360) * [0, 360]
+    if metric == COSINE:
+        return expected * _factors(expected, rows)[:, None]
+    if metric != CORRELATION:
+        return expected
+    # The Theil-Sen line: its slope is the median over pairs of features.
+    chosen = np.linspace(0, rows.shape[1] - 1, min(rows.shape[1], _MOST_PAIRED)).astype(int)
+    first, second = chosen[np.array(np.triu_indices(len(chosen), 1))]
+    steps = (values[:, first] - values[:, second] for values in (expected, rows))
+    scaled = expected * _factors(*steps)[:, None]
+    return scaled + np.median(rows - scaled, axis=1, keepdims=True)
+
+
+def _factors(expected: Matrix, rows: Matrix) -> Floats:
+    """The median of `rows / expected`. Where that is not positive, the ratio of their lengths."""
+    with np.errstate(all="ignore"):
+        sizes = np.abs(expected)
+        ratios = rows / expected
+        # Each feature has about one vote. Between the two middle ratios, the larger one decides.
+        is_telling = sizes > _NEGLIGIBLE * sizes.max(axis=1, keepdims=True)
+        votes = np.where(is_telling, 1 + sizes / 1e6, 0.0)
+        order = ratios.argsort(axis=1)
+        counted = np.take_along_axis(votes, order, axis=1).cumsum(axis=1)
+        middle = (counted >= counted[:, -1:] / 2).argmax(axis=1)
+        each = np.arange(len(rows))
+        medians = ratios[each, order[each, middle]]
+        lengths: Floats = np.linalg.norm(rows, axis=1) / np.linalg.norm(expected, axis=1)
+        return np.where((medians > 0) & np.isfinite(medians), medians, np.nan_to_num(lengths))
+
+
 @entry
 def _is_in_range(values: Floats) -> bool:
     return _in_range(values)
@@ -142,13 +180,16 @@ def _in_range(values: Floats) -> bool:
 def _metric_fault(metric: int, row: Floats) -> int:
     if metric == HAVERSINE:
         return SOUND if abs(row[0]) <= 90 and abs(row[1]) <= 360 else OFF_THE_GLOBE
-    for value in row:
-        if metric == KL:
+    if metric == KL:
+        for value in row:
             if value < 0:
                 return NEGATIVE
-        elif value != (0.0 if metric == COSINE else row[0]):
+        return SOUND
+    level = 0.0 if metric == COSINE else row[0]  # A row that never leaves it has no direction.
+    for value in row:
+        if value != level:
             return SOUND
-    return SOUND if metric == KL else ZERO_VECTOR if metric == COSINE else CONSTANT_VECTOR
+    return ZERO_VECTOR if metric == COSINE else CONSTANT_VECTOR
 
 
 @entry
@@ -187,8 +228,9 @@ def scaled(values: Any, scaling: Scaling) -> Any:
 def unit_scaling(metric: int, row: Floats) -> Scaling:
     """The scaling that gives a row length one and, under correlation, mean zero."""
     sums = splat(0.0)
-    for j in range(0, len(row) if metric == CORRELATION else 0, LANES):
-        sums += load_first(len(row) - j, row, j)
+    if metric == CORRELATION:
+        for j in range(0, len(row), LANES):
+            sums += load_first(len(row) - j, row, j)
     mean = total(sums) / len(row)
     boost, squares = 1.0, _sum_of_squares(row, (mean, 1.0, 1.0))
     if squares < _TINY_SQUARES:

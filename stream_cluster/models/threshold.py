@@ -17,11 +17,11 @@ BLOCK = 250  # events between updates of the threshold
 WARM_UP = 2 * BLOCK  # one block for the model to settle, one to measure its scores
 
 _ALERTS_IN_HISTORY = 20
-_PEAKS = 48
+_PEAKS = 48  # the highest scores, which are all that is kept of the history
 _TRUSTED_RANK = 4  # the peaks above this rank may be wild
-_LASTING = 12  # blocks
+_LASTING = 12  # blocks: a longer burst is a lasting change
 _PARTS = 5  # of a block
-_TREND_EVENTS = 16
+_TREND_EVENTS = 16  # whose mean score shows a trend
 _FEWEST_SCORES = 12  # for a provisional threshold
 
 
@@ -91,8 +91,10 @@ def trend_allowance(threshold: Threshold) -> float:
 
     A jump is flagged from its first event, so it earns no allowance.
     """
+    if threshold.events < WARM_UP:
+        return 0.0
     total, count = 0.0, 0
-    for back in range(1, BLOCK + 1 if threshold.events >= WARM_UP else 0):
+    for back in range(1, BLOCK + 1):
         score = threshold.block[(threshold.events - back) % BLOCK]
         if score >= 0:
             total, count = total + score, count + 1
@@ -219,6 +221,7 @@ def _collect_peaks(threshold: Threshold, stride: int, ceiling: float) -> int:
 def _score_at_rank(peaks: Floats, rank: float, trusted_rank: int) -> float:
     """Interpolates between peaks. Above the highest, it extends their tail as an exponential."""
     trusted = peaks[trusted_rank - 1]
+    # In an exponential tail, the score falls by `slope` for each factor of e in its rank.
     slope = (trusted - peaks[6 * trusted_rank - 1]) / math.log(6)
     plausible = trusted + 4 * slope
     if rank < 1:

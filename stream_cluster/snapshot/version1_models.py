@@ -1,6 +1,9 @@
 """Bringing one model of format version 1 up to date."""
 
+import math
 from typing import Any
+
+import numpy as np
 
 _THRESHOLD_NAMES = {
     "stormy_blocks": "burst_blocks",
@@ -8,6 +11,14 @@ _THRESHOLD_NAMES = {
     "ticks": "sampled",
     "peak_ticks": "peak_numbers",
     "first_tick": "history_start",
+}
+_NEW_IN_SCHEDULE = {
+    "has_changed": False,
+    "newborn": -1,
+    "spare_solves": 0,
+    "stray_gap": math.inf,
+    "stray_share": 0.0,
+    "urgent_surprise": math.inf,
 }
 
 
@@ -18,7 +29,10 @@ def upgrade_model(model: dict[str, Any]) -> dict[str, Any]:
         learnt = _renamed(model["learnt"], {"normal": "baseline"})
         micros = _renamed(learnt["micro_clusters"], {"ripening_hits": "pending_hits"})
         latest = {"latest": micros["mean"][:0], "latest_count": 0}
+        unprotected = np.zeros(len(learnt["clusters"]["id"]), np.int64)
         model["learnt"] = learnt | latest | {"micro_clusters": micros}
+        model["learnt"]["clusters"] = learnt["clusters"] | {"protected_until": unprotected}
+        model["learnt"]["schedule"] = _NEW_IN_SCHEDULE | learnt["schedule"]
     return model
 
 

@@ -7,8 +7,7 @@ from stream_cluster.compiled import NONE, inline, kernel
 from stream_cluster.compiled.bits import bits_of
 from stream_cluster.models.detector import evidence as found
 from stream_cluster.models.detector.evidence import record, weigh
-from stream_cluster.models.detector.runs import learn_run
-from stream_cluster.models.detector.series import judge_run
+from stream_cluster.models.detector.runs import judge_run, learn_run
 from stream_cluster.models.detector.state import CATEGORY_SETS, CATEGORY_WAYS, Stream
 from stream_cluster.models.detector.view import learn, remoteness
 from stream_cluster.models.paths import PATH_BITS, PATHS_FROM
@@ -29,7 +28,7 @@ def judge_category(stream: Stream, category: Any, code: float, is_next: bool) ->
     found.clear(evidence, code)
     if math.isnan(code):
         if is_next:
-            judge_run(stream, evidence, category.empty, found.EMPTY, math.nan)
+            judge_run(category.empty, evidence, stream.threshold, found.EMPTY, math.nan)
         return
     slot = _find(category, code)
     if slot == NONE:
@@ -109,7 +108,7 @@ def _next_rarity(category: Any, is_rare: bool) -> float:
 @inline
 def _first_of_set(code: float) -> int:
     """A code can lie only in one small set of slots, as in a processor's cache."""
-    mixed = (bits_of(code + 0.0) * 0x2545F4914F6CDD1D) >> 57
+    mixed = (bits_of(code + 0.0) * 0x2545F4914F6CDD1D) >> 57  # Adding zero turns -0.0 into 0.0.
     return int(mixed & (CATEGORY_SETS - 1)) * CATEGORY_WAYS
 
 

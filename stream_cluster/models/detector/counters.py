@@ -46,7 +46,7 @@ def learn_reading(counter: Counter, reading: float, time: float) -> bool:
     was_counter = counter.is_counter
     if counter.readings:
         is_reset = was_counter & (reading >= 0) & (reading < counter.reading / 2)
-        counter.rises += reading > counter.reading
+        counter.rises += reading > counter.reading  # Branches here would often be mispredicted.
         counter.falls += (reading < counter.reading) & (not is_reset)
     if was_counter:
         counter.is_counter = counter.falls <= 1 + _MOST_FALLS * counter.rises

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from stream_cluster.compiled import inline
-from stream_cluster.models import arrival
+from stream_cluster.models.arrival import NOISE
 from stream_cluster.models.results import Explanation, Finding
 
 # The plainest first: of those that are over their limit, the first one explains the flag.
 CAUSES = ("empty", "new", "rare", "value", "hour", "step", "flat", "level", "noise", "combination")
-EMPTY, NEW, RARE, VALUE, HOUR, STEP, FLAT, LEVEL, NOISE, COMBINATION = range(len(CAUSES))
+EMPTY, NEW, RARE, VALUE, HOUR, STEP, FLAT, LEVEL, JITTER, COMBINATION = range(len(CAUSES))
 _NO_CAUSE = len(CAUSES)
 
 EVIDENCE = np.dtype(
@@ -65,7 +65,7 @@ def explain(evidence: Any) -> list[Explanation]:
         np.argwhere(is_other).tolist(), _findings(evidence[is_other]), strict=True
     ):
         others[row] += ((column, finding),)
-    clusters, expected = [arrival.NOISE] * len(gaps), evidence["expected"].copy()
+    clusters, expected = [NOISE] * len(gaps), evidence["expected"].copy()
     return list(map(Explanation, clusters, expected, gaps, _findings(evidence[worst]), others))
 
 

@@ -1,4 +1,4 @@
-"""Micro-clusters of one signal: the stretches of the number line that it has visited.
+"""The stretches of the number line that one signal has visited.
 
 Values that lie close together join into one interval, as in DBSCAN, so a few are enough.
 """

@@ -130,7 +130,8 @@ def _fit(joint: Joint, work: Matrix) -> None:
     distances = work[1]
     for row in range(rows):
         _take_point(joint, row)
-        if rows > HANDS:  # or its hand would be empty without it
+        # A point is no neighbour of its own, so it is moved away, unless it is alone in its hand.
+        if rows > HANDS:
             joint.points[0, row] = HUGE
         distances[row] = _neighbour_distance(joint)
         joint.points[0, row] = joint.point[0]

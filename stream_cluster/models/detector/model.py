@@ -30,7 +30,7 @@ class Detector(Model, base.AnomalyDetector):
     """Finds anomalies in series and in independent events, in any units and with no tuning.
 
     Each feature is looked at in several views, such as its value, its recent means and its
-    departure from the time of day. Each view keeps micro-clusters of what it has seen, and a band
+    departure from the time of day. Each view keeps the intervals that it has visited, and a band
     that it usually stays in. The features are also compared, all together, with earlier events.
 
     Parameters
@@ -100,7 +100,7 @@ class Detector(Model, base.AnomalyDetector):
     def _redate(self, time: float) -> None:
         with self._lock:
             if self._dimensions and time < self._stream.time:
-                stream.put_clock_back(self._stream, time)
+                stream.start_clock(self._stream, time)
 
     def to_state(self) -> State:
         return super().to_state() | {"categorical": list(self.categorical)}
@@ -137,10 +137,10 @@ class Detector(Model, base.AnomalyDetector):
         ids = np.arange(count) + self.next_id if mode == stream.LEARN else np.full(count, NONE)
         scores, flags = np.empty(count), np.zeros(count, np.bool_)
         evidence = np.empty((min(count, _EVIDENCE_ROWS), rows.shape[1]), EVIDENCE)
-        results = stream.Results(scores, flags, evidence, np.empty((2, SAMPLE)))
+        buffer = stream.BatchBuffer(scores, flags, evidence, np.empty((2, SAMPLE)))
         self._stream.threshold, row, explanations = threshold, 0, []
         while row < count:
-            row, flagged = stream.run_rows(self._stream, rows, times, mode, results, row)
+            row, flagged = stream.run_rows(self._stream, rows, times, mode, buffer, row)
             if flagged:
                 explanations += explain(evidence[:flagged])
         labels, thresholds = np.full(count, NOISE), np.full(count, threshold)

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from stream_cluster.compiled import inline
+from stream_cluster.compiled import inline, kernel
 from stream_cluster.compiled.bits import remainder
+from stream_cluster.models.detector.evidence import Evidence, record, weigh
 from stream_cluster.models.detector.peaks import BLOCK, FEWEST_BLOCKS, PEAKS, add_peak, exceeded_in
 
 _SHORTEST = 8  # events: no run up to this length is strange
@@ -17,12 +18,13 @@ RUN = np.dtype(
 Run = Any
 
 
-@inline
-def overrun(run: Run) -> float:
-    """The length that one more event would give the run, as a ratio to its limit."""
-    if run.longest.blocks < FEWEST_BLOCKS or run.length < _SHORTEST:
-        return 0.0
-    return float((run.length + 1) / (_SHORTEST + _TIMES_USUAL * exceeded_in(run.longest, 1 / 8)))
+@kernel
+def judge_run(run: Run, evidence: Evidence, threshold: float, cause: int, usual: float) -> None:
+    """Weigh the length that one more event would give the run, as a ratio to its limit."""
+    if run.longest.blocks >= FEWEST_BLOCKS and run.length >= _SHORTEST:
+        limit = _SHORTEST + _TIMES_USUAL * exceeded_in(run.longest, 1 / 8)
+        if weigh(evidence, 0.0, (run.length + 1) / limit, threshold, cause):
+            record(evidence, evidence.observed, usual, run.length + 1)
 
 
 @inline

@@ -7,7 +7,7 @@ from stream_cluster.compiled import inline, kernel
 from stream_cluster.models.detector import evidence as found
 from stream_cluster.models.detector.counters import is_too_soon, learn_reading, rate
 from stream_cluster.models.detector.evidence import record, weigh
-from stream_cluster.models.detector.runs import learn_run, overrun
+from stream_cluster.models.detector.runs import judge_run, learn_run
 from stream_cluster.models.detector.seasons import clear_seasons, excess, learn_season
 from stream_cluster.models.detector.state import VIEWS, Stream
 from stream_cluster.models.detector.view import (
@@ -22,7 +22,16 @@ from stream_cluster.models.detector.view import (
 
 VALUE, DAILY, WEEKLY, STEP, MEAN_4, MEAN_16, MEAN_64, ROUGHNESS = range(VIEWS)
 _WINDOWS = (1, 1, 1, 1, 4, 16, 64, 16)
-_CAUSES = (found.VALUE, *[found.HOUR] * 2, found.STEP, *[found.LEVEL] * 3, found.NOISE)
+_CAUSES = (
+    found.VALUE,
+    found.HOUR,
+    found.HOUR,
+    found.STEP,
+    found.LEVEL,
+    found.LEVEL,
+    found.LEVEL,
+    found.JITTER,
+)
 # No view's band counts as narrower than this share of the value's own, which is about what plain
 # noise would give it.
 _LEAST_WIDTHS = (0.0, 0.5, 0.5, 0.5, 0.5, 0.25, 0.125, 0.125)
@@ -42,18 +51,18 @@ def judge_series(stream: Stream, feature: int, reading: float, time: float) -> N
     found.clear(evidence, value)
     evidence.is_rate = series.counter.is_counter
     if math.isnan(reading):
-        judge_run(stream, evidence, series.empty, found.EMPTY, series.level)
+        judge_run(series.empty, evidence, stream.threshold, found.EMPTY, series.level)
     if math.isnan(value):
         return
     _draw_signals(stream, feature, value)
     for kind in range(VIEWS):
         signal = stream.signals[feature, kind]
         if not is_settled(stream.views[feature * VIEWS + kind], signal) and not math.isnan(signal):
-            judge_view(stream, feature, kind, reading)
+            _judge_view(stream, feature, kind, reading)
     if evidence.cause in (found.VALUE, found.STEP, found.LEVEL):
         evidence.is_excused = _is_foretold(stream, feature, value)
     if value == earlier(stream.views[feature * VIEWS + VALUE], 1):
-        judge_run(stream, evidence, series.flat, found.FLAT, series.level)
+        judge_run(series.flat, evidence, stream.threshold, found.FLAT, series.level)
         if evidence.cause == found.FLAT:  # A view may have noted its mean or its noise.
             evidence.observed = value
 
@@ -66,7 +75,7 @@ def judge_alone(stream: Stream, feature: int, reading: float) -> None:
     stream.values[feature] = stream.signals[feature, VALUE] = value
     found.clear(stream.evidence[series.column], value)
     if not math.isnan(value):
-        judge_view(stream, feature, VALUE, reading)
+        _judge_view(stream, feature, VALUE, reading)
 
 
 @inline
@@ -97,13 +106,7 @@ def learn_series(stream: Stream, feature: int, reading: float, time: float) -> b
 
 
 @kernel
-def judge_run(stream: Stream, evidence: Any, run: Any, cause: int, usual: float) -> None:
-    if weigh(evidence, 0.0, overrun(run), stream.threshold, cause):
-        record(evidence, evidence.observed, usual, run.length + 1)
-
-
-@kernel
-def judge_view(stream: Stream, feature: int, kind: int, reading: float) -> None:
+def _judge_view(stream: Stream, feature: int, kind: int, reading: float) -> None:
     series, view = stream.series[feature], stream.views[feature * VIEWS + kind]
     values, value = stream.views[feature * VIEWS + VALUE], stream.values[feature]
     signal, window, cause = stream.signals[feature, kind], _WINDOWS[kind], _CAUSES[kind]
@@ -183,7 +186,8 @@ def _draw_signals(stream: Stream, feature: int, value: float) -> None:
     signals[MEAN_64] = _mean_of_four(means, signals[MEAN_16], 16)
     signals[STEP] = signals[ROUGHNESS] = math.nan
     if means.seen:
-        signals[STEP], steps, later = value - earlier(means, 1), 0.0, value
+        signals[STEP] = value - earlier(means, 1)
+        steps, later = 0.0, value
         for lag in range(1, 17):
             steps += abs(later - earlier(values, lag))
             later = earlier(values, lag)

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import numpy as np
@@ -98,15 +99,10 @@ class Stream(Struct):
     joint: Joint
 
 
-_KEPT = {
-    Stream: (
-        *("time", "usual_gap", "gaps", "forgot_at_event", "forgot_at_time", "fatigue"),
-        *("last_flagged", "is_passing", "schedules", "series", "views", "categories"),
-    ),
-    Joint: (
-        *("events", "next_fit", "fitted", "sample", "points", "medians", "scales", "mean"),
-        *("factor", "norms", "views"),
-    ),
+# The fields that describe only the event being judged, or follow from the settings.
+_UNSTORED = {
+    "stream": {"threshold", "breadth", "caution", "values", "signals", "evidence"},
+    "joint": {"point", "whitened", "distances"},
 }
 
 
@@ -114,7 +110,7 @@ def new_stream(counts: Counts, dimensions: int, categorical: tuple[int, ...]) ->
     numeric = [column for column in range(dimensions) if column not in categorical]
     count = len(numeric)
     correlated = count if 1 < count <= MOST_CORRELATED else 0
-    parts = dimensions + (count > 1)
+    parts = dimensions + 1 if count > 1 else dimensions  # with one for the numbers together
     stream = Stream(
         counts=counts,
         breadth=1 + math.log(max(count, 1)) / 4,
@@ -147,22 +143,21 @@ def new_stream(counts: Counts, dimensions: int, categorical: tuple[int, ...]) ->
 
 
 def export_stream(stream: Stream) -> State:
-    return {
-        name: {field: copy.copy(_plain(getattr(part, field))) for field in _KEPT[type(part)]}
-        for name, part in _parts(stream).items()
-    }
+    stored: State = {"stream": {}, "joint": {}}
+    for name, part, field in _stored_fields(stream):
+        stored[name][field] = copy.copy(_plain(getattr(part, field)))
+    return stored
 
 
-def import_stream(stream: Stream, saved: State) -> None:
+def import_stream(stream: Stream, stored: State) -> None:
     """Fill a new stream. Kernels check no index, so whatever serves as one is checked here."""
     columns = _columns(stream)
-    for name, part in _parts(stream).items():
-        for field in _KEPT[type(part)]:
-            blank, value = getattr(part, field), saved[name][field]
-            if isinstance(blank, np.ndarray):
-                _plain(blank)[...] = np.reshape(value, _plain(blank).shape)
-            else:
-                setattr(part, field, value)
+    for name, part, field in _stored_fields(stream):
+        blank, value = _plain(getattr(part, field)), stored[name][field]
+        if isinstance(blank, np.ndarray):
+            blank[...] = np.reshape(value, blank.shape)
+        else:
+            setattr(part, field, value)
     views = (stream.views, stream.joint.views, stream.categories["rarities"])
     runs = (stream.series["empty"], stream.series["flat"], stream.categories["empty"])
     for view in views:
@@ -182,8 +177,11 @@ def _columns(stream: Stream) -> tuple[list[int], list[int]]:
     return stream.series["column"].tolist(), stream.categories["column"].tolist()
 
 
-def _parts(stream: Stream) -> dict[str, Struct]:
-    return {"stream": stream, "joint": stream.joint}
+def _stored_fields(stream: Stream) -> Iterator[tuple[str, Struct, str]]:
+    for name, part in ("stream", stream), ("joint", stream.joint):
+        for field in type(part).__annotations__:
+            if field not in _UNSTORED[name] and not isinstance(getattr(part, field), Struct):
+                yield name, part, field
 
 
 def _plain(value: Any) -> Any:

@@ -26,17 +26,21 @@ from stream_cluster.models.metrics import LARGEST_VALUE
 LEARN, JUDGE_NEXT, JUDGE_ALONE = range(3)
 
 _HIGHEST_SCORE = 1e6
-_MEMORY_EVENTS, _MEMORY_SECONDS = 20_000, 15 * DAY  # a value is known for at least both
+_MEMORY_EVENTS = 20_000  # A value stays known for at least this many events...
+_MEMORY_SECONDS = 15 * DAY  # ...and this long.
 _NEAR_MISS = 0.5  # of the threshold: enough to count towards a schedule
 _JOINT_LEAST_WIDTH = 1.0  # in even units
 
 # Passing surprises that keep coming are a long tail, not news. Each spell of them adds one to the
 # fatigue, which drains slowly, and fatigue beyond an allowance raises their limits.
 _SPELL = 50  # events without a flag that end one
-_DRAINED_IN, _ALLOWANCE, _MOST_FATIGUE, _CAUTION_EACH = 12_000, 4.0, 16.0, 1.25
+_DRAINED_IN = 12_000  # events, for each spell
+_ALLOWANCE = 4.0
+_MOST_FATIGUE = 16.0
+_CAUTION_EACH = 1.25  # by which each spell beyond the allowance multiplies the limits
 
 
-class Results(NamedTuple):
+class BatchBuffer(NamedTuple):
     """The verdicts of a batch. `evidence` has rows for flagged events only."""
 
     scores: Floats
@@ -47,22 +51,22 @@ class Results(NamedTuple):
 
 @entry
 def run_rows(
-    stream: Stream, rows: Matrix, times: Floats, mode: int, results: Results, row: int
+    stream: Stream, rows: Matrix, times: Floats, mode: int, buffer: BatchBuffer, row: int
 ) -> tuple[int, int]:
     """From `row` on, while the evidence fits. Returns the row reached, and the flags."""
     gil, flagged = release_gil(len(rows) - row >= LARGE_BATCH), 0
-    while row < len(rows) and flagged < len(results.evidence):
+    while row < len(rows) and flagged < len(buffer.evidence):
         if len(times):
             _set_clock(stream, times[row])
         time = stream.time if len(times) else stream.time + stream.usual_gap
         score = _judge(stream, rows[row], time, mode != JUDGE_ALONE)
         is_flagged = score > stream.threshold
         if is_flagged:
-            _explain(stream, results.evidence[flagged])
+            _explain(stream, buffer.evidence[flagged])
             flagged += 1
-        results.scores[row], results.flags[row] = score, is_flagged
+        buffer.scores[row], buffer.flags[row] = score, is_flagged
         if mode == LEARN:
-            _learn(stream, rows[row], time, is_flagged, results.work)
+            _learn(stream, rows[row], time, is_flagged, buffer.work)
         row += 1
     retake_gil(gil)
     return row, flagged
@@ -90,11 +94,12 @@ def run_event(
 @inline
 def _set_clock(stream: Stream, time: float) -> None:
     if math.isnan(stream.time):
-        _start_clock(stream, time)
+        start_clock(stream, time)
     elif time > stream.time:
         gap = time - stream.time
         stream.gaps += 1
-        gap = min(gap, 4 * stream.usual_gap) if stream.usual_gap else gap
+        if stream.usual_gap:  # An outage must not pass for the usual pace.
+            gap = min(gap, 4 * stream.usual_gap)
         stream.usual_gap += (gap - stream.usual_gap) / min(stream.gaps, 64)
         stream.time = time
         for series in stream.series:
@@ -120,15 +125,15 @@ def _judge(stream: Stream, row: Floats, time: float, is_next: bool) -> float:
     score = 0.0
     for part in range(len(stream.evidence)):
         evidence = stream.evidence[part]
-        if evidence.score > stream.threshold and is_next and not math.isnan(time):
-            evidence.is_excused |= evidence.cause != found.NEW and is_on_schedule(
-                stream.schedules[part], time, _departure(stream, part)
-            )
+        is_strange = evidence.score > stream.threshold and evidence.cause != found.NEW
+        if is_strange and is_next and not math.isnan(time):
+            departure = _departure(stream, part)
+            evidence.is_excused |= is_on_schedule(stream.schedules[part], time, departure)
         if not evidence.is_excused:
             score = max(score, evidence.score)
     if score > stream.threshold:
         return min(score, _HIGHEST_SCORE)
-    # What is not flagged is ranked by how unlike the others it is.
+    # What is not flagged is ranked by how unlike the others it is, squeezed between 0 and 1.
     rank = 0.5 + 0.5 * strangeness / (8 + abs(strangeness))
     return max(score, rank * stream.threshold) if len(row) == 1 else rank * stream.threshold
 
@@ -141,7 +146,9 @@ def _judge_together(stream: Stream) -> float:
     if not joint.fitted:
         return 0.0
     strangeness = measure(joint, stream.values)
-    for kind in range(len(joint.views) if _is_complete(stream.values) else 0):
+    if not _is_complete(stream.values):
+        return strangeness
+    for kind in range(len(joint.views)):
         view, distance = joint.views[kind], joint.distances[kind]
         if distance > view.high:
             passing, firm = weigh_signal(view, distance, 1, _JOINT_LEAST_WIDTH)
@@ -182,9 +189,10 @@ def _explain(stream: Stream, columns: Any) -> None:
 @inline
 def _learn(stream: Stream, row: Floats, time: float, is_flagged: bool, work: Matrix) -> None:
     counts, joint = stream.counts, stream.joint
-    _note_spells(stream, time, is_flagged)
-    for kind in range(len(joint.views) if joint.fitted and _is_complete(stream.values) else 0):
-        learn(joint.views[kind], joint.distances[kind], 1, _JOINT_LEAST_WIDTH)
+    _update_fatigue(stream, is_flagged, _note_spells(stream, time))
+    if joint.fitted and _is_complete(stream.values):
+        for kind in range(len(joint.views)):
+            learn(joint.views[kind], joint.distances[kind], 1, _JOINT_LEAST_WIDTH)
     for feature in range(len(stream.series)):
         if learn_series(stream, feature, row[stream.series[feature].column], time):
             stream.values[feature] = math.nan
@@ -195,25 +203,33 @@ def _learn(stream: Stream, row: Floats, time: float, is_flagged: bool, work: Mat
         learn_sample(joint, stream.values, work)
     counts.events += 1
     counts.flagged += is_flagged
-    is_long_ago = not time - stream.forgot_at_time < _MEMORY_SECONDS
-    if is_long_ago and counts.events - stream.forgot_at_event >= _MEMORY_EVENTS:
+    is_recent = time - stream.forgot_at_time < _MEMORY_SECONDS  # never, without times
+    if not is_recent and counts.events - stream.forgot_at_event >= _MEMORY_EVENTS:
         _forget(stream, time)
 
 
 @inline
-def _note_spells(stream: Stream, time: float, is_flagged: bool) -> None:
-    firm, event = 0.0, stream.counts.events
+def _note_spells(stream: Stream, time: float) -> bool:
+    """Put what looks strange on the schedules. Returns whether any firm test has fired."""
+    firm = 0.0
     for part in range(len(stream.evidence)):
         evidence = stream.evidence[part]
         firm = max(firm, evidence.firm)
         is_near_miss = max(evidence.score, evidence.hint) > _NEAR_MISS * stream.threshold
         if is_near_miss and not math.isnan(time):
             note_spell(stream.schedules[part], time, _departure(stream, part))
+    return firm > stream.threshold
+
+
+@inline
+def _update_fatigue(stream: Stream, is_flagged: bool, is_firm: bool) -> None:
+    """A spell of flags adds one when it begins, and gives that back once a flag is firm."""
+    event = stream.counts.events
     stream.fatigue = max(stream.fatigue - 1 / _DRAINED_IN, 0.0)
     if is_flagged:
         if event - stream.last_flagged > _SPELL:
             stream.fatigue, stream.is_passing = min(stream.fatigue + 1, _MOST_FATIGUE), True
-        if stream.is_passing and firm > stream.threshold:
+        if stream.is_passing and is_firm:
             stream.fatigue, stream.is_passing = max(stream.fatigue - 1, 0.0), False
         stream.last_flagged = event
 
@@ -236,13 +252,8 @@ def _is_complete(values: Floats) -> bool:
 
 
 @entry
-def put_clock_back(stream: Stream, time: float) -> None:
-    """What was learnt about the time of day went by a wrong clock, so it is dropped."""
-    _start_clock(stream, time)
-
-
-@kernel
-def _start_clock(stream: Stream, time: float) -> None:
+def start_clock(stream: Stream, time: float) -> None:
+    """Anything learnt about the time of day went by a wrong clock, so it is dropped."""
     stream.time = stream.forgot_at_time = time
     for series in stream.series:
         clear_seasons(series.seasons, time)

@@ -2,8 +2,8 @@
 
 It is judged in two ways, each as a ratio to its limit, so that above 1 is strange.
 
-- It is *novel* if it is far from all the micro-clusters of its past. That is the keener test, but
-  it fires only once for each kind of event.
+- It is *novel* if it is far from all the intervals that it has visited. That is the keener test,
+  but it fires only once for each kind of event.
 - It is *far out* if it is well outside the band that it usually keeps to. That fires each time,
   and sooner for a signal that stays out than for a lone one.
 """
@@ -22,12 +22,19 @@ from stream_cluster.models.detector.intervals import (
     include,
     move_all,
 )
-from stream_cluster.models.detector.peaks import BLOCK, FEWEST_BLOCKS, PEAKS, add_peak, exceeded_in
+from stream_cluster.models.detector.peaks import (
+    BLOCK,
+    BLOCKS,
+    FEWEST_BLOCKS,
+    PEAKS,
+    add_peak,
+    exceeded_in,
+)
 
 WARM_UP = 16  # signals that a view learns before it judges
 LONGEST_WINDOW = 64
 
-# The gap to the nearest micro-cluster that is novel: these shares of the usual band's width and of
+# The gap to the nearest interval that is novel: these shares of the usual band's width and of
 # the extent of all that was seen. The first keeps plain noise quiet, the second heavy tails.
 _OF_WIDTH, _OF_EXTENT = 0.2, 0.01
 _OF_MEAN_WIDTH = 0.3  # A block holds few independent means, so their band is less sure.
@@ -112,14 +119,14 @@ def _novelty(view: View, signal: float, window: int, least_width: float) -> floa
 @inline
 def remoteness(view: View, signal: float, least_width: float) -> float:
     """How far out the signal is, by the nearer limits."""
-    return (
-        _beyond(view, signal, view.held_low, view.held_high, least_width) if has_band(view) else 0.0
-    )
+    if not has_band(view):
+        return 0.0
+    return _beyond(view, signal, view.held_low, view.held_high, least_width)
 
 
 @inline
 def learn(view: View, signal: float, window: int, least_width: float) -> None:
-    """A signal joins the micro-clusters a window late, so that it cannot make itself look known."""
+    """A signal joins the intervals a window late, so that it cannot make itself look known."""
     if view.seen >= window and not is_settled(view, earlier(view, window)):
         _remember(view, earlier(view, window), least_width)
     is_out = not is_settled(view, signal) and remoteness(view, signal, least_width) > 1
@@ -135,7 +142,7 @@ def learn(view: View, signal: float, window: int, least_width: float) -> None:
 
 @kernel
 def forget(view: View) -> None:
-    """Keep only the micro-clusters that were visited since the last call."""
+    """Keep only the intervals that were visited since the last call."""
     if view.fresh.count:
         move_all(view.fresh, view.known)
         _settle(view)
@@ -143,6 +150,7 @@ def forget(view: View) -> None:
 
 @inline
 def _scales(view: View, signal: float, least_width: float) -> tuple[float, float]:
+    """The width of the usual band, and the extent of all that was seen."""
     usual, spread = max(width(view), least_width), extent(view.known)
     if has_band(view):
         beyond = max(signal - view.high, view.low - signal, 0.0)
@@ -190,17 +198,19 @@ def _limits(peaks: Any, usual: float) -> tuple[float, float]:
     """For a held signal and a lone one. Peaks that vary show a long tail, and push both out."""
     high, rare = exceeded_in(peaks, 1 / 4), exceeded_in(peaks, 1 / 16)
     typical = exceeded_in(peaks, 3 / 4)
-    caution = 1 + 8 / min(peaks.blocks, 64)
-    held = high + caution * (usual / 3 + 3 * (high - typical))
-    return held, max(held, rare + caution * (usual / 2 + 4 * (rare - typical)))
+    youth = 1 + 8 / min(peaks.blocks, BLOCKS)  # Few blocks give unsure quantiles.
+    held = high + youth * (usual / 3 + 3 * (high - typical))
+    return held, max(held, rare + youth * (usual / 2 + 4 * (rare - typical)))
 
 
 @kernel
 def _settle(view: View) -> None:
-    """The longest part of the band that one fresh micro-cluster covers."""
+    """The longest part of the band that one fresh interval covers."""
     view.settled_low = view.settled_high = 0.0
+    if not has_band(view):
+        return
     longest = -math.inf
-    for i in range(view.fresh.count if has_band(view) else 0):
+    for i in range(view.fresh.count):
         low, high = max(view.fresh.starts[i], view.low), min(view.fresh.ends[i], view.high)
         if high - low > longest:
             longest = high - low

@@ -13,18 +13,21 @@ from stream_cluster.common.arrays import Flags, Floats
 from stream_cluster.models.kmeans.curve import Curve, best_count, fit_curve, free_dimensions
 from stream_cluster.models.kmeans.state import KMeansState
 from stream_cluster.models.kmeans.strays import event_weight, find_strays
-from stream_cluster.models.kmeans.ward import Sample, labels_at
+from stream_cluster.models.kmeans.ward import WeightedPoints, labels_at
 
 LATEST_EVENTS = 48
 
 _FEW_CLUSTERS = 24  # the most that a table without round blobs gets
-_FADED = 1e-3  # of an event
-_LOOKAHEAD = 1.5
+_TOPICS_PER_DIMENSION = 4  # Text may have more: this many for each dimension that it spreads in...
+_DIMENSIONS_WITHOUT_TOPICS = 18  # ...beyond these.
+_FADED = 1e-3  # of an event: a lighter micro-cluster is left out
+_LOOKAHEAD = 1.5  # A peak at k is judged by the fits at k times this, and at k over this.
 _PEAK = 0.1  # the most gain just after a peak, against that just before
-# In nats for each event and dimension:
-_FLAT = 0.004
-_SHARP = 0.5
-_PLAIN_GAIN = 0.15
+_FAR_APART = 0.7  # of the whole variance: the gap between two different kinds of text
+# Gains in fit, in nats for each event and dimension:
+_FLAT = 0.004  # counts as none
+_SHARP = 0.5  # is lost at an elbow
+_PLAIN_GAIN = 0.15  # shows groups even in a few events
 
 
 def natural_count(state: KMeansState) -> tuple[int, Flags]:
@@ -32,9 +35,15 @@ def natural_count(state: KMeansState) -> tuple[int, Flags]:
     clustering, size, present = state.clustering, state.clustering.size, state.clustering.count
     weights, scatters = clustering.weights[:size], clustering.scatters[:size]
     event = event_weight(state)
-    summary = Sample(clustering.metric, clustering.points[:size], weights / event, scatters / event)
+    summary = WeightedPoints(
+        clustering.metric, clustering.points[:size], weights / event, scatters / event
+    )
     curve, strays = _fit_without_strays(summary)
-    count = _choose(curve, present) if curve else 1 if state.latest_count else present
+    count = present
+    if curve:
+        count = _choose(curve, present)
+    elif state.latest_count:  # The summary has faded to too little, so the latest events decide.
+        count = 1
     return max(count, _latest_count(state, count)), strays
 
 
@@ -44,8 +53,8 @@ def _latest_count(state: KMeansState, in_summary: int) -> int:
     Under a half-life the summary may hold too few events to show them, or trails that overlap.
     """
     points, present = state.latest[: state.latest_count], state.clustering.count
-    ones = np.ones(len(points))
-    sample = Sample(state.clustering.metric, points, ones, 0 * ones)
+    weights, scatters = np.ones(len(points)), np.zeros(len(points))
+    sample = WeightedPoints(state.clustering.metric, points, weights, scatters)
     if not len(points) or not (curve := _fit_without_strays(sample)[0]):
         return 1
     if 1 < curve.best <= in_summary:
@@ -57,7 +66,7 @@ def _latest_count(state: KMeansState, in_summary: int) -> int:
     return held if merits[held] > -_PLAIN_GAIN else 1
 
 
-def _fit_without_strays(sample: Sample) -> tuple[Curve | None, Flags]:
+def _fit_without_strays(sample: WeightedPoints) -> tuple[Curve | None, Flags]:
     strays = sample.weights < _FADED * min(sample.weights.max(), 1)
     curve = fit_curve(sample.only(~strays))
     if curve and curve.best > 1:
@@ -69,42 +78,57 @@ def _fit_without_strays(sample: Sample) -> tuple[Curve | None, Flags]:
 
 
 def _choose(curve: Curve, present: int) -> int:
-    """Near-ties go to the `present` count."""
-    fits, price, best, most = curve.fits, curve.price, curve.best, len(curve.fits) - 1
-    has_peak = _has_peak(curve, leniency=2 if 3 * present > 2 * best else 1)
+    """The k at the curve's peak, else at its elbow, else where its gains dwindle."""
+    fits, price, best = curve.fits, curve.price, curve.best
+    has_peak = _has_peak(curve, present)
     if not has_peak:
         if elbow := _sharp_elbow(fits, present):
             return elbow
-        # Text spreads in many dimensions, and has room for many topics.
-        room = 4 * int(curve.dimensions - 18) if curve.is_text else 0
-        span = min(max(_FEW_CLUSTERS, room), most)
-        share = np.clip(_FEW_CLUSTERS / span, 0.4, 1)
-        price = max(price, share * fits[span] / span)
-        best = best_count(fits[: span + 1], price)
+        price, best = _where_gains_dwindle(curve)
     if best > 1 and _is_one_gaussian(curve, fits[best], present):
         return 1
-    gain = fits[best] - fits[min(present, most)] - price * (best - present)
-    inertia = max(price, fits[best] * (0.01 if has_peak else min(0.5 / best, 0.05)))
-    return best if gain > inertia or present > 2 * best else present
+    # So that k does not flicker, a change must gain a cluster's price and a share of the whole
+    # fit. Without a peak the choice is less sure, so the share is half a cluster's, up to 5%.
+    share = 0.01 if has_peak else min(0.5 / best, 0.05)
+    gain = fits[best] - fits[min(present, len(fits) - 1)] - price * (best - present)
+    is_worth_changing = gain > max(price, fits[best] * share) or present > 2 * best
+    return best if is_worth_changing else present
 
 
-def _has_peak(curve: Curve, leniency: float) -> bool:
-    fits, best = curve.fits, curve.best
-    ahead = min(math.ceil(best * _LOOKAHEAD), len(curve.sample.weights))
-    if curve.is_text and ahead == len(curve.sample.weights) < len(fits) and _are_far_apart(curve):
+def _where_gains_dwindle(curve: Curve) -> tuple[float, int]:
+    """A cluster is priced at the average gain of those allowed. Returns that price, and k."""
+    allowed = _FEW_CLUSTERS
+    if curve.is_text:
+        topics = _TOPICS_PER_DIMENSION * int(curve.dimensions - _DIMENSIONS_WITHOUT_TOPICS)
+        allowed = max(allowed, topics)
+    allowed = min(allowed, len(curve.fits) - 1)
+    discount = np.clip(_FEW_CLUSTERS / allowed, 0.4, 1)  # where many are allowed
+    price = max(curve.price, discount * curve.fits[allowed] / allowed)
+    return price, best_count(curve.fits[: allowed + 1], price)
+
+
+def _has_peak(curve: Curve, present: int) -> bool:
+    """Whether the fit all but stops rising at the best count."""
+    fits, best, points = curve.fits, curve.best, len(curve.sample.weights)
+    ahead = min(math.ceil(best * _LOOKAHEAD), points)
+    if ahead >= len(fits):
+        return False
+    if curve.is_text and ahead == points and _are_far_apart(curve):
         return True  # Nearly every distinct line is a template of its own.
     gain_before = fits[best] - fits[max(int(best / _LOOKAHEAD), 1)]
     # Among many clusters, a curve that merely flattens could pass for a peak.
     share = _PEAK if best <= _FEW_CLUSTERS else _PEAK / 3
-    tolerance = leniency * max(share * gain_before, _FLAT)
-    return bool(ahead < len(fits) and fits[ahead] - fits[best] <= tolerance)
+    tolerance = max(share * gain_before, _FLAT)
+    if present * _LOOKAHEAD > best:  # A peak that k has already reached is easier to keep.
+        tolerance *= 2
+    return bool(fits[ahead] - fits[best] <= tolerance)
 
 
 def _are_far_apart(curve: Curve) -> bool:
     """Whether the last clusters before the best count differ by more than a word or two."""
     variance = (curve.tree.costs.sum() + curve.sample.scatters.sum()) / curve.sample.weights.sum()
     axes = curve.tree.axes[int(curve.best / _LOOKAHEAD) : curve.best]
-    return bool(np.median(np.square(axes).sum(axis=1)) > 0.7 * variance)
+    return bool(np.median(np.square(axes).sum(axis=1)) > _FAR_APART * variance)
 
 
 def _sharp_elbow(fits: Floats, present: int) -> int | None:
@@ -127,17 +151,20 @@ def _is_one_gaussian(curve: Curve, rival_gain: float, present: int) -> bool:
     events, axis, dimensions = weights.sum(), curve.tree.axes[1], free_dimensions(metric, points)
     shares = weights / events
     offsets = points - shares @ points
-    tolerance = (0.003 + 2 / events) / min(present, 2)  # stricter on the way back to one
-    if anderson_darling(offsets @ (axis / (np.abs(axis).max() or 1.0)), shares) > tolerance:
+    tolerance = 0.003 + 2 / events
+    if present > 1:  # The way back to one cluster is harder than staying there.
+        tolerance /= 2
+    if _anderson_darling(offsets @ (axis / (np.abs(axis).max() or 1.0)), shares) > tolerance:
         return False
     variances = np.full(dimensions, scatters.sum() / events / dimensions + 1e-300)
     between = np.linalg.svd(offsets * np.sqrt(shares)[:, None], compute_uv=False)[:dimensions] ** 2
     variances[: len(between)] += between
     luck = dimensions / min(events, len(points))  # what a fitted covariance gains by chance
-    return bool((np.log(variances.mean()) - np.log(variances).mean()) / 2 - luck / 4 > rival_gain)
+    gain_over_round = (np.log(variances.mean()) - np.log(variances).mean()) / 2
+    return bool(gain_over_round - luck / 4 > rival_gain)
 
 
-def anderson_darling(offsets: Floats, shares: Floats) -> float:
+def _anderson_darling(offsets: Floats, shares: Floats) -> float:
     """The statistic A² for each event, of weighted values with mean zero, against a normal law."""
     order = offsets.argsort()
     scaled = offsets[order] / (math.sqrt(2 * shares @ offsets**2) or 1.0)

@@ -18,19 +18,21 @@ from stream_cluster.compiled import Struct, inline, kernel, zeros
 from stream_cluster.compiled.bits import count_bits
 from stream_cluster.models.kmeans.clustering import Clustering, measure_all
 from stream_cluster.models.kmeans.geometry import (
+    Ranking,
     average,
     copy_row,
     gap,
     rounding_error,
     scatter_about,
+    sort_roughly,
 )
-from stream_cluster.models.kmeans.ranking import Ranking, sort_roughly
 from stream_cluster.models.threshold import BLOCK, WARM_UP, Threshold, most_by_chance
 
 _NEAREST_SHARE = 1 / 3
 _FADE_PER_BLOCK = 0.5 ** (BLOCK / 4000)  # "recent" has a half-life of 4,000 events
 VISIT_PERIOD = 4 * BLOCK
 REGULAR_VISITS = 5  # of the last 64 periods
+VISITED_REGULARLY = 2**REGULAR_VISITS - 1  # the `visits` of one that was hit in the latest ones
 _ISLAND_EVENTS = 3.0
 _EVENTS_PER_REFRESH = 400  # at most one micro-cluster is refreshed this often, once all are old
 _WORK_FOR_EACH_EVENT = 600  # multiplications
@@ -111,7 +113,8 @@ def refresh_if_stale(baseline: Baseline, clustering: Clustering, micro: int, now
     """A refresh reads the whole summary. The larger that is, the fewer events may ask for one."""
     if now >= baseline.history[micro].stale_at:
         work = clustering.size * (clustering.dimensions + _WORK_OF_RANKING)
-        if now * _GOLDEN % 1 * work < _WORK_FOR_EACH_EVENT:
+        chance = now * _GOLDEN % 1
+        if chance * work < _WORK_FOR_EACH_EVENT:
             refresh(baseline, clustering, micro, now)
 
 
@@ -168,12 +171,16 @@ def merge_history(baseline: Baseline, kept: int, absorbed: int) -> None:
 def close_block(baseline: Baseline, clustering: Clustering, now: int) -> None:
     recent_total, is_new_period = 0.0, now % VISIT_PERIOD == 2 * BLOCK
     for history in baseline.history[: clustering.size]:
-        settled, history.pending_hits = history.pending_hits, history.new_hits
         if now <= WARM_UP:
             settled, history.pending_hits = history.new_hits, 0.0
+        else:
+            settled, history.pending_hits = history.pending_hits, history.new_hits
         history.new_hits = 0.0
         history.recent_hits = history.recent_hits * _FADE_PER_BLOCK + settled
-        history.visits = history.visits << is_new_period | (settled > 0)
+        if is_new_period:
+            history.visits <<= 1
+        if settled > 0:
+            history.visits |= 1
         recent_total += history.recent_hits
     baseline.recent_total = recent_total
     if now == BLOCK:
@@ -183,12 +190,12 @@ def close_block(baseline: Baseline, clustering: Clustering, now: int) -> None:
 
 @kernel
 def refresh(baseline: Baseline, clustering: Clustering, micro: int, now: int) -> None:
-    """Gather recent events from the micro-clusters nearest to `micro`, one by one."""
-    history, mean, home = (
-        baseline.history[micro],
-        baseline.near_means[micro],
-        baseline.home_means[micro],
-    )
+    """Gather recent events from the micro-clusters nearest to `micro`, one by one.
+
+    Those gathered so far are an island if they are regular, and the next lies far beyond them.
+    """
+    history = baseline.history[micro]
+    mean, home = baseline.near_means[micro], baseline.home_means[micro]
     strictness = 0.6 if history.on_island else 1.0  # so that a borderline island does not flicker
     wanted, order = _NEAREST_SHARE * baseline.recent_total, baseline.ranking.order
     measure_all(clustering, clustering.points[micro], clustering.points, clustering.size)
@@ -199,24 +206,17 @@ def refresh(baseline: Baseline, clustering: Clustering, micro: int, now: int) ->
     visits = islanders = place = 0
     while gathered < wanted and place < clustering.size:
         other, distance = order[place], clustering.gaps[order[place]]
-        hits = baseline.hits_taken[other] = min(
-            baseline.history[other].recent_hits, wanted - gathered
-        )
+        hits = min(baseline.history[other].recent_hits, wanted - gathered)
+        baseline.hits_taken[other] = hits
         if hits > 0:
             if 0 < distance < baseline.resolution:
                 baseline.resolution = distance
             is_jump = distance > 2 * strictness * reached
-            if (
-                is_jump
-                and not islanders
-                and gathered > too_rare
-                and _is_regular(gathered, visits, now)
-            ):
-                spread = max(
-                    _mean_and_variance(baseline, clustering, order[:place], home),
-                    baseline.resolution,
-                )
-                islanders = place if distance > strictness * baseline.island_gap * spread else 0
+            may_be_island = is_jump and not islanders and gathered > too_rare
+            if may_be_island and _is_regular(gathered, visits, now):
+                variance = _mean_and_variance(baseline, clustering, order[:place], home)
+                if distance > strictness * baseline.island_gap * max(variance, baseline.resolution):
+                    islanders = place
             gathered, reached = gathered + hits, distance
             visits |= baseline.history[other].visits
         place += 1

@@ -23,27 +23,27 @@ from stream_cluster.models.kmeans.geometry import (
     rounding_error,
     scatter_about,
 )
-from stream_cluster.models.kmeans.schedule import LONGEST_INTERVAL, USUAL_EXCESS
+from stream_cluster.models.kmeans.schedule import LONGEST_INTERVAL, USUAL_EXCESS, solve_at_once
 from stream_cluster.models.kmeans.state import KMeansState
 from stream_cluster.models.metrics import COSINE
 
 _FEWEST_EVENTS = 6
 _YOUNG_SHARE = 1 / 3  # of the stream so far
 _EARLIEST = 100  # events, before which every group is new
-# In mean squared errors:
-_FAR = 1.0  # from a centre to an event that may belong to a new group...
-_APART = 0.4  # ...and to the group's mean...
-_CHANCE = 40.0  # ...to which this is added, over the dimensions, since in few the tails are long
+# Gaps, in mean squared errors:
+_FAR = 1.0  # from a centre to an event that may belong to a new group
+_APART = 0.4  # from a centre to the group's mean
+_CHANCE = 40.0  # Over the dimensions, this is added to both: in few, ordinary events stray further.
 _WIDEST = 2.0  # the group's variance
 
 
 @inline
 def watch_for_birth(state: KMeansState, micro: int, to_centre: float) -> None:
     """After an event has gone into `micro`, stop the stream if that completes a new group."""
-    is_far = to_centre > _in_errors(state, _FAR)
+    is_far = to_centre > _gap_limit(state, _FAR)
     if is_far and _is_young(state, micro) and _is_new_group(state, micro):
         state.schedule.newborn = micro
-        state.schedule.earliest = state.schedule.latest = 0
+        solve_at_once(state)
 
 
 @entry
@@ -76,7 +76,7 @@ def _is_new_group(state: KMeansState, seed: int) -> bool:
     nearest, apart = nearest_centre(clustering, mean)
     is_rounding = math.sqrt(apart) <= rounding_error(mean, clustering.centres[nearest], True)
     # The mean of a few events has strayed from their group's by chance.
-    is_apart = apart - scatter / mass / events > _in_errors(state, _APART) and not is_rounding
+    is_apart = apart - scatter / mass / events > _gap_limit(state, _APART) and not is_rounding
     is_compact = scatter / mass <= max(_WIDEST * _error(state), apart / _CHANCE)
     return is_apart and is_compact and _older_weight(state, mean) < mass
 
@@ -109,9 +109,9 @@ def _gather(state: KMeansState, seed: int, mean: Floats) -> int:
     for _ in range(2):
         count = 0
         for micro in range(clustering.size):
-            if _is_young(state, micro):
+            if _is_young(state, micro) and _would_join(clustering, micro, mean):
                 group[count] = micro
-                count += _would_join(clustering, micro, mean)
+                count += 1
         average(points, group[:count], clustering.weights, mean)
         if metric >= COSINE:
             copy_onto_sphere(mean, mean)
@@ -127,7 +127,7 @@ def _is_young(state: KMeansState, micro: int) -> bool:
 
 
 @inline
-def _in_errors(state: KMeansState, multiple: float) -> float:
+def _gap_limit(state: KMeansState, multiple: float) -> float:
     return (multiple + _CHANCE / state.clustering.dimensions) * _error(state)
 
 

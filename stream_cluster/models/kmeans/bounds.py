@@ -119,7 +119,8 @@ def _encode_centres(bounds: Bounds, centres: Matrix, masses: Floats) -> None:
     if is_stale:  # Errors grow with the distance from the origin, so it goes among the events.
         heaviest = 0
         for cluster in range(len(masses)):
-            heaviest = cluster if masses[cluster] > masses[heaviest] else heaviest
+            if masses[cluster] > masses[heaviest]:
+                heaviest = cluster
         copy_row(centres[heaviest], codes.origin)
     most_drift = 0.0
     for cluster in range(len(masses)):
@@ -156,7 +157,7 @@ def least_gap(bounds: Bounds, cluster: int, place: int) -> float:
 @inline
 def is_surely_nearest(bounds: Bounds, place: int, to_best: float) -> bool:
     room = bounds.second_distances[place] - bounds.most_drift
-    return bool(to_best < room * abs(room))
+    return bool(to_best < room * abs(room))  # `to_best` is squared, and `room` may be negative.
 
 
 @inline

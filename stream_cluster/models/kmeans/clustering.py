@@ -94,6 +94,15 @@ def new_clustering(metric: int, dimensions: int, points: Matrix, clusters: int) 
     return clustering
 
 
+def clustering_of(
+    metric: int, dimensions: int, points: Matrix, weights: Floats, clusters: int
+) -> Clustering:
+    """Over all of these points, with no centres yet."""
+    clustering = new_clustering(metric, dimensions, points, clusters)
+    clustering.size, clustering.weights = len(points), weights.copy()
+    return clustering
+
+
 @view
 def members_of(clustering: Clustering, cluster: int) -> Indices:
     return clustering.members[clustering.starts[cluster] : clustering.starts[cluster + 1]]
@@ -103,11 +112,9 @@ def members_of(clustering: Clustering, cluster: int) -> Indices:
 def nearest_member(clustering: Clustering, point: Floats, cluster: int) -> tuple[int, float]:
     """The nearest point of a cluster or, if that is empty, of them all."""
     start, stop = int(clustering.starts[cluster]), int(clustering.starts[cluster + 1])
-    picks = (
-        (clustering.members, start, stop)
-        if start < stop
-        else (clustering.members, 0, clustering.size)
-    )
+    if start == stop:
+        start, stop = 0, clustering.size
+    picks = clustering.members, start, stop
     return nearest(clustering.metric, point, clustering.points, picks, clustering.gaps)
 
 
@@ -290,34 +297,7 @@ def total_sse(clustering: Clustering) -> float:
 
 
 @entry
-def measure_clusters(clustering: Clustering, sses: Floats) -> None:
-    for cluster in range(clustering.count):
-        sses[cluster] = cluster_sse(clustering, cluster)
-
-
-@entry
-def gaps_to(clustering: Clustering, centre: Floats, rows: Matrix, gaps: Floats) -> None:
-    for row in range(len(rows)):
-        gaps[row] = gap(clustering.metric, rows[row], centre)
-
-
-@entry
 def gaps_to_owners(clustering: Clustering, gaps: Floats) -> None:
     for point in range(clustering.size):
         centre = clustering.centres[clustering.owners[point]]
         gaps[point] = gap(clustering.metric, clustering.points[point], centre)
-
-
-@entry
-def compare_clusters(
-    clustering: Clustering, radii: Floats, separations: Floats, overlaps: Floats
-) -> None:
-    """Write each centre's distance to the nearest other, and its Davies-Bouldin term."""
-    for cluster in range(clustering.count):
-        measure_all(clustering, clustering.centres[cluster], clustering.centres, clustering.count)
-        separations[cluster] = math.inf
-        for other in range(clustering.count):
-            if other != cluster:
-                apart = math.sqrt(clustering.gaps[other])
-                separations[cluster] = min(separations[cluster], apart)
-                overlaps[cluster] = max(overlaps[cluster], (radii[cluster] + radii[other]) / apart)

@@ -1,4 +1,4 @@
-"""Distances between padded rows, and weighted means of them.
+"""Distances between padded rows, their order, and weighted means of rows.
 
 A "gap" is a squared Euclidean distance or, under kl, the divergence that stands in for it.
 """
@@ -6,7 +6,8 @@ A "gap" is a squared Euclidean distance or, under kl, the divergence that stands
 import math
 
 from stream_cluster.common.arrays import Floats, Indices, Matrix
-from stream_cluster.compiled import inline, kernel
+from stream_cluster.compiled import Struct, inline, kernel
+from stream_cluster.compiled.bits import bits_of
 from stream_cluster.compiled.simd import (
     LANES,
     Lanes,
@@ -27,7 +28,7 @@ from stream_cluster.compiled.simd import (
 )
 from stream_cluster.models.metrics import KL
 
-Run = tuple[Indices, int, int]  # row numbers from a start to a stop; eight more can be read
+Picks = tuple[Indices, int, int]  # row numbers from a start to a stop; eight more can be read
 
 SHORT_ROW = 2 * LANES
 
@@ -88,7 +89,9 @@ def _four_gaps(point: Floats, rows: Matrix, picks: Indices, at: int, end: int) -
     """The gaps to rows `picks[at : at + 4]`, in the first four lanes."""
     a, b, c, d = picks[at], picks[at + 1], picks[at + 2], picks[at + 3]
     if len(point) > SHORT_ROW and at + 4 > end:  # Long rows past the end are not worth fetching.
-        b, c, d = b if at + 1 < end else a, c if at + 2 < end else a, a
+        b = b if at + 1 < end else a
+        c = c if at + 2 < end else a
+        d = a
     to_a = to_b = to_c = to_d = splat(-0.0)
     for j in range(0, len(point), LANES):
         here = load(point, j)
@@ -111,7 +114,7 @@ def _eight_gaps(point: Floats, rows: Matrix, picks: Indices, at: int) -> Lanes:
 
 
 @kernel
-def measure(metric: int, point: Floats, rows: Matrix, picks: Run, gaps: Floats) -> None:
+def measure(metric: int, point: Floats, rows: Matrix, picks: Picks, gaps: Floats) -> None:
     """Write the gap to each picked row."""
     order, start, stop = picks
     if metric == KL:
@@ -124,7 +127,7 @@ def measure(metric: int, point: Floats, rows: Matrix, picks: Run, gaps: Floats) 
 
 @inline
 def nearest(
-    metric: int, point: Floats, rows: Matrix, picks: Run, gaps: Floats
+    metric: int, point: Floats, rows: Matrix, picks: Picks, gaps: Floats
 ) -> tuple[int, float]:
     """The nearest of the picked rows, the first on a tie, and its gap. `gaps` is scratch."""
     order, start, stop = picks
@@ -143,7 +146,7 @@ def nearest(
 
 
 @kernel
-def _measure_likely_divergences(point: Floats, rows: Matrix, picks: Run, gaps: Floats) -> None:
+def _measure_likely_divergences(point: Floats, rows: Matrix, picks: Picks, gaps: Floats) -> None:
     """As `measure`, but rows that cannot be the nearest get a lower bound, free of logarithms."""
     order, start, stop = picks
     for at in range(start, stop):
@@ -201,8 +204,11 @@ def average(rows: Matrix, picks: Indices, weights: Floats, mean: Floats) -> floa
     mass, heaviest, most = 0.0, 0, 0.0
     for row in picks:
         mass += weights[row]
-        heaviest, most = row if weights[row] > most else heaviest, max(most, weights[row])
-    for j in range(0, len(mean) if mass else 0, LANES):
+        if weights[row] > most:
+            heaviest, most = row, weights[row]
+    if not mass:
+        return mass
+    for j in range(0, len(mean), LANES):
         origin, sums = load(rows, heaviest, j), splat(0.0)  # so that large offsets cost no digits
         for row in picks:
             sums += (load(rows, row, j) - origin) * weights[row]
@@ -246,3 +252,37 @@ def merge_cost(metric: int, a: Floats, weight_a: float, b: Floats, weight_b: flo
         mean = x + (y - x) * share
         sums += _kl_terms(x, mean) * weight_a + _kl_terms(y, mean) * weight_b
     return total(sums)  # type: ignore[no-any-return]
+
+
+class Ranking(Struct):
+    order: Indices
+    # Room to work in, for one gap more than there are:
+    steps: Indices
+    tallies: Indices
+
+
+@kernel
+def sort_roughly(ranking: Ranking, gaps: Floats) -> None:
+    """Write the places of `gaps` into `ranking.order`, least first. None may be negative.
+
+    It is a counting sort on a logarithmic scale with a step for each gap, and one for zero. Gaps
+    within a few percent of each other may stay in the order of their places.
+    """
+    order, steps, tallies = ranking.order, ranking.steps, ranking.tallies
+    low, high = bits_of(math.inf), 0
+    for gap in gaps:
+        high = max(high, bits_of(gap))
+        if gap:
+            low = min(low, bits_of(gap))
+    scale = (len(gaps) - 1) / max(high - low, 1)
+    for step in range(len(gaps) + 1):
+        tallies[step] = 0
+    for place in range(len(gaps)):
+        steps[place] = int((bits_of(gaps[place]) - low) * scale) + 1 if gaps[place] else 0
+        tallies[steps[place]] += 1
+    start = 0
+    for step in range(len(gaps) + 1):
+        tallies[step], start = start, start + tallies[step]
+    for place in range(len(gaps)):
+        step = steps[place]
+        order[tallies[step]], tallies[step] = place, tallies[step] + 1

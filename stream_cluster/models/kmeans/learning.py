@@ -25,17 +25,17 @@ from stream_cluster.models.kmeans.clustering import (
     prepare_search,
     pull_centre,
 )
-from stream_cluster.models.kmeans.expected import explain
-from stream_cluster.models.kmeans.fading import fade
+from stream_cluster.models.kmeans.explaining import explain
 from stream_cluster.models.kmeans.geometry import copy_row, rounding_error
-from stream_cluster.models.kmeans.schedule import is_solve_due
+from stream_cluster.models.kmeans.schedule import is_solve_due, solve_at_once
 from stream_cluster.models.kmeans.state import KMeansState
-from stream_cluster.models.kmeans.summary import add_to_micro, open_micro
-from stream_cluster.models.kmeans.wild import is_wild
+from stream_cluster.models.kmeans.summary import add_to_micro, fade, open_micro, update_variance
 from stream_cluster.models.metrics import COSINE, EUCLIDEAN, KL, SOUND, embed, fault
-from stream_cluster.models.threshold import BLOCK, observe
+from stream_cluster.models.threshold import BLOCK, WARM_UP, observe
 
 _SAME_DIRECTION = 1e-28  # the gap that scaling onto the sphere may leave
+_WILD = 1000.0**2  # gap from every centre, in overall variances
+_WILD_RUN = 1000  # wild events are learnt from the third within this many events
 
 
 @entry
@@ -72,13 +72,8 @@ def _learn_points(
 ) -> int:
     for place in range(len(points)):
         time = times[row] if len(times) else 0.0
-        _learn(
-            state,
-            row_start(points, place, width),
-            place,
-            time,
-            weights[row] if len(weights) else 1.0,
-        )
+        weight = weights[row] if len(weights) else 1.0
+        _learn(state, row_start(points, place, width), place, time, weight)
         write_verdict(state.arrival, buffer, row)
         row += 1
         if _upkeep_due(state):
@@ -116,9 +111,8 @@ def predict_rows(state: KMeansState, rows: Matrix, labels: Ints) -> None:
     for first in range(0, len(rows), GROUP_SIZE):
         points = _read_group(state, rows[first:])
         for place in range(len(points)):
-            labels[first + place] = state.ids[
-                nearest_prepared(state.clustering, points[place], place)[0]
-            ]
+            cluster, _ = nearest_prepared(state.clustering, points[place], place)
+            labels[first + place] = state.ids[cluster]
 
 
 @inline
@@ -143,10 +137,10 @@ def _learn(state: KMeansState, point: Floats, place: int, time: float, weight: f
     if arrival.score > arrival.limit:
         refresh_for_flag(state.baseline, clustering, micro, arrival.id)
 
-    is_new_value = min(to_centre, to_micro) > (
-        _SAME_DIRECTION if clustering.metric >= COSINE else 0.0
-    )
-    if is_new_value and is_wild(state, point, cluster, to_centre):
+    same_value = _SAME_DIRECTION if clustering.metric >= COSINE else 0.0
+    is_new_value = min(to_centre, to_micro) > same_value
+    may_be_wild = is_new_value and to_centre > _WILD * state.variance
+    if may_be_wild and _is_lone_and_wild(state, point, cluster, to_centre):
         _set_aside(state, point, micro)
     else:
         if clustering.count:
@@ -172,7 +166,7 @@ def _count_event(state: KMeansState, alarm: float) -> None:
     restarts = arrival.threshold.restarts
     if observe(arrival.threshold, alarm, arrival.score > arrival.limit):
         state.schedule.has_changed = True
-        state.schedule.earliest = state.schedule.latest = 0
+        solve_at_once(state)
     arrival.id += 1
     if arrival.id % BLOCK == 0:
         close_block(state.baseline, state.clustering, arrival.id)
@@ -218,6 +212,21 @@ def _confirm_flag(state: KMeansState, point: Floats, micro: int) -> None:
         arrival.limit = max(arrival.limit, arrival.score)
     if arrival.score > arrival.limit:
         explain(state, point, micro)
+
+
+@kernel
+def _is_lone_and_wild(state: KMeansState, point: Floats, cluster: int, to_centre: float) -> bool:
+    """Whether an event is so far from everything that learning it would cost a centre."""
+    now = state.arrival.id
+    if now < WARM_UP or state.pinned or state.clustering.size == 0:
+        return False
+    update_variance(state)
+    rounding = rounding_error(point, state.clustering.centres[cluster], state.variance == 0)
+    if to_centre <= _WILD * state.variance or math.sqrt(to_centre) <= rounding:
+        return False
+    is_lone = now - state.previous_wild > _WILD_RUN
+    state.previous_wild, state.last_wild = state.last_wild, now
+    return is_lone
 
 
 @kernel

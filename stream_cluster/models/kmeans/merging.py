@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from stream_cluster.common.arrays import Matrix
-from stream_cluster.models.kmeans.baseline import REGULAR_VISITS, VISIT_PERIOD
+from stream_cluster.models.kmeans.baseline import REGULAR_VISITS, VISIT_PERIOD, VISITED_REGULARLY
 from stream_cluster.models.kmeans.clustering import place_centre
-from stream_cluster.models.kmeans.fading import rescale
 from stream_cluster.models.kmeans.state import KMeansState, make_room, micro_columns
+from stream_cluster.models.kmeans.summary import rescale
 from stream_cluster.models.metrics import COSINE, HAVERSINE
 from stream_cluster.models.threshold import WARM_UP
 
@@ -22,9 +22,8 @@ def absorb_state(
 
     `convert` takes vectors in the order of `state` from the units of `other` to its own.
     """
-    theirs = {
-        name: column[: other.clustering.size] for name, column in micro_columns(other).items()
-    }
+    size = other.clustering.size
+    theirs = {name: column[:size] for name, column in micro_columns(other).items()}
     has_same_units = True
     if state.clustering.metric != HAVERSINE:
         for column in theirs.values():
@@ -64,12 +63,13 @@ def _keep_islands(state: KMeansState) -> None:
     """An island of a young stream has too few visits to count as one in the older, merged one."""
     history = state.baseline.history[: state.clustering.size]
     is_young = state.arrival.id < WARM_UP + REGULAR_VISITS * VISIT_PERIOD
-    history["visits"][is_young & (history["recent_hits"] > 0)] |= 2**REGULAR_VISITS - 1
+    history["visits"][is_young & (history["recent_hits"] > 0)] |= VISITED_REGULARLY
 
 
 def _append(state: KMeansState, other: KMeansState, theirs: dict[str, np.ndarray]) -> None:
     start, added = state.clustering.size, other.clustering.size
-    distinct = len(np.unique(np.vstack([_means(state), _means(other)]), axis=0))
+    means = np.vstack([state.clustering.points[:start], other.clustering.points[:added]])
+    distinct = len(np.unique(means, axis=0))
     count = max(state.clustering.count, min(state.wanted_clusters, distinct))
     make_room(state, start + added, count)
     for name, column in micro_columns(state).items():
@@ -106,14 +106,10 @@ def _share_clock(state: KMeansState, other: KMeansState) -> None:
     clock = max(state.fading.clock, other.fading.clock) if on_time else state.fading.clock
     for each in (state, other):
         fading = each.fading
-        behind = (
-            (clock - fading.clock) / fading.half_life if on_time and fading.clock < clock else 0
-        )
-        rescale(each, 0.5**behind / fading.unit)
+        half_lives_behind = 0.0
+        if on_time and fading.clock < clock:
+            half_lives_behind = (clock - fading.clock) / fading.half_life
+        rescale(each, 0.5**half_lives_behind / fading.unit)
     if state.fading.half_life and not state.fading.timed:
         clock = state.arrival.id + other.arrival.id - 1.0
     state.fading.assign({"clock": clock, "epoch": clock, "unit": 1.0})
-
-
-def _means(state: KMeansState) -> Matrix:
-    return state.clustering.points[: state.clustering.size]

@@ -1,9 +1,11 @@
 """The public face of online k-means."""
 
 import copy
+import inspect
+from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -12,17 +14,21 @@ from stream_cluster.common.interrupts import uninterrupted
 from stream_cluster.common.spans import SpanLike, parse_span, spell_span
 from stream_cluster.compiled import zeros
 from stream_cluster.models import metrics
-from stream_cluster.models.arrival import ResultBuffer, scoring_in_warm_up
+from stream_cluster.models.arrival import NOISE, ResultBuffer, scoring_in_warm_up
 from stream_cluster.models.clusterer import MetricClusterer
 from stream_cluster.models.kmeans import batch, learning, upkeep
 from stream_cluster.models.kmeans.auto import LATEST_EVENTS
+from stream_cluster.models.kmeans.clustering import clustering_of
 from stream_cluster.models.kmeans.describe import describe
 from stream_cluster.models.kmeans.merging import absorb_state
 from stream_cluster.models.kmeans.recalibrate import end_warm_up
-from stream_cluster.models.kmeans.recluster import MicroClusters, Reclustering, label_summary
-from stream_cluster.models.kmeans.seeding import SEEDINGS
-from stream_cluster.models.kmeans.state import new_state
-from stream_cluster.models.kmeans.stored import check_stored, export_state, import_state
+from stream_cluster.models.kmeans.state import (
+    MOST_CLUSTERS,
+    check_stored,
+    export_state,
+    import_state,
+    new_state,
+)
 from stream_cluster.models.protocols import Preprocessing
 from stream_cluster.models.results import Change, ClusterReport, Verdicts
 from stream_cluster.models.threshold import WARM_UP, is_calibrated
@@ -30,7 +36,24 @@ from stream_cluster.models.validation import NO_COLUMN, as_rows, as_weights, sec
 from stream_cluster.snapshot import State
 
 METRICS = ("euclidean", "cosine", "correlation", "haversine", "kl")
-MOST_CLUSTERS = 10_000
+
+
+class MicroClusters(NamedTuple):
+    centers: Matrix
+    weights: Floats
+
+
+@dataclass(frozen=True)
+class Reclustering:
+    """A clustering of the summary. An event belongs where its nearest micro-cluster does."""
+
+    estimator: Any  # fitted
+    labels: Ints  # of the micro-clusters
+    _nearest_micro: "OnlineKMeans"
+
+    def predict(self, X: Any) -> Ints:
+        micros = self._nearest_micro.predict(X)
+        return np.where(micros == NOISE, NOISE, self.labels[micros])
 
 
 class OnlineKMeans(MetricClusterer):
@@ -98,8 +121,9 @@ class OnlineKMeans(MetricClusterer):
         self.random_state = random_state
         if not isinstance(init, str):
             self._start_from(init)
-        elif init not in SEEDINGS:
-            raise ValueError(f"init must be an array or one of {', '.join(SEEDINGS)}, not {init!r}")
+        elif init not in batch.SEEDINGS:
+            names = ", ".join(batch.SEEDINGS)
+            raise ValueError(f"init must be an array or one of {names}, not {init!r}")
 
     def _set_preprocessing(self, preprocessing: Preprocessing | None) -> None:
         super()._set_preprocessing(preprocessing)
@@ -148,16 +172,14 @@ class OnlineKMeans(MetricClusterer):
             raise ValueError("fit needs at least one row whose weight is not zero")
         fresh._begin(rows.shape[1], names)
         k = self.n_clusters if self.n_clusters != "auto" else self._natural_count(rows, weights)
-        points = metrics.embedded(self._metric, rows, fresh._state.width)
-        seeding = (
-            SEEDINGS[self.init] if isinstance(self.init, str) else fresh._state.clustering.means
-        )
+        blank = fresh._state.clustering
+        points = metrics.embedded(self._metric, rows[weights > 0], fresh._state.width)
         best = batch.best_clustering(
-            batch.Problem(self._metric, points[weights > 0], weights[weights > 0], rows.shape[1]),
+            clustering_of(self._metric, blank.dimensions, points, weights[weights > 0], k),
             k,
-            seeding,
-            batch.Limits(n_init, max_iter, tol),
+            batch.SEEDINGS[self.init] if isinstance(self.init, str) else blank.means,
             np.random.default_rng(self.random_state),
+            batch.Limits(n_init, max_iter, tol * points.var(0).sum() / rows.shape[1]),
         )
         batch.set_centres(fresh._state, best.means)
         fresh.n_iter_ = best.rounds
@@ -190,7 +212,7 @@ class OnlineKMeans(MetricClusterer):
             absorb_state(
                 self._state, other._state, order, partial(self._from_units_of, other, order)
             )
-            upkeep.resolve(self._state)
+            upkeep.solve_summary(self._state)
             upkeep.bound_summary(self._state)
             return self
 
@@ -223,10 +245,13 @@ class OnlineKMeans(MetricClusterer):
             if not len(weights):
                 raise ValueError("there is nothing to recluster: the model has seen no events")
             vectors = self._restored(self._state.clustering.points[: len(weights)])
+        takes_weights = "sample_weight" in inspect.signature(estimator.fit).parameters
+        options = {"sample_weight": weights} if takes_weights else {}
+        labels = np.asarray(estimator.fit_predict(vectors, **options), np.int64)
         nearest_micro = OnlineKMeans("auto", metric=self.metric, init=self._readings(vectors))
         nearest_micro.feature_names = self.feature_names
         nearest_micro.preprocessing = self._preprocessing
-        return Reclustering(estimator, label_summary(estimator, vectors, weights), nearest_micro)
+        return Reclustering(estimator, labels, nearest_micro)
 
     def settings(self) -> dict[str, Any]:
         init = self.init if isinstance(self.init, str) else np.asarray(self.init, float).tolist()
@@ -251,7 +276,7 @@ class OnlineKMeans(MetricClusterer):
             return len(self.init)
         trial = OnlineKMeans("auto", metric=self.metric)
         trial.update(rows, sample_weight=weights)
-        upkeep.resolve(trial._state)
+        upkeep.solve_summary(trial._state)
         return len(trial.cluster_ids_)
 
     def _from_units_of(self, other: "OnlineKMeans", order: list[int], vectors: Matrix) -> Matrix:
@@ -335,5 +360,5 @@ class OnlineKMeans(MetricClusterer):
         return export_state(self._state)
 
     def _import(self, learnt: State) -> None:
-        check_stored(learnt, self._state, MOST_CLUSTERS)
+        check_stored(learnt, self._state)
         import_state(self._state, learnt)

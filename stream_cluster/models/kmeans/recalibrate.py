@@ -7,7 +7,11 @@ import numpy as np
 
 from stream_cluster.common.arrays import Flags, Floats
 from stream_cluster.compiled import entry
-from stream_cluster.models.kmeans.baseline import REGULAR_VISITS, refresh, score_point
+from stream_cluster.models.kmeans.baseline import (
+    VISITED_REGULARLY,
+    refresh,
+    score_point,
+)
 from stream_cluster.models.kmeans.state import KMeansState
 from stream_cluster.models.threshold import BLOCK, set_provisional
 
@@ -17,7 +21,7 @@ def accept_change(state: KMeansState) -> None:
     history = state.baseline.history[: state.clustering.size]
     # What was normal stays so, or the end of an outage would be flagged like its start.
     is_new = history["opened_at"] >= state.arrival.id - 2 * BLOCK
-    history["visits"][~is_new] |= 2**REGULAR_VISITS - 1
+    history["visits"][~is_new] |= VISITED_REGULARLY
     history["recent_hits"] *= BLOCK / max(history["recent_hits"].sum(), BLOCK)
     hits = _settle_hits(state)
     set_provisional(state.arrival.threshold, _rescore(state, is_new | (hits > 0), hits))

@@ -4,10 +4,9 @@ import math
 
 from stream_cluster.compiled import entry, inline, kernel
 from stream_cluster.models.kmeans.clustering import gaps_to_owners
-from stream_cluster.models.kmeans.ranking import sort_roughly
+from stream_cluster.models.kmeans.geometry import sort_roughly
 from stream_cluster.models.kmeans.state import KMeansState
-from stream_cluster.models.kmeans.summary import compress
-from stream_cluster.models.kmeans.wild import update_variance
+from stream_cluster.models.kmeans.summary import compress, update_variance
 
 LONGEST_INTERVAL = 65_536
 USUAL_EXCESS = 1.5  # arrival errors up to this many times the mean are no surprise
@@ -15,7 +14,8 @@ USUAL_EXCESS = 1.5  # arrival errors up to this many times the mean are no surpr
 _SHORTEST_INTERVAL = 128
 _SURPRISE_SHARE = 0.01  # of the SSE, in surprises, brings the next solve forward
 _MOST_SPARE_SOLVES = 16  # A solve that could wait earns one, to be spent on a sudden outlier.
-_STRAY_LIMIT = 50.0
+_PASS_WORK_PER_EVENT = 20_000  # multiplications
+_STRAY_LIMIT = 50.0  # times the gap at which strays begin
 _MICROS = 256
 _AUTOMATIC_MICROS = 512
 _MOST_AUTOMATIC_MICROS = 1440  # Choosing k takes time as their square.
@@ -29,17 +29,24 @@ def plan_next_solve(state: KMeansState) -> None:
     schedule, now = state.schedule, state.arrival.id
     update_variance(state)
     mse = mean_error(state)
-    was_calm = now - schedule.solved_at >= 2 * (schedule.earliest - schedule.solved_at)
-    earned = -1 if now < schedule.earliest else int(was_calm)
-    schedule.solved_at = now
-    schedule.spare_solves = min(schedule.spare_solves + earned, _MOST_SPARE_SOLVES)
-    schedule.earliest = now + max(pass_work(state) // 20_000, min(now // 128, 1024), 8)
-    schedule.latest = now + max(_interval(now), 4 * (schedule.earliest - now))
-    schedule.stale_unit = state.fading.unit * math.sqrt(2)
+    if now < schedule.earliest:  # This one was urgent.
+        schedule.spare_solves -= 1
+    elif now - schedule.solved_at >= 2 * (schedule.earliest - schedule.solved_at):
+        schedule.spare_solves = min(schedule.spare_solves + 1, _MOST_SPARE_SOLVES)
+    # The next must wait until enough events have paid for it, and longer in an older stream.
+    wait = max(pass_work(state) // _PASS_WORK_PER_EVENT, min(now // 128, 1024), 8)
+    schedule.solved_at, schedule.earliest = now, now + wait
+    schedule.latest = now + max(_interval(now), 4 * wait)
+    schedule.stale_unit = state.fading.unit * math.sqrt(2)  # after half of a half-life
     schedule.usual_gap = USUAL_EXCESS * mse
     schedule.surprise = 0.0
     schedule.most_surprise = mse * max(_SURPRISE_SHARE * _mass(state), 30 * state.fading.unit)
     schedule.urgent_surprise = 3 * schedule.most_surprise if schedule.spare_solves > 0 else math.inf
+
+
+@inline
+def solve_at_once(state: KMeansState) -> None:
+    state.schedule.earliest = state.schedule.latest = 0
 
 
 @inline
@@ -59,7 +66,8 @@ def fit_budget(state: KMeansState) -> int:
     clustering, schedule, now = state.clustering, state.schedule, state.arrival.id
     per_cluster = _MICROS_PER_CLUSTER if state.width <= 32 else _MICROS_PER_LONG_CLUSTER
     full = max(_AUTOMATIC_MICROS if state.automatic else _MICROS, per_cluster * clustering.count)
-    full = min(full, _MOST_AUTOMATIC_MICROS) if state.automatic else full
+    if state.automatic:
+        full = min(full, _MOST_AUTOMATIC_MICROS)
     # A model that has outgrown the smallest arrays may as well use those that it has.
     least = min(per_cluster * clustering.count, 128) if now >= 200 else 0
     budget = min(full, max(now // _EVENTS_PER_MICRO, least, 3 * clustering.count, 24))

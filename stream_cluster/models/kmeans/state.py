@@ -1,4 +1,4 @@
-"""All that a k-means model holds."""
+"""All that a k-means model holds, and the form in which it is stored."""
 
 import math
 
@@ -19,6 +19,10 @@ from stream_cluster.models.kmeans.clustering import (
 )
 from stream_cluster.models.kmeans.swaps import Swaps, new_swaps
 from stream_cluster.models.metrics import embedded_dimensions
+from stream_cluster.models.stored import count_rows, require
+from stream_cluster.snapshot import State
+
+MOST_CLUSTERS = 10_000
 
 
 class Fading(Struct):
@@ -35,17 +39,17 @@ class Schedule(Struct):
     room: int  # micro-clusters
     opened_since: int  # the event at which the summary was last compressed
     solved_at: int
-    earliest: int
-    latest: int
+    earliest: int  # the event from which surprises may bring the next solve...
+    latest: int  # ...and that at which it comes anyway
     next_count: int  # an automatic k is chosen again from this event on...
     recount_gap: float  # ...or once the mean gap to the centres has grown to this
     keep_count_until: int  # k has just grown, and may not shrink before this event
     stray_gap: float  # under an automatic k, a stray is farther than this from its centre...
     stray_share: float  # ...and if strays hold more of the weight than this, k is chosen again
-    stale_unit: float
-    usual_gap: float
+    stale_unit: float  # once an event weighs this much, the last solve is out of date
+    usual_gap: float  # an event this near to its centre is no surprise
     surprise: float  # recent SSE in excess of the usual
-    most_surprise: float
+    most_surprise: float  # this much brings a solve forward to `earliest`
     urgent_surprise: float  # this much brings a solve at once...
     spare_solves: int  # ...while any of these are left
     newborn: int  # a micro-cluster of a group that is to become a cluster, or NONE
@@ -74,8 +78,8 @@ class KMeansState(Struct):
     pinned: bool  # the centres stay where `fit` put them
     opening_gap: float  # an event this far from its micro-cluster opens another
     variance: float  # of the whole stream, when last worked out
-    noise: int
-    last_wild: int
+    noise: int  # events that were too wild to be learnt
+    last_wild: int  # the ids of the latest two wild events
     previous_wild: int
 
 
@@ -85,7 +89,8 @@ def new_state(
     """An empty state with no room yet."""
     dimensions = embedded_dimensions(metric, dimensions)
     width = padded(dimensions)
-    width += LANES * (width % 64 == 0)  # Rows a power of two apart would share cache sets.
+    if width % 64 == 0:  # Rows a power of two apart would share cache sets.
+        width += LANES
     long_ago = -(2**62)
     return KMeansState(
         arrival=arrival,
@@ -112,11 +117,8 @@ def new_state(
 
 def micro_columns(state: KMeansState) -> dict[str, np.ndarray]:
     """Every array with a row for each micro-cluster, by its name in a snapshot."""
-    clustering, baseline, unpadded = (
-        state.clustering,
-        state.baseline,
-        np.s_[:, : state.clustering.dimensions],
-    )
+    clustering, baseline = state.clustering, state.baseline
+    unpadded = np.s_[:, : clustering.dimensions]
     return {
         "mean": clustering.points[unpadded],
         "weight": clustering.weights,
@@ -131,6 +133,7 @@ def micro_columns(state: KMeansState) -> dict[str, np.ndarray]:
 
 
 def cluster_columns(state: KMeansState) -> dict[str, np.ndarray]:
+    """The same for each cluster."""
     clustering, unpadded = state.clustering, np.s_[:, : state.clustering.dimensions]
     return {
         "id": state.ids,
@@ -138,6 +141,17 @@ def cluster_columns(state: KMeansState) -> dict[str, np.ndarray]:
         "centre": clustering.centres[unpadded],
         "mass": clustering.masses,
         "protected_until": state.swaps.protected_until,
+    }
+
+
+def _numbers(state: KMeansState) -> State:
+    """The other fields that are stored."""
+    return {
+        "baseline": state.baseline.export("recent_total", "resolution"),
+        "fading": state.fading.export("clock", "epoch", "unit"),
+        "schedule": state.schedule.export(),
+        **state.export("next_cluster_id", "opening_gap", "variance", "noise"),
+        **state.export("last_wild", "previous_wild", "latest_count"),
     }
 
 
@@ -160,10 +174,10 @@ def make_room(state: KMeansState, micros: int, clusters: int) -> None:
     state.swaps = new_swaps(micros, clusters, width, shared=shared)
     state.ids = np.arange(clusters)
     state.clustering.size, state.clustering.count = old.size, old.count
-    fill(state, *old_columns)
+    _fill(state, *old_columns)
 
 
-def fill(
+def _fill(
     state: KMeansState, micros: dict[str, np.ndarray], clusters: dict[str, np.ndarray]
 ) -> None:
     for name, column in micro_columns(state).items():
@@ -171,3 +185,48 @@ def fill(
     for name, column in cluster_columns(state).items():
         column[: len(clusters[name])] = clusters[name]
     regroup(state.clustering)
+
+
+def export_state(state: KMeansState) -> State:
+    size, count = state.clustering.size, state.clustering.count
+    return _numbers(state) | {
+        "micro_clusters": {k: column[:size].copy() for k, column in micro_columns(state).items()},
+        "clusters": {k: column[:count].copy() for k, column in cluster_columns(state).items()},
+        "latest": state.latest[:, : state.clustering.dimensions].copy(),
+    }
+
+
+def import_state(state: KMeansState, stored: State) -> None:
+    """Into a new state."""
+    for name, blank in _numbers(state).items():
+        if isinstance(blank, dict):
+            getattr(state, name).assign({field: stored[name][field] for field in blank})
+        else:
+            setattr(state, name, stored[name])
+    size, count = len(stored["micro_clusters"]["weight"]), len(stored["clusters"]["id"])
+    make_room(state, max(size, state.schedule.room), count)
+    state.clustering.size, state.clustering.count = size, count
+    state.latest[: len(stored["latest"]), : state.clustering.dimensions] = stored["latest"]
+    _fill(state, stored["micro_clusters"], stored["clusters"])
+
+
+def check_stored(stored: State, blank: KMeansState) -> None:
+    """Raise ValueError for anything that would send a kernel outside its arrays."""
+    micros, schedule = stored["micro_clusters"], stored["schedule"]
+    size = count_rows(micros, **_widths(micro_columns(blank)))
+    count = count_rows(stored["clusters"], **_widths(cluster_columns(blank)))
+    require(count, "the number of clusters", least=min(size, 1), below=MOST_CLUSTERS + 1)
+    require(micros["cluster"], "a micro-cluster's cluster", below=count)
+    if not (micros["weight"] > 0).all():
+        raise ValueError("a micro-cluster has no weight")
+    held = count_rows({"latest": stored["latest"]}, latest=blank.clustering.dimensions)
+    require(stored["latest_count"], "the count of latest events")
+    if held not in (0, len(blank.latest)) or (stored["latest_count"] and not held):
+        raise ValueError("the latest events are too many or too few")
+    require(schedule["room"], "the summary's room", below=16 * max(count, 64) + 1)
+    require(schedule["earliest"], "the next solve", below=schedule["latest"] + 1)
+    require(schedule["newborn"], "a new group", least=NONE, below=size)
+
+
+def _widths(columns: dict[str, np.ndarray]) -> dict[str, int]:
+    return {name: column.shape[1] for name, column in columns.items() if column.ndim == 2}

@@ -8,18 +8,18 @@ import numpy as np
 
 from stream_cluster.common.arrays import Flags, Floats, Ints
 from stream_cluster.models.kmeans.clustering import gaps_to_owners
-from stream_cluster.models.kmeans.curve import weighted_median
+from stream_cluster.models.kmeans.curve import REPEATED, weighted_median
 from stream_cluster.models.kmeans.state import KMeansState
-from stream_cluster.models.kmeans.ward import Sample, gaps_between
+from stream_cluster.models.kmeans.ward import WeightedPoints, gaps_between
 
 _FEWEST_EVENTS = 5
 _DIFFUSE = 6.0  # times the typical cluster's variance, or less for a light one
 _APART = 12.0  # the gap to the nearest cluster that makes a diffuse one real, in its variances
-_MOST_SHARE = 0.15
+_MOST_SHARE = 0.15  # of the events can be strays
 _WEIGHTLESS = 1e-100
 
 
-def find_strays(sample: Sample, labels: Ints, floor: float) -> Flags:
+def find_strays(sample: WeightedPoints, labels: Ints, floor: float) -> Flags:
     """The points of those clusters that are tiny, or light and diffuse with no room around them."""
     weights = np.bincount(labels, sample.weights).astype(np.float64)
     offsets = sample.coordinates - sample.coordinates[sample.weights.argmax()]
@@ -30,12 +30,13 @@ def find_strays(sample: Sample, labels: Ints, floor: float) -> Flags:
     variances = shares @ spreads
     to_nearest = gaps_between(means).min(axis=1)
 
-    is_repeated = (variances <= 1e-20 * to_nearest) & (weights > 1.5)
-    is_tiny = (weights < np.clip(0.02 * weights.sum(), 1.5, _FEWEST_EVENTS - 0.5)) & ~is_repeated
+    is_repeated = (variances <= 1e-20 * to_nearest) & (weights > REPEATED)
+    fewest = np.clip(0.02 * weights.sum(), REPEATED, _FEWEST_EVENTS - 0.5)  # fewer while young
+    is_tiny = (weights < fewest) & ~is_repeated
+    # Both are ratios to the cluster of the typical event.
     width = variances / (weighted_median(variances, weights) + floor)
-    is_diffuse = (width > 2) & (
-        width * np.sqrt(np.maximum(weighted_median(weights, weights) / weights, 1)) > _DIFFUSE
-    )
+    lightness = np.maximum(weighted_median(weights, weights) / weights, 1)
+    is_diffuse = (width > 2) & (width * np.sqrt(lightness) > _DIFFUSE)
     # A few scattered events can lie together by chance.
     is_crowded = to_nearest < _APART * (1 + (20 / weights) ** 2) * variances
     suspects = np.flatnonzero(is_tiny | (is_diffuse & is_crowded))
@@ -48,7 +49,8 @@ def note_reach(state: KMeansState, strays: Flags) -> None:
     state.schedule.stray_gap = 2 * _gaps(state)[~strays].max() if strays.any() else math.inf
     weights, event = state.clustering.weights[: len(strays)], event_weight(state)
     held = weights[beyond_reach(state)].sum() / event
-    state.schedule.stray_share = (held + 3 * math.sqrt(held) + 3.5) * event / weights.sum()
+    most_by_chance = held + 3 * math.sqrt(held) + 3.5  # three deviations of a count, and a few
+    state.schedule.stray_share = most_by_chance * event / weights.sum()
 
 
 def have_multiplied(state: KMeansState, strays: Flags) -> bool:

@@ -1,9 +1,12 @@
-"""Keeping the summary bounded: open a micro-cluster for a far event, merge the cheapest pairs."""
+"""The summary of the stream: open a micro-cluster for a far event, and merge the cheapest pairs.
+
+Under a half-life, old weights stay as they are, and new events weigh more and more.
+"""
 
 import math
 
 from stream_cluster.common.arrays import Floats
-from stream_cluster.compiled import NONE, inline, kernel
+from stream_cluster.compiled import NONE, entry, inline, kernel
 from stream_cluster.compiled.simd import HUGE, LANES, load, load_picked, splat, store, where_less
 from stream_cluster.models.kmeans.baseline import (
     Baseline,
@@ -14,12 +17,14 @@ from stream_cluster.models.kmeans.baseline import (
 )
 from stream_cluster.models.kmeans.clustering import Clustering, regroup
 from stream_cluster.models.kmeans.geometry import (
-    Run,
+    Picks,
     absorb,
+    average,
     copy_row,
     gap,
     measure,
     move_toward,
+    scatter_about,
     smallest,
 )
 from stream_cluster.models.kmeans.state import KMeansState
@@ -28,6 +33,8 @@ from stream_cluster.models.metrics import EUCLIDEAN, KL
 # Weight that a micro-cluster's recent share of events has beside its share of all time. Without
 # it, nothing new could survive in the summary of a very long stream.
 _RECENT_IMPORTANCE = 0.25
+_HALF_LIVES_PER_EPOCH = 64
+_LIGHTEST = 1e-150
 
 
 @inline
@@ -126,7 +133,7 @@ def forget_costs(costs: Floats) -> None:
 
 @kernel
 def confirmed_partner(
-    clustering: Clustering, weights: Floats, costs: Floats, point: int, candidates: Run
+    clustering: Clustering, weights: Floats, costs: Floats, point: int, candidates: Picks
 ) -> int:
     """The partner for `point`, whose bound is the least, if its merge is the cheapest of all.
 
@@ -172,3 +179,50 @@ def _drop_merged(state: KMeansState) -> None:
             size += 1
     clustering.size = size
     regroup(clustering)
+
+
+@kernel
+def update_variance(state: KMeansState) -> None:
+    clustering = state.clustering
+    mean, every = clustering.spare_row, clustering.every[: clustering.size]
+    mass = average(clustering.points, every, clustering.weights, mean)
+    scatter = scatter_about(clustering.metric, clustering.points, every, clustering.weights, mean)
+    for micro in every:
+        scatter += clustering.scatters[micro]
+    # Fading can leave next to nothing, and everything would then look wild.
+    floor = state.variance if state.fading.half_life else 0.0
+    state.variance = max(floor, scatter / mass if mass else 0.0)
+
+
+@kernel
+def fade(state: KMeansState, time: float) -> float:
+    """Advance the clock, and return the weight of an event at `time`."""
+    fading = state.fading
+    if fading.clock == -math.inf:
+        fading.epoch = time
+    fading.clock = max(fading.clock, time)
+    elapsed = (fading.clock - fading.epoch) / fading.half_life
+    if elapsed > _HALF_LIVES_PER_EPOCH:
+        rescale(state, 2.0**-elapsed)
+        fading.epoch = fading.clock
+    weight = 2.0 ** ((time - fading.epoch) / fading.half_life)
+    if time == fading.clock:
+        fading.unit = weight
+    return weight  # type: ignore[no-any-return]
+
+
+@entry
+def rescale(state: KMeansState, factor: float) -> None:
+    """Multiply all weights by `factor`, without letting any vanish."""
+    clustering, schedule = state.clustering, state.schedule
+    for cluster in range(clustering.count):
+        clustering.masses[cluster] = 0.0
+    for micro in range(clustering.size):
+        scale = max(factor, _LIGHTEST / clustering.weights[micro])
+        clustering.weights[micro] *= scale
+        clustering.scatters[micro] *= scale
+        clustering.masses[clustering.owners[micro]] += clustering.weights[micro]
+    schedule.surprise *= factor
+    schedule.most_surprise *= factor
+    schedule.stale_unit *= factor
+    schedule.urgent_surprise = math.inf

@@ -96,7 +96,8 @@ def solve(
     """Improve the centres where they stand, in about `passes` passes over the points.
 
     Swaps that are sure to pay come first. Promising ones are tried until `trials` have failed.
-    `jumps` is a range of numbers from that of the event, each of which picks a centre and a point.
+    Then come the jumps. `jumps` is a range of numbers that starts at the present event's id, and
+    each number stands in for a random draw of a centre and a point.
     """
     swaps.now, swaps.event_weight = jumps[0], event_weight
     iterations = min(1 + passes // _FEWEST_ROUNDS, _ITERATIONS)
@@ -179,9 +180,8 @@ def _match_ids(clustering: Clustering, swaps: Swaps) -> None:
         for b in range(clustering.count):
             mass_a, mass_b = swaps.saved_masses[a], swaps.saved_masses[b]
             kept = mass_a * gap(metric, old[a], means[a]) + mass_b * gap(metric, old[b], means[b])
-            exchanged = mass_a * gap(metric, old[a], means[b]) + mass_b * gap(
-                metric, old[b], means[a]
-            )
+            exchanged = mass_a * gap(metric, old[a], means[b])
+            exchanged += mass_b * gap(metric, old[b], means[a])
             if exchanged < kept:
                 copy_row(means[a], clustering.spare_row)
                 place_centre(clustering, a, means[b])
@@ -240,7 +240,7 @@ def _split(clustering: Clustering, swaps: Swaps, cluster: int) -> float:
         near, far = 0, len(members)  # `sides` fills from both ends
         for member in members:
             is_near = gap(metric, points[member], first) <= gap(metric, points[member], second)
-            sides[near] = sides[far - 1] = member
+            sides[near] = sides[far - 1] = member  # to both ends, which spares a branch
             near, far = near + is_near, far - (not is_near)
         near_mass = average(points, sides[:near], weights, first)
         far_mass = average(points, sides[far:], weights, second)
@@ -287,7 +287,8 @@ def _move_to_costliest_points(clustering: Clustering, swaps: Swaps) -> None:
     while True:
         costliest = 0
         for point in range(clustering.size):
-            costliest = point if costs[point] > costs[costliest] else costliest
+            if costs[point] > costs[costliest]:
+                costliest = point
         freed = _free_centre(clustering, swaps, clustering.owners[costliest], costs[costliest])
         if freed == NONE:
             return

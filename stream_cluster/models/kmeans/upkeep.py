@@ -1,22 +1,28 @@
-"""What happens between events: solve on the summary, compress it, and plan the next stop."""
+"""Between events: solve on the summary, change k, compress, and plan the next stop."""
 
 import math
 
+import numpy as np
+
+from stream_cluster.common.arrays import Flags
 from stream_cluster.common.interrupts import uninterrupted
-from stream_cluster.compiled import NONE
+from stream_cluster.compiled import NONE, entry
 from stream_cluster.models.kmeans.auto import natural_count
-from stream_cluster.models.kmeans.clustering import SMALL_SUMMARY
-from stream_cluster.models.kmeans.curve import MOST_CLUSTERS
-from stream_cluster.models.kmeans.rearrange import add_newborn, change_count, improve, protected
+from stream_cluster.models.kmeans.births import give_birth
+from stream_cluster.models.kmeans.clustering import SMALL_SUMMARY, Clustering, place_centre
+from stream_cluster.models.kmeans.curve import MOST_AUTOMATIC_CLUSTERS
+from stream_cluster.models.kmeans.geometry import absorb
 from stream_cluster.models.kmeans.recalibrate import accept_change
 from stream_cluster.models.kmeans.schedule import (
     LONGEST_INTERVAL,
     fit_budget,
     mean_error,
+    pass_work,
     plan_next_solve,
 )
-from stream_cluster.models.kmeans.state import KMeansState, make_room
+from stream_cluster.models.kmeans.state import KMeansState, cluster_columns, make_room
 from stream_cluster.models.kmeans.strays import beyond_reach, have_multiplied, ignoring, note_reach
+from stream_cluster.models.kmeans.swaps import solve
 from stream_cluster.models.results import Change
 
 _MOST_JUMPS = 16
@@ -30,6 +36,7 @@ _YOUNG_WORK = 5e5  # that each solve of a young stream may spend on jumps
 _EVENT_WORK = 800  # of an event, apart from the search for its centre
 _POINT_WORK = 100  # the same for a point in a pass of Lloyd's algorithm
 _YOUNG_CAPACITIES = (48, SMALL_SUMMARY)  # Thousands of small models must stay small.
+_SMALL_WORK = 3e7  # multiplications that any solve may spend
 
 
 @uninterrupted
@@ -38,21 +45,25 @@ def do_upkeep(state: KMeansState, *, held: bool) -> list[Change]:
     changes = []
     if state.schedule.has_changed and state.clustering.size:
         accept_change(state)
-    if state.schedule.newborn != NONE and not held and state.clustering.count < MOST_CLUSTERS:
-        changes.append(add_newborn(state))
+    if (
+        state.schedule.newborn != NONE
+        and not held
+        and state.clustering.count < MOST_AUTOMATIC_CLUSTERS
+    ):
+        changes.append(_add_newborn(state))
     state.schedule.has_changed, state.schedule.newborn = False, NONE
     if (
         state.arrival.id >= state.schedule.earliest
         or state.schedule.surprise > state.schedule.urgent_surprise
     ):
         if state.clustering.size and not held:
-            changes += resolve(state, thorough=False)
+            changes += solve_summary(state, thorough=False)
         plan_next_solve(state)
     bound_summary(state)
     return changes
 
 
-def resolve(state: KMeansState, *, thorough: bool = True) -> list[Change]:
+def solve_summary(state: KMeansState, *, thorough: bool = True) -> list[Change]:
     """Solve on the summary. Unless `thorough`, an automatic k is chosen only when that is due."""
     if not state.automatic:
         return _search(state)
@@ -66,7 +77,7 @@ def resolve(state: KMeansState, *, thorough: bool = True) -> list[Change]:
 def _search(state: KMeansState) -> list[Change]:
     """Among few clusters, jumps find most of what further trials of swaps would."""
     trials = 2 if state.clustering.count < 12 else 4
-    return improve(state, trials, _affordable_jumps(state))
+    return _improve(state, trials, _affordable_jumps(state))
 
 
 def _affordable_jumps(state: KMeansState) -> int:
@@ -75,9 +86,10 @@ def _affordable_jumps(state: KMeansState) -> int:
     # A long wait between solves means a settled stream, where jumps seldom find anything.
     events = min(now - state.schedule.solved_at, _MOST_EVENTS_PAYING)
     budget = _JUMP_SHARE * events * (search + _EVENT_WORK)
-    budget += _YOUNG_WORK * min(_YOUNG_EVENTS / now, (now / _FIRST_EVENTS) ** 2, 1)
+    youth = min((now / _FIRST_EVENTS) ** 2, 1, _YOUNG_EVENTS / now)  # It rises, holds, and wanes.
+    budget += _YOUNG_WORK * youth
     passes = budget / (max(state.clustering.size, 1) * (search + _POINT_WORK))
-    chance = now * math.sqrt(2) % 1  # that a part of a jump is rounded up
+    chance = now * math.sqrt(2) % 1  # stands in for a random draw, to round a part of a jump
     return min(int(passes / _PASSES_PER_JUMP + chance), _MOST_JUMPS)
 
 
@@ -95,14 +107,15 @@ def _recount(state: KMeansState, *, may_shrink: bool) -> list[Change]:
     elif now < schedule.keep_count_until and not may_shrink:
         wanted = present
     else:  # The choice of k overlooks clusters that are still small.
-        wanted = min(wanted + int(protected(state).sum()), present)
+        wanted = min(wanted + int(_protected(state).sum()), present)
     with ignoring(state, strays):
-        changes = _search(state) + change_count(state, wanted)
+        changes = _search(state) + _change_count(state, wanted)
     note_reach(state, strays)
     # Choosing k costs as much as some 40,000 events, so a settled stream does it rarely.
     longest = LONGEST_INTERVAL // 4 if state.fading.half_life else 4 * LONGEST_INTERVAL
     is_settled = wanted == present and now >= _YOUNG_EVENTS
     schedule.next_count = now + min(max(now // (2 if is_settled else 6), 64), longest)
+    # A rise of 5% brings it forward. The error of a young stream wavers by more than that.
     schedule.recount_gap = (1.05 + 20 / now) * mean_error(state)
     return changes
 
@@ -114,3 +127,93 @@ def bound_summary(state: KMeansState) -> None:
         soon = max(room, min(6 * state.wanted_clusters, SMALL_SUMMARY))  # once all have begun
         micros = next(size for size in (*_YOUNG_CAPACITIES, ample) if size >= soon)
         make_room(state, micros, state.clustering.count)
+
+
+def _improve(state: KMeansState, trials: int, jumps: int = 0) -> list[Change]:
+    """Solve on the summary, and report the centres that were relocated."""
+    _solve_within_budget(state, trials, jumps)
+    moved = state.clustering.moved.nonzero()[0]
+    if not len(moved):
+        return []
+    state.clustering.moved[moved] = False
+    return [Change("moved", id_, (), state.arrival.id) for id_ in state.ids[moved].tolist()]
+
+
+@entry
+def _solve_within_budget(state: KMeansState, trials: int, jumps: int) -> None:
+    """A small model is solved thoroughly. A large one gets a share of what its events cost."""
+    events = state.arrival.id - state.schedule.solved_at
+    passes = int(_SMALL_WORK / pass_work(state) + 0.1 * events / state.clustering.size)
+    numbers = state.arrival.id, state.arrival.id + jumps
+    solve(state.clustering, state.swaps, state.fading.unit, trials, numbers, passes)
+
+
+def _change_count(state: KMeansState, wanted: int) -> list[Change]:
+    """Split or merge clusters of a stream that has just been solved, one at a time."""
+    changes = []
+    while state.clustering.count != wanted:
+        change = _split(state) if state.clustering.count < wanted else _merge(state)
+        if change is None:
+            break
+        changes += [change, *_improve(state, trials=0)]
+    return changes
+
+
+def _split(state: KMeansState) -> Change | None:
+    count = state.clustering.count
+    divided = int(state.swaps.options["gain"][:count].argmax())
+    if state.swaps.options["gain"][divided] <= 0:
+        return None
+    heavier, lighter = state.swaps.halves[2 * divided : 2 * divided + 2]
+    new = _next_cluster(state)
+    state.clustering.count += 1
+    place_centre(state.clustering, divided, heavier)
+    place_centre(state.clustering, count, lighter)
+    return Change("split", int(state.ids[divided]), (new,), state.arrival.id)
+
+
+def _add_newborn(state: KMeansState) -> Change:
+    new = _next_cluster(state)
+    give_birth(state)
+    return Change("born", new, (), state.arrival.id)
+
+
+def _protected(state: KMeansState) -> Flags:
+    """The clusters that were born lately and are still small, which must not be merged."""
+    masses = state.clustering.masses[: state.clustering.count]
+    is_young: Flags = state.swaps.protected_until[: len(masses)] > state.arrival.id
+    return is_young & (masses < float(masses.mean()) / 2)
+
+
+def _next_cluster(state: KMeansState) -> int:
+    """Make room for one more cluster, and return its id."""
+    count = state.clustering.count
+    make_room(state, 0, 1 << count.bit_length())  # the next power of two
+    state.ids[count], state.swaps.protected_until[count] = state.next_cluster_id, 0
+    state.next_cluster_id += 1
+    return int(state.ids[count])
+
+
+def _merge(state: KMeansState) -> Change | None:
+    clustering, options = state.clustering, state.swaps.options[: state.clustering.count]
+    is_protected = _protected(state)
+    costs = np.where(is_protected | is_protected[options["partner"]], np.inf, options["cost"])
+    if costs.min() == np.inf:
+        return None
+    pair = int(costs.argmin()), int(options["partner"][costs.argmin()])
+    gone, kept = sorted(pair, key=lambda cluster: (clustering.masses[cluster], -cluster))
+    change = Change("merged", int(state.ids[kept]), (int(state.ids[gone]),), state.arrival.id)
+    _share_centre(clustering, kept, gone)
+    columns = cluster_columns(state).values()
+    remaining = [np.delete(column[: clustering.count], gone, axis=0) for column in columns]
+    clustering.count -= 1
+    for column, rows in zip(columns, remaining, strict=True):
+        column[: clustering.count] = rows
+    return change
+
+
+@entry
+def _share_centre(clustering: Clustering, kept: int, gone: int) -> None:
+    means, masses = clustering.means, clustering.masses
+    absorb(clustering.metric, means[kept], masses[kept], means[gone], masses[gone])
+    place_centre(clustering, kept, means[kept])

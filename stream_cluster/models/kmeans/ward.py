@@ -8,7 +8,7 @@ import numpy as np
 from stream_cluster.common.arrays import Flags, Floats, Indices, Ints, Matrix
 from stream_cluster.compiled import NONE, entry, inline
 from stream_cluster.compiled.simd import HUGE, LANES, load_picked, log, padded, splat, total
-from stream_cluster.models.kmeans.clustering import Clustering, new_clustering
+from stream_cluster.models.kmeans.clustering import Clustering, clustering_of
 from stream_cluster.models.kmeans.geometry import smallest
 from stream_cluster.models.kmeans.summary import confirmed_partner, merge_points
 from stream_cluster.models.metrics import KL
@@ -17,7 +17,7 @@ _POOLING = 0.2  # the share of a cluster's variance that comes from all clusters
 _MOST_COLUMNS = 64
 
 
-class Sample(NamedTuple):
+class WeightedPoints(NamedTuple):
     """Points that each stand for some events. One event weighs 1."""
 
     metric: int
@@ -30,8 +30,10 @@ class Sample(NamedTuple):
         """The points, placed so that squared distances are their gaps; under kl, nearly."""
         return np.sqrt(2 * self.points) if self.metric == KL else self.points
 
-    def only(self, chosen: Flags) -> "Sample":
-        return Sample(self.metric, self.points[chosen], self.weights[chosen], self.scatters[chosen])
+    def only(self, chosen: Flags) -> "WeightedPoints":
+        return WeightedPoints(
+            self.metric, self.points[chosen], self.weights[chosen], self.scatters[chosen]
+        )
 
 
 class Tree(NamedTuple):
@@ -43,10 +45,9 @@ class Tree(NamedTuple):
     axes: Matrix  # from one cluster's mean to the other's
 
 
-def build_tree(sample: Sample) -> Tree:
+def build_tree(sample: WeightedPoints) -> Tree:
     size, width = sample.points.shape
-    clustering = new_clustering(sample.metric, width, sample.points.copy(), 0)
-    clustering.size, clustering.weights = size, sample.weights.copy()
+    clustering = clustering_of(sample.metric, width, sample.points.copy(), sample.weights, 0)
     kept, absorbed = np.zeros((2, size), np.int32)
     tree = Tree(kept, absorbed, np.zeros(size), np.zeros((size, width)))
     _agglomerate(clustering, clustering.every % np.int32(size), np.zeros(padded(size)), tree)
@@ -78,26 +79,37 @@ def effective_dimensions(tree: Tree, most: int, free: int) -> Floats:
     that dwarfs the others counts as the only one, and features that move together count once.
     """
     axes, costs = tree.axes, tree.costs / (tree.costs.max() or 1.0)
-    chance = 0.0
-    if free > _MOST_COLUMNS:  # Adding columns up with mixed signs keeps angles, but for chance.
-        signs = np.where(np.arange(axes.shape[1]) ** 2 * math.sqrt(2) % 1 < 0.5, -1.0, 1.0)
-        starts = np.linspace(0, axes.shape[1], _MOST_COLUMNS, endpoint=False).astype(int)
-        axes, chance = np.add.reduceat(axes * signs, starts, axis=1), 1 / _MOST_COLUMNS
+    chance = 0.0  # the likeness that unrelated axes get from being folded
+    if free > _MOST_COLUMNS:
+        axes, chance = _folded(axes), 1 / _MOST_COLUMNS
+    # Each axis gets the squared length of its merge's cost. Scaling first avoids overflow.
     axes = axes / (np.abs(axes).max(axis=1, keepdims=True) + 1e-300)
     axes *= np.sqrt(costs / (np.square(axes).sum(axis=1) + 1e-300))[:, None]
+    # It is measured where k is a power of two, from the largest down, and interpolated between.
     levels = 2 ** np.arange(min(most, len(costs) - 1).bit_length())
     covariance, stop, found = np.zeros((axes.shape[1],) * 2), len(costs), []
     for level in levels[::-1].tolist():
         covariance += axes[level:stop].T @ axes[level:stop]
-        stop, own = level, costs[level:] @ costs[level:]
-        pairs = costs[level:].sum() ** 2 - own
-        likeness = (np.square(covariance).sum() - own) / pairs if pairs > 1e-9 * own else 0.0
+        stop = level
+        # The covariance's squares add up the weighted squared cosines of all pairs of merges.
+        with_itself = costs[level:] @ costs[level:]
+        pairs = costs[level:].sum() ** 2 - with_itself
+        likeness = 0.0
+        if pairs > 1e-9 * with_itself:
+            likeness = (np.square(covariance).sum() - with_itself) / pairs
         found.append(min(max(likeness - chance * (1 - likeness), 1 / free), 1.0))
     likenesses: Floats = np.interp(np.arange(most + 1), levels, found[::-1])
     return 1 / likenesses
 
 
-def log_likelihoods(sample: Sample, tree: Tree, dimensions: Floats, floor: float) -> Floats:
+def _folded(axes: Matrix) -> Matrix:
+    """Neighbouring columns added up with mixed signs, which roughly keeps the angles."""
+    signs = np.where(np.arange(axes.shape[1]) ** 2 * math.sqrt(2) % 1 < 0.5, -1.0, 1.0)
+    starts = np.linspace(0, axes.shape[1], _MOST_COLUMNS, endpoint=False).astype(int)
+    return np.add.reduceat(axes * signs, starts, axis=1)
+
+
+def log_likelihoods(sample: WeightedPoints, tree: Tree, dimensions: Floats, floor: float) -> Floats:
     """For each k, the fit of a mixture of round Gaussians whose variances are raised by `floor`.
 
     It is in nats for each event and dimension, above the fit of one cluster.
@@ -130,7 +142,8 @@ def _agglomerate(clustering: Clustering, left: Indices, costs: Floats, tree: Tre
         tree.kept[count], tree.absorbed[count] = point, partner
         tree.costs[count], costs[partner] = clustering.scatters[point], HUGE
         for place in range(count):
-            left[place] = left[count] if left[place] == partner else left[place]
+            if left[place] == partner:
+                left[place] = left[count]
 
 
 @entry

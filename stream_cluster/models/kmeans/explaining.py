@@ -7,8 +7,7 @@ from stream_cluster.compiled import NONE, inline, kernel
 from stream_cluster.models.arrival import NOISE
 from stream_cluster.models.kmeans.baseline import score_point
 from stream_cluster.models.kmeans.clustering import measure_all, nearest_centre
-from stream_cluster.models.kmeans.geometry import absorb, copy_row, gap
-from stream_cluster.models.kmeans.ranking import sort_roughly
+from stream_cluster.models.kmeans.geometry import absorb, copy_row, gap, sort_roughly
 from stream_cluster.models.kmeans.state import KMeansState
 
 _FIRST_SHARE = 0.02  # of recent events start a group, to give it a spread...
