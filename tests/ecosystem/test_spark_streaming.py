@@ -21,8 +21,10 @@ pytest.importorskip("pyspark")
 sys.path.append(str(Path(__file__).parents[1] / "kafka"))
 
 import spark_queries as queries
+import toy_models
 from apache import ApacheCluster
 from brokers import eventually
+from pyspark import cloudpickle
 from pyspark.errors import StreamingQueryException
 from spark_queries import FEATURES
 
@@ -377,3 +379,16 @@ def test_mistakes_are_refused_before_a_query_starts(spark, folder, events, model
 def test_what_cannot_be_merged_is_refused(model, path, message):
     with pytest.raises(UsageError, match=message):
         GlobalKMeans(model, path, features="x")
+
+
+def test_a_model_that_the_workers_cannot_import_resumes_from_its_checkpoint(spark, tmp_path):
+    """Its class reaches them by value, as one from a notebook or a script does."""
+    rows = pl.DataFrame({"n": range(90), "device": ["a", "b"] * 45, "x": [1.0] * 89 + [5000.0]})
+    cloudpickle.register_pickle_by_value(toy_models)
+    try:
+        verdicts = judged(
+            spark, tmp_path, rows.iter_slices(30), toy_models.Records(), key="device", features="x"
+        )
+    finally:
+        cloudpickle.unregister_pickle_by_value(toy_models)
+    assert verdicts.filter("anomaly")["n"].to_list() == [89]

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 from playwright.sync_api import expect
 from served import blobs
+from toy_models import Powers
 
 from stream_cluster import Detector, Engine, IncrementalDBSCAN, OnlineKMeans
 
@@ -210,3 +211,19 @@ def test_the_page_of_tune_says_what_it_is_of(page, tmp_path):
     expect(page.locator("canvas")).to_have_count(2)
     expect(page.locator("#kmeans-command")).to_contain_text(f"--features '{MARKUP}'")
     expect(page.locator("#trials tbody tr")).to_have_count(5)
+
+
+@pytest.mark.parametrize(
+    ("model", "has_clusters", "has_sse"),
+    [(OnlineKMeans(3), True, True), (Powers(), True, False), (Detector(), False, False)],
+)
+def test_a_page_shows_only_the_figures_that_its_model_has(
+    page, report, model, has_clusters, has_sse
+):
+    report(model, blobs(2000), scale="none")
+    expect(page.locator("#scatter canvas")).to_be_visible()
+    text = page.locator("main").inner_text()
+    assert ("Clusters" in text, "Changes" in text) == (has_clusters, has_clusters)
+    assert ("SSE" in text, "Sum of squared errors" in text) == (has_sse, has_sse)
+    assert "NaN" not in text and "null" not in text
+    page.screenshot(path=f"/tmp/models-{model.kind}.png", full_page=True)
