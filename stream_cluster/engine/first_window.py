@@ -8,6 +8,7 @@ from stream_cluster.engine.inputs import Inputs
 
 _MOST_RECORDS = 2_000_000
 _MOST_VALUES = 50_000_000
+_UNSETTLED = 2  # events, by whose end the clock has dealt with a wrong first time
 
 
 def most_events(window: Span | None, width: int) -> int:
@@ -19,12 +20,10 @@ def most_events(window: Span | None, width: int) -> int:
 def events_within(window: Span | None, inputs: Inputs) -> int:
     """How many of a stream's first events come before any has left the window."""
     count = min(len(inputs.readings), most_events(window, inputs.readings.shape[1]))
-    if not (window and window.timed and count and inputs.times is not None):
+    if not (window and window.timed and count > _UNSETTLED and inputs.times is not None):
         return count
-    times = inputs.times[:count]
-    if count > 2 and abs(times[1] - times[0]) > window.length > abs(times[2] - times[1]):
-        times = np.append(times[1], times[1:])  # The first time was wrong.
-    return int(np.searchsorted(np.maximum.accumulate(times), times[0] + window.length))
+    times = np.maximum.accumulate(inputs.times[_UNSETTLED:count])
+    return _UNSETTLED + int(np.searchsorted(times, times[0] + window.length))
 
 
 def first_window(window: Span | None, inputs: Inputs) -> Ints:

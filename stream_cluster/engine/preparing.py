@@ -2,12 +2,12 @@
 
 import math
 
-from stream_cluster.engine.clock import Horizons
 from stream_cluster.engine.settings import span_of
 from stream_cluster.engine.stages.event_time import Calendar, KeyClocks, StreamClock
 from stream_cluster.engine.stages.keys import Keys
 from stream_cluster.engine.stages.models import KeyedModel
 from stream_cluster.features.buckets import Buckets
+from stream_cluster.features.clock import Horizons
 from stream_cluster.features.rates import Rates
 from stream_cluster.options import Options
 from stream_cluster.pipeline import Stage

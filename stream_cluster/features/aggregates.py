@@ -3,6 +3,7 @@ or on batches, but for sums, which are always added in order of arrival."""
 
 import heapq
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,8 @@ class Percentile:
             rank, part = divmod(0.95 * (self._counts.sum() - 1), 1)
             places = np.searchsorted(self._counts.cumsum(), [rank, rank + 1], side="right")
             chosen = self._values[places.clip(max=len(self._values) - 1)]
-            pair = (chosen.view(np.int64) | (1 << self._lost_bits) >> 1).view(np.float64).tolist()
+            half_of_lost = (1 << self._lost_bits) // 2  # to the middle of what was rounded down
+            pair = (chosen.view(np.int64) | half_of_lost).view(np.float64).tolist()
         return float(pair[0] + part * (pair[-1] - pair[0]))
 
     def snapshot(self) -> list[Any]:
@@ -113,10 +115,11 @@ class Aggregates:
             present = ~np.isnan(values)
             buckets, values = owners[present], values[present]
             if column in self._sketched:
-                place, start = self._sketched.index(column), 0
+                place = self._sketched.index(column)
                 listed = values[np.argsort(buckets, kind="stable")].tolist()
-                for own, count in zip(sketches, np.bincount(buckets).tolist(), strict=False):
-                    own[place].add(listed[start : (start := start + count)])
+                bounds = pairwise([0, *np.bincount(buckets).cumsum().tolist()])
+                for own, (start, stop) in zip(sketches, bounds, strict=False):
+                    own[place].add(listed[start:stop])
             elif name == "max":
                 np.maximum.at(totals[:, _MAX, column], buckets, values)
             else:
@@ -134,3 +137,12 @@ class Aggregates:
         for place, column in enumerate(self._sketched):
             results[:, column] = [own[place].result() for own in sketches]
         return results
+
+    def completed(self, results: Floats, earlier: Floats, lacking: float) -> Floats:
+        """As if a bucket's `lacking` share of records had been like those of an earlier one."""
+        kept = np.where(np.isin(self._names, ["mean", "p95"]), 1 - lacking, 1)
+        mixed = kept * results + lacking * earlier
+        mixed = np.where(
+            np.isin(self._names, ["max", "distinct"]), np.fmax(results, earlier), mixed
+        )
+        return np.where(np.isnan(mixed), results, mixed)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from stream_cluster.common.arrays import Floats, Ints
+from stream_cluster.common.arrays import Flags, Floats, Ints, Matrix
 from stream_cluster.features.aggregates import Aggregates
 from stream_cluster.features.extraction import Extractor
 from stream_cluster.features.timeline import Bucket, Empty, Timeline
@@ -28,6 +28,8 @@ from stream_cluster.snapshot import State
 
 _MOST_AT_ONCE = 100_000  # buckets in one piece, since a gap may give many for one record
 _LAST_INDEX = 2.0**53
+_QUIET = 30.0  # seconds. A live stream that stalls for less gives the results of a file.
+_LONGEST_FIRST_GAP = 20  # buckets that are filled in after a first record that none bears out
 
 _DROP, _OPEN, _TICK = range(3)  # in the order in which they happen at one event
 
@@ -36,22 +38,35 @@ class _Closed(NamedTuple):
     event: int  # at which it closed
     timeline: Timeline
     bucket: Bucket | Empty
+    forerunner: Bucket | None = None  # If it is unfinished, a whole one to complete it from.
+    follows_put_back: bool = False
+
+    @property
+    def first(self) -> int:
+        return self.bucket.first if isinstance(self.bucket, Empty) else self.bucket.index
+
+    @property
+    def length(self) -> int:
+        """The events that it makes: none if it was judged early, and has gained nothing."""
+        if isinstance(self.bucket, Empty):
+            return self.bucket.length
+        return int(self.bucket.size > self.bucket.judged)
 
 
 class Buckets(Stage):
-    """If `live`, the wall clock closes the buckets of a stream that has gone quiet."""
+    """If `live`, the open buckets of a stream that has gone quiet are judged, but stay open."""
 
     name = "buckets"
 
     def __init__(self, schema: Schema, *, live: bool) -> None:
         self._live = live
         self._heard_at = time.monotonic()
-        self._longest_lull = 0.0  # seconds of quiet after which records came for closed buckets
         self._use(schema)
 
     def _use(self, schema: Schema) -> None:
         assert schema.every is not None
         self._schema, self._every = schema, schema.every
+        self._slack = MOST_DISORDER / schema.every  # in buckets
         self._aggregates = Aggregates(layout_of(schema))
         self._copied = list(dict.fromkeys([*schema.key, *schema.keep]))
 
@@ -68,9 +83,12 @@ class Buckets(Stage):
         for key, texts, buckets, *rest, doubted in saved["timelines"] if saved else ():
             timeline = self._timelines[key] = Timeline(key, renamed(texts), {}, *rest)
             timeline.doubted = doubted and tuple(doubted)
-            for index, totals, sketches, size, position, own in buckets:
-                restored = self._aggregates.sketches(sketches)
-                timeline.open[index] = Bucket(index, totals, restored, size, position, renamed(own))
+            for index, totals, sketches, opened_in, size, position, own, judged in buckets:
+                sketched = self._aggregates.sketches(sketches)
+                bucket = Bucket(
+                    index, totals, sketched, opened_in, size, position, renamed(own), judged
+                )
+                timeline.open[index] = bucket
         self._active = {key: self._timelines[key] for key in (saved["active"] if saved else ())}
 
     def snapshot(self) -> State:
@@ -80,48 +98,50 @@ class Buckets(Stage):
                 bucket.index,
                 bucket.totals,
                 sketches,
+                bucket.opened_in,
                 bucket.size,
                 bucket.position,
                 bucket.texts,
+                bucket.judged,
             ]
 
         timelines = [
             [
                 *(one.key, one.texts, list(map(stored, one.open.values()))),
-                *(one.next, one.last_filled, one.filled, one.lag, one.now, one.doubted),
+                *(one.next, one.last_filled, one.filled, one.records, one.lag, one.last_opened_in),
+                *(one.was_put_back, one.doubted),
             ]
             for one in self._timelines.values()
         ]
-        times = {"clock": self._clock, "disorder": self._disorder}
         return {
             "timelines": timelines,
             "active": list(self._active),
             "copied": self._copied,
-            **times,
+            "clock": self._clock,
+            "disorder": self._disorder,
         }
 
     def process(self, batch: Batch) -> Iterable[Batch]:
         if not self._timelines and batch.schema is not self._schema:  # A live source revised it.
             self._use(batch.schema)
         self._closed: list[_Closed] = []
+        if batch.rows or batch.progress.lag:
+            self._heard_at = time.monotonic()
         if not len(batch.events):
+            if self._live:
+                self._judge_early(quiet=time.monotonic() - self._heard_at)
             for _, key in batch.dropped_keys:
                 self._drop(key, 0)
-            if self._live and not batch.rows and not batch.progress.lag:
-                self._close_on_wall()
             return self._as_batches(batch)
-        lull, self._heard_at = time.monotonic() - self._heard_at, time.monotonic()
         buckets, owners, set_aside = self._open_and_close(batch)
         late = self._add(batch.events, buckets, owners)
-        if late:
-            self._longest_lull = max(self._longest_lull, lull)
         rejects = sorted([*batch.rejects, *set_aside, *late], key=lambda reject: reject.row)
         return self._as_batches(replace(batch, rejects=rejects))
 
     def flush(self) -> Iterable[Batch]:
         self._closed = []
         for timeline in self._active.values():
-            self._close(timeline, math.inf, 0, expecting=False)
+            self._close_all(timeline, 0)
         return self._as_batches(Extractor(self._schema).nothing()) if self._closed else ()
 
     # The first time through
@@ -130,18 +150,15 @@ class Buckets(Stage):
         """The bucket of each run of events (None if it is late), each event's run, and rejects."""
         events = batch.events
         assert events.times is not None and events.key_clock is not None
-        assert events.stream_clock is not None and events.trusted_times is not None
-        indices, doubted = self._indices(events.times), events.times > events.trusted_times
-        present = self._indices(np.maximum(events.key_clock, events.stream_clock))
-        owners, firsts = _runs(doubted, present, indices, events.groups.owners())
-        earlier_mark = self._mark()
-        margins = self._margins(events.key_clock - events.times)
-        key_now, marks = (
-            self._indices(events.key_clock),
-            self._indices(events.stream_clock) - margins,
-        )
+        assert events.stream_clock is not None
+        indices, key_now = self._indices(events.times), self._indices(events.key_clock)
+        doubted, corrected = events.times > events.key_clock, np.zeros(len(events), np.bool_)
+        if events.corrections is not None:
+            corrected = ~np.isnan(events.corrections)
+        owners, firsts = _runs(doubted | corrected, key_now, indices, events.groups.owners())
+        earlier_mark, margins = self._mark(), self._margins(events.key_clock - events.times)
+        marks = self._indices(events.stream_clock) - margins
         lags = self._indices(events.stream_clock - np.maximum(events.key_clock, events.times))
-        self._clock = float(events.stream_clock[-1])
 
         steps = [(event, _OPEN, run) for run, event in enumerate(firsts.tolist())]
         ticks = np.flatnonzero(np.diff(marks, prepend=earlier_mark) > 0)
@@ -150,40 +167,38 @@ class Buckets(Stage):
             steps.append((int(np.searchsorted(events.rows, row)), _DROP, order))
         keys = [None] * len(firsts) if events.keys is None else events.keys[firsts].to_list()
         buckets: list[Bucket | None] = [None] * len(firsts)
-        set_aside = []
+        sizes, stream, set_aside = np.bincount(owners).tolist(), events.stream_clock, []
         for event, step, number in sorted(steps):
             if step == _DROP:
+                self._clock = float(stream[event - 1]) if event else self._clock
                 self._drop(batch.dropped_keys[number][1], event)
-            elif step == _TICK:
+                continue
+            self._clock = float(stream[event])
+            if step == _TICK:
                 self._tick(int(marks[event]), event)
-            else:
-                timeline = self._timeline(keys[number], events, event)
-                index, now, margin = int(indices[event]), int(key_now[event]), int(margins[event])
-                had_doubt = timeline.doubted is not None
-                if had_doubt and (wild := self._resolve_doubt(timeline, now + margin)):
-                    set_aside.append((event, *wild))
-                if timeline.has_closed_after(int(present[event])):  # The clock was put back.
-                    timeline.now = now
-                    self._close(timeline, math.inf, event, expecting=False)
-                    timeline.next = None
-                is_new = index not in timeline.open and not timeline.is_late(index)
-                if is_new:
-                    totals, sketches = self._aggregates.no_totals, self._aggregates.sketches()
-                    timeline.open[index] = Bucket(index, totals, sketches)
-                    if doubted[event]:
-                        timeline.doubted = index, events.records.texts([int(events.rows[event])])[0]
-                        timeline.open[index].position = events.positions[event]
-                buckets[number] = timeline.open.get(index)
-                if is_new or had_doubt:
-                    self._active[timeline.key] = timeline
-                    timeline.lag, timeline.now = max(int(lags[event]), 0), now
-                    if events.times[event] == events.trusted_times[event]:
-                        self._close(timeline, now - margin, event, expecting=True)
-        reason = "its time is far ahead of the records before and after it"
-        rejects = [
-            Reject(int(events.rows[event]), at, reason, text) for event, at, text in set_aside
-        ]
-        return buckets, owners, rejects
+                continue
+            timeline = self._timeline(keys[number], events, event)
+            index, now, margin = int(indices[event]), int(key_now[event]), int(margins[event])
+            has_moved = timeline.doubted is not None or corrected[event]
+            if has_moved:
+                set_aside += self._follow_clock(timeline, now, now + margin, events, event)
+            if timeline.is_late(now) and now > timeline.last_filled:
+                timeline.next = now  # The key was delayed, and its empty buckets came too soon.
+            if index not in timeline.open and not timeline.is_late(index):
+                totals, sketches = self._aggregates.no_totals, self._aggregates.sketches()
+                timeline.open[index] = Bucket(index, totals, sketches, self._present)
+                has_moved = True
+                if doubted[event]:
+                    timeline.doubted = index, events.records.texts([int(events.rows[event])])[0]
+                    timeline.open[index].position = events.positions[event]
+            buckets[number] = timeline.open.get(index)
+            timeline.records += sizes[number]
+            if has_moved:
+                self._active[timeline.key], timeline.lag = timeline, max(int(lags[event]), 0)
+                if index == now:
+                    self._close(timeline, now - margin, event)
+        self._clock = float(stream[-1])
+        return buckets, owners, set_aside
 
     def _timeline(self, key: Key, events: Events, event: int) -> Timeline:
         if key not in self._timelines:
@@ -194,38 +209,91 @@ class Buckets(Stage):
             self._timelines[key] = Timeline(key, tuple(own))
         return self._timelines[key]
 
-    def _resolve_doubt(self, timeline: Timeline, reach: int) -> tuple[int | str, str] | None:
-        """The key's next record has come. Gives the position and text of one that it belies."""
-        assert timeline.doubted is not None
-        (index, text), timeline.doubted = timeline.doubted, None
-        if index <= reach + MOST_DISORDER / self._every:
-            return None
-        return timeline.open.pop(index).position, text
+    def _follow_clock(
+        self, timeline: Timeline, now: int, reach: float, events: Events, event: int
+    ) -> list[Reject]:
+        """The key's clock has ruled on a doubted time, or gone back. Gives any record belied."""
+        reach, rejects = reach + self._slack, []
+        if timeline.doubted:
+            (index, text), timeline.doubted = timeline.doubted, None
+            if index > reach:
+                reason = "its time is far ahead of the records before and after it"
+                position = timeline.open.pop(index).position
+                rejects.append(Reject(int(events.rows[event]), position, reason, text))
+            elif timeline.records == 2:
+                self._skip_first_gap(timeline, index, event)
+        elif timeline.is_late(now) and now <= timeline.last_filled:
+            self._close_all(timeline, event)
+            timeline.next, timeline.was_put_back = None, True
+        for index in sorted(index for index in timeline.open if index > reach):
+            self._note(timeline, [timeline.open.pop(index)], event)
+            timeline.was_put_back = True
+        return rejects
+
+    def _skip_first_gap(self, timeline: Timeline, second: int, event: int) -> None:
+        """If the clock leaps far from a key's very first record, that record's time was wrong."""
+        first = timeline.last_filled if timeline.filled else min(timeline.open)
+        if second - first > _LONGEST_FIRST_GAP:
+            self._note(timeline, timeline.close(first + 1, self._present, self._slack), event)
+            timeline.next = None
 
     def _tick(self, mark: int, event: int) -> None:
         for timeline in list(self._active.values()):
-            self._close(timeline, mark - timeline.lag, event, expecting=True)
+            self._close(timeline, mark - timeline.lag, event)
             if not timeline.is_active:
                 del self._active[timeline.key]
 
     def _drop(self, key: Key, event: int) -> None:
         self._active.pop(key, None)
         if timeline := self._timelines.pop(key, None):
-            self._close(timeline, math.inf, event, expecting=False)
+            self._close_all(timeline, event)
 
-    def _close_on_wall(self) -> None:
-        """Event time is taken to have gone on since the last record. No empty bucket is made up."""
-        quiet = time.monotonic() - self._heard_at
-        if self._clock is not None and quiet > 2 * self._longest_lull:
-            mark = self._mark(later=quiet)
-            for timeline in self._active.values():
-                self._close(timeline, mark - timeline.lag, 0, expecting=False)
+    def _judge_early(self, quiet: float) -> None:
+        """The wall clock closes nothing. A bucket that gets more records is judged again."""
+        if self._clock is None or quiet < _QUIET:
+            return
+        mark = self._mark(later=quiet)
+        for timeline in self._active.values():
+            forerunners = timeline.forerunners()
+            for index, bucket in sorted(timeline.open.items()):
+                is_doubted = timeline.doubted and timeline.doubted[0] == index
+                if index < mark - timeline.lag and bucket.size > bucket.judged and not is_doubted:
+                    self._closed.append(
+                        _Closed(0, timeline, replace(bucket), forerunners.get(bucket))
+                    )
+                    bucket.judged = bucket.size
 
-    def _close(self, timeline: Timeline, before: float, event: int, *, expecting: bool) -> None:
-        for bucket in timeline.close(before, expecting=expecting):
-            self._closed.append(_Closed(event, timeline, bucket))
+    def _close(self, timeline: Timeline, before: float, event: int) -> None:
+        self._note(timeline, timeline.close(before, self._present, self._slack), event)
+        self._note(timeline, timeline.missed(before, self._present), event)
+
+    def _close_all(self, timeline: Timeline, event: int) -> None:
+        forerunners = timeline.forerunners()
+        self._note(
+            timeline, timeline.close(math.inf, self._present, self._slack), event, forerunners
+        )
+
+    def _note(
+        self,
+        timeline: Timeline,
+        closed: Iterable[Bucket | Empty],
+        event: int,
+        forerunners: dict[Bucket, Bucket] | None = None,
+    ) -> None:
+        for bucket in closed:
+            forerunner = None
             if isinstance(bucket, Bucket):
-                bucket.closed_at = event
+                bucket.closed_at, forerunner = event, forerunners and forerunners.get(bucket)
+            self._closed.append(
+                _Closed(event, timeline, bucket, forerunner or None, timeline.was_put_back)
+            )
+            timeline.was_put_back = False
+
+    @property
+    def _present(self) -> int:
+        """The bucket that the stream's clock is in."""
+        assert self._clock is not None
+        return math.floor(min(max(self._clock / self._every, -_LAST_INDEX), _LAST_INDEX))
 
     def _indices(self, times: Floats) -> Ints:
         return np.floor(times / self._every).clip(-_LAST_INDEX, _LAST_INDEX).astype(np.int64)
@@ -275,8 +343,8 @@ class Buckets(Stage):
         """The closed buckets in place of the batch's events."""
         closed, start, count, events = self._closed, 0, 0, batch.events
         for stop, one in enumerate(closed, 1):
-            count += one.bucket.length if isinstance(one.bucket, Empty) else 1
-            if count >= _MOST_AT_ONCE and stop < len(closed):
+            count += one.length
+            if count >= _MOST_AT_ONCE and stop < len(closed) and closed[stop].length:
                 following = replace(batch, events=self._as_events(events, closed[start : stop + 1]))
                 piece, batch = following.split(count, int(following.events.rows[count]))
                 yield piece
@@ -284,19 +352,22 @@ class Buckets(Stage):
         yield replace(batch, events=self._as_events(events, closed[start:]))
 
     def _as_events(self, records: Events, closed: list[_Closed]) -> Events:
-        if not closed:
+        lengths = [one.length for one in closed]
+        if not any(lengths):
             return records.take(slice(0)) if len(records) else records
-        lengths = [one.bucket.length if isinstance(one.bucket, Empty) else 1 for one in closed]
         places = np.arange(len(closed)).repeat(lengths)
         within = np.arange(len(places)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
         filled = {at: one.bucket for at, one in enumerate(closed) if isinstance(one.bucket, Bucket)}
-        readings = np.tile(self._aggregates.of_empty_bucket, (len(closed), 1))
+        values = np.tile(self._aggregates.of_empty_bucket, (len(closed), 1))
         sizes = np.zeros(len(closed), np.int64)
         if filled:
-            totals = np.array([bucket.totals for bucket in filled.values()])
-            sketches = [bucket.sketches for bucket in filled.values()]
-            readings[list(filled)] = self._aggregates.results(totals, sketches)
-            sizes[list(filled)] = [bucket.size for bucket in filled.values()]
+            values[list(filled)] = self._results(list(filled.values()))
+            sizes[list(filled)] = [bucket.size - bucket.judged for bucket in filled.values()]
+        readings = values.copy()
+        for place, bucket in filled.items():
+            if (whole := closed[place].forerunner) and whole.size > bucket.size:
+                earlier, lacking = self._results([whole])[0], 1 - bucket.size / whole.size
+                readings[place] = self._aggregates.completed(values[place], earlier, lacking)
 
         if len(records):
             assert records.stream_clock is not None
@@ -311,14 +382,9 @@ class Buckets(Stage):
         texts = [one.timeline.texts for one in closed]
         for place, bucket in filled.items():
             positions[place], texts[place] = bucket.position, bucket.texts
-        firsts = [
-            one.bucket.first if isinstance(one.bucket, Empty) else one.bucket.index
-            for one in closed
-        ]
-        starts = (np.array(firsts)[places] + within) * self._every
-        trusted = np.minimum(
-            starts, clock[places]
-        )  # A wild record's bucket is judged in the present.
+        starts = (np.array([one.first for one in closed])[places] + within) * self._every
+        trusted = np.minimum(starts, clock[places])  # No bucket is judged in the future.
+        is_put_back = np.array([one.follows_put_back for one in closed])[places] & (within == 0)
         keys = pl.Series([one.timeline.key for one in closed], dtype=pl.String)
         copied = {
             name: pl.Series([own[column] for own in texts], dtype=pl.String)[places]
@@ -333,18 +399,24 @@ class Buckets(Stage):
             keys=keys[places] if self._schema.key else None,
             times=starts,
             trusted_times=trusted,
+            corrections=np.where(is_put_back, trusted, np.nan) if is_put_back.any() else None,
             key_clock=trusted,
             stream_clock=clock[places],
             bucket_sizes=sizes[places],
+            bucket_values=values[places].clip(-LARGEST_VALUE, LARGEST_VALUE),
         )
 
+    def _results(self, buckets: list[Bucket]) -> Matrix:
+        totals = np.array([bucket.totals for bucket in buckets])
+        return self._aggregates.results(totals, [bucket.sketches for bucket in buckets])
 
-def _runs(doubted: np.ndarray, *columns: Ints) -> tuple[Ints, Ints]:
-    """Events that agree in these columns make a run, which one with a doubtful time interrupts.
+
+def _runs(apart: Flags, *columns: Ints) -> tuple[Ints, Ints]:
+    """Events that agree in these columns make a run, which one that stands `apart` interrupts.
 
     Returns each event's run, and each run's first event.
     """
-    columns = (*columns, 2 * np.cumsum(doubted) - doubted)
+    columns = (*columns, 2 * np.cumsum(apart) - apart)
     order = np.lexsort(columns)
     starts = np.ones(len(order), np.bool_)
     starts[1:] = np.logical_or.reduce([np.diff(column[order]) != 0 for column in columns])

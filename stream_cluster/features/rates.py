@@ -11,6 +11,7 @@ from stream_cluster.models.metrics import LARGEST_VALUE
 from stream_cluster.pipeline import Batch, Stage
 from stream_cluster.pipeline.columns import layout_of
 from stream_cluster.pipeline.key_table import KeyTable
+from stream_cluster.schema import Events
 from stream_cluster.snapshot import State
 
 # What is kept of each counter of each key.
@@ -18,7 +19,7 @@ _VALUE, _TIME, _RATE = range(3)
 
 
 class Rates(Stage):
-    """A key's first reading has no rate. Over a reset or a doubtful time, the last stands."""
+    """A key's first reading has no rate. Over a reset or a doubted time, the last stands."""
 
     name = "rates"
 
@@ -34,12 +35,10 @@ class Rates(Stage):
             pairs = zip(batch.schema.features, layout_of(batch.schema).spans, strict=True)
             columns = np.concatenate([np.r_[span] for feature, span in pairs if feature.rate])
             self._table = self._table or KeyTable(np.full(3 * len(columns), np.nan), None)
-            times = np.empty(0) if events.times is None else np.array(events.times)
-            trusted = times if events.trusted_times is None else np.array(events.trusted_times)
             rows, counters = self._table.rows_of(events), events.readings.take(columns, axis=1)
             if events.deletes is not None:
                 counters[events.deletes] = np.nan
-            _to_rates(self._table.rows, rows, counters, times, trusted)
+            _to_rates(self._table.rows, rows, counters, *_times(events))
             events.readings = events.readings.copy()
             events.readings[:, columns] = counters
         if self._table:
@@ -47,18 +46,31 @@ class Rates(Stage):
         return (batch,)
 
 
+def _times(events: Events) -> tuple[Floats, Floats, Floats]:
+    """Each event's time, its clock and the clock's corrections. What it lacks is empty."""
+    times = np.empty(0) if events.times is None else np.array(events.times)
+    clock = times if events.key_clock is None else np.array(events.key_clock)
+    return times, clock, np.empty(0) if events.corrections is None else np.array(events.corrections)
+
+
 @entry
-def _to_rates(table: Matrix, rows: Ints, counters: Matrix, times: Floats, trusted: Floats) -> None:
+def _to_rates(
+    table: Matrix, rows: Ints, counters: Matrix, times: Floats, clock: Floats, corrections: Floats
+) -> None:
     for event in range(len(counters)):
+        time, now = (times[event], clock[event]) if len(times) else (0.0, 0.0)
+        if time > now:
+            time = math.nan  # until the clock bears it out
         for column in range(counters.shape[1]):
             value, last = counters[event, column], table[rows[event], 3 * column :]
+            if len(corrections) and math.isnan(last[_TIME]):
+                last[_TIME] = corrections[event]
             if math.isnan(value):
                 continue
-            elapsed = times[event] - last[_TIME] if len(times) else 1.0
-            is_trusted = not len(times) or times[event] == trusted[event] or math.isnan(last[_RATE])
-            if value >= last[_VALUE] and elapsed > 0 and is_trusted:
-                last[_RATE] = min((value - last[_VALUE]) / elapsed, LARGEST_VALUE)
+            elapsed = time - last[_TIME] if len(times) else 1.0
             # Readings of one moment are measured from the first of them, or some would not count.
-            if elapsed != 0:
-                last[_VALUE], last[_TIME] = value, times[event] if len(times) else 0.0
+            if elapsed != 0 and not time < now:
+                if value >= last[_VALUE] and elapsed > 0:
+                    last[_RATE] = min((value - last[_VALUE]) / elapsed, LARGEST_VALUE)
+                last[_VALUE], last[_TIME] = value, time
             counters[event, column] = last[_RATE]

@@ -16,9 +16,11 @@ class Bucket:
     index: int  # its start, in lengths of a bucket since 1970
     totals: Floats
     sketches: list[Sketch]
+    opened_in: int  # the bucket that the stream's clock was in
     size: int = 0  # in records
     position: int | str = -1  # of its last record...
     texts: tuple[str | None, ...] = ()  # ...and that one's key and kept fields
+    judged: int = 0  # the records that it had when it was judged early, on a quiet live stream
     closed_at: int | None = None  # an event of the present batch
 
 
@@ -37,8 +39,10 @@ class Timeline:
     next: int | None = None  # Records of buckets before this one are late.
     last_filled: int = 0
     filled: int = 0  # buckets with records so far
+    records: int = 0
     lag: int = 0  # the buckets by which the key's time trails the stream's
-    now: int = 0  # the bucket that its clock was in, when one last opened
+    last_opened_in: int = 0  # of the last filled bucket
+    was_put_back: bool = False  # Its model has yet to hear of that.
     doubted: tuple[int, str] | None = None  # a bucket, and its one record, whose time is in doubt
 
     @property
@@ -57,23 +61,37 @@ class Timeline:
     def is_late(self, index: int) -> bool:
         return self.next is not None and index < self.next
 
-    def has_closed_after(self, index: int) -> bool:
-        return self.is_late(index + 1)
+    def close(self, before: float, stream: int, slack: float) -> Iterator[Bucket | Empty]:
+        """The open buckets before an index, and the empty ones that lead up to each.
 
-    def close(self, before: float, *, expecting: bool) -> Iterator[Bucket | Empty]:
-        """The buckets before an index. If `expecting`, also empty ones after the last record."""
+        `stream` is the bucket that the stream's clock is in, which may trail by `slack`.
+        """
         for index in sorted(index for index in self.open if index < before):
-            is_doubted = self.doubted is not None and self.doubted[0] == index
-            # A bucket ahead of the clock, which later records did not reach, is a wild record's.
-            reach = min(index if is_doubted else self.now, self.last_filled + LONGEST_GAP)
-            if self.next is not None and self.next < index <= reach:
+            if self.next is not None and self.next < index and self._paused(index, stream, slack):
                 yield Empty(self.next, index - self.next)
             self.next, self.last_filled, self.filled = index + 1, index, self.filled + 1
-            if is_doubted:
+            self.last_opened_in = self.open[index].opened_in
+            if self.doubted and self.doubted[0] == index:
                 self.doubted = None
             yield self.open.pop(index)
-        if expecting and self.next is not None:
-            end = int(min(before, self._last_expected))
-            if end > self.next:
-                yield Empty(self.next, end - self.next)
-                self.next = end
+
+    def _paused(self, until: int, stream: int, slack: float) -> bool:
+        """If the stream went on, but through little of the gap, it was the clock that jumped."""
+        gap, passed = until - self.last_filled, stream - self.last_opened_in
+        is_backlog = passed <= 1 and until <= stream
+        return gap <= LONGEST_GAP and (is_backlog or passed + slack >= gap / 2)
+
+    def missed(self, before: float, stream: int) -> Iterator[Empty]:
+        """The empty buckets after its last record, as far as the stream has gone on since."""
+        end = int(min(before, self._last_expected, self.last_filled + stream - self.last_opened_in))
+        if self.next is not None and end > self.next:
+            yield Empty(self.next, end - self.next)
+            self.next = end
+
+    def forerunners(self) -> dict[Bucket, Bucket]:
+        """For each bucket that more records might have joined, the last whole one before it."""
+        trusted = [index for index in self.open if not self.doubted or index != self.doubted[0]]
+        present = max(trusted, default=0)
+        if not trusted or present - 1 not in self.open:
+            return {}
+        return {one: self.open[present - 1] for one in self.open.values() if one.index >= present}

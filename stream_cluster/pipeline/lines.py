@@ -183,9 +183,10 @@ def iso_time(seconds: float) -> str | None:
 
 def _bucket_values(schema: Schema, events: Events) -> pl.DataFrame:
     """Counts are whole numbers, and a bucket without values has null for their mean."""
+    assert events.bucket_values is not None
     layout = layout_of(schema)
     return pl.DataFrame(
-        pl.Series(layout.names[column], events.readings[:, column], nan_to_null=True).cast(
+        pl.Series(layout.names[column], events.bucket_values[:, column], nan_to_null=True).cast(
             pl.Int64 if feature.aggregate in ("count", "distinct") else pl.Float64
         )
         for feature, span in zip(schema.features, layout.spans, strict=True)

@@ -60,13 +60,14 @@ class Events:
     entities: pl.Series | None = None  # String, no nulls
     deletes: Flags | None = None
     times: Floats | None = None  # as the records have them
-    # The stages for event time add these. See `engine/clock.py`.
+    # The stages for event time add these. See `features/clock.py`.
     trusted_times: Floats | None = None  # the times to judge at
     corrections: Floats | None = None  # unless NaN, the true time of the key's event before
     key_clock: Floats | None = None
     stream_clock: Floats | None = None
-    witnessed_times: Floats | None = None  # the same, where more than one record bears it out
+    in_step: Flags | None = None  # whether its time is near the stream's
     bucket_sizes: Ints | None = None  # If the events are buckets, `rows` are where they closed.
+    bucket_values: Matrix | None = None  # as they are: `readings` completes an unfinished bucket
 
     def __len__(self) -> int:
         return len(self.rows)

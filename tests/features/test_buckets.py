@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from stream_cluster import Engine, OnlineKMeans, snapshot
+from stream_cluster import Detector, Engine, OnlineKMeans, snapshot
 from stream_cluster.errors import UsageError
 
 START = 1_700_000_040  # a whole minute
@@ -154,16 +155,56 @@ def test_a_forgotten_key_loses_none_of_its_open_buckets():
     assert sum(one.records for one in runs[0]) == len(rows)
 
 
-def test_a_bucket_closes_on_a_quiet_live_stream():
-    is_judged = threading.Event()
+def test_a_stalled_pipe_gives_the_buckets_of_a_file():
+    rows = [{"t": START + i / 100, "ms": 1.5} for i in range(60)]
+
+    def stalling():
+        yield from rows[:25]
+        time.sleep(0.6)
+        yield from rows[25:]
+
+    found, report = buckets(stalling(), every="100ms")
+    assert (found, report.late) == (buckets(rows, every="100ms")[0], 0)
+
+
+def test_a_quiet_live_stream_is_judged_and_makes_no_record_late(monkeypatch):
+    monkeypatch.setattr("stream_cluster.features.buckets._QUIET", 0.3)
+    rows, is_judged = (
+        [{"t": START + (i + 0.5) / 100, "ms": 1.5} for i in range(40)],
+        threading.Event(),
+    )
 
     def quiet():
-        yield from ({"t": START + i / 100, "ms": 1.5} for i in range(5))
+        yield from rows[:24]
         assert is_judged.wait(60)
+        yield from rows[24:]
 
+    found = []
     for verdict in Engine(OnlineKMeans(1), time="t", every="100ms").stream(quiet()):
-        assert verdict.records == 5
-        is_judged.set()
+        found.append((verdict.records, verdict.values["count()"]))
+        if len(found) == 3:
+            is_judged.set()
+    assert found == [(10, 10), (10, 10), (4, 4), (6, 10), (10, 10)]
+
+
+@pytest.mark.parametrize("key", [None, "host"])
+@pytest.mark.parametrize(("last", "slower", "flagged"), [(1, 1, 0), (20, 1, 0), (20, 9, 1)])
+def test_a_file_that_ends_in_mid_bucket_is_no_anomaly_for_that(last, slower, flagged, key):
+    rows = pl.DataFrame(minutes(*[60] * 300, last)).with_columns(host=pl.lit("a"))
+    ms = np.random.default_rng(0).uniform(10, 20, len(rows))
+    ms[-1], ms[-last:] = 10, ms[-last:] * slower
+    options = {"features": "count(),sum(ms),mean(ms),max(ms)", "time": "t", "every": "1m"}
+    *_, verdict = Engine(Detector(), key=key, **options).stream(rows.with_columns(ms=ms))
+    assert (verdict.values["count()"], verdict.anomaly) == (last, flagged)
+
+
+def test_a_delayed_host_loses_no_record():
+    rows = [row | {"host": host} for row in minutes(*[3] * 40) for host in "abc"]
+    is_held = [row["host"] == "c" and 1200 <= row["t"] - START < 1800 for row in rows]
+    order = np.argsort(np.where(is_held, START + 1799, [row["t"] for row in rows]), kind="stable")
+    found, report = buckets([rows[at] for at in order], key="host")
+    assert [one.records for one in found if one.key == "c" and one.records] == [3] * 40
+    assert (report.late, report.rejected) == (0, 0)
 
 
 def test_a_huge_bucket_stays_small_and_nearly_exact(tmp_path):

@@ -5,19 +5,26 @@ from datetime import timedelta
 
 import numpy as np
 
-from stream_cluster.common.arrays import Floats
-from stream_cluster.engine.clock import NEW_CLOCK, Horizons, Timing, advance, restored
+from stream_cluster.common.arrays import Floats, Ints, Matrix
+from stream_cluster.features.clock import (
+    CLOCK,
+    VOTER,
+    VOTERS,
+    Horizons,
+    Timing,
+    advance_keys,
+    advance_stream,
+)
 from stream_cluster.pipeline import Batch, Stage
 from stream_cluster.pipeline.key_table import KeyTable
+from stream_cluster.schema import Events, Key
 from stream_cluster.schema.times import cycle_of
-from stream_cluster.snapshot import State
+from stream_cluster.snapshot import DamagedSnapshotError, State
 
 _DAY = 86_400.0
 _YEAR = 365 * _DAY
 _START_OF_1972 = 2 * _YEAR
 _LEAP_DAY = 59 * _DAY  # into a year
-
-_NO_WITNESSES = np.empty(0)
 
 
 class Calendar(Stage):
@@ -65,23 +72,40 @@ class StreamClock(Stage):
         self._horizons = horizons
 
     def restore(self, saved: State | None) -> None:
-        self._clock = restored(saved["clock"]) if saved else np.array([NEW_CLOCK])
+        self.clock = saved["clock"] if saved else np.zeros(CLOCK)
+        self._voters = saved["voters"] if saved else np.zeros((VOTERS, VOTER))
+        self._seated: list[Key] = saved["seated"] if saved else [None] * VOTERS
+        shapes = self.clock.shape, self._voters.shape, len(self._seated)
+        if shapes != ((CLOCK,), (VOTERS, VOTER), VOTERS):
+            raise DamagedSnapshotError("the snapshot is damaged: its clock has the wrong shape")
 
     def snapshot(self) -> State:
-        return {"clock": self._clock.copy()}
+        return {"clock": self.clock.copy(), "voters": self._voters.copy(), "seated": self._seated}
 
     def process(self, batch: Batch) -> Iterable[Batch]:
         events = batch.events
-        if events.times is not None and len(events):
-            timing, rows = _new_timing(len(events)), np.zeros(len(events), np.int64)
-            advance(
-                self._clock, rows, np.array(events.times), _NO_WITNESSES, self._horizons, timing
-            )
-            events.stream_clock, events.witnessed_times = timing.now, timing.witnessed
-            events.corrections = _corrections(timing)
-            if events.keys is None:
-                _apply(timing, batch, self._horizons)
+        if events.times is None or not len(events):
+            return (batch,)
+        if events.keys is None:
+            events.stream_clock = np.full(len(events), np.nan)
+            events.in_step = np.zeros(len(events), np.bool_)
+            _advance(self.clock[None], np.zeros(len(events), np.int64), events, self._horizons)
+            events.stream_clock = events.key_clock
+            _reject_beyond_max_gap(batch, self._horizons.max_gap)
+        else:
+            self._vote(events)
         return (batch,)
+
+    def _vote(self, events: Events) -> None:
+        keys = list(dict.fromkeys([*events.groups.keys, *self._seated]))
+        seated, owners = np.array([keys.index(key) for key in self._seated]), events.groups.owners()
+        now, in_step = np.empty(len(events)), np.empty(len(events), np.bool_)
+        times = np.array(events.times)
+        advance_stream(
+            self.clock, self._voters, seated, owners, times, self._horizons, now, in_step
+        )
+        self._seated = [keys[number] for number in seated]
+        events.stream_clock, events.in_step = now, in_step
 
 
 class KeyClocks(Stage):
@@ -93,18 +117,17 @@ class KeyClocks(Stage):
         self._horizons = horizons
 
     def restore(self, saved: State | None) -> None:
-        self._clocks = KeyTable(NEW_CLOCK, saved and saved | {"rows": restored(saved["rows"])})
+        self._clocks = KeyTable(np.zeros(CLOCK), saved)
 
     def snapshot(self) -> State:
         return self._clocks.snapshot()
 
     def process(self, batch: Batch) -> Iterable[Batch]:
         events = batch.events
-        if events.keys is not None and events.witnessed_times is not None and len(events):
-            timing, rows = _new_timing(len(events)), self._clocks.rows_of(events)
-            times, witnesses = np.array(events.times), np.array(events.witnessed_times)
-            advance(self._clocks.rows, rows, times, witnesses, self._horizons, timing)
-            _apply(timing, batch, self._horizons)
+        if events.keys is not None and events.times is not None and len(events):
+            rows = self._clocks.rows_of(events)
+            _advance(self._clocks.rows, rows, events, self._horizons)
+            _reject_beyond_max_gap(batch, self._horizons.max_gap)
         self._clocks.drop(key for _, key in batch.dropped_keys)
         return (batch,)
 
@@ -116,25 +139,23 @@ def spoken(seconds: float) -> str:
     return f"{seconds / _DAY:,.0f} days" if seconds >= 2 * _DAY else str(timedelta(0, int(seconds)))
 
 
-def _new_timing(count: int) -> Timing:
-    return Timing(*np.empty((len(Timing._fields), count)))
+def _advance(clocks: Matrix, rows: Ints, events: Events, horizons: Horizons) -> None:
+    """No event is judged at a time later than its clock."""
+    assert events.stream_clock is not None and events.in_step is not None
+    times, timing = np.array(events.times), Timing(*np.empty((2, len(events))))
+    advance_keys(clocks, rows, times, events.stream_clock, events.in_step, horizons, timing)
+    events.trusted_times, events.key_clock = np.minimum(times, timing.now), timing.now
+    events.corrections = None if np.isnan(timing.corrections).all() else timing.corrections
 
 
-def _corrections(timing: Timing) -> Floats | None:
-    return None if np.isnan(timing.corrections).all() else timing.corrections
-
-
-def _apply(timing: Timing, batch: Batch, horizons: Horizons) -> None:
-    events = batch.events
-    assert events.times is not None
-    events.trusted_times, events.key_clock = timing.trusted, timing.now
-    events.corrections = _corrections(timing)
-    if horizons.max_gap < np.inf:
-        leads = events.times - timing.now
+def _reject_beyond_max_gap(batch: Batch, max_gap: float) -> None:
+    if max_gap < np.inf:
+        assert batch.events.times is not None and batch.events.key_clock is not None
+        leads = batch.events.times - batch.events.key_clock
         batch.reject(
             {
                 index: f"its time is {spoken(leads[index])} ahead of the latest, "
-                f"and --max-gap is {spoken(horizons.max_gap)}"
-                for index in np.flatnonzero(leads > horizons.max_gap).tolist()
+                f"and --max-gap is {spoken(max_gap)}"
+                for index in np.flatnonzero(leads > max_gap).tolist()
             }
         )

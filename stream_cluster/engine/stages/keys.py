@@ -1,22 +1,40 @@
 """Which keys a run remembers. Every later stage forgets a key when this one says so."""
 
+import math
 import time
-from bisect import bisect_right
-from collections import OrderedDict
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from stream_cluster.common.arrays import Floats, Ints
+from stream_cluster.common.arrays import Floats, Ints, Matrix
 from stream_cluster.common.spans import Span
+from stream_cluster.compiled import entry, inline
 from stream_cluster.pipeline import Batch, Stage
+from stream_cluster.pipeline.key_table import KeyTable
 from stream_cluster.schema import Events, Key
 from stream_cluster.snapshot import State
 
+# The keys' rows are linked in a ring, from the longest idle to the latest.
+_OLDER, _NEWER = 0, 1
+_SEEN = 2  # by the stream's clock. NaN for a key that is not in the ring
+_OWN_TIME = 3  # of its latest record
+_DROPPED_IN = 4  # the number of a piece
+_NEW_ROW = np.array([0, 0, math.nan, math.nan, -1])
+_ENDS = 0  # The row of no key, where the ring's ends meet.
+
+
+class _Drops(NamedTuple):
+    """A column each, with a row for each key that is dropped."""
+
+    events: Ints
+    rows: Ints
+    pieces: Ints
+    over_limit: Ints
+
 
 class Keys(Stage):
-    """Notes when each key was last seen, and drops those that are silent for `forget_after`.
-    Of more than `most` keys, it drops the longest idle.
+    """Drops the keys that are silent for `forget_after`, and of more than `most` the longest idle.
 
     `known` are the keys that have a model already. A piece that this stage gives never holds an
     event of a key that it drops before that event, so later stages can drop keys last.
@@ -26,134 +44,163 @@ class Keys(Stage):
 
     def __init__(self, forget_after: Span | None, most: int, known: Iterable[Key]) -> None:
         self._forget_after, self._most, self._known = forget_after, most, list(known)
-        self._over_limit = 0  # keys dropped for that reason, since the last piece
 
     def restore(self, saved: State | None) -> None:
-        self._last_seen: OrderedDict[Key, float] = OrderedDict()  # the longest idle first
-        self._now: float | None = None  # in events or seconds, and never put back
-        self._put_back = 0.0  # the seconds by which the stream's clock has been
+        keys: list[Key] = saved["keys"] if saved else []
         stored = saved and saved["forget_after"] and Span(*saved["forget_after"])
-        if saved and saved["now"] is not None and stored == self._forget_after:
-            self._last_seen.update(zip(saved["keys"], saved["last_seen"].tolist(), strict=True))
-            self._now, self._put_back, self._known = saved["now"], saved["put_back"], []
-        elif saved:  # With another setting, every key counts as seen at the next event.
-            self._known = list(dict.fromkeys([*saved["keys"], *self._known]))
+        if saved and stored == self._forget_after:
+            times, self._events = saved["times"], saved["events"]
+        else:  # Every key counts as seen at the next event.
+            keys = list(dict.fromkeys([*keys, *self._known]))
+            times, self._events = np.full((len(keys), 2), math.inf), 0
+        places = np.arange(len(keys) + 1)
+        rows = np.tile(_NEW_ROW, (len(places), 1))
+        rows[:, _OLDER], rows[:, _NEWER] = np.roll(places, 1), np.roll(places, -1)
+        rows[1:, [_SEEN, _OWN_TIME]] = times
+        self._table = KeyTable(_NEW_ROW, {"keys": [None, *keys], "rows": rows})
+        self._key_of = np.array([None, *keys], object)
+        self._count, self._piece = len(keys), 0
 
     def snapshot(self) -> State:
+        _list_ring(self._table.rows, rows := np.empty(self._count, np.int64))
         return {
-            "keys": list(self._last_seen) or self._known,
-            "last_seen": np.fromiter(self._last_seen.values(), np.float64),
+            "keys": self._key_of[rows].tolist(),
+            "times": self._table.rows[rows][:, [_SEEN, _OWN_TIME]],
             "forget_after": self._forget_after,
-            "now": self._now,
-            "put_back": self._put_back,
+            "events": self._events,
         }
 
     def process(self, batch: Batch) -> Iterator[Batch]:
-        if batch.events.keys is None or not len(batch.events):
+        events = batch.events
+        if events.keys is None or not len(events):
             yield batch
             return
-        corrections, done = batch.events.corrections, 0
-        if corrections is None or not (self._forget_after and self._forget_after.timed):
-            corrections = np.empty(0)
-        ends_of_pauses = np.flatnonzero(corrections > -np.inf).tolist()
-        for index in ends_of_pauses:
-            piece, batch = batch.split(index - done, int(batch.events.rows[index - done]))
-            yield from self._forget(piece) if len(piece.events) else [piece]
-            if self._last_seen:  # The last event was judged at the time before the pause.
-                key, seen = next(reversed(self._last_seen.items()))
-                self._last_seen[key] = max(seen, float(corrections[index]) + self._put_back)
-            done = index
-        yield from self._forget(batch)
+        first_piece = self._piece
+        pieces, drops = self._note(events)
+        keys = self._key_of[drops.rows]
+        dropped = list(zip(events.rows[drops.events].tolist(), keys.tolist(), strict=True))
+        self._table.drop(keys[np.isnan(self._table.rows[drops.rows, _SEEN])])
 
-    def _forget(self, batch: Batch) -> Iterator[Batch]:
-        clock, done = self._tick(batch.events), 0
-        self._last_seen.update(dict.fromkeys(self._known, float(clock[0])))
-        self._known = []
-        for index in self._returns(batch.events, clock):
-            piece, batch = batch.split(index - done, row := int(batch.events.rows[index - done]))
-            yield from self._admit(
-                piece, np.append(piece.events.rows, row), clock[done : index + 1]
-            )
-            done = index
-        yield from self._admit(batch, batch.events.rows, clock[done:])
+        numbers = np.arange(first_piece, self._piece + 1)
+        starts, firsts = pieces.searchsorted(numbers), drops.pieces.searchsorted(numbers)
+        for index in range(len(numbers) - 1):
+            piece, stop = batch, starts[index + 1]
+            if stop < len(events):
+                piece, batch = batch.split(int(stop - starts[index]), int(events.rows[stop]))
+            own = slice(firsts[index], firsts[index + 1])
+            piece.dropped_keys = dropped[own]
+            piece.keys_over_limit = int(drops.over_limit[own].sum())
+            yield piece
 
-    def _admit(self, batch: Batch, rows: Ints, clock: Floats) -> Iterator[Batch]:
-        """No key returns from silence here. `rows` and `clock` may go on to the next event."""
-        last_seen, keys = self._last_seen, batch.events.groups.keys
-        room, dropped = self._most - len(last_seen), list[tuple[int, Key]]()
-        if len(keys) <= room or sum(key not in last_seen for key in keys) <= room:
-            self._note(batch.events, clock)
-        else:
-            assert batch.events.keys is not None
-            done, gone = 0, set[Key]()
-            for index, (key, now) in enumerate(
-                zip(batch.events.keys, clock.tolist(), strict=False)
-            ):
-                if key in gone:
-                    piece, batch = batch.split(index - done, int(rows[index]))
-                    dropped += self._drop(rows[:index], clock[:index])
-                    yield self._dropping(piece, dropped)
-                    done, gone, dropped = index, set(), []
-                last_seen[key] = now
-                last_seen.move_to_end(key)
-                if len(last_seen) > self._most:
-                    ousted = self._make_room(rows[: index + 1], clock[: index + 1])
-                    dropped += ousted
-                    gone.update(key for _, key in ousted)
-        yield self._dropping(batch, dropped + self._drop(rows, clock))
+    def _note(self, events: Events) -> tuple[Ints, _Drops]:
+        """The piece that each event belongs to, and the keys that are dropped."""
+        rows, groups = self._table.rows_of(events), events.groups
+        if len(self._key_of) < len(self._table.rows):
+            self._key_of = np.resize(self._key_of, len(self._table.rows))
+        self._key_of[rows[groups.order[groups.bounds[:-1]]]] = groups.keys
 
-    def _dropping(self, batch: Batch, dropped: list[tuple[int, Key]]) -> Batch:
-        batch.dropped_keys, batch.keys_over_limit, self._over_limit = dropped, self._over_limit, 0
-        return batch
+        pieces = np.full(len(events), self._piece)
+        drops = _Drops(*np.empty((len(_Drops._fields), self._count + len(events)), np.int64))
+        silence = float(self._forget_after.length) if self._forget_after else math.inf
+        times = self._times(events)
+        self._count, dropped = _visit(
+            self._table.rows, self._count, self._most, silence, rows, times, pieces, drops
+        )
+        self._piece, self._events = int(pieces[-1]) + 1, self._events + len(events)
+        return pieces, _Drops(*(column[:dropped] for column in drops))
 
-    def _make_room(self, rows: Ints, clock: Floats) -> list[tuple[int, Key]]:
-        """Keys that are due to be forgotten anyway go first, and are not counted."""
-        dropped = self._drop(rows, clock)
-        while len(self._last_seen) > self._most:
-            dropped.append((int(rows[-1]), self._last_seen.popitem(last=False)[0]))
-            self._over_limit += 1
-        return dropped
-
-    def _tick(self, events: Events) -> Floats:
-        """The time at each event: a count of events, the stream's clock, or else the wall's."""
-        clock: Floats
+    def _times(self, events: Events) -> Matrix:
+        """The stream's time at each event, and its own: in events, event time or wall time."""
         if not (self._forget_after and self._forget_after.timed):
-            clock = (self._now or 0.0) + np.arange(1.0, len(events) + 1)
-        else:
-            times = events.stream_clock
-            times = np.full(len(events), time.time()) if times is None else times
-            before = times[0] if self._now is None else self._now - self._put_back
-            put_back = self._put_back - np.cumsum(np.diff(times, prepend=before).clip(max=0))
-            clock, self._put_back = times + put_back, float(put_back[-1])
-        self._now = float(clock[-1])
-        return clock
+            return np.tile(self._events + np.arange(1.0, len(events) + 1), (2, 1))
+        if events.stream_clock is None or events.times is None:
+            return np.full((2, len(events)), time.time())
+        return np.stack([events.stream_clock, events.times])
 
-    def _returns(self, events: Events, clock: Floats) -> list[int]:
-        """The events whose key had been silent for too long, and so starts afresh."""
-        if not self._forget_after:
-            return []
-        groups = events.groups
-        seen = clock[groups.order]
-        before = np.roll(seen, 1)
-        before[groups.bounds[:-1]] = [self._last_seen.get(key, np.inf) for key in groups.keys]
-        return sorted(groups.order[before < seen - self._forget_after.length].tolist())
 
-    def _note(self, events: Events, clock: Floats) -> None:
-        groups, last_seen = events.groups, self._last_seen
-        lasts = groups.order[np.array(groups.bounds[1:], np.int64) - 1]
-        by_arrival = np.argsort(lasts)
-        for index, seen in zip(by_arrival.tolist(), clock[lasts[by_arrival]].tolist(), strict=True):
-            last_seen[groups.keys[index]] = seen
-            last_seen.move_to_end(groups.keys[index])
-
-    def _drop(self, rows: Ints, clock: Floats) -> list[tuple[int, Key]]:
-        """The keys that have been silent for too long by the end of `clock`."""
-        dropped, silence = [], self._forget_after.length if self._forget_after else np.inf
-        while self._last_seen:
-            key, seen = next(iter(self._last_seen.items()))
-            if seen >= clock[-1] - silence:
+@entry
+def _visit(
+    table: Matrix,
+    count: int,
+    most: int,
+    silence: float,
+    rows: Ints,
+    times: Matrix,
+    pieces: Ints,
+    drops: _Drops,
+) -> tuple[int, int]:
+    """Returns the number of keys in the ring, and of drops."""
+    piece, dropped = pieces[0], 0
+    for event in range(len(rows)):
+        row, now = rows[event], times[0, event]
+        _put_back(table, now)
+        if table[row, _DROPPED_IN] == piece:
+            piece += 1
+        while True:
+            silent = int(table[_ENDS, _NEWER])
+            if not _is_silent(table[silent], now, silence):
+                silent = row
+            if not _is_silent(table[silent], now, silence):
                 break
-            del self._last_seen[key]
-            index = bisect_right(clock, seen, key=lambda now: now - silence)
-            dropped.append((int(rows[index]), key))
-        return dropped
+            _drop(table, silent, event, piece, False, drops, dropped)
+            count, dropped = count - 1, dropped + 1
+        if table[row, _DROPPED_IN] == piece:
+            piece += 1
+        pieces[event] = piece
+
+        if math.isnan(table[row, _SEEN]):
+            count += 1
+        else:
+            _unlink(table, row)
+        _link_last(table, row)
+        table[row, _SEEN], table[row, _OWN_TIME] = now, times[1, event]
+        while count > most:
+            _drop(table, int(table[_ENDS, _NEWER]), event, piece, True, drops, dropped)
+            count, dropped = count - 1, dropped + 1
+    return count, dropped
+
+
+@inline
+def _is_silent(key: Floats, now: float, silence: float) -> bool:
+    """The first keys to end a pause are heard before the stream's clock has followed them."""
+    return bool(key[_SEEN] < now - silence and abs(key[_OWN_TIME] - now) > silence)
+
+
+@inline
+def _put_back(table: Matrix, now: float) -> None:
+    """If the clock has gone back, no key was seen later than now."""
+    row = int(table[_ENDS, _OLDER])
+    while table[row, _SEEN] > now:
+        table[row, _SEEN] = now
+        row = int(table[row, _OLDER])
+
+
+@inline
+def _drop(
+    table: Matrix, row: int, event: int, piece: int, over_limit: bool, drops: _Drops, at: int
+) -> None:
+    _unlink(table, row)
+    table[row, _SEEN], table[row, _DROPPED_IN] = math.nan, piece
+    drops.events[at], drops.rows[at] = event, row
+    drops.pieces[at], drops.over_limit[at] = piece, over_limit
+
+
+@inline
+def _unlink(table: Matrix, row: int) -> None:
+    older, newer = int(table[row, _OLDER]), int(table[row, _NEWER])
+    table[older, _NEWER], table[newer, _OLDER] = newer, older
+
+
+@inline
+def _link_last(table: Matrix, row: int) -> None:
+    latest = int(table[_ENDS, _OLDER])
+    table[row, _OLDER], table[row, _NEWER] = latest, _ENDS
+    table[latest, _NEWER] = table[_ENDS, _OLDER] = row
+
+
+@entry
+def _list_ring(table: Matrix, rows: Ints) -> None:
+    row = _ENDS
+    for place in range(len(rows)):
+        row = int(table[row, _NEWER])
+        rows[place] = row
