@@ -117,7 +117,7 @@ def advance_stream(
 
 def is_far(steps: Floats, clock: Floats) -> Flags:
     """Which of these steps forward a clock would doubt, with what it knows by now."""
-    return steps > _USUAL_GAPS * clock[_USUAL_GAP]
+    return steps > _USUAL_GAPS * float(clock[_USUAL_GAP])
 
 
 # One key's clock
