@@ -3,7 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -23,7 +23,7 @@ from stream_cluster.engine.settings import check_options, check_source
 from stream_cluster.engine.stages.paging import Paging
 from stream_cluster.engine.start import Start
 from stream_cluster.engine.state import RunState
-from stream_cluster.errors import OutputClosedError, RunError, UsageError
+from stream_cluster.errors import OutputClosedError, RunError, StoppedError, UsageError
 from stream_cluster.models.base import Model
 from stream_cluster.models.clusterer import Clusterer
 from stream_cluster.models.results import Report
@@ -136,7 +136,7 @@ class Engine:
             given = with_texts_as_records(given)
         self.reports, folder, self._controls.snapshot_requests = None, None, 0
         delivery = Delivery(options.notifying.addresses())
-        with ExitStack() as stack:
+        with suppress(StoppedError), ExitStack() as stack:
             stack.callback(setattr, self._controls, "is_stopping", False)
             stack.callback(delivery.close)
             # Before any record is read, so that a port in use costs none.
@@ -155,7 +155,9 @@ class Engine:
                 folder = StateFolder(options.running.state)
                 stack.enter_context(folder.locked())
             saved = folder.read(partial(RunState.restored, like=self.model)) if folder else None
-            outputs = stack.enter_context(closing(Outputs(options, source.paths, folder)))
+            outputs = stack.enter_context(
+                closing(Outputs(options, source.paths, folder, self._is_stopping))
+            )
             outputs.resume(saved.resume_point.sinks if saved and saved.resume_point else {})
 
             is_topic = names_topic(given)
@@ -163,12 +165,7 @@ class Engine:
             state, source = start.state(saved, self._state), start.source
             outputs.open(replaying=source.rewindable)
             if state is None:
-                log.warning("No records were read.")
-                self.reports = Reports(
-                    {} if options.fields.key else {None: self.model.report()},
-                    Tally(),
-                    has_clusters=isinstance(self.model, Clusterer),
-                )
+                self._report_nothing(options)
                 return
 
             self._state = state
@@ -200,6 +197,16 @@ class Engine:
                 raise RunError(f"{error}. Its reader has gone") from None
             finally:
                 self.reports = run.final_reports
+        if self.reports is None:  # It was stopped while it waited for a service.
+            self._report_nothing(options)
+
+    def _report_nothing(self, options: Options) -> None:
+        log.warning("No records were read.")
+        self.reports = Reports(
+            {} if options.fields.key else {None: self.model.report()},
+            Tally(),
+            has_clusters=isinstance(self.model, Clusterer),
+        )
 
 
 class _Collector(Observer):

@@ -10,7 +10,6 @@ from stream_cluster.cli.models import ModelOptions
 from stream_cluster.cli.progress import ProgressDisplay
 from stream_cluster.cli.summary import print_reports
 from stream_cluster.cli.terminal import make_console, show_notices, stop_on_signals
-from stream_cluster.engine.outputs import targets_of
 from stream_cluster.engine.reconciling import model_settings, option_of
 from stream_cluster.errors import UsageError
 from stream_cluster.models.base import Model
@@ -42,7 +41,7 @@ def run_model(
         named = option_of(name) if name in given.settings() else name
         raise UsageError(f"{named} {problem}") from None
 
-    carries_data = any(map(is_standard_output, targets_of(options).values()))
+    carries_data = any(map(is_standard_output, options.targets().values()))
     progress = ProgressDisplay(errors, animate=not (carries_data and sys.stdout.isatty()))
     console = errors if carries_data else make_console(stderr=False)
     has_receiver = bool(options.alerts.incidents or options.notifying.addresses())

@@ -15,6 +15,7 @@ from stream_cluster.features.scaling import FEWEST_EVENTS, Scaling
 from stream_cluster.models.base import Model
 from stream_cluster.models.clusterer import Clusterer
 from stream_cluster.models.results import Change, Explanation, Report, Verdicts
+from stream_cluster.options.running import EVERY_ENTITY
 from stream_cluster.snapshot import State
 
 _FEWEST_ENTITIES_TO_PRUNE = 1024
@@ -176,9 +177,10 @@ class KeyModel:
         changes: list[Change] = []
         causes: list[int] = []
         for index, entity in enumerate(entities.tolist()):
-            point = np.array([self.point_of.pop(entity, -1)])
-            if point[0] >= 0 and self._store.stored(point)[0]:
-                changes += self._store.delete(point)
+            gone = list(self.point_of) if entity == EVERY_ENTITY else [entity]
+            points = np.array([self.point_of.pop(one) for one in gone if one in self.point_of])
+            if len(points) and len(stored := points[self._store.stored(points)]):
+                changes += self._store.delete(stored)
                 causes += [index] * (len(changes) - len(causes))
         return Outcome(replace(no_verdicts(len(entities)), changes=changes), causes)
 

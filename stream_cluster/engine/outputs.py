@@ -21,18 +21,18 @@ from stream_cluster.sinks import (
 )
 
 
-def targets_of(options: Options) -> dict[str, str]:
-    """The outputs that were asked for, by option name."""
-    incidents = options.alerts.incidents
-    return options.writing.targets() | ({} if incidents is None else {"incidents": str(incidents)})
-
-
 class Outputs:
     """Nothing is touched before `open`."""
 
-    def __init__(self, options: Options, inputs: Sequence[Path], folder: StateFolder | None):
+    def __init__(
+        self,
+        options: Options,
+        inputs: Sequence[Path],
+        folder: StateFolder | None,
+        stopped: Callable[[], bool],
+    ) -> None:
         writing = options.writing
-        self.targets = targets_of(options)
+        self.targets = options.targets()
         named = set(self.targets)
         reserved = {"an input": inputs}
         if folder:
@@ -48,7 +48,7 @@ class Outputs:
                 target, overwrite=writing.overwrite and name in named, own=name not in named
             )
             if name in files
-            else _topic_sink(target, options, in_order=name == "record")
+            else _topic_sink(target, options, stopped, in_order=name == "record")
             for name, target in self.targets.items()
         }
         self._opened = ExitStack()
@@ -101,7 +101,9 @@ class Outputs:
             self.flush()
 
 
-def _topic_sink(address: str, options: Options, *, in_order: bool) -> Sink:
+def _topic_sink(
+    address: str, options: Options, stopped: Callable[[], bool], *, in_order: bool
+) -> Sink:
     from stream_cluster.kafka import KafkaSink  # Runs on files start sooner without it.
 
-    return KafkaSink(address, options.kafka, in_order=in_order)
+    return KafkaSink(address, options.kafka, stopped, in_order=in_order)

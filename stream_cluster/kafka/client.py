@@ -1,16 +1,11 @@
-"""The seam: the little that differs between the two client libraries."""
+"""What is asked of a client library. Each of the two has a module that provides it."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from difflib import get_close_matches
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from stream_cluster.common.arrays import Ints
-from stream_cluster.common.extras import needed
-from stream_cluster.errors import UsageError
 from stream_cluster.kafka.address import Address
 from stream_cluster.kafka.settings import Settings
-from stream_cluster.options.kafka import Kafka
 
 EARLIEST, LATEST = -2, -1  # the protocol's stand-ins for a time
 POLL_RECORDS = 10_000
@@ -89,8 +84,8 @@ class Reader(Protocol):
     def assign(self, offsets: Offsets) -> None:
         """Read just these partitions, from these offsets. None of them is paused."""
 
-    def poll(self, seconds: float) -> list[Fetched]:
-        """Return as soon as there is a message."""
+    def poll(self, seconds: float, most: int) -> list[Fetched]:
+        """Up to `most` messages, as soon as there is one."""
 
     def reached(self, partition: int) -> int:
         """An offset before which every message was polled. It passes offsets that hold none."""
@@ -102,7 +97,7 @@ class Reader(Protocol):
     def close(self) -> None: ...
 
 
-class Delivery(Protocol):
+class Receipt(Protocol):
     def is_confirmed(self) -> bool:
         """Whether the broker has all of these messages. ClientError if one has failed for good."""
 
@@ -110,7 +105,7 @@ class Delivery(Protocol):
 class Writer(Protocol):
     def send(
         self, keys: Sequence[bytes | None], values: Sequence[bytes], partition: int | None
-    ) -> Delivery: ...
+    ) -> Receipt: ...
 
     def close(self) -> None:
         """Give up whatever is unconfirmed."""
@@ -127,44 +122,8 @@ class Client(Protocol):
     def writer(self) -> Writer: ...
 
 
-def make_client(address: Address, options: Kafka) -> Client:
-    settings = Settings(options.kafka_option)
-    if options.kafka_client == "kafka-python":
-        from stream_cluster.kafka.python_client import PythonClient
-
-        return PythonClient(address, settings, options.group)
-    with needed("confluent", UsageError):
-        from stream_cluster.kafka.confluent_client import ConfluentClient
-    return ConfluentClient(address, settings, options.group)
-
-
 def schema_ids(headers: Sequence[Any]) -> list[bytes | None]:
     """From each message's list of headers, the one in which a serializer may name its schema."""
     if not any(headers):
         return []
     return [dict(pairs).get("__value_schema_id") if pairs else None for pairs in headers]
-
-
-@contextmanager
-def connecting(address: Address) -> Iterator[None]:
-    """At the start, a broker that cannot be used is most likely a mistake in the options."""
-    try:
-        yield
-    except RefusedError as error:
-        raise UsageError(f"Kafka at {address.servers} refuses this user: {error}") from None
-    except ClientError as error:
-        raise UsageError(
-            f"cannot reach Kafka at {address.servers}: {error}. Check the address, and the TLS "
-            "and SASL settings in --kafka-option"
-        ) from None
-
-
-def find_topic(admin: Admin, address: Address) -> TopicDescription:
-    """A topic that must exist."""
-    if (description := admin.describe()).leaders:
-        return description
-    near = get_close_matches(address.topic, list(admin.topics()), n=1, cutoff=0.75)
-    raise UsageError(
-        f"Kafka at {address.servers} has no topic {address.topic!r} that this user may see"
-        + (f"; did you mean {near[0]!r}?" if near else ". Create it first")
-    )

@@ -1,4 +1,4 @@
-"""The seam on confluent-kafka."""
+"""A client made of confluent-kafka."""
 
 import struct
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -23,7 +23,6 @@ from confluent_kafka.admin import AdminClient
 from stream_cluster.errors import UsageError
 from stream_cluster.kafka.address import Address
 from stream_cluster.kafka.client import (
-    POLL_RECORDS,
     ClientError,
     Fetched,
     FetchOptions,
@@ -42,6 +41,8 @@ _ERROR_KINDS = {
     KafkaError._LOG_TRUNCATION: OutOfRangeError,
     KafkaError.OFFSET_OUT_OF_RANGE: OutOfRangeError,
     KafkaError.TOPIC_AUTHORIZATION_FAILED: RefusedError,
+    KafkaError._AUTHENTICATION: RefusedError,
+    KafkaError._SSL: RefusedError,
 }
 # The library retries these by itself, and a reader has no use for its group.
 _PASSING = (
@@ -188,15 +189,15 @@ class _Reader:
         self.resume(one.partition for one in self._consumer.assignment())
         self._consumer.assign(self._client.named(offsets))
 
-    def poll(self, seconds: float) -> list[Fetched]:
+    def poll(self, seconds: float, most: int) -> list[Fetched]:
         if self._failure:
             raise self._failure
         # `consume` waits for a full batch, so it is only ever asked to wait for one message.
         consume = self._consumer.consume
         try:
-            messages = consume(POLL_RECORDS, 0)
+            messages = consume(most, 0)
             if not messages and seconds:
-                messages = consume(1, seconds) + consume(POLL_RECORDS, 0)
+                messages = consume(1, seconds) + consume(most - 1, 0)
         except KafkaException as error:
             raise self._client.failure(error.args[0]) from None
         if notices := list(filter(Message.error, messages)):
@@ -237,9 +238,9 @@ class _Writer:
 
     def send(
         self, keys: Sequence[bytes | None], values: Sequence[bytes], partition: int | None
-    ) -> "_Delivery":
-        delivery = _Delivery(self._client, self._producer, len(values))
-        produce, topic, note = self._producer.produce, self._client.address.topic, delivery.note
+    ) -> "_Receipt":
+        receipt = _Receipt(self._client, self._producer, len(values))
+        produce, topic, note = self._producer.produce, self._client.address.topic, receipt.note
         partition = -1 if partition is None else partition
         try:
             for key, value in zip(keys, values, strict=True):
@@ -248,14 +249,14 @@ class _Writer:
             raise self._client.failure(error.args[0]) from None
         except BufferError as error:
             raise ClientError(str(error)) from None
-        return delivery
+        return receipt
 
     def close(self) -> None:
         self._producer.purge()
         self._producer.close()
 
 
-class _Delivery:
+class _Receipt:
     def __init__(self, client: ConfluentClient, producer: Any, count: int) -> None:
         self._client, self._producer, self._missing = client, producer, count
         self._error: Any = None

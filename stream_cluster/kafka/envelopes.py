@@ -1,44 +1,60 @@
 """The rows inside Debezium's change events and Kafka Connect's `schema` and `payload`."""
 
-import base64
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
 import orjson
 
-from stream_cluster.kafka.messages import DELETE, ROW, TEXT, UNREADABLE
+from stream_cluster.formats.logical_types import as_json, meaning
+from stream_cluster.kafka.messages import DELETE, ROW, TEXT, TOMBSTONE, TRUNCATE, UNREADABLE
 
-_DECIMAL = "org.apache.kafka.connect.data.Decimal"
+DELETED_FIELD = "__deleted"  # Debezium's ExtractNewRecordState can mark a deleted row with it
+_VARIABLE_DECIMAL = "io.debezium.data.VariableScaleDecimal"
 
 
-def is_envelope(text: bytes) -> bool:
+def needs_unwrapping(text: bytes) -> bool:
     value = _parsed(text)
-    return _is_change(value) or _has_schema(value)
+    if not isinstance(value, dict):
+        return False
+    is_row = DELETED_FIELD in value or any(map(_is_variable_decimal, value.values()))
+    return is_row or _is_change(value) or _has_schema(value)
 
 
-def unwrapped(text: bytes) -> tuple[int, bytes]:
-    """The kind and the value of what a message holds. Anything but an envelope stays as it is."""
+def unwrapped(text: bytes, types: Mapping[str, str], named: Collection[str]) -> tuple[int, bytes]:
+    """The kind and the value of what a message holds.
+
+    `types` are those of Connect to read. An envelope stays if one of its parts is `named`.
+    """
     value = _parsed(text)
-    if not (_is_change(value) or _has_schema(value)):
+    if not isinstance(value, dict):
         return TEXT, text
+    payload = _payload(value, types)
     try:
-        payload = _payload(value)
-        if not _is_change(payload):
-            return ROW, orjson.dumps(payload)
+        if payload is None:
+            return TOMBSTONE, b""
+        if "payload" in named:
+            return ROW, as_json(value | {"payload": payload})
+        if not _is_change(payload) or "after" in named or "before" in named:
+            is_deleted = isinstance(payload, dict) and payload.get(DELETED_FIELD) in ("true", True)
+            return DELETE if is_deleted else ROW, as_json(payload)
+        if payload["op"] == "t":
+            return TRUNCATE, b""
         if payload["op"] == "d":
-            return DELETE, orjson.dumps(_row(payload.get("before")))
+            return DELETE, as_json(_row(payload.get("before")))
         if payload.get("after") is None:
             return UNREADABLE, f"a change event without a row (op {payload['op']!r:.20})".encode()
-        return ROW, orjson.dumps(_row(payload["after"]))
+        return ROW, as_json(_row(payload["after"]))
     except orjson.JSONEncodeError:
         return UNREADABLE, b"nested too deep"
 
 
-def key_fields(text: bytes) -> bytes:
-    """A change event's key is the primary key of its row."""
+def key_fields(text: bytes, types: Mapping[str, str]) -> bytes | None:
+    """A change event's key is the primary key of its row. None if the key has no fields."""
     with suppress(orjson.JSONEncodeError):
-        return orjson.dumps(_row(_payload(_parsed(text))))
-    return b"{}"
+        if fields := _row(_payload(_parsed(text), types)):
+            return as_json(fields)
+    return None
 
 
 def _parsed(text: bytes | str) -> Any:
@@ -49,12 +65,10 @@ def _parsed(text: bytes | str) -> Any:
 
 
 def _is_change(value: Any) -> bool:
-    has_rows = isinstance(value, dict) and ("after" in value or "before" in value)
-    return isinstance(value, dict) and "op" in value and (has_rows or _has_source(value))
-
-
-def _has_source(value: dict[str, Any]) -> bool:
-    return isinstance(value.get("source"), dict) and "connector" in value["source"]
+    if not isinstance(value, dict) or "op" not in value:
+        return False
+    has_connector = isinstance(value.get("source"), dict) and "connector" in value["source"]
+    return has_connector or "after" in value or "before" in value
 
 
 def _has_schema(value: Any) -> bool:
@@ -62,8 +76,9 @@ def _has_schema(value: Any) -> bool:
     return is_pair and isinstance(value["schema"], dict | None)
 
 
-def _payload(value: Any) -> Any:
-    return _with_decimals(value["payload"], value["schema"]) if _has_schema(value) else value
+def _is_variable_decimal(value: Any) -> bool:
+    is_pair = isinstance(value, dict) and value.keys() == {"scale", "value"}
+    return is_pair and isinstance(value["scale"], int) and isinstance(value["value"], str)
 
 
 def _row(value: Any) -> dict[str, Any]:
@@ -71,22 +86,29 @@ def _row(value: Any) -> dict[str, Any]:
     return row if isinstance(row, dict) else {}
 
 
-def _with_decimals(value: Any, schema: Any) -> Any:
-    """Connect writes a decimal as the base64 of its digits, and its scale in the schema."""
-    with suppress(KeyError, TypeError, ValueError, OverflowError, RecursionError):
-        if isinstance(value, str) and schema["name"] == _DECIMAL:
-            digits = int.from_bytes(base64.b64decode(value), signed=True)
-            return orjson.Fragment(
-                f"{digits}e{-int(schema['parameters']['scale'])}".removesuffix("e0")
-            )
-        if isinstance(value, dict):
-            fields = {field["field"]: field for field in schema["fields"]}
-            return {
-                name: _with_decimals(inner, fields[name]) if _may_hold(fields, name) else inner
-                for name, inner in value.items()
-            }
+def _payload(value: Any, types: Mapping[str, str]) -> Any:
+    """With the meaning of each encoded value. Without a schema, only one type can be told."""
+    if _has_schema(value):
+        return _by_schema(value["payload"], value["schema"], types)
+    if _VARIABLE_DECIMAL in types and isinstance(value, dict):
+        rows = [value.get("before"), value.get("after")] if _is_change(value) else [value]
+        for row in (row for row in rows if isinstance(row, dict)):
+            for name, field in row.items():
+                if type(field) is dict and _is_variable_decimal(field):
+                    row[name] = meaning(types[_VARIABLE_DECIMAL], field, {})
     return value
 
 
-def _may_hold(fields: dict[str, Any], name: str) -> bool:
-    return name in fields and fields[name]["type"] in ("bytes", "struct")
+def _by_schema(value: Any, schema: Any, types: Mapping[str, str]) -> Any:
+    with suppress(AttributeError, KeyError, TypeError, RecursionError):  # It may not fit the value.
+        if schema.get("name") in types:
+            return meaning(types[schema["name"]], value, schema)
+        if schema["type"] == "array":
+            return [_by_schema(item, schema["items"], types) for item in value]
+        if schema["type"] == "map":
+            return {key: _by_schema(one, schema["values"], types) for key, one in value.items()}
+        for field in schema["fields"] if value else ():
+            is_plain = "name" not in field and field["type"] not in ("struct", "array", "map")
+            if not is_plain and value.get(name := field["field"]) is not None:
+                value[name] = _by_schema(value[name], field, types)
+    return value

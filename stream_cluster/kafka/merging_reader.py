@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from stream_cluster.formats.records import BATCH_BYTES
 from stream_cluster.kafka.client import (
     POLL_RECORDS,
-    Fetched,
     Offsets,
     OutOfRangeError,
     Reader,
@@ -25,6 +25,7 @@ from stream_cluster.sources.base import IDLE_WAIT
 
 MOST_WAITING_BYTES = 128 * 2**20  # shared by the partitions that are ahead of the others
 LEAST_SHARE_BYTES = 3 * 2**20  # more than one fetch, since to pause and resume is slow
+_FIRST_POLL_RECORDS = 16  # Later polls grow, as far as the messages prove to be small.
 
 
 class DivergedError(OutOfRangeError):
@@ -70,6 +71,7 @@ class MergingReader:
         self._until_end = until_end
         self.partitions: dict[int, _Buffer] = {}
         self._paused: set[int] = set()
+        self._poll_records = _FIRST_POLL_RECORDS
         self._assigned = self._has_sampled = self._is_waiting_to_decode = False
 
     @property
@@ -115,15 +117,21 @@ class MergingReader:
             self.partitions[number].end = end
         return messages
 
-    def _needed(self) -> int:
-        """Messages to wait for from each backlog: more at first, for a sample."""
+    @property
+    def _share(self) -> float:
+        """The bytes that may wait of each partition."""
+        return max(MOST_WAITING_BYTES / len(self.partitions), LEAST_SHARE_BYTES)
+
+    def _has_enough(self, one: _Buffer) -> bool:
+        """Whether the merge can go on. At first a partition must fill its part of a sample."""
+        if one.held <= LOOKAHEAD:
+            return False
         is_told = self._values.is_settled and (not self._time_field or self._time_field.is_settled)
-        sample = 0 if is_told or self._has_sampled else SAMPLE_RECORDS // len(self.partitions)
-        return max(LOOKAHEAD + 1, sample)
+        has_sample = one.held >= SAMPLE_RECORDS // len(self.partitions)
+        return is_told or self._has_sampled or has_sample or one.held_bytes >= self._share / 2
 
     def _is_held_up(self) -> bool:
-        needed = self._needed()
-        return any(one.is_behind and one.held < needed for one in self.partitions.values())
+        return any(one.is_behind and not self._has_enough(one) for one in self.partitions.values())
 
     def _poll(self, seconds: float) -> int:
         """Poll once, and return the number of messages that came."""
@@ -135,25 +143,29 @@ class MergingReader:
         self._hold_back()
         try:
             with _no_garbage_collection():
-                fetches = self._reader.poll(seconds)
-            for fetched in fetches:
-                self._add(fetched)
+                fetches = self._reader.poll(seconds, self._poll_records)
+            polled = [Messages.of(fetched) for fetched in fetches]
+            for messages in polled:
+                self._add(messages)
         except OutOfRangeError:
             self._assigned = False
             raise
         # The last offsets of a compacted or transactional partition may hold no message.
-        needed = self._needed()
         for number, one in self.partitions.items():
-            if one.is_behind and one.held < needed:
+            if one.is_behind and not self._has_enough(one):
                 one.fetched = max(one.fetched, min(one.end, self._reader.reached(number)))
-        return sum(len(fetched.offsets) for fetched in fetches)
+        if count := sum(map(len, polled)):
+            fitting = BATCH_BYTES * count // sum(messages.size() for messages in polled)
+            self._poll_records = max(1, min(fitting, 8 * self._poll_records, POLL_RECORDS))
+        return count
 
-    def _add(self, fetched: Fetched) -> None:
-        one, messages = self.partitions[fetched.partition], Messages.of(fetched)
+    def _add(self, messages: Messages) -> None:
+        partition = int(messages.partitions[0])
+        one = self.partitions[partition]
         if one.last and messages.offsets[0] <= one.last.offset:
             for row in np.flatnonzero(messages.offsets == one.last.offset).tolist():
                 if Fingerprint.of(messages, row) != one.last:
-                    raise DivergedError(fetched.partition)
+                    raise DivergedError(partition)
         first, end = np.searchsorted(messages.offsets, [one.fetched, one.end])
         has_passed_end = self._until_end and end < len(messages)
         messages = messages[first : end if self._until_end else None]
@@ -171,12 +183,11 @@ class MergingReader:
         While there is a backlog, also pause those that have none. A broker holds a fetch for idle
         partitions open, and the others would wait behind it.
         """
-        share = max(MOST_WAITING_BYTES / len(self.partitions), LEAST_SHARE_BYTES)
-        needed, buffers = self._needed(), self.partitions.items()
+        share, buffers = self._share, self.partitions.items()
         paused = {
             number
             for number, one in buffers
-            if one.held >= needed
+            if self._has_enough(one)
             and one.held_bytes > (share / 2 if number in self._paused else share)
         }
         has_backlog = any(one.end - one.fetched > POLL_RECORDS for _, one in buffers)
@@ -210,8 +221,10 @@ class MergingReader:
 
     def _sample(self, messages: Messages) -> Messages:
         """The first rows of each partition, taken in turn, whatever else has been fetched."""
-        ranks = np.arange(len(messages)) - np.searchsorted(messages.partitions, messages.partitions)
-        rows = np.flatnonzero(ranks < max(1, SAMPLE_RECORDS // len(self.partitions)))
+        firsts = np.searchsorted(messages.partitions, messages.partitions)
+        ranks, starts = np.arange(len(messages)) - firsts, messages.sizes.cumsum() - messages.sizes
+        is_early = ranks < max(1, SAMPLE_RECORDS // len(self.partitions))
+        rows = np.flatnonzero(is_early & (starts - starts[firsts] < self._share / 2))
         return messages[rows[np.argsort(ranks[rows], kind="stable")]]
 
     def _buffer(self, records: Messages) -> None:

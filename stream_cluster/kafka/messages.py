@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_cluster.common.arrays import Floats, Ints
+from stream_cluster.common.arrays import Flags, Floats, Ints
 from stream_cluster.kafka.client import Fetched
 
 Objects = NDArray[np.object_]
@@ -17,8 +17,11 @@ TEXT = 0  # text in the topic's format
 ROW = -1  # one record of JSON
 DELETE = -2  # the same, for a message that deletes its entity
 UNREADABLE = -3  # the reason why the message holds no record
+# These two become one of the others when they are unwrapped.
+TOMBSTONE = -4  # the key of a message that has no value
+TRUNCATE = -5  # nothing: the message deletes every entity
 
-_OVERHEAD_BYTES = 100  # of a row, beside its value
+_OVERHEAD_BYTES = 100  # of a message, beside its value
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Messages:
     kinds: NDArray[np.int32]
     indexes: NDArray[np.int32]  # which of its message's records a row is
     counts: NDArray[np.int32]  # how many records its message has
+    sizes: Ints  # about how many bytes a row takes in memory
     times: Floats  # what they are merged by, in seconds; NaN where it cannot be read
 
     @classmethod
@@ -41,6 +45,10 @@ class Messages:
         if any(fetched.schema_ids):  # an id in a header is put where it usually is
             pairs = zip(fetched.schema_ids, fetched.values, strict=True)
             values = as_objects([v if id_ is None or v is None else id_ + v for id_, v in pairs])
+        try:
+            sizes = np.fromiter(map(len, fetched.values), np.int64, count)  # type: ignore[arg-type]
+        except TypeError:  # This way is slower.
+            sizes = np.array([len(value or b"") for value in fetched.values])
         return cls(
             partitions=np.full(count, fetched.partition),
             offsets=fetched.offsets,
@@ -51,6 +59,7 @@ class Messages:
             kinds=np.full(count, TEXT, np.int32),
             indexes=np.zeros(count, np.int32),
             counts=np.ones(count, np.int32),
+            sizes=sizes + _OVERHEAD_BYTES,
             times=fetched.timestamps / 1000,
         )
 
@@ -60,10 +69,27 @@ class Messages:
     def __getitem__(self, rows: slice | Ints) -> Self:
         return self._with_columns(lambda name: getattr(self, name)[rows], [self])
 
-    def size(self) -> float:
-        """Roughly, the bytes that they take in memory."""
-        sizes = [len(value or b"") for value in self.originals[::32]] / self.counts[::32]
-        return len(self) * (_OVERHEAD_BYTES + float(sizes.mean()))
+    def size(self) -> int:
+        return int(self.sizes.sum())
+
+    def head(self, count: int, size: int) -> Self:
+        """The first `count` rows, or those up to the one that reaches `size` bytes."""
+        return self[: min(count, int(np.searchsorted(self.sizes[:count].cumsum(), size)) + 1)]
+
+    def blanks(self, *spellings: bytes | None) -> list[int]:
+        """The rows whose value is one of these, none of which is longer than `null`."""
+        short = np.flatnonzero(self.sizes <= _OVERHEAD_BYTES + len(b"null")).tolist()
+        return [row for row in short if self.originals[row] in spellings]
+
+    def writable(self) -> Self:
+        """With values and kinds of its own, to be changed in place."""
+        return replace(self, values=self.values.copy(), kinds=self.kinds.copy())
+
+    def rewrite(self, rows: Flags | Ints, make: Callable[[bytes], tuple[int, bytes]]) -> None:
+        """Replace the kind and the value of these rows by what `make` gives for the value."""
+        if len(values := self.values[rows]):
+            kinds, made = zip(*map(make, values), strict=True)
+            self.kinds[rows], self.values[rows] = kinds, as_objects(made)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from functools import partial
 from threading import Event, Lock, Thread
-from typing import TypeVar
 
 from stream_cluster.errors import UsageError
 from stream_cluster.kafka.client import (
@@ -17,40 +16,31 @@ from stream_cluster.kafka.client import (
     Client,
     ClientError,
     Offsets,
-    RefusedError,
-    find_topic,
 )
-from stream_cluster.kafka.outage import Outage
+from stream_cluster.kafka.connecting import wait_for_topic
+from stream_cluster.kafka.outage import Answer, Outage
+from stream_cluster.options.kafka import Kafka
 
 log = logging.getLogger("stream_cluster")
 
-Answer = TypeVar("Answer")
-
 _SECONDS_BETWEEN_LOOKS = 1.0
-_SECONDS_BETWEEN_TRIES = 0.2
 
 
 class TopicMonitor:
     """`ends` has the end offset of each partition that is to be read, new ones included."""
 
-    def __init__(
-        self,
-        client: Client,
-        chosen: Collection[int],
-        group: str | None,
-        stopped: Callable[[], bool],
-    ) -> None:
-        self.address, self._chosen, self._group = client.address, set(chosen), group
+    def __init__(self, client: Client, options: Kafka, stopped: Callable[[], bool]) -> None:
+        self.address, self._group = client.address, options.group
+        self._chosen = set(map(int, options.partitions))
         self._stopped, self._request_seconds = stopped, client.settings.request_seconds
-        self.outage = Outage(str(self.address))
-        self._admin = client.admin()
+        self.outage = Outage(str(self.address), gives_up=options.until_end)
+        self._admin, (self.leaders, self.identity) = wait_for_topic(client, self.outage, stopped)
         self._admin_lock = Lock()
         with ExitStack() as on_failure:
             on_failure.callback(self._admin.close)
-            self.leaders, self.identity = find_topic(self._admin, self.address)
-            for missing in sorted(self._chosen - self.leaders.keys()):
+            if missing := self._chosen - self.leaders.keys():
                 raise UsageError(
-                    f"--partitions: {self.address.topic} has no partition {missing}. "
+                    f"--partitions: {self.address.topic} has no partition {min(missing)}. "
                     f"It has {len(self.leaders)}, numbered from 0"
                 )
             self.ends = self.offsets(self._chosen or self.leaders, LATEST)
@@ -81,22 +71,8 @@ class TopicMonitor:
             log.warning(f"The group {self._group} lacks the last offsets. The snapshot has them.")
 
     def _retried(self, ask: Callable[[], Answer]) -> Answer:
-        """The cluster has answered before, so a failure is most likely an election or a restart."""
-        while True:
-            try:
-                with self._admin_lock:
-                    answer = ask()
-            except RefusedError:
-                raise
-            except ClientError as error:
-                self.outage.failed(error)
-                self.outage.give_up_if_long()
-                if self._stopped():
-                    raise
-                time.sleep(_SECONDS_BETWEEN_TRIES)
-            else:
-                self.outage.ended()
-                return answer
+        with self._admin_lock:
+            return self.outage.until_answered(ask, self._stopped)
 
     def _run(self) -> None:
         next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS

@@ -45,7 +45,7 @@ class PartitionPosition(NamedTuple):
 Positions = dict[int, PartitionPosition]  # by partition
 
 
-def as_json(positions: Positions) -> dict[str, Any]:
+def positions_as_json(positions: Positions) -> dict[str, Any]:
     ordered = sorted(positions.items())
     return {
         "offsets": [[number, at.offset] for number, at in ordered],
@@ -57,9 +57,9 @@ def as_json(positions: Positions) -> dict[str, Any]:
     }
 
 
-def from_json(saved: Mapping[str, Any]) -> Positions:
+def positions_from_json(saved: Mapping[str, Any]) -> Positions:
     positions = {number: PartitionPosition(offset) for number, offset in saved["offsets"]}
-    for number, read, last, time in saved.get("last", ()):
+    for number, read, last, time in saved["last"]:
         offset = positions[number].offset
         positions[number] = PartitionPosition(offset, read, Fingerprint(*last), float(time))
     return positions

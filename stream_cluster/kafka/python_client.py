@@ -1,4 +1,4 @@
-"""The seam on kafka-python."""
+"""A client made of kafka-python."""
 
 import logging
 import re
@@ -16,7 +16,6 @@ from stream_cluster.kafka.address import Address
 from stream_cluster.kafka.client import (
     EARLIEST,
     LATEST,
-    POLL_RECORDS,
     ClientError,
     Fetched,
     FetchOptions,
@@ -31,11 +30,12 @@ from stream_cluster.kafka.settings import Settings
 from stream_cluster.options.groups import unknown_option
 
 _POSITION_WAIT_MS = 10
-_PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
-_OFFSET, _TIMESTAMP, _KEY, _VALUE = map(attrgetter, ("offset", "timestamp", "key", "value"))
+_PROTOCOLS = {name.lower(): name for name in ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")}
+_OFFSET, _TIMESTAMP = attrgetter("offset"), attrgetter("timestamp")
+_KEY, _VALUE, _HEADERS = attrgetter("key"), attrgetter("value"), attrgetter("headers")
 # These say less than any other cause.
 _HANG_UP = re.compile("disconnected|reset|broken pipe|ConnectionError$", re.IGNORECASE)
-_HEADERS = attrgetter("headers")
+_REFUSAL = re.compile(r"authentication|mechanism|certificate|_ssl\.c", re.IGNORECASE)
 
 
 class _ConnectionLog(logging.Handler):
@@ -110,7 +110,9 @@ class PythonClient:
             raise OutOfRangeError("an offset is out of range") from None
         except errors.TopicAuthorizationFailedError:
             raise RefusedError("topic authorization failed") from None
-        except (errors.KafkaError, OSError, RuntimeError, ValueError) as error:
+        except (errors.KafkaConfigurationError, ValueError) as error:
+            raise RefusedError(self.settings.without_secrets(str(error))) from None
+        except (errors.KafkaError, OSError, RuntimeError) as error:
             cause = "no answer in time" if isinstance(error, errors.KafkaTimeoutError) else error
             raise ClientError(self.settings.without_secrets(str(cause))) from None
 
@@ -137,7 +139,8 @@ class PythonClient:
             if _HANG_UP.search(cause) and "sasl_mechanism" in self._given:
                 # The library drops a refusal that arrives together with the end of the connection.
                 cause = "the broker hung up, as it does when authentication fails"
-            raise ClientError(cause or str(error)) from None
+            kind = RefusedError if _REFUSAL.search(cause) else type(error)
+            raise kind(cause or str(error)) from None
         finally:
             logging.getLogger("kafka.net").removeHandler(connections)
         return consumer
@@ -203,7 +206,7 @@ class _Admin:
         cluster.need_all_topic_metadata = not cluster.partitions_for_topic(topic)
         with self._client.failures():
             # A request that is under way is shared, and may not be for the topic.
-            for _ in range(1 + cluster.metadata_refresh_in_progress):
+            for _ in range(2 if cluster.metadata_refresh_in_progress else 1):
                 manager.run(manager.wait_for, manager.call_soon(cluster.refresh_metadata), self._ms)
         if cluster.partitions_for_topic(topic):
             cluster.set_topics([topic])
@@ -227,9 +230,9 @@ class _Reader:
         for one in named:
             self._consumer.seek(one, offsets[one.partition])
 
-    def poll(self, seconds: float) -> list[Fetched]:
+    def poll(self, seconds: float, most: int) -> list[Fetched]:
         with self._client.failures():
-            polled = self._consumer.poll(1000 * seconds, POLL_RECORDS)
+            polled = self._consumer.poll(1000 * seconds, most)
         return [
             Fetched(
                 one.partition,
@@ -262,12 +265,12 @@ class _Writer:
 
     def send(
         self, keys: Sequence[bytes | None], values: Sequence[bytes], partition: int | None
-    ) -> "_Delivery":
+    ) -> "_Receipt":
         send, topic = self._producer.send, self._client.address.topic
         with self._client.failures():
             pairs = zip(keys, values, strict=True)
             futures = [send(topic, value, key, partition=partition) for key, value in pairs]
-        return _Delivery(self._client, futures)
+        return _Receipt(self._client, futures)
 
     def close(self) -> None:
         try:
@@ -277,7 +280,7 @@ class _Writer:
             self._producer._closed = True
 
 
-class _Delivery:
+class _Receipt:
     """`flush` does not raise for a failed send, so each future is looked at."""
 
     def __init__(self, client: PythonClient, futures: list[Any]) -> None:
@@ -303,11 +306,11 @@ def _typed(name: str, text: object) -> object:
         if name == "api_version":
             return tuple(map(int, text.split(".")))
         if name == "security_protocol":
-            return _PROTOCOLS[_PROTOCOLS.index(text.upper())]
+            return _PROTOCOLS[text.lower()]
         if isinstance(defaults[name], bool):
-            return bool(("false", "true").index(text.lower()))
+            return {"false": False, "true": True}[text.lower()]
         if isinstance(defaults[name], int | float) or name.endswith("_bytes"):
             return -1 if text == "all" else int(text)
-    except ValueError:
+    except (KeyError, ValueError):
         raise UsageError(f"the Kafka option {name} cannot be {text!r}") from None
     return text

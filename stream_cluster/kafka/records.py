@@ -22,24 +22,24 @@ _MESSAGE_FIELDS = ("@key", "@timestamp", "@partition", TOMBSTONE_FIELD)
 
 class MessageFields(NamedTuple):
     topic: str
-    fields: Sequence[str]  # the message's own that are added to each record
+    shown: Sequence[str]  # those that a whole record has. Any can be asked for as a column
     tombstone: dict[str, str]  # what a delete's fields read as, so that it meets --delete-when
 
     @classmethod
     def of(cls, topic: str, options: Options) -> Self:
-        """A field is added only if an option names it. An earlier model may name any."""
-        entities = options.entities
-        named = f"{options.fields} {entities} {entities.entity and TOMBSTONE_FIELD}".casefold()
-        fields = [name for name in _MESSAGE_FIELDS if name in named or options.running.start_from]
+        """A record shows the fields that an option names. An earlier model may name any."""
+        entities, named = options.entities, set(map(str.casefold, options.named_fields()))
+        if entities.entity:
+            named.add(TOMBSTONE_FIELD)
+        shown = [name for name in _MESSAGE_FIELDS if name in named or options.running.start_from]
         met = [*options.fields.where, entities.delete_when] if entities.delete_when else []
         conditions = [one for text in met for one in parse_conditions(text, "--where")]
-        return cls(topic, fields, {c.field: c.value for c in conditions if c.operator == "="})
+        return cls(topic, shown, {c.field: c.value for c in conditions if c.operator == "="})
 
 
 class KafkaRecords(Records):
     def __init__(self, added: MessageFields, values: ValueReader, messages: Messages) -> None:
         self._added, self._values, self._messages = added, values, messages
-        self._fields = added.fields
 
     @cached_property
     def positions(self) -> pl.Series:  # type: ignore[override]
@@ -71,12 +71,12 @@ class KafkaRecords(Records):
         self._messages = self._messages[start:stop]
 
     def columns(self, wanted: Wanted) -> Columns:
-        own_texts = [name for name in wanted.texts if name not in self._fields]
+        own_texts = [name for name in wanted.texts if name not in _MESSAGE_FIELDS]
         numbers, texts, broken = self._inner.columns(Wanted(wanted.numbers, own_texts))
         for given, index in match_names(list(self._added.tombstone), own_texts).items():
             name, tombstones = own_texts[index], self._field(TOMBSTONE_FIELD)
             texts[name] = texts[name].set(tombstones, self._added.tombstone[given])
-        for name in self._fields:
+        for name in _MESSAGE_FIELDS:
             if name in wanted.texts:
                 texts[name] = self._field(name).cast(pl.String)
             if name in wanted.numbers:
@@ -93,7 +93,7 @@ class KafkaRecords(Records):
     def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
         chosen = self._taken(rows)
         records = chosen._inner.parsed(range(len(rows)))
-        for name in self._fields:
+        for name in self._added.shown:
             for record, value in zip(records, chosen._field(name), strict=True):
                 if record is not None:
                     record[name] = value
@@ -103,8 +103,8 @@ class KafkaRecords(Records):
         keys = self._messages.keys
         return [None] * len(rows) if keys is None else list(keys[rows])
 
-    def digest(self, before: int) -> int:
-        return self._inner.digest(before)
+    def sizes(self) -> Ints:
+        return self._messages.sizes
 
     def _taken(self, rows: Sequence[int]) -> Self:
         return type(self)(self._added, self._values, self._messages[np.array(rows, np.int64)])

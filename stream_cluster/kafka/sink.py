@@ -3,13 +3,16 @@
 import logging
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import closing
 from threading import Lock
 from typing import NamedTuple
 
 from stream_cluster.errors import RunError
 from stream_cluster.kafka.address import Address
-from stream_cluster.kafka.client import ClientError, Delivery, connecting, find_topic, make_client
+from stream_cluster.kafka.client import ClientError, Receipt
+from stream_cluster.kafka.connecting import connecting, make_client, wait_for_topic
+from stream_cluster.kafka.outage import Outage
 from stream_cluster.kafka.shortening import shortened
 from stream_cluster.options.kafka import Kafka
 from stream_cluster.sinks import Keyed, Lines, SinkPosition
@@ -27,7 +30,7 @@ _SECONDS_BETWEEN_CHECKS = 0.002
 
 
 class _Sent(NamedTuple):
-    delivery: Delivery
+    receipt: Receipt
     lines_before: int
     bytes_before: int
     when: float
@@ -36,8 +39,16 @@ class _Sent(NamedTuple):
 class KafkaSink:
     """See `stream_cluster.sinks.Sink`. If `in_order`, every line goes to partition 0."""
 
-    def __init__(self, address: str, options: Kafka, *, in_order: bool = False) -> None:
-        self._address = Address.parse(address)
+    def __init__(
+        self,
+        address: str,
+        options: Kafka,
+        stopped: Callable[[], bool] = lambda: False,
+        *,
+        in_order: bool = False,
+    ) -> None:
+        self._address, self._stopped = Address.parse(address), stopped
+        self._outage = Outage(str(self._address), gives_up=options.until_end)
         self._client = make_client(self._address, options)
         self._partition = 0 if in_order else None
         self._unconfirmed: deque[_Sent] = deque()
@@ -48,8 +59,9 @@ class KafkaSink:
         self._last_shortened = ""
 
     def resume(self, saved: SinkPosition | None) -> None:
-        with connecting(self._address), closing(self._client.admin()) as admin:
-            find_topic(admin, self._address)
+        with connecting(self._address):
+            admin, _ = wait_for_topic(self._client, self._outage, self._stopped)
+            admin.close()
         self._begun = saved == {"topic": self._address.topic, "begun": True}
 
     def open(self, *, replaying: bool) -> None:
@@ -66,10 +78,10 @@ class KafkaSink:
             part = slice(start, start + _LINES_PER_SEND)
             self._wait(self._lines - MOST_UNCONFIRMED_LINES, self._bytes - MOST_UNCONFIRMED_BYTES)
             try:
-                delivery = self._writer.send(keys[part], values[part], self._partition)
+                receipt = self._writer.send(keys[part], values[part], self._partition)
             except ClientError as error:
                 raise self._failed(error) from None
-            self._unconfirmed.append(_Sent(delivery, self._lines, self._bytes, time.monotonic()))
+            self._unconfirmed.append(_Sent(receipt, self._lines, self._bytes, time.monotonic()))
             self._lines += len(values[part])
             self._bytes += sum(map(len, values[part]))
 
@@ -114,7 +126,7 @@ class KafkaSink:
             if self._failure:
                 raise RunError(self._failure)
             try:
-                while self._unconfirmed and self._unconfirmed[0].delivery.is_confirmed():
+                while self._unconfirmed and self._unconfirmed[0].receipt.is_confirmed():
                     self._unconfirmed.popleft()
             except ClientError as error:
                 raise self._failed(error) from None

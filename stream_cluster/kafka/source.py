@@ -3,25 +3,23 @@
 import logging
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import orjson
 
-from stream_cluster.errors import RunError, UsageError
-from stream_cluster.formats.records import Records
-from stream_cluster.kafka import positions
+from stream_cluster.errors import RunError, StoppedError, UsageError
+from stream_cluster.formats.records import BATCH_BYTES, Records
 from stream_cluster.kafka.address import Address
 from stream_cluster.kafka.client import (
     ClientError,
     FetchOptions,
     OutOfRangeError,
     TopicIdentity,
-    connecting,
-    make_client,
 )
+from stream_cluster.kafka.connecting import connecting, make_client
 from stream_cluster.kafka.decoder import ValueDecoder
 from stream_cluster.kafka.merging_reader import DivergedError, MergingReader
 from stream_cluster.kafka.messages import NO_MESSAGES, Messages
@@ -31,13 +29,16 @@ from stream_cluster.kafka.positions import (
     Positions,
     checked_positions,
     first_positions,
+    positions_as_json,
+    positions_from_json,
 )
 from stream_cluster.kafka.records import KafkaRecords, MessageFields
 from stream_cluster.kafka.time_field import TimeField, WrittenTime
-from stream_cluster.kafka.values import WHOLE_JSON, ValueFormat, ValueReader
+from stream_cluster.kafka.values import ValueFormat, ValueReader
 from stream_cluster.options import Options
 from stream_cluster.options.kafka import is_kafka_address
 from stream_cluster.sources import Position, Progress
+from stream_cluster.sources.base import PEEK_BYTES
 
 log = logging.getLogger("stream_cluster")
 
@@ -62,7 +63,7 @@ class KafkaSource:
     ) -> None:
         self._address, self._options, self._stopped = Address.parse(address), options.kafka, stopped
         self.finite = options.kafka.until_end
-        outputs = [*filter(is_kafka_address, options.writing.targets().values())]
+        outputs = [*filter(is_kafka_address, options.targets().values())]
         if any(self._address.is_same_topic(Address.parse(output)) for output in outputs):
             raise UsageError(f"{self._address} is the input, so it cannot be an output too")
         if options.kafka.group and not options.running.state:
@@ -82,14 +83,14 @@ class KafkaSource:
         self._time_read: WrittenTime = {}
         self._time_ready: WrittenTime = {}
 
+        may_mute = options.alerts.mute or not self.finite  # A service may be given mutes later.
         fetching = FetchOptions(
-            with_keys=bool(outputs or entity) or "@key" in added.fields,
+            with_keys=bool(outputs or entity or may_mute) or "@key" in added.shown,
             with_schema_ids=bool(self._values.registry),
             until_end=self.finite,
         )
         with ExitStack() as stack, connecting(self._address):
-            chosen = [int(number) for number in options.kafka.partitions]
-            self._monitor = TopicMonitor(client, chosen, options.kafka.group, stopped)
+            self._monitor = TopicMonitor(client, options.kafka, stopped)
             stack.callback(self._monitor.close)
             reader = client.reader(fetching)
             stack.callback(reader.close)
@@ -105,22 +106,26 @@ class KafkaSource:
         if not self._ready and not self._has_ended:
             self._pull(limit)
         parts: list[Messages] = []
-        while self._ready and limit:
+        room = BATCH_BYTES
+        while self._ready and limit and room > 0:
             messages = self._ready.popleft()
-            if len(messages) > limit:
-                self._ready.appendleft(messages[limit:])
-            parts.append(messages[:limit])
-            limit -= len(parts[-1])
+            parts.append(head := messages.head(limit, room))
+            if len(head) < len(messages):
+                self._ready.appendleft(messages[len(head) :])
+            limit, room = limit - len(head), room - head.size()
         messages = Messages.joined(parts or [NO_MESSAGES])
         self._advance(messages)
         return None if not parts and self._has_ended else self._as_records(messages)
 
     def peek(self, limit: int) -> Iterator[Records]:
-        shown = 0
+        shown, room = 0, PEEK_BYTES
         while limit > 0:
+            if room <= 0:
+                yield self._as_records(NO_MESSAGES)
+                return
             if shown < len(self._ready):
-                messages = self._ready[shown][:limit]
-                shown, limit = shown + 1, limit - len(messages)
+                messages = self._ready[shown].head(limit, room)
+                shown, limit, room = shown + 1, limit - len(messages), room - messages.size()
                 yield self._as_records(messages)
             elif self._has_ended:
                 return
@@ -135,8 +140,9 @@ class KafkaSource:
         return {
             "topic": self._address.topic,
             "identity": list(self._identity),
-            **positions.as_json(self._positions),
+            **positions_as_json(self._positions),
             "values": told and list(told),
+            "connect_types": self._values.reads_connect_types,
             "clock": time_field and [list(time_field.names), time_field.format],
             "time": orjson.dumps(self._time_read).decode(),
         }
@@ -148,10 +154,10 @@ class KafkaSource:
                 f"this state has read {other}, not {self._address}. To keep its model, pass its "
                 "folder to --start-from, with a new --state"
             )
-        self._positions = positions.from_json(position)
-        self._identity = TopicIdentity(*position.get("identity", ()))
-        told = position.get("values", WHOLE_JSON)  # as every value was read before this was kept
-        self._values.resume(told and ValueFormat(*told))
+        self._positions = positions_from_json(position)
+        self._identity = TopicIdentity(*position["identity"])
+        self._values.resume(position["values"] and ValueFormat(*position["values"]))
+        self._values.reads_connect_types = position.get("connect_types", False)
         if self._time_field:
             self._time_field.resume(*position["clock"] or ())
         self._time_read = self._time_ready = orjson.loads(position["time"])
@@ -211,7 +217,8 @@ class KafkaSource:
                 # What was fetched may be gone from the broker too, so it is learnt first.
                 messages = self._reader.flush()
                 if not messages:
-                    self._recover([error.partition] if isinstance(error, DivergedError) else [])
+                    with suppress(StoppedError):  # The run ends after this read.
+                        self._recover([error.partition] if isinstance(error, DivergedError) else [])
         if messages:
             if self._dating:
                 self._time_ready = self._dating.date_deletes(messages, self._time_ready)
@@ -229,11 +236,8 @@ class KafkaSource:
         monitor = self._monitor
         if self._identity.differs(monitor.identity):
             raise OutOfRangeError("the topic was replaced")
-        if self.finite:
-            monitor.outage.give_up_if_long()
-            if self._values.registry:
-                self._values.registry.outage.give_up_if_long()
-        elif self._ends is not (ends := monitor.ends):
+        monitor.outage.give_up_if_long()
+        if not self.finite and self._ends is not (ends := monitor.ends):
             self._ends, buffers = ends, self._reader.partitions
             if added := sorted(ends.keys() - buffers.keys()):
                 log.info(f"Reading new partitions of {self._address.topic} too: {added}.")

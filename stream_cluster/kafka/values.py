@@ -1,42 +1,44 @@
 """From messages' values to records: decode them, unwrap them, and give each record a row."""
 
-import re
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import filterfalse, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import orjson
 
-from stream_cluster.common.arrays import Flags, Ints
+from stream_cluster.common.arrays import Ints
 from stream_cluster.common.extras import needed
 from stream_cluster.errors import UsageError
+from stream_cluster.formats.combined import Concatenated
 from stream_cluster.formats.json_records import JsonRecords
+from stream_cluster.formats.logical_types import CONNECT_DECIMAL, CONNECT_TYPES
 from stream_cluster.formats.messages import read_messages, settle_format
 from stream_cluster.formats.records import Records
-from stream_cluster.kafka import envelopes
 from stream_cluster.kafka.decoder import ValueDecoder, decoded
-from stream_cluster.kafka.gathered import Part, UnreadableRecords, gathered
+from stream_cluster.kafka.envelopes import key_fields, needs_unwrapping, unwrapped
 from stream_cluster.kafka.messages import (
     DELETE,
     ROW,
     TEXT,
+    TOMBSTONE,
+    TRUNCATE,
     UNREADABLE,
     Messages,
-    Objects,
-    as_objects,
 )
 from stream_cluster.kafka.settings import Settings
+from stream_cluster.kafka.unreadable import UnreadableRecords, interleaved
 from stream_cluster.options import Options
+from stream_cluster.options.running import EVERY_ENTITY
 
 if TYPE_CHECKING:
-    from stream_cluster.kafka.registry import RegistryDecoder
+    from stream_cluster.kafka.registry.framing import RegistryDecoder
 
 _SAMPLE_VALUES = 200
 _VALUES_TO_TELL_TEXT = 10  # a stray line at the start of a live topic must not decide its format
-_NAMES_AN_ENVELOPE = re.compile(r"""(^|[\s,('"])(after|before|payload)\.""", re.IGNORECASE)
-_NO_VALUE = b"a tombstone, which has no value. With --entity @key, it would delete a point"
-_NO_ENTITY = b"a deleted row. With --entity, it would delete a point"
+_NO_ENTITY = b"a tombstone or a deleted row. With --entity, it would delete a point"
+_NO_KEY_FIELDS = b"a tombstone whose key has no fields. With --entity @key, it would delete a point"
 _FRAMED = "it is framed for a schema registry (Avro, Protobuf or JSON): give --schema-registry URL"
 
 
@@ -54,20 +56,23 @@ WHOLE_JSON = ValueFormat("jsonl", ".", False)  # each value is one record, as it
 class ValueReader:
     def __init__(self, options: Options, settings: Settings, decoder: ValueDecoder | None) -> None:
         self._reading, self._decoder, self._entities = options.reading, decoder, options.entities
-        self._keeps_envelopes = bool(
-            options.reading.records
-            or _NAMES_AN_ENVELOPE.search(f"{options.fields} {self._entities}")
-        )
+        named = (name.casefold().partition(".") for name in options.named_fields())
+        self._named_objects = {outer for outer, _, inner in named if inner}
         self.format: ValueFormat | None = None
+        self.reads_connect_types = (
+            True  # If not, of Connect's logical types only decimals are read.
+        )
         self.registry: RegistryDecoder | None = None
-        if url := options.kafka.schema_registry:
+        if options.kafka.schema_registry:
             if decoder:
                 raise UsageError("give either a decoder or --schema-registry, not both")
             with needed("registry", UsageError):
-                from stream_cluster.kafka import registry
-            self.registry = registry.RegistryDecoder(
-                url, settings, as_json=bool(options.reading.records)
-            )
+                from stream_cluster.kafka.registry import framing
+            self.registry = framing.RegistryDecoder(options, settings)
+
+    @property
+    def _types(self) -> Mapping[str, str]:
+        return CONNECT_TYPES if self.reads_connect_types else CONNECT_DECIMAL
 
     @property
     def is_settled(self) -> bool:
@@ -88,38 +93,36 @@ class ValueReader:
 
     def decoded(self, messages: Messages) -> Messages | None:
         """With each value as text, or marked by its kind. None while the registry is down."""
-        has_blanks = not all(messages.values.tolist())
-        if not (has_blanks or self.registry or self._decoder):
+        # Connect's JSON converter may write a missing value as `null`.
+        tombstones = messages.blanks(None) if self.is_log else messages.blanks(None, b"null")
+        if not (tombstones or self.registry or self._decoder):
             return messages
-        messages = _writable(messages)
-        if has_blanks:
-            is_tombstone = np.array([value is None for value in messages.values])
-            if (keys := self._keys_as_text(messages[np.flatnonzero(is_tombstone)])) is None:
-                return None
-            # Until it is unwrapped, a tombstone's value is its key.
-            messages.kinds[is_tombstone], messages.values[is_tombstone] = DELETE, keys
+        messages = messages.writable()
+        messages.kinds[tombstones] = TOMBSTONE
+        for row in tombstones:
+            messages.values[row] = self._key_with_fields(messages, row)
         if decoder := self._decoder:
-            _rewrite(messages, messages.kinds == TEXT, lambda value: decoded(value, decoder))
-        if self.registry and not self.registry.decode(messages.values, messages.kinds):
+            messages.rewrite(messages.kinds == TEXT, lambda value: decoded(value, decoder))
+        if self.registry and not self.registry.decode(messages, self._types):
             return None
         return messages
 
     def settle(self, sample: Messages) -> None:
         texts = filter(None, sample.values[sample.kinds == TEXT])
         values = list(islice(filterfalse(_is_framed, texts), _SAMPLE_VALUES))
-        if not self._keeps_envelopes and any(map(envelopes.is_envelope, values)):
+        if not self._reading.records and any(map(needs_unwrapping, values)):
             self.format = WHOLE_JSON._replace(has_envelopes=True)
         elif values:
             reading = settle_format(values, self._reading)
-            is_guess = reading.format == "text" != self._reading.format
+            is_guess = reading.format == "text" and self._reading.format != "text"
             if not is_guess or len(values) >= _VALUES_TO_TELL_TEXT:
                 self.format = ValueFormat(reading.format, reading.records, False)
 
     def split(self, messages: Messages) -> Messages:
         """With a row for each record."""
         told = self.format or WHOLE_JSON
-        if told.has_envelopes or (messages.kinds == DELETE).any():
-            messages = self._unwrapped(_writable(messages), told)
+        if told.has_envelopes or (messages.kinds == TOMBSTONE).any():
+            messages = self._unwrapped(messages.writable(), told)
         if told.format != "jsonl" or told.records == WHOLE_JSON.records:
             return messages
         counts, may_be_many = np.ones(len(messages), np.int32), messages.kinds == TEXT
@@ -131,15 +134,16 @@ class ValueReader:
             return messages
         rows = np.repeat(np.arange(len(messages)), counts)
         indexes = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
-        return replace(messages[rows], indexes=indexes.astype(np.int32), counts=counts[rows])
+        split = replace(messages, counts=counts, sizes=messages.sizes // counts)[rows]
+        return replace(split, indexes=indexes.astype(np.int32))
 
     def records(self, messages: Messages) -> Records:
         kinds = messages.kinds
         if not len(messages) or (kinds == kinds[0]).all():
             return self._of_one_kind(messages, kinds[0] if len(kinds) else ROW)
         groups = {kind: np.flatnonzero(kinds == kind) for kind in np.unique(kinds).tolist()}
-        return gathered(
-            [Part(self._of_one_kind(messages[rows], kind), rows) for kind, rows in groups.items()]
+        return interleaved(
+            [(self._of_one_kind(messages[rows], kind), rows) for kind, rows in groups.items()]
         )
 
     def better_reason(self, value: bytes | None) -> str | None:
@@ -147,25 +151,33 @@ class ValueReader:
         is_undecoded = not self.registry and not self._decoder
         return _FRAMED if is_undecoded and value and _is_framed(value) else None
 
-    def _keys_as_text(self, tombstones: Messages) -> Objects | None:
-        """They are needed only where the entity is a field, which a change event's key holds."""
-        entities = self._entities
-        if tombstones.keys is None or not entities.entity or entities.is_message_key:
-            return as_objects([b""] * len(tombstones))
-        keys = as_objects([key or b"" for key in tombstones.keys])
-        return self.registry.keys_as_json(keys) if self.registry else keys
+    def _key_with_fields(self, messages: Messages, row: int) -> bytes:
+        """A key is read only where the entity is a field, which a change event's key holds."""
+        if messages.keys is None or not self._entities.entity or self._entities.is_message_key:
+            return b""
+        return messages.keys[row] or b""
 
     def _unwrapped(self, messages: Messages, told: ValueFormat) -> Messages:
-        is_tombstone = messages.kinds == DELETE
-        if told.has_envelopes or self._entities.is_message_key:
-            _rewrite(messages, is_tombstone, lambda key: (DELETE, envelopes.key_fields(key)))
-        else:
-            _rewrite(messages, is_tombstone, lambda _: (UNREADABLE, _NO_VALUE))
+        kinds, entity = messages.kinds, self._entities.entity
         if told.has_envelopes:
-            _rewrite(messages, messages.kinds == TEXT, envelopes.unwrapped)
-            if not self._entities.entity:
-                _rewrite(messages, messages.kinds == DELETE, lambda _: (UNREADABLE, _NO_ENTITY))
+            is_text, types, named = kinds == TEXT, self._types, self._named_objects
+            messages.rewrite(is_text, lambda value: unwrapped(value, types, named))
+            for row in np.flatnonzero(is_text & (kinds == TOMBSTONE)).tolist():
+                messages.values[row] = self._key_with_fields(messages, row)
+        if not entity:
+            is_delete = np.isin(kinds, [DELETE, TOMBSTONE, TRUNCATE])
+            messages.rewrite(is_delete, lambda _: (UNREADABLE, _NO_ENTITY))
+        elif messages.keys is not None:
+            messages.rewrite(kinds == TOMBSTONE, self._as_delete)
+            messages.keys[kinds == TRUNCATE] = EVERY_ENTITY.encode()
+            messages.rewrite(
+                kinds == TRUNCATE, lambda _: (DELETE, orjson.dumps({entity: EVERY_ENTITY}))
+            )
         return messages
+
+    def _as_delete(self, key: bytes) -> tuple[int, bytes]:
+        fields = b"{}" if self._entities.is_message_key else key_fields(key, self._types)
+        return (DELETE, fields) if fields else (UNREADABLE, _NO_KEY_FIELDS)
 
     def _of_one_kind(self, messages: Messages, kind: int) -> Records:
         if kind == UNREADABLE:
@@ -182,7 +194,7 @@ class ValueReader:
         _, firsts, owners = np.unique(ids, return_index=True, return_inverse=True)
         records, counts = self._read(messages.values[firsts].tolist())
         picked = (np.cumsum(counts) - counts)[owners] + messages.indexes
-        return gathered([Part(records, np.arange(len(messages)), picked)])
+        return Concatenated([records], picked)
 
     def _read(self, values: list[bytes]) -> tuple[Records, Ints]:
         told = self.format or WHOLE_JSON
@@ -192,13 +204,3 @@ class ValueReader:
 
 def _is_framed(value: bytes) -> bool:
     return len(value) >= 5 and value[0] <= 1
-
-
-def _writable(messages: Messages) -> Messages:
-    return replace(messages, values=messages.values.copy(), kinds=messages.kinds.copy())
-
-
-def _rewrite(messages: Messages, rows: Flags, make: Callable[[bytes], tuple[int, bytes]]) -> None:
-    if rows.any():
-        kinds, values = zip(*map(make, messages.values[rows]), strict=True)
-        messages.kinds[rows], messages.values[rows] = kinds, as_objects(values)

@@ -8,6 +8,7 @@ from typing import Any, Self
 from stream_cluster.errors import UsageError
 from stream_cluster.options.alerts import Alerts
 from stream_cluster.options.checking import checked
+from stream_cluster.options.conditions import parse_conditions
 from stream_cluster.options.config import read_config
 from stream_cluster.options.config import unknown_option as unknown_option
 from stream_cluster.options.fields import Fields
@@ -49,6 +50,23 @@ class Options:
             if name not in known:
                 raise unknown_option(name, ["config", *known])
         return cls(**{name: _updated(group, keywords) for name, group in groups.items()})
+
+    def targets(self) -> dict[str, str]:
+        """The outputs that were asked for, by option name."""
+        targets = self.writing.targets()
+        if self.alerts.incidents is not None:
+            targets["incidents"] = str(self.alerts.incidents)
+        return targets
+
+    def named_fields(self) -> set[str]:
+        """The fields of a record that any option names, as they were spelled."""
+        given, entities = self.fields, self.entities
+        names = [*given.ignore, *given.key, *given.keep, given.describe, entities.entity]
+        names += (given.time or "").split(",")
+        names += [term.rpartition("(")[2].rstrip(")") for term in given.features]
+        for text in filter(None, [*given.where, entities.delete_when]):
+            names += [condition.field for condition in parse_conditions(text, "--where")]
+        return {name.strip() for name in names if name}
 
 
 def _updated(group: Any, keywords: dict[str, Any]) -> Any:

@@ -10,6 +10,7 @@ from stream_cluster.options.conditions import parse_condition
 from stream_cluster.options.writing import Target
 
 TOMBSTONE_FIELD = "@tombstone"  # true for a Kafka message without a value
+EVERY_ENTITY = "@every entity"  # that of an event which deletes them all, as a truncate does
 
 TOKEN_VARIABLE = "STREAM_CLUSTER_TOKEN"
 

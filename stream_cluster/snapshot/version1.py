@@ -87,6 +87,8 @@ def _resume_point(bookmark: Tree) -> Tree:
     for position in (point["source"], point["first_position"]):
         if position and "taken" in position:  # Its text was all taken for CSV or plain JSON.
             position |= {"dialect": ["", ""], "last_size": 0, "finished": []} | position
+        elif position and "topic" in position:  # Each value was one record of JSON, as it stood.
+            position |= {"identity": [], "last": [], "values": ["jsonl", ".", False]}
     key = bookmark["asked"]["key"]
     return point | {"asked": bookmark["asked"] | {"key": re.split(" *, *", key) if key else []}}
 

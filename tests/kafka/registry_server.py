@@ -4,7 +4,7 @@ import base64
 import json
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 from uuid import UUID
 
 
@@ -15,6 +15,8 @@ class Registry:
         self.credentials = None  # USER:PASSWORD, if they are required
         self.fault = None  # a status to answer with, or "drop" to close the connection
         self.faults_served = 0
+        self.hidden = set()  # ids that are denied as Karapace does it: as if there were none
+        self.deleted = set()  # subjects that are found only with deleted=true
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.registry = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
@@ -69,10 +71,20 @@ class _Handler(BaseHTTPRequestHandler):
             if self.headers.get("Authorization") != expected:
                 return self._send(401, {"error_code": 401, "message": "Unauthorized"})
         path = [unquote(part) for part in urlsplit(self.path).path.split("/")[1:]]
+        query = parse_qs(urlsplit(self.path).query)
         try:
-            return self._send(200, registry.answer(path, posted and json.loads(posted)))
+            answer = registry.answer(path, posted and json.loads(posted))
         except LookupError:
+            answer = None
+        is_deleted = path[1] in registry.deleted and query.get("deleted") != ["true"]
+        if not answer or is_deleted or answer["id"] in registry.hidden:
             return self._send(404, {"error_code": 40403, "message": "Schema not found"})
+        is_protobuf = answer.get("schemaType") == "PROTOBUF"
+        if not posted and "format" in query and not is_protobuf:  # as Apicurio does
+            return self._send(400, {"error_code": 400, "message": "Invalid format"})
+        if not posted and is_protobuf and query.get("format") != ["serialized"]:
+            answer |= {"schema": 'syntax = "proto3";'}
+        return self._send(200, answer)
 
     do_POST = do_GET
 

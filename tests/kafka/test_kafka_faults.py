@@ -177,16 +177,28 @@ def test_a_refused_commit_is_only_a_warning(mock, engine, caplog, tmp_path):
 
 
 @pytest.mark.slow
-def test_an_unreachable_broker_is_a_clear_error(command):
+@pytest.mark.parametrize("role", ["source", "sink"])
+def test_a_broker_that_is_not_there_yet_is_waited_for(mock, live, caplog, role, tmp_path):
+    mock.call("broker_set_down", 1)
+    output, address = tmp_path / "out.jsonl", mock.url("events")
+    source, sinks = (address, {}) if role == "source" else ([{"x": 1}] * 30, {"record": address})
+    with live(source, output=output, **sinks):
+        eventually(lambda: "Cannot reach" in caplog.text)
+        assert f"Waiting for Kafka at {mock.servers}" in caplog.text
+        mock.create("events", 3)
+        mock.call("broker_set_up", 1)
+        mock.produce("events", points(30))
+        eventually(lambda: len(lines(output)) == 30)
+
+
+@pytest.mark.slow
+def test_a_run_that_waits_for_its_broker_can_be_stopped(command):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        server = f"127.0.0.1:{closed.getsockname()[1]}"
-        process = command("kmeans", f"kafka://{server}/events")
-        assert process.wait(60) == 2
-    said = process.stdout.read()
-    assert said.startswith(f"Error: cannot reach Kafka at {server}")
-    assert "refused" in said.lower()
-    assert said.count("\n") == 1
+        process = command("kmeans", f"kafka://127.0.0.1:{closed.getsockname()[1]}/events")
+        assert "Waiting for Kafka" in process.stdout.readline()
+        process.terminate()
+        assert process.wait(60) == 0, process.stdout.read()
 
 
 def test_an_unknown_topic_is_a_clear_error_and_is_not_created(cluster, engine):

@@ -1,5 +1,6 @@
 """Framed values, written by confluent-kafka's own serializers."""
 
+import io
 import json
 import logging
 import zipfile
@@ -9,6 +10,7 @@ from decimal import Decimal
 from importlib import import_module, resources
 from uuid import UUID
 
+import fastavro
 import numpy as np
 import pytest
 from brokers import eventually, lines, positions
@@ -21,7 +23,7 @@ from confluent_kafka.serialization import SerializationContext
 from grpc_tools import protoc
 from registry_server import Registry
 
-from stream_cluster import IncrementalDBSCAN, OnlineKMeans
+from stream_cluster import Engine, IncrementalDBSCAN, OnlineKMeans
 from stream_cluster.errors import RunError, UsageError
 from stream_cluster.kafka import KafkaSource
 
@@ -137,6 +139,7 @@ def test_avro_with_references_and_logical_types(cluster, topic, registry, run, r
     references = [SchemaReference("geo.Place", "places/v", 1)]
     serializer = avro(registry, record("Reading", **READING, **extra), references)
     cluster.produce(topic, framed(serializer, map(reading, range(40))))
+    registry.deleted.add("places/v")
 
     verdicts, rejects = run(features="price,count,vector", time="at")
 
@@ -190,9 +193,10 @@ def test_damaged_avro_is_rejected_and_spoils_no_other_message(cluster, topic, re
     found = {int(line["position"].rpartition("/")[2]): line for line in verdicts}
     assert len(found) + len(rejects) == len(values)
     assert found.keys() >= {*range(101), *range(0, 600, 2)}
-    theirs = AvroDeserializer(registry.client(), conf=BY_TOPIC)
+    # Without its logical types, since a date that no calendar has costs only its field.
+    plain = json.loads(registry.schemas[0]["schema"].replace("logicalType", "unread"))
     for offset, line in found.items():
-        expected = theirs(values[offset], SerializationContext("events", "value"))
+        expected = fastavro.schemaless_reader(io.BytesIO(values[offset][5:]), plain)
         assert (line["n"], int(line["count"])) == (expected["n"], expected["count"])
     assert len(rejects) > 100
     assert rejects[-2]["reason"] == "the registry has no schema 99"
@@ -285,6 +289,103 @@ def test_debezium_in_avro_moves_and_deletes_points(cluster, topic, registry, run
 
     assert (len(verdicts), rejects, model.feature_names) == (7, [], ("x",))
     assert sorted(model.points().X.ravel()) == [1, 1.5, 9.5]
+
+
+@pytest.mark.parametrize("hidden", [{1, 2}, {2}])
+def test_a_schema_that_is_denied_as_missing_stops_the_run_and_costs_no_message(
+    cluster, topic, registry, run, hidden, tmp_path
+):
+    cluster.produce(topic, plain_points(registry, 30))
+    cluster.produce(topic, framed(avro(registry, record("Point", x="long")), [{"x": 1}] * 2))
+    registry.hidden = hidden
+    with pytest.raises(RunError, match=r"no schema \d, or keeps it from this user"):
+        run(state=tmp_path / "state")
+    registry.hidden = set()
+    verdicts, rejects = run(state=tmp_path / "state")
+    assert (len(verdicts), rejects) == (32, [])
+
+    registry.hidden = {2}
+    assert list(map(len, run(accept_loss=True))) == [30, 2]
+
+
+def test_a_first_message_is_not_taken_for_junk(cluster, topic, registry, run):
+    cluster.produce(topic, plain_points(registry, 1))
+    registry.hidden = {1}
+    with pytest.raises(RunError, match="no schema 1"):
+        run()
+
+
+def framed_by_hand(registry, schema, payloads, references=()):
+    posted = {"schema": json.dumps(schema), "references": list(references)}
+    prefix = b"\0" + registry.answer(["subjects", "by hand"], posted)["id"].to_bytes(4)
+    return [{"value": prefix + payload} for payload in payloads]
+
+
+def avro_bytes(schema, value):
+    fastavro.schemaless_writer(payload := io.BytesIO(), schema, value)
+    return payload.getvalue()
+
+
+ODD_FIELDS = [  # how a field is declared, how it is written, and its value
+    ({"type": logical("long", "timestamp-millis")}, "long", 2**63 - 1),
+    ({"type": logical("long", "local-timestamp-micros")}, "long", -(2**63)),
+    ({"type": logical("int", "date")}, "int", 2**31 - 1),
+    ({"type": logical("int", "time-millis")}, "int", -1),
+    ({"type": logical("string", "uuid")}, "string", ""),
+    ({"type": logical("bytes", "decimal", precision=1, scale=3)}, "bytes", b""),
+    ({"type": "double", "default": "none"}, "double", 1.0),
+    ({"type": ["string", "null"], "default": 5}, ["string", "null"], None),
+    ({"type": {"type": "enum", "name": "E", "symbols": ["A"], "default": "B"}}, "int", 0),
+]
+
+
+@pytest.mark.parametrize("has_map", [False, True])  # so that it is not read by columns
+def test_an_odd_field_that_is_not_used_costs_no_record(cluster, topic, registry, run, has_map):
+    more = {"tags": {"type": "map", "values": "int"}} if has_map else {}
+    for declared, written, value in ODD_FIELDS:
+        schema = record("Point", x="double", **more)
+        schema["fields"].append({"name": "odd"} | declared)
+        row = {"x": 1.5, "tags": {}, "odd": value}
+        payload = avro_bytes(record("Point", x="double", **more, odd=written), row)
+        cluster.produce(topic, framed_by_hand(registry, schema, [payload]))
+    verdicts, rejects = run(features="x", keep="x")
+    assert ([line["x"] for line in verdicts], rejects) == ([1.5] * len(ODD_FIELDS), [])
+
+
+@pytest.mark.parametrize("codec", ["null", "deflate", "bzip2", "xz", "snappy", "zstandard"])
+def test_an_avro_file_with_odd_fields_in_each_codec(tmp_path, codec):
+    names = [f"odd{n}" for n in range(len(ODD_FIELDS))]
+    declared, written, values = (
+        dict(zip(names, one, strict=True)) for one in zip(*ODD_FIELDS, strict=True)
+    )
+    rows = [values | {"x": n} for n in range(5)]
+    fastavro.writer(plain := io.BytesIO(), record("Point", x="double", **written), rows, codec)
+    plain.seek(0)
+    header = fastavro.schemaless_reader(plain, fastavro.read.HEADER_SCHEMA)
+    schema = record("Point", x="double")
+    schema["fields"] += [{"name": name} | declared[name] for name in names]
+    header["meta"]["avro.schema"] = json.dumps(schema).encode()
+    path = tmp_path / "points.avro"
+    path.write_bytes(avro_bytes(fastavro.read.HEADER_SCHEMA, header) + plain.read())
+
+    report = Engine(OnlineKMeans(1), features="x").run(path)
+
+    assert (report.events, list(report.clusters[0].center)) == (5, [2])
+
+
+def test_a_union_of_references_at_the_top(cluster, topic, registry, records):
+    kinds = [record("shop.Sale", x="double"), record("shop.Refund", x="long", sale="shop.Sale")]
+    references = [{"name": kind["name"], "subject": kind["name"], "version": 1} for kind in kinds]
+    for n, kind in enumerate(kinds):
+        posted = {"schema": json.dumps(kind), "references": references[:n]}
+        registry.answer(["subjects", kind["name"]], posted)
+    rows = [{"x": 1.5}, {"x": 2, "sale": {"x": 1.5}}]
+    payloads = [
+        avro_bytes(kinds, (kind["name"], row)) for kind, row in zip(kinds, rows, strict=True)
+    ]
+    union = [kind["name"] for kind in kinds]
+    cluster.produce(topic, framed_by_hand(registry, union, payloads, references))
+    assert records() == rows
 
 
 def test_a_framed_topic_without_the_option_says_what_is_needed(cluster, topic, registry, run):

@@ -1,6 +1,7 @@
 import json
 import logging
 import struct
+import tracemalloc
 from contextlib import closing
 
 import pytest
@@ -8,7 +9,9 @@ from brokers import eventually, lines, points, positions
 
 from stream_cluster import Engine, IncrementalDBSCAN, OnlineKMeans
 from stream_cluster.errors import UsageError
+from stream_cluster.formats.records import Wanted
 from stream_cluster.kafka import KafkaSource, merging_reader
+from stream_cluster.kafka import source as kafka_source
 from stream_cluster.options import Options
 
 SMALL_FETCHES = ["max_partition_fetch_bytes=2000"]
@@ -237,6 +240,47 @@ def test_workers_share_a_topic_by_partitions_and_one_can_take_on_more(
     assert read(engine(state=tmp_path), cluster.url(topic)) == positions(topic, 30)[1::3]
     with pytest.raises(UsageError, match="no partition 3"):
         engine(partitions=[3]).run(cluster.url(topic))
+
+
+@pytest.mark.parametrize("output", ["output", "incidents", "rejects", "record"])
+def test_the_input_cannot_be_an_output(cluster, topic, engine, output):
+    with pytest.raises(UsageError, match="is the input"):
+        engine(**{output: cluster.url(topic)}).run(cluster.url(topic))
+
+
+def test_a_message_field_that_no_option_names_is_a_column_but_not_in_the_record(
+    cluster, topic, engine
+):
+    cluster.produce(topic, points(3))
+    options = engine(where="note!=@partition").options
+    with closing(KafkaSource(cluster.url(topic), options)) as source:
+        while not len(records := source.read(3)):
+            pass
+    assert list(records.columns(Wanted({}, ["@partition"])).texts["@partition"]) == ["0", "1", "2"]
+    assert records.parsed([0])[0].keys() == {"x", "y"}
+
+
+def test_large_messages_are_sampled_read_and_held_by_their_bytes(mock, engine, monkeypatch):
+    for module, name in ((kafka_source, "PEEK_BYTES"), (merging_reader, "MOST_WAITING_BYTES")):
+        monkeypatch.setattr(module, name, 2_000_000)
+    for module in (kafka_source, merging_reader):
+        monkeypatch.setattr(module, "BATCH_BYTES", 500_000)
+    monkeypatch.setattr(merging_reader, "LEAST_SHARE_BYTES", 0)
+    topic, messages = mock.topic(), points(600)
+    for message in messages:
+        message["value"]["unused"] = "a" * 100_000
+    mock.produce(topic, messages, **{"compression.type": "zstd"})
+
+    with closing(KafkaSource(mock.url(topic), engine().options)) as opened:
+        tracemalloc.start()
+        *sample, last = opened.peek(10_000)
+        batches = [list(batch.positions) for batch in iter(lambda: opened.read(10_000), None)]
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+
+    assert (sum(map(len, sample)), len(last), max(map(len, batches))) == (20, 0, 5)
+    assert [at for batch in batches for at in batch] == positions(topic, 600)
+    assert peak < 30_000_000  # of the topic's 60 million
 
 
 def test_lag_is_in_reports(cluster, topic, engine, tmp_path):

@@ -5,7 +5,7 @@ import json
 from contextlib import closing
 
 import pytest
-from brokers import lines, points, positions
+from brokers import lines
 
 from stream_cluster import IncrementalDBSCAN, OnlineKMeans
 from stream_cluster.kafka import KafkaSource
@@ -136,13 +136,14 @@ def test_an_option_that_names_part_of_the_envelope_keeps_it(cluster, engine):
     assert (report.events, list(report.clusters[0].center)) == (1, [9.5])
 
 
-def test_a_position_without_a_format_goes_on_with_whole_values(cluster, engine):
-    """Release 0.2.0 stored such positions, beside features such as `after.x`."""
+def test_a_position_may_keep_connect_s_types_encoded(cluster, engine):
+    """That of a model which learnt them so."""
     topic = cluster.topic(1)
-    cluster.produce(topic, [*points(2, 1), *debezium()[:1]])
+    day = {"type": "int32", "name": "io.debezium.time.Date", "field": "day"}
+    value = {"schema": {"type": "struct", "fields": [day]}, "payload": {"day": 19783}}
+    cluster.produce(topic, [{"value": value}])
     with closing(KafkaSource(cluster.url(topic), engine().options)) as source:
-        source.seek({"topic": topic, "offsets": [[0, 2]], "clock": None, "time": "{}"})
+        source.seek(source.position() | {"connect_types": False})
         while not len(records := source.read(10)):
             pass
-        assert list(records.positions) == positions(topic, 3, 1)[2:]
-        assert records.parsed([0])[0]["after"]["x"] == -1.25
+        assert records.parsed([0]) == [{"day": 19783}]

@@ -1,32 +1,33 @@
 """Avro payloads of any schema, one at a time."""
 
 import io
-from collections.abc import Mapping
-from decimal import Decimal
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import fastavro
 import orjson
 
-from stream_cluster.formats.json_values import json_text
+from stream_cluster.formats.avro import lenient
+from stream_cluster.formats.logical_types import as_json
 
 
 class AvroSchema:
-    def __init__(self, text: str, references: Mapping[str, str]) -> None:
+    def __init__(
+        self, text: str, references: Iterable[str], connect_types: Mapping[str, str]
+    ) -> None:
+        *others, own = (lenient(orjson.loads(one), connect_types) for one in (*references, text))
         self.named: dict[str, Any] = {}
-        for reference in references.values():
-            fastavro.parse_schema(orjson.loads(reference), self.named)
-        self.parsed = fastavro.parse_schema(orjson.loads(text), self.named)
+        for other in others:
+            fastavro.parse_schema(other, self.named)
+        # Only a parsed record remembers the types that it refers to. This one adds no bytes.
+        field = {"name": "value", "type": own}
+        wrapper = {"type": "record", "name": "StreamClusterMessage", "fields": [field]}
+        parsed: Any = fastavro.parse_schema(wrapper, self.named)
+        self._wrapper, self.parsed = parsed, parsed["fields"][0]["type"]
 
     def as_json(self, payload: bytes) -> bytes:
         stream = io.BytesIO(payload)
-        record = fastavro.schemaless_reader(stream, self.parsed, None)
+        wrapped: Any = fastavro.schemaless_reader(stream, self._wrapper, None)
         if stream.read(1):
             raise ValueError("bytes are left over")
-        return orjson.dumps(record, default=_plain, option=orjson.OPT_NAIVE_UTC)
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, Decimal):
-        return orjson.Fragment(f"{value:f}")
-    return json_text(value) if isinstance(value, bytes) else str(value)
+        return as_json(wrapped["value"])

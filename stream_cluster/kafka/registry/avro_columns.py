@@ -14,6 +14,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from stream_cluster.common.arrays import Flags, Ints
+from stream_cluster.kafka.envelopes import DELETED_FIELD
 
 _MOST_DEPTH = 6
 _FIRST_SECOND, _LAST_SECOND = -62_135_596_800, 253_402_300_799  # of the years 1 to 9999
@@ -76,11 +77,11 @@ class FlatSchema:
 
 
 def flat_schema(schema: Any, named: Mapping[str, Any]) -> FlatSchema | None:
-    """None if the schema is not flat, or is that of an envelope."""
+    """None if the schema is not flat, or if its messages may be deletes."""
     if not isinstance(schema, dict) or schema["type"] != "record":
         return None
     names = {field["name"] for field in schema["fields"]}
-    if "op" in names and names & {"after", "before"}:
+    if DELETED_FIELD in names or ("op" in names and names & {"after", "before"}):
         return None
     try:
         return FlatSchema(_reader(schema, named, 0))
@@ -97,20 +98,22 @@ def _reader(schema: Any, named: Mapping[str, Any], depth: int) -> _Reader:
             return _reader(named[name], named, depth)
         case ["null", other] | [other, "null"]:
             return partial(_optional, inner(other), 1 - schema.index("null"))
-        case {"type": "record", "fields": [_, *_] as fields}:
+        case {"type": "record", "fields": [_, *_] as fields} if "meaning" not in schema:
             return partial(_record, {field["name"]: inner(field["type"]) for field in fields})
-        case {"type": "long", "logicalType": "timestamp-millis" | "local-timestamp-millis"}:
+        case {"type": "long", "meaning": "timestamp-millis" | "local-timestamp-millis"}:
             return partial(_time, pl.Datetime("ms", "UTC"), 1e3)
-        case {"type": "long", "logicalType": "timestamp-micros" | "local-timestamp-micros"}:
+        case {"type": "long", "meaning": "timestamp-micros" | "local-timestamp-micros"}:
             return partial(_time, pl.Datetime("us", "UTC"), 1e6)
-        case {"type": "int", "logicalType": "date"}:
+        case {"type": "int", "meaning": "date"}:
             return partial(_time, pl.Date(), 1 / 86_400)
-        case {"type": "bytes", "logicalType": "decimal"} if schema.get("scale", 0) <= 22:
+        case {"type": "bytes", "meaning": "decimal"} if schema.get("scale", 0) in range(23):
             return partial(_decimal, schema.get("scale", 0))
+        case {"type": "string", "meaning": "uuid"}:
+            return _string
+        case {"meaning": _}:
+            raise NotImplementedError
         case {"type": "string"}:
             return _string
-        case {"logicalType": _}:
-            raise NotImplementedError
         case {"type": "int" | "long"}:
             return lambda cursors, present: pl.Series(cursors.long(present))
         case {"type": "float" | "double" as name}:
@@ -148,8 +151,8 @@ def _number(dtype: str, cursors: _Cursors, present: Flags) -> pl.Series:
 def _time(dtype: pl.DataType, per_second: float, cursors: _Cursors, present: Flags) -> pl.Series:
     ticks = cursors.long(present)
     seconds = ticks / per_second
-    cursors.require((seconds >= _FIRST_SECOND) & (seconds <= _LAST_SECOND), present)
-    return pl.Series(ticks * cursors.is_sound).cast(dtype)
+    beyond = np.flatnonzero((seconds < _FIRST_SECOND) | (seconds > _LAST_SECOND))
+    return pl.Series(ticks).scatter(beyond, None).cast(dtype)
 
 
 def _decimal(scale: int, cursors: _Cursors, present: Flags) -> pl.Series:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from http.client import HTTPException
 from typing import NamedTuple
 from urllib.error import HTTPError
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 from urllib.request import Request, urlopen
 
 import orjson
@@ -22,6 +22,7 @@ _SETTINGS = (
     "ssl_key_location",
 )
 _PASSING_STATUSES = (404, 408, 429)  # a proxy answers 404 while nothing is behind it
+_SERIALIZED = {"format": "serialized"}
 _MOST_REFERENCES = 1000
 _MOST_BYTES = 32 * 2**20
 
@@ -59,9 +60,13 @@ class RegistryClient:
         except OSError as error:
             raise UsageError(f"cannot load the schema registry's TLS files: {error}") from None
 
-    def schema(self, path: str) -> RegisteredSchema:
-        # Without the format, Protobuf comes as source text. The other types ignore it.
-        request = Request(f"{self.url}/{path}?format=serialized")
+    def schema(self, path: str, **query: str) -> RegisteredSchema:
+        """Protobuf comes as source text unless a format is named, which other types may refuse."""
+        found = self._get(path, query)
+        return self._get(path, query | _SERIALIZED) if found.type == "PROTOBUF" else found
+
+    def _get(self, path: str, query: dict[str, str]) -> RegisteredSchema:
+        request = Request(f"{self.url}/{path}?{urlencode(query)}".removesuffix("?"))
         if self._authorization:
             request.add_unredirected_header("Authorization", self._authorization)
         try:
@@ -94,7 +99,7 @@ class RegistryClient:
             for name, path in parent.references.items():
                 if name not in seen and len(seen) < _MOST_REFERENCES:
                     seen.add(name)
-                    child = self.schema(path)
+                    child = self.schema(path, deleted="true")  # Messages outlive their schemas.
                     yield from below(child)
                     yield name, child
 

@@ -1,20 +1,25 @@
 """A framed value is byte 0 and a 4-byte id, or byte 1 and a 16-byte GUID, and then its payload."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 from uuid import UUID
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stream_cluster.common.arrays import Ints
 from stream_cluster.errors import RunError
 from stream_cluster.formats.json_records import JsonRecords
 from stream_cluster.formats.records import Records
 from stream_cluster.formats.tables import FrameRecords
-from stream_cluster.kafka.gathered import Part, UnreadableRecords, gathered
-from stream_cluster.kafka.messages import TEXT, UNREADABLE, Objects, as_objects
+from stream_cluster.kafka.messages import (
+    TEXT,
+    TOMBSTONE,
+    UNREADABLE,
+    Messages,
+    Objects,
+    as_objects,
+)
 from stream_cluster.kafka.outage import Outage
 from stream_cluster.kafka.registry.avro import AvroSchema
 from stream_cluster.kafka.registry.avro_columns import FlatSchema, flat_schema
@@ -25,9 +30,12 @@ from stream_cluster.kafka.registry.client import (
 )
 from stream_cluster.kafka.registry.protobuf import ProtobufSchema
 from stream_cluster.kafka.settings import Settings
+from stream_cluster.kafka.unreadable import UnreadableRecords, interleaved
+from stream_cluster.options import Options
 
 _PREFIX_BYTES = {0: 5, 1: 17}  # by the first byte
 _SECONDS_BETWEEN_TRIES = 1.0
+_MOST_STRAYS = 10_000
 
 
 class _Schema(NamedTuple):
@@ -40,52 +48,52 @@ class _Schema(NamedTuple):
         """The kind and the value of what a message holds."""
         try:
             return TEXT, self.payload_as_json(value[self.prefix_bytes :])
+        except EOFError:  # whose text has an address in memory
+            return UNREADABLE, f"it does not fit {self.name}: it ends too soon".encode()
         except Exception as error:  # the libraries raise many kinds, and none does any I/O
             cause = str(error)[:200] or type(error).__name__
             return UNREADABLE, f"it does not fit {self.name}: {cause}".encode(errors="replace")
 
 
 class RegistryDecoder:
-    """Each message is read with the schema that wrote it. With `as_json`, none stays binary."""
+    """Each message is read with the schema that wrote it."""
 
-    def __init__(self, url: str, settings: Settings, *, as_json: bool) -> None:
-        self._client, self._as_json = RegistryClient(url, settings), as_json
-        self.outage = Outage(f"the schema registry at {url}")
+    def __init__(self, options: Options, settings: Settings) -> None:
+        url, self._accepts_loss = str(options.kafka.schema_registry), options.kafka.accept_loss
+        self._client = RegistryClient(url, settings)
+        self._needs_json = bool(options.reading.records)  # which is a path in JSON
+        self._outage = Outage(f"the schema registry at {url}", gives_up=options.kafka.until_end)
         self._schemas: list[_Schema] = []
         self._kinds: dict[bytes, int] = {}  # by prefix: one more than the place in `_schemas`
+        self._strays: dict[bytes, tuple[int, int]] = {}  # by prefix: a partition and an offset
+        self._has_read_any = False
         self._next_try = 0.0
 
-    def decode(self, values: Objects, kinds: NDArray[np.int32]) -> bool:
+    def decode(self, messages: Messages, connect_types: Mapping[str, str]) -> bool:
         """Turn framed values into JSON in place, or mark those that `records` can read as they are.
 
         False if the registry is needed and does not answer.
         """
-        groups = list(_by_prefix(values, np.flatnonzero(kinds == TEXT)))
-        if not self._fetch([prefix for prefix, _ in groups]):
+        is_key = messages.kinds == TOMBSTONE
+        groups = dict(
+            _by_prefix(messages.values, np.flatnonzero(is_key | (messages.kinds == TEXT)))
+        )
+        if not all(self._fetch(prefix, connect_types) for prefix in groups):
             return False
-        for prefix, rows in groups:
-            if (kind := self._kinds.get(prefix)) is None:
-                kinds[rows] = UNREADABLE
-                values[rows] = f"the registry has no {_name(prefix)}".encode()
-            elif (schema := self._schemas[kind - 1]).flat:
-                kinds[rows] = kind
-            else:
-                kinds[rows], texts = zip(*map(schema.as_json, values[rows]), strict=True)
-                values[rows] = as_objects(texts)
+        unknown = {prefix: rows for prefix, rows in groups.items() if prefix not in self._kinds}
+        self._has_read_any |= sum(map(len, unknown.values())) < len(messages)
+        for prefix, rows in groups.items():
+            if prefix in unknown:
+                self._stop_unless_stray(prefix, messages[rows])
+                messages.kinds[rows] = UNREADABLE
+                messages.values[rows] = f"the registry has no {_name(prefix)}".encode()
+                continue
+            schema = self._schemas[self._kinds[prefix] - 1]
+            if schema.flat:
+                messages.kinds[rows] = self._kinds[prefix]
+            messages.rewrite(rows[is_key[rows]] if schema.flat else rows, schema.as_json)
+        messages.kinds[is_key & (messages.kinds == TEXT)] = TOMBSTONE
         return True
-
-    def keys_as_json(self, keys: Objects) -> Objects | None:
-        """None if the registry is needed and does not answer."""
-        groups = list(_by_prefix(keys, np.arange(len(keys))))
-        if not self._fetch([prefix for prefix, _ in groups]):
-            return None
-        texts = keys.copy()
-        for prefix, rows in groups:
-            if kind := self._kinds.get(prefix):
-                texts[rows] = as_objects(
-                    [self._schemas[kind - 1].as_json(k)[1] for k in keys[rows]]
-                )
-        return texts
 
     def records(self, kind: int, values: list[bytes]) -> Records:
         """The values of one flat schema. A row that is out of the ordinary is read on its own."""
@@ -97,35 +105,54 @@ class RegistryDecoder:
         others = np.flatnonzero(~is_read)
         kinds, texts = zip(*(schema.as_json(values[row]) for row in others), strict=True)
         is_json, outcomes = np.equal(kinds, TEXT), as_objects(texts)
-        originals: list[bytes | None] = [values[row] for row in others[~is_json]]
-        return gathered(
+        originals = [values[row] for row in others[~is_json]]
+        return interleaved(
             [
-                Part(FrameRecords(frame.filter(is_read)), np.flatnonzero(is_read)),
-                Part(JsonRecords.of(outcomes[is_json].tolist()), others[is_json]),
-                Part(UnreadableRecords(originals, outcomes[~is_json].tolist()), others[~is_json]),
+                (FrameRecords(frame.filter(is_read)), np.flatnonzero(is_read)),
+                (JsonRecords.of(outcomes[is_json].tolist()), others[is_json]),
+                (UnreadableRecords(originals, outcomes[~is_json].tolist()), others[~is_json]),
             ]
         )
 
-    def _fetch(self, prefixes: list[bytes]) -> bool:
-        """Learn the schemas that are new. One that the registry lacks is asked for again later."""
-        for prefix in prefixes:
-            if prefix in self._kinds:
-                continue
-            if time.monotonic() < self._next_try:
-                return False
-            try:
-                self._schemas.append(self._load(prefix))
-                self._kinds[prefix] = len(self._schemas)
-            except UnknownSchemaError:
-                pass
-            except UnavailableError as error:
-                self.outage.failed(error)
-                self._next_try = time.monotonic() + _SECONDS_BETWEEN_TRIES
-                return False
-            self.outage.ended()
+    def _stop_unless_stray(self, prefix: bytes, messages: Messages) -> None:
+        """A registry may say that it lacks a schema which it only keeps from this user.
+
+        So a message is taken for junk only if no other has its id, and others could be read.
+        """
+        is_possible_id = prefix[0] == 1 or int.from_bytes(prefix[1:], signed=True) > 0
+        if self._accepts_loss or not is_possible_id:
+            return
+        if len(self._strays) >= _MOST_STRAYS:
+            self._strays.clear()
+        place = int(messages.partitions[0]), int(messages.offsets[0])
+        is_alone = len(messages) == 1 and self._strays.setdefault(prefix, place) == place
+        if not (is_alone and self._has_read_any):
+            raise RunError(
+                f"the registry at {self._client.url} has no {_name(prefix)}, or keeps it from this "
+                "user. Check its address and this user's rights: with --state, the same command "
+                "then carries on. To reject the messages of that schema, add --accept-loss"
+            )
+
+    def _fetch(self, prefix: bytes, connect_types: Mapping[str, str]) -> bool:
+        """Whether the registry has answered. A schema that it lacks is asked for again later."""
+        if prefix in self._kinds:
+            return True
+        if time.monotonic() < self._next_try:
+            return False
+        try:
+            self._schemas.append(self._load(prefix, connect_types))
+            self._kinds[prefix] = len(self._schemas)
+        except UnknownSchemaError:
+            pass
+        except UnavailableError as error:
+            self._outage.failed(error)
+            self._outage.give_up_if_long()
+            self._next_try = time.monotonic() + _SECONDS_BETWEEN_TRIES
+            return False
+        self._outage.ended()
         return True
 
-    def _load(self, prefix: bytes) -> _Schema:
+    def _load(self, prefix: bytes, connect_types: Mapping[str, str]) -> _Schema:
         place = "ids" if prefix[0] == 0 else "guids"
         found, name = self._client.schema(f"schemas/{place}/{_id(prefix)}"), _name(prefix)
         if found.type == "JSON":
@@ -139,10 +166,10 @@ class RegistryDecoder:
         try:
             if found.type == "PROTOBUF":
                 return _Schema(name, len(prefix), ProtobufSchema(found.text, references).as_json)
-            avro = AvroSchema(found.text, references)
+            avro = AvroSchema(found.text, references.values(), connect_types)
         except Exception as error:
             raise RunError(f"{failure}: {str(error)[:200]}") from None
-        flat = None if self._as_json else flat_schema(avro.parsed, avro.named)
+        flat = None if self._needs_json else flat_schema(avro.parsed, avro.named)
         return _Schema(name, len(prefix), avro.as_json, flat)
 
 
