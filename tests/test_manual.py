@@ -3,13 +3,12 @@
 import re
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def refresh(*arguments):
@@ -17,23 +16,26 @@ def refresh(*arguments):
     return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
-def can_run(page):
-    text = page.read_text()
-    needs_a_language_model = "from onnxruntime" in text and not find_spec("onnxruntime")
-    return re.search("^```(console|python)", text, re.MULTILINE) and not needs_a_language_model
-
-
 @pytest.mark.parametrize(
     "page",
     [
         pytest.param(page, id=page.stem, marks=[] if page == PAGES[0] else [pytest.mark.slow])
         for page in PAGES
-        if can_run(page)
     ],
 )
 def test_examples_print_what_the_page_shows(page):
+    """No page is left out: one whose examples need a package that is missing fails."""
     done = refresh("--check", page)
     assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_no_example_is_in_a_block_that_is_never_run(page):
+    blocks = re.findall(r"^( *(?:```|~~~).*)\n((?:.*\n)*?) *(?:```|~~~)$", page.read_text(), re.M)
+    for fence, text in blocks:
+        if fence not in ("```console", "```python"):
+            assert fence in ("```", "```sh", "```text", "```toml", "```ini", "```yaml", "```json")
+            assert not re.search(r"^(\$|>>>) |^from stream_cluster", text, re.MULTILINE), text
 
 
 def test_the_page_of_options_is_up_to_date():
