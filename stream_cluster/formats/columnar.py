@@ -13,6 +13,7 @@ from stream_cluster.formats.tables import FrameRecords
 from stream_cluster.options.reading import Reading
 
 _BYTES_IN_BATCH = 64 * 2**20
+_FIRST_ROWS = 32  # that show how large a row is
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 _TOO_PRECISE = re.compile(r"Decimal\(precision=(39|[4-9]\d)")
 
@@ -47,12 +48,13 @@ def _slices(scan: pl.LazyFrame) -> FileBatches:
             log.info("The column %r is not read: its decimals have over 38 digits.", name)
             scan = scan.drop(pl.selectors.matches(f"^{pl.escape_regex(name)}$"))
     height = scan.select(pl.len()).collect().item()
-    row_bytes = scan.head(100).collect().estimated_size() / max(min(height, 100), 1)
-    # Large steps, because each one decodes its first row group from the start.
-    step = max(1000, int(_BYTES_IN_BATCH / max(row_bytes, 64)))
-    for start in range(0, height, step):
-        frame = scan.slice(start, step).collect()
-        yield FrameRecords(frame), (start + frame.height) / height
+    start, frame = 0, scan.head(_FIRST_ROWS).collect()
+    while start < height:
+        # Large steps, because each one decodes its first row group from the start.
+        row_bytes = max(frame.estimated_size() // frame.height, 64)
+        frame = scan.slice(start, max(_BYTES_IN_BATCH // row_bytes, 1)).collect()
+        start += frame.height
+        yield FrameRecords(frame), start / height
 
 
 PARQUET = BinaryFormat(rb"PAR1[^0-9A-Za-z,;\t]", _read_parquet)

@@ -1,7 +1,7 @@
 """A batch of records, as every format gives it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from itertools import accumulate, pairwise, starmap
 from typing import Any, NamedTuple, Self
@@ -109,15 +109,17 @@ class Records(ABC):
         return crc32c("\n".join([*self.texts(range(len(self))), ""]).encode(), before)
 
 
-def in_batches(lines: Iterable[bytes], most: int) -> Iterator[list[bytes]]:
-    """Lists that end at `most` lines, or at BATCH_BYTES."""
-    batch, size = [], 0
-    for line in lines:
-        batch.append(line)
-        size += len(line)
-        if len(batch) == most or size >= BATCH_BYTES:
+def in_batches(
+    items: Iterable[Any], most: int, size: Callable[[Any], int] = len
+) -> Iterator[list[Any]]:
+    """Lists that end at `most` items, or at BATCH_BYTES."""
+    batch, filled = [], 0
+    for item in items:
+        batch.append(item)
+        filled += size(item)
+        if len(batch) == most or filled >= BATCH_BYTES:
             yield batch
-            batch, size = [], 0
+            batch, filled = [], 0
     if batch:
         yield batch
 

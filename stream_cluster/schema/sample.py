@@ -17,6 +17,9 @@ SAMPLE_RECORDS = 10_000
 
 _INSPECTED_RECORDS = 300
 _INSPECTED_VALUES = 100_000
+_MOST_RARE_FIELDS = 200  # that are tracked, since records may bring ever new names
+_RARE_SHARE = 0.1
+_RECORDS_AT_ONCE = 500
 _LISTED_FIELDS = 40
 
 
@@ -24,8 +27,9 @@ class Sample:
     def __init__(self, batches: Iterable[Records]) -> None:
         self.batches = [records for records in batches if len(records)]
         self._edges = np.cumsum([0, *map(len, self.batches)])
+        self._is_complete = len(self) <= 1  # whether `values` has every field of every record
+        self._sought: set[str] = set()  # names that options give, which may be of rare fields
         self.values = self.inspect(np.ones(len(self), bool))
-        self._exhaustive = len(self) <= 1
 
     def __len__(self) -> int:
         return int(self._edges[-1])
@@ -48,7 +52,7 @@ class Sample:
         if len(rows) > count:
             # At random, since a fixed stride could meet only one of several alternating kinds.
             rows = np.sort(np.random.default_rng(0).choice(rows, count, replace=False))
-        return self._values(rows)
+        return self._tracked(self._values(rows), len(rows))
 
     def find(self, name: str) -> str | None:
         """The input's own spelling of a field, or of an object that holds fields."""
@@ -58,12 +62,32 @@ class Sample:
         present += [field[:at] for field in present for at, c in enumerate(field) if c == "."]
         if (index := match_names([name], present).get(name)) is not None:
             return present[index]
-        if self._exhaustive:
+        if self._is_complete or name in self._sought or all(one.header for one in self.batches):
             return None
-        self._exhaustive = True
-        if not all(records.header for records in self.batches):
-            self.values = self._values(np.arange(len(self)))
+        self._sought.add(name)
+        self._inspect_all()
         return self.find(name)
+
+    def _inspect_all(self) -> None:
+        self.values, self._is_complete = {}, True
+        for start in range(0, len(self), _RECORDS_AT_ONCE):
+            stop = min(start + _RECORDS_AT_ONCE, len(self))
+            for name, values in self._values(np.arange(start, stop)).items():
+                self.values.setdefault(name, []).extend(values)
+            tracked = self._tracked(self.values, stop)
+            self._is_complete &= len(tracked) == len(self.values)
+            self.values = tracked
+
+    def _tracked(self, values: dict[str, list[Any]], count: int) -> dict[str, list[Any]]:
+        """Without the rarest of many rare fields in `count` records, unless they were sought."""
+        most = min(max(_RARE_SHARE * count, 1), count - 1)
+        rare = [name for name in values if len(values[name]) <= most]
+        rare.sort(key=lambda name: -len(values[name]))
+        sought = tuple(f"{folded(name)}." for name in self._sought)
+        dropped = {
+            name for name in rare[_MOST_RARE_FIELDS:] if not f"{folded(name)}.".startswith(sought)
+        }
+        return {name: own for name, own in values.items() if name not in dropped}
 
     def check_readable(self) -> None:
         broken = self.columns(Wanted({}, [])).broken

@@ -5,6 +5,7 @@ from queue import Empty, SimpleQueue
 from threading import Event, Thread
 from typing import Generic, TypeVar
 
+from stream_cluster.formats.records import BATCH_BYTES
 from stream_cluster.sources.base import IDLE_WAIT
 
 Item = TypeVar("Item")
@@ -18,15 +19,19 @@ class _End:
 
 
 class Background(Generic[Item]):
-    """A thread pulls the items, but never more than have been asked for."""
+    """A thread pulls the items, but never more than were asked for, or than fill a batch."""
 
     def __init__(
-        self, items: Iterator[Item], weigh: Callable[[Item], int], stopped: Callable[[], bool]
+        self,
+        items: Iterator[Item],
+        count: Callable[[Item], int],
+        size: Callable[[Item], int],
+        stopped: Callable[[], bool],
     ) -> None:
-        self._weigh, self._stopped = weigh, stopped
+        self._count, self._size, self._stopped = count, size, stopped
         self._queue: SimpleQueue[Item | _End] = SimpleQueue()
         self._asked = Event()
-        self._allowed = self._taken = 0
+        self._allowed = self._taken = self._taken_bytes = 0
         self._closed = False
         self._end: _End | None = None
         self._thread = Thread(
@@ -52,7 +57,8 @@ class Background(Generic[Item]):
             arrived += [self._queue.get() for _ in range(self._queue.qsize())]
             self._end = next((item for item in arrived if isinstance(item, _End)), None)
             items = [item for item in arrived if not isinstance(item, _End)]
-            self._taken += sum(map(self._weigh, items))
+            self._taken += sum(map(self._count, items))
+            self._taken_bytes += sum(map(self._size, items))
         if not items and self._end and self._end.error:
             raise self._end.error
         return items or None
@@ -63,12 +69,13 @@ class Background(Generic[Item]):
         self._asked.set()
 
     def _pull(self, items: Iterator[Item]) -> None:
-        pulled = 0
+        pulled = pulled_bytes = 0
         try:
             while not self._closed and not self._stopped():
-                if pulled < self._allowed:
+                if pulled < self._allowed and pulled_bytes < self._taken_bytes + BATCH_BYTES:
                     item = next(items)
-                    pulled += self._weigh(item)
+                    pulled += self._count(item)
+                    pulled_bytes += self._size(item)
                     self._queue.put(item)
                 else:
                     self._asked.wait()

@@ -143,7 +143,7 @@ def _arrivals(path: Path, stopped: Callable[[], bool]) -> Iterator[bytes]:
         with open(name, "rb", buffering=0, closefd=path != STDIN) as pipe:
             yield from iter(lambda: pipe.read(2**18), b"")
 
-    background = Background(pieces(), len, stopped)
+    background = Background(pieces(), len, len, stopped)
     try:
         while (arrived := background.take(BLOCK_BYTES)) is not None:
             yield b"".join(arrived)

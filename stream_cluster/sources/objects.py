@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import groupby, islice
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import polars as pl
 from stream_cluster.formats.json_records import JsonRecords
 from stream_cluster.formats.json_values import json_record
 from stream_cluster.formats.names import TEXT_FIELD, named_row
-from stream_cluster.formats.records import Records
+from stream_cluster.formats.records import Records, in_batches
 from stream_cluster.formats.tables import ArrayRecords, FrameRecords, from_array, from_pandas
 from stream_cluster.sources.background import Background
 from stream_cluster.sources.position import FilePosition
@@ -42,14 +42,10 @@ class CollectionSource(ResumableSource):
             for start in range(0, total, step):
                 yield table.slice(start, start + step), min(start + step, total) / total
             return
-        pieces: list[Piece] = []
-        weight = 0
-        for done, item in enumerate(self._items, 1):
-            pieces.append(piece := _piece(item))
-            weight += _weight(piece)
-            if weight >= _ITEMS_IN_BATCH or done == total:
-                yield from ((records, done / total) for records in _gathered(pieces))
-                pieces, weight = [], 0
+        done = 0
+        for pieces in in_batches(map(_piece, self._items), _ITEMS_IN_BATCH, _size):
+            done += len(pieces)
+            yield from ((records, done / total) for records in _gathered(pieces))
 
 
 class IteratorSource(ResumableSource):
@@ -70,10 +66,12 @@ class IteratorSource(ResumableSource):
         pieces = map(_piece, self._items)
         if hasattr(self._items, "fetchmany"):
             # A database cursor may refuse other threads, and does not keep its reader waiting.
-            while not self._stopped and (taken := list(islice(pieces, self._demand))):
+            while not self._stopped and (
+                taken := next(in_batches(pieces, self._demand, _size), None)
+            ):
                 yield from _gathered(taken)
             return
-        background = Background(pieces, _weight, lambda: self._stopped)
+        background = Background(pieces, _count, _size, lambda: self._stopped)
         try:
             while (arrived := background.take(self._demand)) is not None:
                 yield from _gathered(arrived) if arrived else [None]
@@ -158,8 +156,14 @@ def _line(item: Any) -> bytes:
     return json_record(item)
 
 
-def _weight(piece: Piece) -> int:
+def _count(piece: Piece) -> int:
     return 1 if type(piece) is bytes else len(piece)
+
+
+def _size(piece: Piece) -> int:
+    if isinstance(piece, bytes):
+        return len(piece)
+    return piece.nbytes if isinstance(piece, np.ndarray) else int(piece.sizes().sum())
 
 
 def _gathered(pieces: list[Any]) -> Iterator[Records]:
