@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from stream_cluster.models.kmeans import OnlineKMeans
     from stream_cluster.models.patterns import Patterns
     from stream_cluster.models.results import Report
+    from stream_cluster.models.topics import Topics
 
 __all__ = [
     "Detector",
@@ -19,6 +20,7 @@ __all__ = [
     "OnlineKMeans",
     "Patterns",
     "Report",
+    "Topics",
     "load",
     "suggest_eps",
 ]
@@ -31,6 +33,7 @@ _HOMES = {
     "OnlineKMeans": "models.kmeans",
     "Patterns": "models.patterns",
     "Report": "models.results",
+    "Topics": "models.topics",
     "load": "api.loading",
     "suggest_eps": "models.dbscan",
 }

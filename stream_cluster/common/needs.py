@@ -13,6 +13,7 @@ Encoding = Literal["vectors", "codes", "text"]
 class Needs:
     encoding: Encoding = "vectors"
     takes_gaps: bool = True  # If not, a record that lacks a feature is rejected by default.
+    takes_embeddings: bool = False  # in place of text
     finds_time: bool = False  # even where `--time` names no field
     # It follows series through time: they are kept apart and put in order, and both its flags and
     # their silences become incidents.

@@ -1,4 +1,7 @@
-"""The one way to mask what varies in a text, and to split what is left into words."""
+"""The one way to mask what varies in a text, to split it into words, and to pick telling ones."""
+
+import math
+from collections import Counter
 
 import numpy as np
 import polars as pl
@@ -34,6 +37,10 @@ _WORD = rf"[{UNSPACED}]|[[\p{{L}}\p{{M}}_]--[{UNSPACED}]]+"
 _DOMAIN = rf"(?:[a-z0-9{MASK}-]+\.){{2,}}[a-z]+"  # a host or a package
 _NAME_WITH_DIGIT = f"{_LETTERS}[0-9]{_REST}"
 
+_MOST_TELLING = 6
+_LEAST_TELLING = 1 / 4  # of the weight of the most telling word
+_RARE = 0.02  # of a cluster's texts: a smaller share counts as about this
+
 
 def masked(texts: pl.Series, values: str = VALUE) -> pl.Series:
     """With `MASK` for each number, id, date, address and path."""
@@ -59,3 +66,35 @@ def distinct(texts: pl.Series) -> tuple[pl.Series, Ints]:
     """The distinct texts, and the place of each text among them."""
     unique = texts.unique(maintain_order=True)
     return unique, texts.cast(pl.Enum(unique)).to_physical().to_numpy().astype(np.int64)
+
+
+def telling_words(labels: list[int], texts: list[list[str]]) -> dict[int, str]:
+    """For each label, the words that many of its texts have and few others do, in a typical order.
+
+    A word weighs its share of the cluster's texts, times its log lift over the others, squared.
+    """
+    members: dict[int, list[list[str]]] = {}
+    for label, words in zip(labels, texts, strict=True):
+        members.setdefault(label, []).append(words)
+    shares = {
+        label: {
+            word: count / len(own)
+            for word, count in Counter(word for words in own for word in words).items()
+        }
+        for label, own in members.items()
+    }
+    everywhere: Counter[str] = Counter()
+    for own_shares in shares.values():
+        everywhere.update(own_shares)
+    telling = {}
+    for label, own_shares in shares.items():
+        weights = {}
+        for word, share in own_shares.items():
+            elsewhere = (everywhere[word] - share) / max(len(shares) - 1, 1)
+            lift = math.log((share + _RARE) / (elsewhere + _RARE))
+            weights[word] = share * lift * abs(lift)
+        best = sorted(weights, key=lambda word: -weights[word])[:_MOST_TELLING]
+        best = [word for word in best if weights[word] >= weights[best[0]] * _LEAST_TELLING]
+        typical = max(members[label], key=lambda words: len(set(words).intersection(best)))
+        telling[label] = " ".join(dict.fromkeys([*(w for w in typical if w in best), *best]))
+    return telling

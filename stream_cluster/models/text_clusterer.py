@@ -10,15 +10,13 @@ import polars as pl
 
 from stream_cluster.common.arrays import Floats, Matrix
 from stream_cluster.common.needs import Needs
-from stream_cluster.models.arrival import NOISE
 from stream_cluster.models.clusterer import Clusterer
-from stream_cluster.models.results import Explanation, Finding, Report, Verdicts
+from stream_cluster.models.results import Finding, Report, Verdicts
 from stream_cluster.models.threshold import WARM_UP
 from stream_cluster.models.validation import Names, read_only
 
 MOST_EXAMPLES = 3
 _LONGEST_EXAMPLE = 500
-_NEW = Explanation(NOISE, np.full(1, math.nan), np.ones(1), Finding("new", math.nan, 1, False))
 
 
 class TextClusterer(Clusterer):
@@ -62,7 +60,17 @@ class TextClusterer(Clusterer):
     def _verdicts(self, scores: Floats, *args: Any, **kwargs: Any) -> Verdicts:
         verdicts = super()._verdicts(scores, *args, **kwargs)
         if self._dimensions == 1:  # A text is to blame as a whole.
-            verdicts.explanations = [_NEW] * len(verdicts.explanations)
+            verdicts.explanations = [
+                why._replace(gaps=np.ones(1), finding=_novelty(self.events))
+                for why in verdicts.explanations
+            ]
+        return verdicts
+
+    def _counted(self, verdicts: Verdicts) -> Verdicts:
+        verdicts = super()._counted(verdicts)
+        if self._dimensions == 1:
+            flagged = zip(verdicts.explanations, verdicts.ids[verdicts.anomalies], strict=True)
+            verdicts.explanations = [why._replace(finding=_novelty(id_)) for why, id_ in flagged]
         return verdicts
 
     def report(self, *, descriptions: bool = True) -> Report:
@@ -98,8 +106,14 @@ def as_series(texts: list[str]) -> pl.Series:
 
 
 def as_example(text: str) -> str:
+    if len(text) <= _LONGEST_EXAMPLE and text.isascii():
+        return text
     text = _encodable(text[: _LONGEST_EXAMPLE + 1])
     return text if len(text) <= _LONGEST_EXAMPLE else text[:_LONGEST_EXAMPLE] + "…"
+
+
+def _novelty(events_before: int) -> Finding:
+    return Finding("new", math.nan, int(events_before), is_rate=False)
 
 
 def _encodable(text: str) -> str:

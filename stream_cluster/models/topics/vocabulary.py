@@ -1,0 +1,61 @@
+"""Numbers for words, of which only so many are remembered."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from stream_cluster.common.arrays import Ints
+from stream_cluster.compiled import zeros
+from stream_cluster.models.text import distinct, words_of
+from stream_cluster.models.topics.sparse import MOST_WORDS, UNKNOWN, WORD, Sparse, build_index
+
+_MOST_KEPT = 2**17  # beside the words that topics hold
+
+
+class Vocabulary:
+    def __init__(self, sparse: Sparse, words: Sequence[str] = ()) -> None:
+        self._sparse = sparse
+        self._numbers = {word: number for number, word in enumerate(words, UNKNOWN + 1)}
+        sparse.words = zeros(len(words) + 1, WORD)
+
+    @property
+    def words(self) -> list[str]:
+        return list(self._numbers)
+
+    def number(self, texts: pl.Series, *, learns: bool) -> tuple[Ints, Ints]:
+        """The numbers of the texts' words, end to end, and the bounds of each text among them."""
+        lists, numbers = words_of(texts), self._numbers
+        # Texts without a word are alike in that, so they share the empty one.
+        words, places = distinct(lists.explode(empty_as_null=True).fill_null(""))
+        if learns:
+            found = [numbers.setdefault(word, len(numbers) + 1) for word in words.to_list()]
+        else:
+            found = [numbers.get(word, UNKNOWN) for word in words.to_list()]
+        if len(numbers) >= len(self._sparse.words):
+            self._sparse.enlarge("words", rows=2 * len(numbers), keep=len(self._sparse.words))
+        counts = np.maximum(lists.list.len().to_numpy(), 1)
+        return np.array(found, np.int64)[places], np.cumsum([0, *counts.tolist()])
+
+    def prune(self) -> None:
+        """If there are too many words, forget the rarest and oldest that no topic holds."""
+        sparse, count = self._sparse, len(self._numbers) + 1
+        if count <= 2 * _MOST_KEPT:
+            return
+        is_filled = filled_cells(sparse)
+        is_kept = np.zeros(count, np.bool_)
+        is_kept[UNKNOWN] = is_kept[sparse.cells["word"][is_filled]] = True
+        if count - is_kept.sum() <= 2 * _MOST_KEPT:
+            return
+        texts = sparse.words["texts"][:count]
+        is_kept[np.argsort(texts, kind="stable")[-_MOST_KEPT:]] = True
+        words = [word for word, number in self._numbers.items() if is_kept[number]]
+        self._numbers = {word: number for number, word in enumerate(words, UNKNOWN + 1)}
+        sparse.cells["word"][is_filled] = (is_kept.cumsum() - 1)[sparse.cells["word"][is_filled]]
+        sparse.words = zeros(len(words) + 1, WORD)
+        sparse.words["texts"] = texts[is_kept]
+        build_index(sparse)
+
+
+def filled_cells(sparse: Sparse) -> np.ndarray:
+    return np.ravel(np.arange(MOST_WORDS) < sparse.filled[:, None])
