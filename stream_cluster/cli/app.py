@@ -18,6 +18,7 @@ from stream_cluster.cli.models import (
     DBSCANOptions,
     KMeansOptions,
     PatternsOptions,
+    TopicsOptions,
     TuneOptions,
     WatchOptions,
 )
@@ -35,6 +36,7 @@ _MODEL, _ALERTS, _FIELDS, _READING, _WRITING, _RUNNING, _KAFKA = map(
     Group.create_ordered, ("Model", "Alerts", "Fields", "Reading", "Writing", "Running", "Kafka")
 )
 _KMEANS, _DBSCAN, _TUNE, _WATCH = KMeansOptions(), DBSCANOptions(), TuneOptions(), WatchOptions()
+_TOPICS = TopicsOptions()
 
 _SOURCES = (
     "Logs, JSON or tables such as CSV and Parquet, in order, or a folder of them; "
@@ -157,6 +159,20 @@ def patterns(*sources: Sources, shared: Shared = _SHARED) -> None:
         from stream_cluster.models.patterns import Patterns
 
     run_model(Patterns, PatternsOptions(), sources, shared.options())
+
+
+@app.command(sort_key=3.6)
+def topics(
+    *sources: Sources,
+    model: Annotated[TopicsOptions, _OF_MODEL] = _TOPICS,
+    shared: Shared = _SHARED,
+) -> None:
+    """Group people's texts, or their embeddings, by topic, and notice new topics."""
+    with _loading():
+        from stream_cluster.cli.running import run_model
+        from stream_cluster.models.topics import Topics
+
+    run_model(Topics, model, sources, shared.options())
 
 
 @app.command(sort_key=0)

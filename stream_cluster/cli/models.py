@@ -63,6 +63,22 @@ class PatternsOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TopicsOptions:
+    embed: str | None = None
+    """Compare meanings, by this model on Hugging Face or in a folder. Default: compare words."""
+
+    similarity: float | Literal["auto"] = "auto"
+    """The cosine that joins a topic, from 0 to 1. Higher gives narrower topics. Default: auto."""
+
+    half_life: int | str | None = None
+    """Events or time (10m, 2h, 7d) after which an event counts half. Default: no forgetting."""
+
+    def settings(self) -> dict[str, Any]:
+        """The arguments of `Topics`."""
+        return dict(vars(self))
+
+
+@dataclass(frozen=True, kw_only=True)
 class WatchOptions:
     sensitivity: float = 1.0
     """How readily to alert: 2 halves every limit, and 0.5 doubles it. Default: 1."""

@@ -56,7 +56,7 @@ class Model(base.Estimator):
     """
 
     kind: ClassVar[str]
-    needs: ClassVar[Needs] = Needs()
+    needs = Needs()
     warm_up: ClassVar[int] = 0  # a blank model's first events, which get no score and no flag
     alert_rate = 0.0  # for a model that has no such setting
 

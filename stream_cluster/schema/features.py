@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stream_cluster.common.arrays import Flags
+from stream_cluster.common.arrays import Flags, Floats
 from stream_cluster.common.places import place_order
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.names import positional_names
@@ -16,7 +16,7 @@ from stream_cluster.schema.request import Request
 from stream_cluster.schema.sample import Sample, listed
 from stream_cluster.schema.schema import Feature
 from stream_cluster.schema.terms import parse_terms
-from stream_cluster.schema.text_field import as_text, choose_text
+from stream_cluster.schema.text_field import as_text, choose_for_text_model, is_embedding
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,8 @@ class FeatureFinder:
             return Choice(self._inherited(inherited.features), {})
         if self.request.fields.features:
             features = self._named()
-            if self.request.needs.encoding == "text":
+            needs = self.request.needs
+            if needs.encoding == "text" and not (needs.takes_embeddings and is_embedding(features)):
                 return Choice(as_text(features), {})
             is_place = self.request.places and len(features) == 2
             return Choice(_latitude_first(features) if is_place else features, {})
@@ -82,7 +83,7 @@ class FeatureFinder:
         missing = np.append(missing_numbers(fields.missing), self.markers)
         evidence = self.sample, self.among, taken, self.kept, missing
         if self.request.needs.encoding == "text":
-            return choose_text(self.sample, self.among, taken)
+            return self._chosen_for_text_model(taken, missing)
         if not fields.every:
             return choose_features(*evidence, with_text=self.request.needs.encoding != "vectors")
         measurements = Choice([], {})
@@ -90,6 +91,24 @@ class FeatureFinder:
             measurements = choose_features(*evidence, with_text=False, or_else=False)
         means = [replace(feature, aggregate="mean") for feature in measurements.features]
         return measurements._replace(features=[Feature("", aggregate="count"), *means])
+
+    def _chosen_for_text_model(self, taken: Collection[str], missing: Floats) -> Choice:
+        sample, among, takes_embeddings = (
+            self.sample,
+            self.among,
+            self.request.needs.takes_embeddings,
+        )
+        if found := choose_for_text_model(sample, among, taken, takes_embeddings=takes_embeddings):
+            return found
+        if takes_embeddings:  # They may have a column for each number.
+            with suppress(UsageError):
+                numbers = choose_features(sample, among, taken, self.kept, missing, with_text=False)
+                if is_embedding(numbers.features):
+                    return numbers
+        raise UsageError(
+            f"there is no text among {listed(list(sample.values)) or 'no fields'}; "
+            "name its field with --features, or check --separator and --format"
+        )
 
     def _ignored(self) -> tuple[str, ...]:
         return self.sample.resolve_optional(self.request.fields.ignore, "--ignore")

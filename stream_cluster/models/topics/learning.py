@@ -11,7 +11,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from stream_cluster.common.arrays import Floats, Ints, Matrix
+from stream_cluster.common.arrays import Floats, Ints
 from stream_cluster.compiled import NONE, Struct, entry, kernel
 from stream_cluster.models.topics import dense, sparse
 from stream_cluster.models.topics.state import (
@@ -61,7 +61,7 @@ CHANGE = np.dtype([("kind", "i8"), ("topic", "i8"), ("other", "i8"), ("event", "
 class Events(NamedTuple):
     """Either vectors, or the numbers of each text's words, end to end."""
 
-    vectors: Matrix
+    vectors: Any  # float32 or float64
     words: Ints
     bounds: Ints
 
