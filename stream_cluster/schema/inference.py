@@ -30,6 +30,7 @@ from stream_cluster.schema.order import Disorder, disorder_of, unwrapped
 from stream_cluster.schema.request import Request
 from stream_cluster.schema.sample import Sample, check_width, listed
 from stream_cluster.schema.schema import Feature, Schema
+from stream_cluster.schema.text_field import main_text
 from stream_cluster.schema.times import AmbiguousTimeError, described, find_time_format, joined
 
 JSON_SCALAR = r"^(?:-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?|true|false)$"
@@ -165,10 +166,16 @@ class Inference:
         among = self._with_features(tested, where, delete_when)
         # A field that is compared with a bound still varies, and so is still worth measuring.
         fixed = [one.field for one in (*where, delete_when) if one and one.operator == "="]
-        taken = {*time, *key, *fixed, *filter(None, [entity, describe])}
+        taken = {*time, *key, *fixed, *filter(None, [entity])}
+        if describe and request.needs.encoding != "text":
+            taken.add(describe)
         finder = FeatureFinder(request, sample, among, taken, keep, self._markers)
         features, self.left_out = finder.find()
         check_width(sum(feature.length or 1 for feature in features))
+        if request.needs.encoding == "text" and not (describe or features[0].is_text):
+            unused = sample.values.keys() - {*taken, *fields.ignore, features[0].field}
+            describe = main_text({name: sample.values[name] for name in sorted(unused)})
+            self.left_out.pop(describe or "", None)
         width = usual_row_width(sample.values)
         schema = Schema(
             features=tuple(features),
