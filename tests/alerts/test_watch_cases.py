@@ -27,18 +27,18 @@ def is_resolved(page, lines):
 
 
 @pytest.mark.parametrize(
-    "draw",
+    ("draw", "most_pages"),
     [
-        lambda random, count: random.normal(100, 5, count),
-        lambda random, count: random.lognormal(5, 1, count),
-        lambda random, count: random.poisson(3, count),
-        lambda random, count: (random.random(count) < 0.01) * random.integers(1, 10, count),
+        (lambda random, count: random.normal(100, 5, count), 1),
+        (lambda random, count: random.lognormal(5, 1, count), 13),
+        (lambda random, count: random.poisson(3, count), 1),
+        (lambda random, count: (random.random(count) < 0.01) * random.integers(1, 10, count), 13),
     ],
     ids=["gaussian", "log-normal", "counts", "zeros"],
 )
-def test_clean_noise(draw, seed):
+def test_clean_noise(draw, most_pages, seed):
     frame = series(value=draw(np.random.default_rng(seed), 100_000))
-    assert len(having("open", incidents(frame))) <= 20
+    assert len(having("open", incidents(frame))) <= most_pages
 
 
 def test_an_outage_that_returns_at_odd_times(seed):

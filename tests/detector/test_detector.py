@@ -133,6 +133,75 @@ def test_a_huge_spike_hides_nothing_after_it():
     assert list(findings(Detector().update(X))) == [1000, 1500]
 
 
+def test_a_long_tail_raises_the_limits_for_lone_values():
+    """With fixed limits, these four series have some 400 spells of flags."""
+    spells = 0
+    for seed in range(4):
+        X = np.random.default_rng(seed).standard_cauchy((100_000, 1))
+        spells += (np.diff(Detector().update(X).anomalies.nonzero()[0]) > 50).sum()
+    assert spells < 300
+
+
+def test_a_gross_spike_is_flagged_however_long_the_tail():
+    X = np.random.default_rng(0).standard_cauchy((30_000, 1))
+    spikes = np.arange(10_000, 30_000, 2000)
+    X[spikes] = 10_000
+    assert Detector().update(X).anomalies[spikes].all()
+
+
+def test_outages_do_not_raise_the_limits():
+    X = noise(9000)
+    for start in range(1000, 8000, 400):
+        X[start : start + 10] = 400
+    X[8800] = 65
+    assert Detector().update(X).anomalies[8800]
+
+
+def test_a_mild_fault_is_remembered_and_at_last_forgotten():
+    X = noise(70_000)
+    X[[5000, 15_000, 65_000]] = 130
+    assert Detector().update(X).anomalies[[5000, 15_000, 65_000]].tolist() == [True, False, True]
+
+
+def test_a_collapse_is_flagged_each_time_however_wide_the_band():
+    X = np.random.default_rng(0).lognormal(5, 0.6, (9000, 1))
+    X[4000:4003] = X[7000:7003] = 0
+    assert Detector().update(X).anomalies[[4002, 7002]].all()
+
+
+def test_a_counter_that_often_resets_stays_a_counter():
+    rises = np.random.default_rng(0).poisson(40, 3000)
+    rises[2905] = 900
+    total = rises.cumsum()
+    for reset in range(100, 3000, 10):
+        total[reset:] -= total[reset - 1]
+    verdicts = Detector().update(total[:, None])
+    assert findings(verdicts).get(2905) == "value" and verdicts.explanations[-1].finding.is_rate
+
+
+def test_one_new_value_does_not_hide_a_second():
+    codes = np.full((1100, 1), 200.0)
+    codes[1000], codes[1050] = 500, 503
+    model = Detector()
+    model.categorical = (0,)
+    assert findings(model.update(codes)) == {1000: "new", 1050: "new"}
+
+
+def test_a_learnt_job_is_flagged_when_it_grows():
+    X = noise(8 * DAY).reshape(8, DAY)
+    X[:, 600:605] += 300
+    X[7, 600:605] += 2000
+    flags = Detector().update(X.reshape(-1, 1), times=minutes(X.size)).anomalies.reshape(8, DAY)
+    assert flags[3:, 600:605].any(axis=1).tolist() == [False] * 4 + [True]
+
+
+def test_a_rush_hour_that_missed_a_day_is_still_expected():
+    X = noise(9 * DAY).reshape(9, DAY)
+    X[[0, 1, 2, 3, 5, 7, 8], 600:720] += 300
+    flags = Detector().update(X.reshape(-1, 1), times=minutes(X.size)).anomalies.reshape(9, DAY)
+    assert flags[0, 600:720].any() and not flags[7:, 600:720].any()
+
+
 def test_rounding_is_not_a_change():
     X = np.full((2100, 1), 0.3)
     X[2000] = 0.1 + 0.2

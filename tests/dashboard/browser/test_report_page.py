@@ -226,4 +226,3 @@ def test_a_page_shows_only_the_figures_that_its_model_has(
     assert ("Clusters" in text, "Changes" in text) == (has_clusters, has_clusters)
     assert ("SSE" in text, "Sum of squared errors" in text) == (has_sse, has_sse)
     assert "NaN" not in text and "null" not in text
-    page.screenshot(path=f"/tmp/models-{model.kind}.png", full_page=True)
