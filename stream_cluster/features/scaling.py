@@ -7,13 +7,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from stream_cluster.common.arrays import Flags, Floats, Matrix
-from stream_cluster.features.statistics import find_log_units, find_medians, find_usual_spreads
+from stream_cluster.features.statistics import Spreads, find_log_units, find_medians, spreads_of
 from stream_cluster.models.metrics import LARGEST_VALUE
 from stream_cluster.pipeline.columns import Layout
 
 FEWEST_EVENTS = 8  # to tell unlike spreads from chance
 
 _ROUNDING = 1e-12  # A spread this far below the values is no variation.
+_NARROWER = 0.75  # A logarithm must leave at most this much of a spread.
 _LIKE_SPREADS = 4.0  # the widest may be this many times the narrowest
 
 
@@ -93,30 +94,50 @@ def _kinds_of(layout: Layout) -> _Kinds:
 def fit_scaling(readings: Matrix, layout: Layout, scale: str) -> Scaling:
     """`readings` has at least one row. Text is never scaled: its rows have length one already."""
     kinds, columns = _kinds_of(layout), np.sort(np.array(readings.T, order="C"))
-    typical, log_units, offsets, spreads = np.zeros((4, layout.width))
+    typical, log_units = np.zeros((2, layout.width))
     find_medians(columns, typical)
     if has_text := not kinds.numbers.all():
         typical[~kinds.numbers] = np.nan_to_num(columns[~kinds.numbers]).mean(axis=1)
     is_auto = scale == "auto" and len(readings) >= FEWEST_EVENTS
     sizes = np.sort(np.where(columns == 0, np.nan, np.abs(columns)))
-    find_log_units(sizes, kinds.named_logs, kinds.single_numbers & is_auto, log_units)
+    find_log_units(columns, sizes, kinds.named_logs, kinds.single_numbers & is_auto, log_units)
     unscaled = Scaling(typical, log_units, np.zeros(layout.width), np.ones(layout.width))
 
     if is_auto:
-        find_usual_spreads(np.ascontiguousarray(_logged(columns.T, log_units).T), offsets, spreads)
-        spreads[spreads <= _ROUNDING * np.abs(offsets)] = 0
-        for span in kinds.arrays:  # An array counts as one feature, and keeps its shape.
-            spreads[span] = np.sqrt((spreads[span] ** 2).sum())
-        tolerance = _LIKE_SPREADS * (1 + FEWEST_EVENTS / len(readings))
+        found = _with_helpful_logarithms(columns, log_units, kinds.single_numbers)
+        offsets, spreads = found.means, found.within
         is_heavy = log_units[kinds.single_numbers].any()
-        if not (has_text or is_heavy) and _are_alike(spreads[kinds.firsts].tolist(), tolerance):
-            return unscaled
+        tolerance = _LIKE_SPREADS * (1 + FEWEST_EVENTS / len(readings))
+        for measure in (found.whole, spreads):
+            measure[measure <= _ROUNDING * np.abs(offsets)] = 0
+            for span in kinds.arrays:  # An array counts as one feature, and keeps its shape.
+                measure[span] = np.sqrt((measure[span] ** 2).sum())
+            if not (has_text or is_heavy) and _are_alike(measure[kinds.firsts].tolist(), tolerance):
+                return unscaled
         spreads = np.where(spreads > 0, spreads, np.maximum(np.abs(offsets), 1))
     elif scale in ("standard", "robust"):
         offsets, spreads = _classic_statistics(_logged(readings, log_units), scale)
     else:
         return unscaled
     return Scaling(typical, log_units, offsets * kinds.numbers, np.where(kinds.numbers, spreads, 1))
+
+
+def _with_helpful_logarithms(columns: Matrix, log_units: Floats, optional: Flags) -> Spreads:
+    """The spreads, after clearing the unit of each optional logarithm that does not help.
+
+    As in Box and Cox's test, one helps if it leaves a narrower spread, in the units that it has at
+    the typical value. A long tail passes. A far group, or a dense one around zero, does not.
+    """
+    logged = spreads_of(_logged(columns.T, log_units).T)
+    if not len(tried := np.flatnonzero(optional & (log_units > 0))):
+        return logged
+    plain = spreads_of(columns[tried])
+    slopes = np.exp(np.nanmean(np.log(log_units[tried, None] + np.abs(columns[tried])), axis=1))
+    is_useless = logged.packed[tried] * slopes > _NARROWER * plain.packed
+    log_units[tried[is_useless]] = 0
+    for with_log, without in zip(logged, plain, strict=True):
+        with_log[tried[is_useless]] = without[is_useless]
+    return logged
 
 
 def _are_alike(spreads: list[float], tolerance: float) -> bool:

@@ -63,6 +63,41 @@ def test_units_that_carry_meaning_or_agree_are_left_alone(model, X, options, kin
     assert (report.sse, report.sse_units) == (alone.report().sse, "original")
 
 
+@pytest.mark.parametrize("units", [(1, 1, 1), (1e4, 1, 0.01), (1e-3, 50, 1)])
+@pytest.mark.parametrize(("count", "apart"), [(2, 8), (3, 10), (5, 7), (10, 30)])
+def test_groups_that_one_feature_parts_are_not_lost_among_noise(count, apart, units):
+    random = np.random.default_rng(count)
+    groups = random.integers(count, size=3000)
+    X = (random.normal(size=(3000, 3)) + np.outer(groups, [apart, 0, 0])) * units
+    engine = Engine(OnlineKMeans(count))
+    engine.run(X)
+    assert adjusted_rand_score(groups, engine.model.predict(X)) > 0.95
+
+
+@pytest.mark.parametrize("shape", ["rings", "core and shell", "most are small"])
+def test_values_that_gather_near_zero_are_no_heavy_tail(shape, caplog):
+    caplog.set_level(logging.INFO, "stream_cluster")
+    random = np.random.default_rng(0)
+    angles, is_outer = random.uniform(0, 7, 2000), random.random(2000) < 0.4
+    circle = np.column_stack([np.sin(angles), np.cos(angles)])
+    X = {
+        "rings": circle * np.column_stack([is_outer, ~is_outer]),
+        "core and shell": circle * is_outer[:, None],
+        "most are small": 0.1 + np.outer(is_outer * random.integers(1, 4, 2000), [5, 0]),
+    }[shape]
+    Engine(OnlineKMeans(2)).run(X + random.normal(0, 0.04, X.shape))
+    assert "logarithm" not in caplog.text
+
+
+def test_sizes_that_lie_orders_of_magnitude_apart_are_found_under_a_logarithm():
+    random = np.random.default_rng(0)
+    groups = random.integers(3, size=2000)
+    X = np.column_stack([random.lognormal(3 * groups, 0.3), random.normal(size=2000)])
+    engine = Engine(OnlineKMeans(3))
+    engine.run(X)
+    assert adjusted_rand_score(groups, engine.model.predict(X)) > 0.95
+
+
 def test_an_embedding_is_left_alone():
     frame = pl.DataFrame({"embedding": blobs(1, 10, 100, 1000)})
     assert Engine(OnlineKMeans(3)).run(frame).sse_units == "original"
