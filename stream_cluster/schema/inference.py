@@ -38,6 +38,7 @@ JSON_SCALAR = r"^(?:-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?|tru
 MOST_DISORDER = 120.0  # seconds. A record that is further out of order is late, or wild.
 
 _MARKER_SHARE = 0.01
+_USUAL_MARKERS = {-1, -32767, -32768, -(2**31), *(1 - 10**digits for digits in range(1, 10))}
 _ENOUGH_NUMERALS = 20
 
 log = logging.getLogger("stream_cluster")
@@ -252,7 +253,7 @@ class Inference:
         """The features, with each category's commonest values and any marker for "no reading"."""
         events = [batch.events for batch in self.decoded]
         guesses_markers = not (self._request.places or len(missing_numbers(self.schema.missing)))
-        features = []
+        features, lowest = [], Counter[float]()
         for feature, span in zip(self.schema.features, self._decoder.spans, strict=True):
             if feature.kind == "category" and self.schema.encoding == "vectors":
                 texts = (canonical(part.texts[feature.field].drop_nulls()) for part in events)
@@ -262,8 +263,14 @@ class Inference:
             elif not (feature.is_text or feature.length) and guesses_markers:
                 column = np.concatenate([part.readings[:, span.start] for part in events])
                 feature = replace(feature, marker=_likely_marker(column))
+                lowest[np.fmin.reduce(column, initial=np.inf)] += 1
             features.append(feature)
-        return tuple(features)
+        # Any other number may be a real reading, unless several fields fall to the very same one.
+        fewest = 3 if self._request.needs.monitors else 2
+        markers = _USUAL_MARKERS | {value for value, count in lowest.items() if count >= fewest}
+        return tuple(
+            one if one.marker in markers else replace(one, marker=None) for one in features
+        )
 
 
 def find_time(sample: Sample, fields: Fields) -> tuple[tuple[str, ...], str | None]:

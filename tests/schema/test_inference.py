@@ -124,3 +124,10 @@ def test_a_schema_survives_json():
 def test_a_wrong_option_is_named(group, options):
     with pytest.raises(UsageError, match="--" + next(iter(options)).replace("_", "-")):
         group(**options)
+
+
+@pytest.mark.parametrize("reading", [-5000, -200, -40])
+def test_a_recurring_real_reading_is_no_marker(reading):
+    values = [reading if n % 50 == 49 else 50 + n % 13 / 10 for n in range(2000)]
+    outcome = read_all([{"v": value} for value in values])
+    assert (outcome.rows, outcome.rejects) == ([[value] for value in values], [])

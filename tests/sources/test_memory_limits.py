@@ -58,7 +58,9 @@ resource.setrlimit(resource.RLIMIT_DATA, ({CAP}, {CAP}))
 from stream_cluster import Engine, OnlineKMeans
 print(Engine(OnlineKMeans(1), {options}).run({source}).events)
 """
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, timeout=300
+    )
     assert done.returncode == 0, done.stderr
     return int(done.stdout)
 
