@@ -1,4 +1,4 @@
-"""Online k-means, exact incremental DBSCAN and anomaly alerts for event streams."""
+"""Online k-means, exact incremental DBSCAN and HDBSCAN, and anomaly alerts for event streams."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from stream_cluster.api.loading import load
     from stream_cluster.models.dbscan import IncrementalDBSCAN, suggest_eps
     from stream_cluster.models.detector import Detector
+    from stream_cluster.models.hdbscan import IncrementalHDBSCAN
     from stream_cluster.models.kmeans import OnlineKMeans
     from stream_cluster.models.patterns import Patterns
     from stream_cluster.models.results import Report
@@ -17,6 +18,7 @@ __all__ = [
     "Detector",
     "Engine",
     "IncrementalDBSCAN",
+    "IncrementalHDBSCAN",
     "OnlineKMeans",
     "Patterns",
     "Report",
@@ -30,6 +32,7 @@ _HOMES = {
     "Detector": "models.detector",
     "Engine": "api.engine",
     "IncrementalDBSCAN": "models.dbscan",
+    "IncrementalHDBSCAN": "models.hdbscan",
     "OnlineKMeans": "models.kmeans",
     "Patterns": "models.patterns",
     "Report": "models.results",

@@ -1,4 +1,4 @@
-"""The models as scikit-learn estimators, in place of MiniBatchKMeans and DBSCAN.
+"""The models as scikit-learn estimators, in place of MiniBatchKMeans, DBSCAN and HDBSCAN.
 
 Each wraps a native model, kept as `model_`: river and scikit-learn both read a class's tags, in
 ways that one class cannot satisfy.
@@ -13,8 +13,9 @@ from stream_cluster.common import extras
 from stream_cluster.common.arrays import Floats, Ints, Matrix
 from stream_cluster.common.places import place_order
 from stream_cluster.common.spans import SpanLike
-from stream_cluster.models import dbscan, kmeans, metrics
+from stream_cluster.models import dbscan, hdbscan, kmeans, metrics
 from stream_cluster.models.arrival import NOISE
+from stream_cluster.models.density.model import DensityModel
 from stream_cluster.models.validation import as_weights, read_only
 
 with extras.needed("sklearn"):
@@ -29,7 +30,7 @@ with extras.needed("sklearn"):
     from sklearn.utils import check_random_state
     from sklearn.utils.validation import check_is_fitted, validate_data
 
-__all__ = ["IncrementalDBSCAN", "OnlineKMeans"]
+__all__ = ["IncrementalDBSCAN", "IncrementalHDBSCAN", "OnlineKMeans"]
 
 MOST_SPARSE_CELLS = 2**27  # a gibibyte, once dense
 
@@ -235,7 +236,60 @@ class _Clustering(NamedTuple):
     cluster_ids: Ints  # the native model's id for each label
 
 
-class IncrementalDBSCAN(_Clusterer):
+class _DensityClusterer(_Clusterer):
+    metric: str
+    model_: DensityModel
+
+    def partial_fit(self, X: Any, y: None = None, *, times: Any = None) -> Self:
+        """Insert more rows. The attributes then cover all the stored rows, oldest first."""
+        is_first = not hasattr(self, "model_")
+        if not is_first:
+            self._check_settings()
+        rows = self._rows(X, reset=is_first)
+        model = self._new_model(rows) if is_first else self.model_
+        model.insert(rows, times=times)
+        self.model_ = model
+        self.__dict__.pop("_clustering", None)
+        return self
+
+    def predict(self, X: Any) -> Ints:
+        """The cluster of the nearest core point to each row, or -1 if that is too far."""
+        rows = self._rows(X, reset=False)
+        ids = self._clustering.cluster_ids
+        return _positions(self.model_.predict(rows), ids)
+
+    @property
+    def labels_(self) -> Ints:
+        return self._clustering.labels
+
+    @cached_property
+    def _clustering(self) -> _Clustering:
+        """Worked out when asked for, so that `partial_fit` costs only what its own rows do."""
+        check_is_fitted(self)
+        return self._cluster_stored()
+
+    def _cluster_stored(self) -> _Clustering:
+        points = self.model_.points()
+        return self._numbered(points.X, points.labels, points.is_core)
+
+    def _numbered(self, rows: Matrix, labels: Ints, is_core: Any) -> _Clustering:
+        """scikit-learn numbers clusters from 0, in the order of their first core points."""
+        ids, firsts = np.unique(labels[is_core], return_index=True)
+        ids, cores = ids[firsts.argsort()], np.flatnonzero(is_core)
+        return _Clustering(_positions(labels, ids), cores, self._shown(rows[cores]), ids)
+
+    def _native_metric(self) -> str:
+        parameters = {"p": 2 if self.p is None else self.p} | (self.metric_params or {})
+        if len(parameters) > 1:
+            raise ValueError(f"metric_params can only give p, not {self.metric_params}")
+        if self.metric != "minkowski":
+            return _ALIASES.get(self.metric, self.metric)
+        if parameters["p"] not in _MINKOWSKI:
+            raise ValueError(f"minkowski needs a p of 1, 2 or infinity, not {parameters['p']}")
+        return _MINKOWSKI[parameters["p"]]
+
+
+class IncrementalDBSCAN(_DensityClusterer):
     """DBSCAN that can also take more rows, and label new ones.
 
     The arguments are those of `stream_cluster.IncrementalDBSCAN`, with DBSCAN's other names for
@@ -297,27 +351,6 @@ class IncrementalDBSCAN(_Clusterer):
         self._clustering = self._numbered(rows, labels, is_core)
         return self
 
-    def partial_fit(self, X: Any, y: None = None, *, times: Any = None) -> Self:
-        """Insert more rows. The attributes then cover all the stored rows, oldest first."""
-        is_first = not hasattr(self, "model_")
-        if not is_first:
-            self._check_settings()
-        rows = self._rows(X, reset=is_first)
-        model = self._new_model(rows) if is_first else self.model_
-        model.insert(rows, times=times)
-        self.model_ = model
-        self.__dict__.pop("_clustering", None)
-        return self
-
-    def predict(self, X: Any) -> Ints:
-        """The cluster of the nearest core point within `eps` of each row, or -1."""
-        rows = self._rows(X, reset=False)
-        return _positions(self.model_.predict(rows), self._clustering.cluster_ids)
-
-    @property
-    def labels_(self) -> Ints:
-        return self._clustering.labels
-
     @property
     def core_sample_indices_(self) -> Ints:
         return self._clustering.core_indices
@@ -325,19 +358,6 @@ class IncrementalDBSCAN(_Clusterer):
     @property
     def components_(self) -> Matrix:
         return self._clustering.core_rows
-
-    @cached_property
-    def _clustering(self) -> _Clustering:
-        """Worked out when asked for, so that `partial_fit` costs only what its own rows do."""
-        check_is_fitted(self)
-        points = self.model_.points()
-        return self._numbered(points.X, points.labels, points.is_core)
-
-    def _numbered(self, rows: Matrix, labels: Ints, is_core: Any) -> _Clustering:
-        """scikit-learn numbers clusters from 0, in the order of their first core points."""
-        ids, firsts = np.unique(labels[is_core], return_index=True)
-        ids, cores = ids[firsts.argsort()], np.flatnonzero(is_core)
-        return _Clustering(_positions(labels, ids), cores, self._shown(rows[cores]), ids)
 
     def _new_model(self, rows: Matrix) -> dbscan.IncrementalDBSCAN:
         metric, eps = self._native_metric(), self.eps
@@ -349,15 +369,76 @@ class IncrementalDBSCAN(_Clusterer):
             eps, self.min_samples, metric=metric, window=self.window, alert_rate=self.alert_rate
         )
 
-    def _native_metric(self) -> str:
-        parameters = {"p": 2 if self.p is None else self.p} | (self.metric_params or {})
-        if len(parameters) > 1:
-            raise ValueError(f"metric_params can only give p, not {self.metric_params}")
-        if self.metric != "minkowski":
-            return _ALIASES.get(self.metric, self.metric)
-        if parameters["p"] not in _MINKOWSKI:
-            raise ValueError(f"minkowski needs a p of 1, 2 or infinity, not {parameters['p']}")
-        return _MINKOWSKI[parameters["p"]]
+
+class IncrementalHDBSCAN(_DensityClusterer):
+    """HDBSCAN that can also take more rows, and label new ones.
+
+    The arguments are those of `stream_cluster.IncrementalHDBSCAN`, with HDBSCAN's other names for
+    its metrics. Those from `algorithm` on never change a result, and are accepted without effect.
+
+    >>> model = IncrementalHDBSCAN(3, 2).partial_fit([[0], [1], [2], [50], [55]])
+    >>> model.partial_fit([[60], [200]]).labels_
+    array([ 0,  0,  0,  1,  1,  1, -1])
+    """
+
+    _fixed = ("min_cluster_size", "min_samples", "metric", "window", "borders", "metric_params")
+    p = None  # HDBSCAN takes it only in `metric_params`.
+    model_: hdbscan.IncrementalHDBSCAN
+
+    def __init__(
+        self,
+        min_cluster_size: int | Literal["auto"] = "auto",
+        min_samples: int = 5,
+        *,
+        metric: str = "euclidean",
+        window: SpanLike | None = None,
+        alert_rate: float = 0.001,
+        borders: bool = True,
+        metric_params: dict[str, Any] | None = None,
+        algorithm: str = "auto",
+        leaf_size: int = 40,
+        n_jobs: int | None = None,
+        copy: bool = False,
+    ) -> None:
+        self.min_cluster_size = min_cluster_size
+        self.min_samples = min_samples
+        self.metric = metric
+        self.window = window
+        self.alert_rate = alert_rate
+        self.borders = borders
+        self.metric_params = metric_params
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.n_jobs = n_jobs
+        self.copy = copy
+
+    def fit(self, X: Any, y: None = None, *, times: Any = None) -> Self:
+        """Start afresh. A row that has left the window is labelled as `predict` would label it."""
+        rows = self._rows(X, reset=True)
+        model = self._new_model(rows)
+        ids = model.insert(rows, times=times)
+        model.renew()
+        points, absent = model.points(), ~model.stored(ids)
+        labels, is_core = np.full(len(rows), NOISE), np.zeros(len(rows), np.bool_)
+        labels[points.ids], is_core[points.ids] = points.labels, points.is_core
+        labels[absent] = model.predict(rows[absent])
+        self.model_ = model
+        self._clustering = self._numbered(rows, labels, is_core)
+        return self
+
+    def _cluster_stored(self) -> _Clustering:
+        self.model_.renew()  # so that `predict` has the same clusters as `labels_`
+        return super()._cluster_stored()
+
+    def _new_model(self, rows: Matrix) -> hdbscan.IncrementalHDBSCAN:
+        return hdbscan.IncrementalHDBSCAN(
+            self.min_cluster_size,
+            self.min_samples,
+            metric=self._native_metric(),
+            window=self.window,
+            alert_rate=self.alert_rate,
+            borders=self.borders,
+        )
 
 
 def _weights(sample_weight: Any, rows: int) -> Floats:

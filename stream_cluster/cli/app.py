@@ -16,6 +16,7 @@ from cyclopts import UNSET, App, ArgumentCollection, CycloptsError, Group, Param
 
 from stream_cluster.cli.models import (
     DBSCANOptions,
+    HDBSCANOptions,
     KMeansOptions,
     PatternsOptions,
     TopicsOptions,
@@ -37,6 +38,7 @@ _MODEL, _ALERTS, _FIELDS, _READING, _WRITING, _RUNNING, _KAFKA = map(
 )
 _KMEANS, _DBSCAN, _TUNE, _WATCH = KMeansOptions(), DBSCANOptions(), TuneOptions(), WatchOptions()
 _TOPICS = TopicsOptions()
+_HDBSCAN = HDBSCANOptions()
 
 _SOURCES = (
     "Logs, JSON or tables such as CSV and Parquet, in order, or a folder of them; "
@@ -151,6 +153,21 @@ def dbscan(
     run_model(IncrementalDBSCAN, model, sources, shared.options(entities))
 
 
+@app.command(sort_key=3.2)
+def hdbscan(
+    *sources: Sources,
+    model: Annotated[HDBSCANOptions, _OF_MODEL] = _HDBSCAN,
+    entities: Annotated[Entities, _OF_MODEL] = Options.entities,
+    shared: Shared = _SHARED,
+) -> None:
+    """Incremental HDBSCAN: clusters of any shape and density, and noise, with no eps."""
+    with _loading():
+        from stream_cluster.cli.running import run_model
+        from stream_cluster.models.hdbscan import IncrementalHDBSCAN
+
+    run_model(IncrementalHDBSCAN, model, sources, shared.options(entities))
+
+
 @app.command(sort_key=3.5)
 def patterns(*sources: Sources, shared: Shared = _SHARED) -> None:
     """Turn a log into templates, with their counts, examples and parameters."""
@@ -238,7 +255,7 @@ def inspect(
     html
         Also write the dashboard's charts to this self-contained page, or - for standard output.
     members
-        Also write DBSCAN's stored points, with their clusters, to a .csv, .jsonl or .geojson file.
+        Also write the stored points, with their clusters, to a .csv, .jsonl or .geojson file.
     with_records
         Put the whole records of anomalies and incidents in the --html page.
     """

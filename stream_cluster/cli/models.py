@@ -36,10 +36,7 @@ class KMeansOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DBSCANOptions:
-    eps: float | Literal["auto"] = "auto"
-    """The distance within which events are neighbours (km under haversine). Default: auto."""
-
+class DensityOptions:
     min_samples: int = 5
     """The neighbours, itself included, that make an event the core of a cluster. Default: 5."""
 
@@ -52,8 +49,20 @@ class DBSCANOptions:
     """The events or time (10m, 2h, 7d) that are kept; none keeps all. Default: 100000."""
 
     def settings(self) -> dict[str, Any]:
-        """The arguments of `IncrementalDBSCAN`."""
+        """The arguments of the model's class."""
         return vars(self) | {"window": None if self.window == "none" else self.window}
+
+
+@dataclass(frozen=True, kw_only=True)
+class DBSCANOptions(DensityOptions):
+    eps: float | Literal["auto"] = "auto"
+    """The distance within which events are neighbours (km under haversine). Default: auto."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class HDBSCANOptions(DensityOptions):
+    min_cluster_size: int | Literal["auto"] = "auto"
+    """The fewest events in a cluster. Default: auto, which asks fewer of a clearer cluster."""
 
 
 class PatternsOptions:

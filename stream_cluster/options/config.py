@@ -8,7 +8,7 @@ from typing import Any
 
 from stream_cluster.errors import UsageError
 
-_COMMAND_TABLES = ("kmeans", "dbscan", "watch")
+_COMMAND_TABLES = ("kmeans", "dbscan", "hdbscan", "watch")
 _GROUP_TABLES = ("fields", "reading", "writing", "running", "alerts", "notifying", "kafka")
 
 

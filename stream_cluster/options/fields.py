@@ -65,7 +65,7 @@ class Fields(OptionGroup):
     incomplete: Literal["fill", "reject"] | None = None
     (
         "For a record with at least half of the features: fill in typical values, or reject it. "
-        "Default: fill, but reject for DBSCAN and haversine."
+        "Default: fill, but reject for dbscan, hdbscan and haversine."
     )
 
     scale: Literal["auto", "none", "standard", "robust"] = "auto"

@@ -317,7 +317,7 @@ def test_the_suggested_eps_is_in_the_metrics_units(metric):
     X = np.random.default_rng(0).normal(size=(1000, 2 if metric == "haversine" else 5))
     model = IncrementalDBSCAN(suggest_eps(X, 5, metric), 5, metric=metric)
     model.insert(X)
-    assert 0.5 < model.points().is_core.mean() < 0.99
+    assert 0.5 < model.points().is_core.mean() < 1
 
 
 def test_the_suggested_eps_is_positive_on_repeated_values():

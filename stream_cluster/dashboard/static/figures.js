@@ -1,7 +1,7 @@
 // The heading and the row of figures.
 
 function modelText({ kind, n_clusters, eps, min_samples, sensitivity, metric, half_life, window }) {
-  const names = { kmeans: "k-means", dbscan: "DBSCAN", detector: "watch" };
+  const names = { kmeans: "k-means", dbscan: "DBSCAN", hdbscan: "HDBSCAN", detector: "watch" };
   const radius =
     typeof eps === "number" ? figure(eps) + (metric === "haversine" ? " km" : "") : eps;
   return [

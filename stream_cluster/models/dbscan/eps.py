@@ -1,15 +1,14 @@
-"""Choosing eps from the k-distance curve."""
+"""Choosing DBSCAN's eps: the cut of the spanning tree that agrees best with HDBSCAN's clusters."""
 
-import math
 from decimal import ROUND_CEILING, Context
 from typing import Any
 
 import numpy as np
 
-from stream_cluster.common.arrays import Floats, Matrix
-from stream_cluster.compiled import entry
+from stream_cluster.common.arrays import Floats, IndexMatrix, Indices, Ints, Matrix
+from stream_cluster.compiled import NONE, entry
 from stream_cluster.models import metrics
-from stream_cluster.models.dbscan.percolation import cores_apart
+from stream_cluster.models.arrival import new_arrival
 from stream_cluster.models.density.forest import (
     Forest,
     enlarge_forest,
@@ -19,11 +18,11 @@ from stream_cluster.models.density.forest import (
 )
 from stream_cluster.models.density.heap import Heap
 from stream_cluster.models.density.lookup import keep_closest
+from stream_cluster.models.density.model import NO_IDS, check_min_samples
 from stream_cluster.models.density.sketches import AXES_SAMPLE, choose_axes
 from stream_cluster.models.density.space import (
     METRICS,
     ROUNDING,
-    Space,
     enlarge_space,
     length_of,
     metric_distances,
@@ -31,15 +30,44 @@ from stream_cluster.models.density.space import (
     put,
     widen,
 )
-from stream_cluster.models.validation import as_rows, read_only
+from stream_cluster.models.density.store import InputRows
+from stream_cluster.models.density.window import stored_slots
+from stream_cluster.models.hdbscan.hierarchy import find_clusters, resolution
+from stream_cluster.models.hdbscan.neighbours import (
+    Graph,
+    add_unlinked,
+    lengths_to_nearest,
+    new_graph,
+    settle,
+)
+from stream_cluster.models.hdbscan.spanning_tree import find_root, spanning_tree
+from stream_cluster.models.validation import NO_COLUMN, as_rows, read_only
 
-_QUERIES = 4000
-# A smaller eps than the knee's is taken if it has this share of the points in clusters besides the
-# largest, and this many times as many as the knee has.
-_LEAST_APART, _LEAST_GAIN = 0.2, 2
-_NEAR_PEAK = 0.95  # At the peak itself the largest clusters have begun to merge.
-_FEW_LEVELS = 12
-_FEW_DIMENSIONS = 4  # up to which even one smooth cloud falls into many pieces at a small eps
+_QUERIES = 4000  # for the k-distance curve
+_MOST_SHORT_ROWS, _MOST_LONG_ROWS = 10_000, 4000  # in the hierarchy
+_MOST_MIN_SAMPLES = 50  # the same
+_CUTS = 64
+
+
+def suggest_eps(X: Any, min_samples: int = 5, metric: str = "euclidean") -> float:
+    """The eps at which DBSCAN comes closest to the clusters that HDBSCAN finds.
+
+    It depends on density, so `X` should be as many rows as the model's window will hold.
+    """
+    code, rows = _checked(X, min_samples, metric)
+    most = _MOST_LONG_ROWS if new_space(code, rows.shape[1]).is_long else _MOST_SHORT_ROWS
+    sample = rows
+    if len(rows) > most:
+        sample = rows[np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False))]
+    graph = _graph_of(code, sample, min(min_samples, _MOST_MIN_SAMPLES, len(sample)))
+    slots = stored_slots(graph.window)
+    step = resolution(graph, slots)
+    length = _best_cut(graph, slots, step)
+    if len(sample) < len(rows) or graph.min_samples < min_samples:
+        sampled = lengths_to_nearest(graph, slots, max(graph.min_samples - 1, 1))[:, -1]
+        true = _k_lengths(code, rows, min_samples)
+        length = _rescaled(length, np.maximum(sampled, step), np.maximum(true, step))
+    return _rounded_up(float(metric_distances(code, np.array(length))))
 
 
 def k_distances(X: Any, min_samples: int = 5, metric: str = "euclidean") -> Floats:
@@ -48,80 +76,102 @@ def k_distances(X: Any, min_samples: int = 5, metric: str = "euclidean") -> Floa
     A long `X` is sampled evenly, but neighbours are sought among all its rows.
     """
     code, rows = _checked(X, min_samples, metric)
-    return np.sort(metric_distances(code, _k_lengths(code, rows, min_samples)[1]))
-
-
-def suggest_eps(X: Any, min_samples: int = 5, metric: str = "euclidean") -> float:
-    """The eps at the knee of the k-distance curve, where clusters end and noise begins.
-
-    In many dimensions, clusters may have run into one by then. If so, it is the eps just before
-    they do. It depends on density, so `X` should be as many rows as the model's window will hold.
-    """
-    code, rows = _checked(X, min_samples, metric)
-    space, lengths = _k_lengths(code, rows, min_samples)
-    curve = np.sort(metric_distances(code, lengths))
-    # The knee is where the curve sags farthest under its chord. Outliers would tilt the chord, so
-    # the top half percent is left out. So are rows that are core at any eps.
-    first, end = np.count_nonzero(curve == 0), len(curve) - len(curve) // 200
-    if first >= end:
-        return _rounded_up(curve[first] / 2) if curve.any() else 1.0
-    body = curve[first:end]
-    knee = int((np.linspace(body[0], body[-1], len(body)) - body).argmax())
-    if not space.is_long:
-        return _rounded_up(_across_steps(code, rows, body[knee]))
-
-    if len(rows) > _QUERIES:  # A sample's clusters merge at about the same place on its curve.
-        rows = read_only(rows[np.arange(_QUERIES) * len(rows) // _QUERIES])
-        space, lengths = _k_lengths(code, rows, min_samples)
-    apart = cores_apart(space, lengths)[first : first + knee + 1]
-    has_merged = apart.max() > max(_LEAST_APART, _LEAST_GAIN * apart[knee])
-    # Groups of exact repeats, such as log templates, are no chance pieces of one cloud either.
-    is_repeated = first > len(curve) / 2
-    if has_merged and (is_repeated or _fills_many_dimensions(code, rows, min_samples, lengths)):
-        return _rounded_up(body[(apart >= _NEAR_PEAK * apart.max()).argmax()])
-    return _rounded_up(_across_steps(code, rows, body[knee]))
-
-
-def _across_steps(metric: int, rows: Matrix, eps: float) -> float:
-    """An eps that reaches the next value of a count, which would otherwise cut clusters in stripes.
-
-    A feature with only a few values is left alone: those may well be the clusters.
-    """
-    step, sample = 0.0, rows[:: 1 + len(rows) // _QUERIES]
-    for column in sample.T if metric < metrics.COSINE else ():
-        values, counts = np.unique(column, return_counts=True)
-        if _FEW_LEVELS < len(values) < len(sample) / 4:
-            step = max(step, float(np.median(np.diff(values).repeat(counts[1:]))))
-    if step < eps:
-        return eps
-    return {metrics.EUCLIDEAN: math.hypot(step, eps), metrics.MANHATTAN: step + eps}.get(
-        metric, step
-    )
-
-
-def _fills_many_dimensions(metric: int, rows: Matrix, min_samples: int, lengths: Floats) -> bool:
-    """In d dimensions, a ball must be 2 ** (1 / d) times as wide to hold twice the neighbours."""
-    doubled = _k_lengths(metric, rows, 2 * max(min_samples - 1, 1) + 1)[1]
-    spread = lengths > 0  # Exact repeats say nothing of it.
-    widening = np.median(doubled[spread]) / np.median(lengths[spread])
-    return bool(widening < 2 ** (1 / _FEW_DIMENSIONS))
+    return np.sort(metric_distances(code, _k_lengths(code, rows, min_samples)))
 
 
 def _checked(X: Any, min_samples: int, metric: str) -> tuple[int, Matrix]:
     code = metrics.metric_code(metric, METRICS)
     rows, names = as_rows(X, None, None, are_places=code == metrics.HAVERSINE)
     metrics.check_rows(code, rows, names)
-    if min_samples < 1:
-        raise ValueError(f"min_samples must be a positive whole number, not {min_samples!r}")
+    check_min_samples(min_samples)
     if len(rows) < 2:
         raise ValueError("choosing eps needs at least two rows")
     return code, rows
 
 
-def _k_lengths(metric: int, rows: Matrix, min_samples: int) -> tuple[Space, Floats]:
-    """A space that holds the rows, and the k-distances in it of evenly spaced ones."""
+def _graph_of(metric: int, rows: Matrix, min_samples: int) -> Graph:
+    graph = new_graph(new_arrival(0.0), metric, rows.shape[1], min_samples, None)
+    ids = read_only(np.arange(len(rows)))
+    add_unlinked(graph, InputRows(read_only(rows), NO_COLUMN, NO_IDS, ids))
+    graph.arrival.id = len(rows)
+    settle(graph)
+    return graph
+
+
+def _best_cut(graph: Graph, slots: Indices, step: float) -> float:
+    """Agreement is weighed by the share of points that a cut puts in clusters.
+
+    Otherwise, where densities differ widely, the best cut would keep only the densest.
+    """
+    tree = spanning_tree(graph, slots)
+    wanted = find_clusters(graph, slots, tree, None)[1].members
+    hosts, host_levels = _hosts(graph, slots)
+
+    def merit(level: float) -> float:
+        roots = np.arange(len(slots), dtype=np.int32)
+        _find_components(tree.ends[: np.searchsorted(tree.lengths, level, side="right")], roots)
+        is_clustered = host_levels <= level
+        found = np.where(is_clustered, roots[hosts], NONE)
+        return _agreement(wanted, found) * float(is_clustered.mean())
+
+    return max(_levels_to_try(np.maximum(tree.lengths, step)).tolist(), key=merit)  # type: ignore[no-any-return]
+
+
+def _levels_to_try(lengths: Floats) -> Floats:
+    """Each lies in a gap between the lengths of the edges. They are closest among the longest."""
+    distinct = np.unique(lengths)
+    if not distinct.any():
+        return np.ones(1)
+    above = np.append(distinct[1:], distinct[-1])
+    levels = (distinct + np.where(distinct > 0, np.minimum(above, 2 * distinct), above)) / 2
+    shares = 1 - np.linspace(1, 0, _CUTS) ** 2
+    return levels[np.unique(np.round(shares * (len(levels) - 1)).astype(int))]  # type: ignore[no-any-return]
+
+
+def _hosts(graph: Graph, slots: Indices) -> tuple[Indices, Floats]:
+    """For each point, the one through which it first joins a cluster, and at what level.
+
+    That is itself, as a core point, or else a neighbour whose border point it is.
+    """
+    count, points = graph.min_samples - 1, np.arange(len(slots))
+    lengths = np.column_stack([np.zeros(len(slots)), lengths_to_nearest(graph, slots, count)])
+    near = np.column_stack([points, np.searchsorted(slots, graph.neighbours[slots, :count])])
+    levels = np.maximum(lengths, lengths[near, count])
+    first = levels.argmin(axis=1)
+    return near[points, first], levels[points, first]
+
+
+@entry
+def _find_components(ends: IndexMatrix, roots: Indices) -> None:
+    for edge in range(len(ends)):
+        roots[find_root(roots, ends[edge, 0])] = find_root(roots, ends[edge, 1])
+    for point in range(len(roots)):
+        roots[point] = find_root(roots, point)
+
+
+def _agreement(a: Indices, b: Indices) -> float:
+    """The F1 score over pairs of points that share a cluster."""
+    in_both = (a != NONE) & (b != NONE)
+    overlaps = np.unique(a[in_both].astype(np.int64) * len(a) + b[in_both], return_counts=True)[1]
+    in_either = _pairs(np.bincount(a + 1)[1:]) + _pairs(np.bincount(b + 1)[1:])
+    return (2 * _pairs(overlaps) + 1) / (in_either + 1)
+
+
+def _pairs(sizes: Ints) -> int:
+    return int((sizes * (sizes - 1) // 2).sum())
+
+
+def _rescaled(length: float, sampled: Floats, true: Floats) -> float:
+    """A length among the sample's k-distances, moved to the same place among the true ones."""
+    share = min((sampled <= length).mean(), 0.95)  # Above that, the curves are too uncertain.
+    before, after = np.quantile(sampled, share), np.quantile(true, share)
+    return float(length * after / before) if before and after else length
+
+
+def _k_lengths(metric: int, rows: Matrix, min_samples: int) -> Floats:
+    """The k-distances of evenly spaced rows, as lengths between transformed points."""
     wanted = min(max(min_samples - 1, 1), len(rows) - 1)
-    space = new_space(metric, rows.shape[1], 1.0)
+    space = new_space(metric, rows.shape[1])
     widen(space, 0)
     enlarge_space(space, len(rows), 0)
     forest, closest = new_forest(space), Heap()
@@ -131,12 +181,7 @@ def _k_lengths(metric: int, rows: Matrix, min_samples: int) -> tuple[Space, Floa
     closest.enlarge("keys", "values", rows=wanted + 1)
     lengths = np.empty(min(len(rows), _QUERIES))
     _measure(forest, rows, closest, wanted, lengths)
-    return space, lengths
-
-
-def _rounded_up(eps: float) -> float:
-    """To four digits, and clear of the ties that rounded data has at the distance itself."""
-    return float(Context(prec=4, rounding=ROUND_CEILING).create_decimal(eps * (1 + ROUNDING)))
+    return lengths
 
 
 @entry
@@ -149,3 +194,8 @@ def _measure(forest: Forest, rows: Matrix, closest: Heap, wanted: int, lengths: 
         closest.size = 0
         keep_closest(forest, root, query * count // len(lengths), closest, wanted)
         lengths[query] = length_of(forest.space, -closest.keys[0])
+
+
+def _rounded_up(eps: float) -> float:
+    """To four digits, and clear of the ties that rounded data has at the distance itself."""
+    return float(Context(prec=4, rounding=ROUND_CEILING).create_decimal(eps * (1 + ROUNDING)))

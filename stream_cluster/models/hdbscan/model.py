@@ -1,0 +1,262 @@
+"""The public face of incremental HDBSCAN."""
+
+from numbers import Integral
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from stream_cluster.common.arrays import Floats, Indices, Ints, Matrix
+from stream_cluster.common.interrupts import uninterrupted
+from stream_cluster.common.spans import SpanLike
+from stream_cluster.compiled import NONE
+from stream_cluster.models.arrival import ResultBuffer
+from stream_cluster.models.density.model import DensityModel, check_min_samples
+from stream_cluster.models.density.space import metric_distances
+from stream_cluster.models.density.store import Clustering, InputRows, make_storable
+from stream_cluster.models.density.window import stored_slots
+from stream_cluster.models.hdbscan import arrivals, neighbours
+from stream_cluster.models.hdbscan.arrivals import CLUSTER, Latest
+from stream_cluster.models.hdbscan.hierarchy import (
+    ROOT,
+    Branch,
+    Hierarchy,
+    Selection,
+    find_clusters,
+    highest_level,
+)
+from stream_cluster.models.hdbscan.identity import Succession, carry_ids_over
+from stream_cluster.models.hdbscan.neighbours import MOST_MIN_SAMPLES, Graph
+from stream_cluster.models.hdbscan.spanning_tree import spanning_tree
+from stream_cluster.models.results import Change
+from stream_cluster.models.stored import require
+from stream_cluster.snapshot import State
+
+_STORED_FIGURES = "id", "arrivals", "scale", "reach", "limit"
+
+
+class _Present(NamedTuple):
+    """HDBSCAN on the points that are stored now, in id order."""
+
+    slots: Indices
+    hierarchy: Hierarchy
+    selection: Selection
+    succession: Succession
+
+
+class IncrementalHDBSCAN(DensityModel):
+    """HDBSCAN on a stream: clusters of any shape and density, and noise, with no eps.
+
+    `points`, `labels`, `report` and `hierarchy` describe the points that are stored now, exactly.
+    An arriving event is judged by the latest hierarchy. That is renewed each time 5% of the window
+    has changed, and then the changes to the clusters are given out.
+
+    Parameters
+    ----------
+    min_cluster_size
+        The fewest points that make a cluster. With "auto", a group needs the more points the less
+        it stands out from its surroundings.
+    min_samples
+        The density at a point is measured by the distance that holds this many, itself included.
+    metric
+        "euclidean", "manhattan", "chebyshev", "cosine", "correlation" or "haversine".
+    window
+        How many of the latest events, or how long a time, to keep. None keeps everything.
+    alert_rate
+        At most this share of a clean, steady stream is flagged as anomalies.
+    borders
+        Whether a noise point that lies close beside a cluster joins it.
+
+    Examples
+    --------
+    >>> from stream_cluster import IncrementalHDBSCAN
+    >>> model = IncrementalHDBSCAN(min_cluster_size=3, min_samples=2)
+    >>> ids = model.insert([[0.0], [0.1], [0.2], [50.0], [55.0], [60.0], [200.0]])
+    >>> model.points().labels
+    array([ 0,  0,  0,  1,  1,  1, -1])
+
+    References
+    ----------
+    R. Campello, D. Moulavi and J. Sander, Density-based clustering based on hierarchical density
+    estimates, 2013.
+    """
+
+    kind = "hdbscan"
+    _store: Graph
+    _latest: Latest
+
+    def __init__(
+        self,
+        min_cluster_size: int | Literal["auto"] = "auto",
+        min_samples: int = 5,
+        *,
+        metric: str = "euclidean",
+        window: SpanLike | None = None,
+        alert_rate: float = 0.001,
+        borders: bool = True,
+    ) -> None:
+        is_number = isinstance(min_cluster_size, Integral) and 2 <= int(min_cluster_size) < 2**31
+        if not is_number and min_cluster_size != "auto":
+            raise ValueError(
+                f'min_cluster_size must be "auto" or a whole number over 1, '
+                f"not {min_cluster_size!r}"
+            )
+        if not isinstance(borders, bool | np.bool_):
+            raise ValueError(f"borders must be True or False, not {borders!r}")
+        check_min_samples(min_samples, MOST_MIN_SAMPLES)
+        super().__init__(min_samples, metric, window, alert_rate)
+        self.min_cluster_size = min_cluster_size
+        self.borders = borders
+        self._forget_present()
+
+    def hierarchy(self) -> list[Branch]:
+        """The nested clusters of the stored points, each after its parent."""
+        with self._lock:
+            if not self._dimensions:
+                return []
+            _, hierarchy, selection, succession = self._present()
+            ids = dict(zip(selection.branches.tolist(), succession.ids.tolist(), strict=True))
+            # The root has all the points at any distance. It begins where they first come apart.
+            begins = np.minimum(hierarchy.begins, highest_level(hierarchy))
+            columns = zip(
+                hierarchy.parents.tolist(),
+                hierarchy.sizes.tolist(),
+                metric_distances(self._metric, begins).tolist(),
+                metric_distances(self._metric, hierarchy.ends).tolist(),
+                strict=True,
+            )
+            return [
+                Branch(None if place == ROOT else parent, size, begins_at, ends_at, ids.get(place))
+                for place, (parent, size, begins_at, ends_at) in enumerate(columns)
+            ]
+
+    def renew(self) -> list[Change]:
+        """Renew the hierarchy ahead of its time, so that `predict` knows of all stored points."""
+        with self._lock:
+            return self._renew(self.next_id - 1) if self._dimensions else []
+
+    def _allocate(self, dimensions: int) -> None:
+        self._store = neighbours.new_graph(
+            self._arrival, self._metric, dimensions, self.min_samples, self.horizon
+        )
+        self._latest = Latest(
+            arrival_centres=np.empty((0, len(self._arrival.expected))),
+            borders=bool(self.borders),
+            until_renewal=arrivals.renewal_interval(self._store),
+        )
+
+    def _insert(self, given: InputRows, buffer: ResultBuffer) -> list[Change]:
+        graph, latest, changes, row = self._store, self._latest, [], 0
+        while row < len(given.rows):
+            stop = min(
+                len(given.rows), row + min(latest.until_renewal, neighbours.most_queries(graph))
+            )
+            neighbours.make_room(graph, stop - row)
+            make_storable(graph, given.rows[row])
+            products = neighbours.products_for_rows(graph, given.rows[row:stop])
+            self._forget_present()
+            row = arrivals.learn_rows(graph, latest, given, products, buffer, row, stop)
+            if not latest.until_renewal:
+                changes += self._renew(self.next_id - 1)
+        return changes
+
+    def _delete(self, ids: Ints) -> list[Change]:
+        changes, done = [], 0
+        while done < len(ids):
+            self._forget_present()
+            done = arrivals.delete_ids(self._store, self._latest, ids, done)
+            if not self._latest.until_renewal:
+                changes += self._renew(int(ids[max(done - 1, 0)]))
+        return changes
+
+    def _label(self, rows: Matrix, labels: Ints, buffer: ResultBuffer) -> None:
+        graph = self._store
+        for start in range(0, len(rows), neighbours.most_queries(graph)):
+            stop = min(start + neighbours.most_queries(graph), len(rows))
+            products = neighbours.products_for_rows(graph, rows[start:stop])
+            arrivals.judge_rows(graph, self._latest, rows, products, labels, buffer, start, stop)
+
+    def _forget_present(self) -> None:
+        self._known_present: _Present | None = None
+        self._present_by_slot: Clustering | None = None
+
+    def _present(self) -> _Present:
+        """What a renewal would find now. Working it out changes no later result."""
+        if self._known_present is None:
+            graph, latest = self._store, self._latest
+            neighbours.settle(graph)
+            slots = stored_slots(graph.window)
+            size = None if self.min_cluster_size == "auto" else self.min_cluster_size
+            hierarchy, selection = find_clusters(graph, slots, spanning_tree(graph, slots), size)
+            old_ids, before = latest.clusters["id"], graph.cores.of_slot[slots]
+            succession = carry_ids_over(old_ids, before, selection.core_of, latest.next_cluster_id)
+            self._known_present = _Present(slots, hierarchy, selection, succession)
+        return self._known_present
+
+    @uninterrupted
+    def _renew(self, event: int) -> list[Change]:
+        slots, hierarchy, selection, (ids, forebears, changes) = self._present()
+        graph, latest = self._store, self._latest
+        clusters = np.zeros(len(ids), CLUSTER)
+        clusters["id"], clusters["scale"] = ids, selection.scales
+        clusters["reach"], clusters["limit"] = selection.reaches, selection.limits
+        centres, is_heir = np.zeros((len(ids), len(self._arrival.expected))), forebears != NONE
+        clusters["arrivals"][is_heir] = latest.clusters["arrivals"][forebears[is_heir]]
+        centres[is_heir] = latest.arrival_centres[forebears[is_heir]]
+        self._adopt(slots, selection.core_of, hierarchy.levels, clusters, centres)
+        latest.next_cluster_id += int((~is_heir).sum())
+        latest.until_renewal = arrivals.renewal_interval(graph)
+        self._forget_present()
+        return [change._replace(event=event) for change in changes]
+
+    def _adopt(
+        self, slots: Indices, core_of: Indices, levels: Floats, clusters: Any, centres: Matrix
+    ) -> None:
+        """Judge the coming events by these clusters."""
+        graph = self._store
+        clusters["cores"] = np.bincount(core_of + 1, minlength=len(clusters) + 1)[1:]
+        self._latest.clusters, self._latest.arrival_centres = clusters, centres
+        graph.cores.of_slot[slots], graph.levels[slots] = core_of, levels
+        neighbours.group_tree(graph, graph.cores)
+
+    def _clustering(self, slots: Indices) -> Clustering:
+        if self._present_by_slot is None:
+            self._present_by_slot = self._cluster_all()
+        clusters, is_core, ids = self._present_by_slot
+        return Clustering(clusters[slots], is_core[slots], ids)
+
+    def _cluster_all(self) -> Clustering:
+        """By slot, with the borders, which a renewal has no need of."""
+        slots, hierarchy, selection, succession = self._present()
+        clusters, core_of = np.full((2, self._store.slots.touched), NONE)
+        clusters[slots], core_of[slots] = selection.members, selection.core_of
+        if self.borders:
+            clusters[slots] = arrivals.with_borders(self._store, slots, hierarchy, selection)
+        return Clustering(clusters, core_of != NONE, succession.ids)
+
+    def _export(self) -> State:
+        graph, latest, slots = self._store, self._latest, stored_slots(self._store.window)
+        clusters = {name: latest.clusters[name].copy() for name in _STORED_FIGURES}
+        columns = {"core_of": graph.cores.of_slot[slots], "level": graph.levels[slots]}
+        return self._export_points(slots, **columns) | {
+            "clusters": clusters | {"arrival_centre": latest.arrival_centres.copy()},
+            **latest.export("next_cluster_id", "until_renewal"),
+        }
+
+    def _import(self, learnt: State) -> None:
+        graph, points, saved = self._store, learnt["points"], learnt["clusters"]
+        self._check_stored(learnt)
+        require(points["core_of"], "a point's cluster", least=NONE, below=len(saved["id"]))
+        require(learnt["until_renewal"], "the count until a renewal")
+        if len(np.unique(saved["id"])) < len(saved["id"]) or (saved["scale"] <= 0).any():
+            raise ValueError("its clusters are not such as the model finds")
+        neighbours.make_room(graph, len(points["id"]))
+        for given in self._stored_rows(points):
+            neighbours.add_unlinked(graph, given)
+        neighbours.settle(graph)
+        clusters = np.zeros(len(saved["id"]), CLUSTER)
+        for name in _STORED_FIGURES:
+            clusters[name] = saved[name]
+        slots = stored_slots(graph.window)
+        self._adopt(slots, points["core_of"], points["level"], clusters, saved["arrival_centre"])
+        self._latest.assign({name: learnt[name] for name in ("next_cluster_id", "until_renewal")})
+        graph.window.assign({name: learnt[name] for name in ("clock", "late")})
