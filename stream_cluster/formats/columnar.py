@@ -1,15 +1,17 @@
-"""Parquet and Arrow files, read a slice at a time."""
+"""Parquet, Arrow and NumPy files, read a slice at a time."""
 
 import logging
 import os
 import re
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from stream_cluster.formats.base import BinaryFormat, FileBatches
+from stream_cluster.formats.records import BATCH_BYTES
 from stream_cluster.formats.refusals import read_as
-from stream_cluster.formats.tables import FrameRecords
+from stream_cluster.formats.tables import FrameRecords, from_array
 from stream_cluster.options.reading import Reading
 
 _BYTES_IN_BATCH = 64 * 2**20
@@ -57,5 +59,16 @@ def _slices(scan: pl.LazyFrame) -> FileBatches:
         yield FrameRecords(frame), start / height
 
 
+def _read_npy(path: Path, reading: Reading) -> FileBatches:
+    with read_as("NumPy"):
+        array = np.atleast_1d(np.load(path, mmap_mode="r", allow_pickle=False))
+        step = max(BATCH_BYTES // max(array[:1].nbytes, 1), 1)
+        for start in range(0, len(array) if array.size else 0, step):
+            rows = np.array(array[start : start + step], array.dtype.newbyteorder("="), order="C")
+            rows = rows if rows.dtype.names else rows.reshape(len(rows), -1)
+            yield from_array(rows), (start + len(rows)) / len(array)
+
+
 PARQUET = BinaryFormat(rb"PAR1[^0-9A-Za-z,;\t]", _read_parquet)
 ARROW = BinaryFormat(rb"ARROW1\0|\xff\xff\xff\xff", _read_arrow)
+NPY = BinaryFormat(rb"\x93NUMPY", _read_npy)

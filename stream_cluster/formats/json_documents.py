@@ -1,24 +1,28 @@
-"""The three ways that JSON is read: by the line, as a stream of documents, or as one table."""
+"""The three ways that JSON is cut: by the line, as a stream of documents, or as one table."""
 
+import logging
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
+
+import numpy as np
+import orjson
 
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.base import Batches, Head, TextFormat, TooEarlyError
 from stream_cluster.formats.framing import split_lines, without_blanks
-from stream_cluster.formats.json_framing import lists_at, split_documents
 from stream_cluster.formats.json_places import is_json, records_path, top_value
-from stream_cluster.formats.json_records import JsonRecords, parse_json
+from stream_cluster.formats.json_records import JsonRecords, parse_json, structure
 from stream_cluster.formats.json_values import to_json
 from stream_cluster.formats.json_wrappers import (
     SHAPES,
     WHOLE_VALUES,
+    inner_records,
     rows_of,
-    unwrapped,
     value_at,
 )
-from stream_cluster.formats.lines import TOO_LONG, LineBuffer, UnreadableError
+from stream_cluster.formats.lines import SPACE, TOO_LONG, LineBuffer, UnreadableError
 from stream_cluster.formats.recordings import is_recording, stored_header, stored_positions
 from stream_cluster.formats.records import MAX_RECORD_BYTES, in_batches
 from stream_cluster.options.reading import Reading
@@ -27,6 +31,9 @@ _MAX_TABLE_BYTES = 256 * 2**20
 _ROWS_IN_BATCH = 32_768
 _VOTING_LINES = 20
 _OPENS_ARRAY = re.compile(rb"\s*\[\s*([\[{\]]|$)|\s*\[[ \r]*\n")
+_ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
+
+log = logging.getLogger("stream_cluster")
 
 
 def _is_table(head: Head) -> bool:
@@ -71,7 +78,7 @@ def _is_lines(head: Head) -> bool:
 
 def _read_lines(blocks: Iterator[bytes], reading: Reading, header: tuple[str, ...]) -> Batches:
     batches = map(without_blanks, split_lines(blocks))
-    return _batches(unwrapped(lines, reading.records or "")[0] for lines in batches)
+    return _batches(inner_records(lines, reading.records or "")[0] for lines in batches)
 
 
 def _read_documents(blocks: Iterator[bytes], reading: Reading, header: tuple[str, ...]) -> Batches:
@@ -81,9 +88,9 @@ def _read_documents(blocks: Iterator[bytes], reading: Reading, header: tuple[str
     in_array, blocks = first.lstrip().startswith(b"["), chain([first], blocks)
     del first
     if path not in ("", WHOLE_VALUES) and not in_array:
-        blocks, in_array, path = lists_at(blocks, path), True, path if path in SHAPES else ""
-    batches = split_documents(blocks, in_array=in_array)
-    yield from _batches(unwrapped(lines, path)[0] for lines in batches)
+        blocks, in_array, path = _lists_at(blocks, path), True, path if path in SHAPES else ""
+    batches = _split_documents(blocks, in_array=in_array)
+    yield from _batches(inner_records(lines, path)[0] for lines in batches)
 
 
 def _read_table(blocks: Iterator[bytes], reading: Reading, header: tuple[str, ...]) -> Batches:
@@ -119,6 +126,76 @@ def _batches(batches: Iterable[LineBuffer]) -> Batches:
             records.recording = recording
             records.positions = stored_positions(records)
         yield records if len(records) else None
+
+
+def _split_documents(blocks: Iterable[bytes], *, in_array: bool) -> Iterator[LineBuffer]:
+    """The elements of a JSON array, or objects that follow each other, each put on one line."""
+    rest, depth, level = b"", 0, int(in_array)
+    for block in blocks:
+        data = (rest + block).translate(_ONE_LINE) if block else b""
+        offsets, signs, steps = structure(data)
+        after = depth + np.cumsum(steps)
+        if in_array:
+            cuts = (after - steps <= 0) | (after <= 0) | ((after == level) & (signs == ord(",")))
+        else:
+            cuts = (after <= 0) & (steps <= 0)
+        ends = offsets[cuts].tolist()
+        if ends:
+            # An array's own brackets and commas are dropped; an object keeps its closing brace.
+            spans = zip([-1, *ends], ends, strict=False)
+            elements = [data[start + 1 : end + 1 - level].strip() for start, end in spans]
+            rest, depth = data[ends[-1] + 1 :], int(after[cuts][-1])
+            yield LineBuffer.of([element for element in elements if element not in (b"", b",")])
+        elif block:
+            rest = data
+        else:
+            yield LineBuffer(b"")
+        rest = _within_limit(rest)
+    if rest.strip(SPACE):
+        log.warning("The JSON is not closed: its last %d bytes count as one record.", len(rest))
+        yield LineBuffer.of([rest.strip()])
+
+
+def _lists_at(blocks: Iterable[bytes], path: str) -> Iterator[bytes]:
+    """Only the arrays that lie at this dotted path in each top object."""
+    keys: list[str] = []  # under which the open brackets lie, as deep as the path can reach
+    rest, depth, copied_level, found = b"", 0, 0, False
+    for block in blocks:
+        data = rest + block if block else b""
+        offsets, signs, steps = structure(data)
+        after = depth + np.cumsum(steps)
+        shallow = (steps != 0) & (np.minimum(after, after - steps) <= path.count(".") + 1)
+        pieces, start = [], 0
+        for at in np.flatnonzero(shallow).tolist():
+            if steps[at] > 0:
+                keys.append(_key(data[offsets[at - 1] + 1 if at else 0 : offsets[at]]))
+                if not copied_level and signs[at] == ord("[") and ".".join(keys[1:]) == path:
+                    start, copied_level, found = offsets[at], len(keys), True
+            elif keys:
+                if len(keys) == copied_level:
+                    pieces.append(data[start : offsets[at] + 1])
+                    copied_level = 0
+                keys.pop()
+        end = offsets[-1] + 1 if len(offsets) else 0
+        if block:
+            rest, depth = _within_limit(data[end:]), int(after[-1]) if len(after) else depth
+        yield b"".join(pieces) + (data[start:end] if copied_level else b"")
+    if copied_level:
+        yield rest
+    if not found:
+        raise UsageError(f"--records: there is no list at {path!r}")
+
+
+def _key(before_bracket: bytes) -> str:
+    with suppress(orjson.JSONDecodeError):
+        return str(orjson.loads(before_bracket.rstrip(b": \t\r\n")))
+    return ""
+
+
+def _within_limit(rest: bytes) -> bytes:
+    if len(rest) > MAX_RECORD_BYTES and len(rest := rest.strip()) > MAX_RECORD_BYTES:
+        raise UsageError(f"a JSON value is {TOO_LONG}, or a quote or bracket is not closed")
+    return rest
 
 
 TABLE = TextFormat(_is_table, read=_read_table, locate=records_path)

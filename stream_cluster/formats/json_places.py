@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.base import HEAD_BYTES, Head, TooEarlyError, once
-from stream_cluster.formats.json_framing import first_document
-from stream_cluster.formats.json_records import parse_json
+from stream_cluster.formats.json_records import parse_json, structure
 from stream_cluster.formats.json_values import to_json
 from stream_cluster.formats.json_wrappers import (
     ROOT,
@@ -49,7 +50,7 @@ def top_value(head: Head) -> TopValue | None:
         return None
     if len(head.lines) > 1 and (value := _parsed(head.lines[0])) is not None:
         return TopValue(value, is_whole=True, is_alone=False)
-    text, end = first_document(start)
+    text, end = _first_document(start)
     if (value := _parsed(text)) is None:
         return None
     if end is not None and start[end:].strip():
@@ -97,6 +98,21 @@ def records_path(head: Head) -> str:
         )
     path = next(iter(places), "")
     return path if most >= _FEW or path == ROOT or _only_wrap(values, path) else ""
+
+
+def _first_document(data: bytes) -> tuple[bytes, int | None]:
+    """The first value and where it ends. If it does not, it is closed at its last comma."""
+    offsets, signs, steps = structure(data)
+    after = np.cumsum(steps)
+    if len(ends := offsets[after <= 0]):
+        return data[: ends[0] + 1], int(ends[0]) + 1
+    if not len(commas := np.flatnonzero(signs == ord(","))):
+        return b"{}", None
+    last = commas[-1]
+    lowest_later = np.minimum.accumulate(after[last::-1])[::-1]
+    still_open = signs[: last + 1][(steps[: last + 1] > 0) & (after[: last + 1] == lowest_later)]
+    closers = still_open[::-1].tobytes().translate(bytes.maketrans(b"[{", b"]}"))
+    return data[: offsets[last]] + closers, None
 
 
 def _choices(places: dict[str, int]) -> str:

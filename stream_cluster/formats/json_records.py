@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import orjson
 import polars as pl
+from numpy.typing import NDArray
 
 from stream_cluster.common.arrays import Ints
-from stream_cluster.formats.json_framing import structure
 from stream_cluster.formats.json_values import MAX_DEPTH, shallow
 from stream_cluster.formats.lines import LineBuffer, LineRecords, UnreadableError, rows_with_gaps
 from stream_cluster.formats.names import key_paths, named_row
@@ -67,6 +67,20 @@ def parse_json(text: bytes) -> Any:
         if nested and np.cumsum(structure(text)[2]).max(initial=0) > MAX_DEPTH
         else value
     )
+
+
+def structure(data: bytes) -> tuple[Ints, NDArray[np.uint8], NDArray[np.int8]]:
+    """The brackets and commas outside strings: their offsets, codes and effect on the depth."""
+    if b"\\" in data:
+        data = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+    marked = data.translate(bytes(code in b'"[]{},' for code in range(256)))
+    offsets = np.flatnonzero(np.frombuffer(marked, bool))
+    signs = np.frombuffer(data, np.uint8)[offsets]
+    quotes = signs == ord('"')
+    outside = np.flatnonzero(~(quotes | np.logical_xor.accumulate(quotes)))
+    steps = np.zeros(256, np.int8)
+    steps[list(b"[{")], steps[list(b"]}")] = 1, -1
+    return offsets[outside], signs[outside], steps[signs[outside]]
 
 
 def _loaded(text: bytes) -> tuple[Any, bytes]:

@@ -40,7 +40,9 @@ def value_at(value: Any, path: str) -> Any:
     return None
 
 
-def unwrapped(lines: LineBuffer, path: str, *, keep_empty: bool = False) -> tuple[LineBuffer, Ints]:
+def inner_records(
+    lines: LineBuffer, path: str, *, keep_empty: bool = False
+) -> tuple[LineBuffer, Ints]:
     """A line for each record, and how many each line gave. One that wraps none is itself."""
     counts = np.ones(len(lines), np.int64)
     if path == WHOLE_VALUES:

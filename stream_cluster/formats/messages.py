@@ -9,7 +9,7 @@ from stream_cluster.common.arrays import Ints
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.base import HEAD_LINES, Head
 from stream_cluster.formats.json_records import JsonRecords
-from stream_cluster.formats.json_wrappers import unwrapped
+from stream_cluster.formats.json_wrappers import inner_records
 from stream_cluster.formats.lines import LineBuffer
 from stream_cluster.formats.records import Dialect, Records
 from stream_cluster.formats.table import (
@@ -41,7 +41,8 @@ def settle_format(values: list[bytes], reading: Reading) -> Reading:
     if not lines and not (reading.format or reading.pattern):
         reading = replace(reading, format="jsonl")
     # A lone message is still one of many, and not a document that stands alone.
-    lines *= 2 if len(lines) == 1 else 1
+    if len(lines) == 1:
+        lines.append(lines[0])
     head = Head(b"\n".join([*lines, b""]), replace(reading, separator=None), ended=True)
     dialect = text_dialect(head, LINE_FORMATS)
     if dialect.format == "text" and not reading.format and not is_surely_a_log(head):
@@ -53,7 +54,7 @@ def read_messages(values: list[bytes], reading: Reading) -> tuple[Records, Ints]
     """The records of these values, and how many each gave: at least one. `reading` is settled."""
     if reading.format in (None, "json", "jsonl"):
         lines = JsonRecords.of(values).lines
-        lines, counts = unwrapped(lines, reading.records or "", keep_empty=True)
+        lines, counts = inner_records(lines, reading.records or "", keep_empty=True)
         return JsonRecords(lines), counts
     lines = LineBuffer.of([value.rstrip(b"\r\n") for value in values])
     return empty_batch(reading).with_lines(lines), np.ones(len(values), np.int64)

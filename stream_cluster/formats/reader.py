@@ -1,16 +1,16 @@
-"""From the bytes of a file or pipe to batches of records."""
+"""From the bytes of a file, a pipe or a zip archive to batches of records."""
 
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePath
 from tempfile import NamedTemporaryFile
-from typing import NamedTuple, cast
+from typing import IO, NamedTuple, cast
+from zipfile import ZipFile
 
 from stream_cluster.errors import UsageError
 from stream_cluster.formats import streams
-from stream_cluster.formats.archives import ZIP_SIGNATURE, members
 from stream_cluster.formats.base import (
     HEAD_BYTES,
     Batches,
@@ -21,7 +21,7 @@ from stream_cluster.formats.base import (
 )
 from stream_cluster.formats.framing import split_lines, without_blanks
 from stream_cluster.formats.records import EARLIER_RELEASE, Dialect, Records
-from stream_cluster.formats.refusals import refuse_binary
+from stream_cluster.formats.refusals import read_as, refuse_binary
 from stream_cluster.formats.streams import as_utf8, decompressed, decompressor, peek, spooling
 from stream_cluster.formats.table import (
     FORMATS,
@@ -36,6 +36,7 @@ from stream_cluster.options.reading import Reading
 
 _SIGNATURE_BYTES = 512
 _ZIP = "zip"
+_ZIP_SIGNATURE = rb"PK\x03\x04(?!.{26}mimetype)|PK\x05\x06"
 
 
 class Known(NamedTuple):
@@ -132,7 +133,7 @@ def _read_spooled(blocks: Iterator[bytes], name: str, reading: Reading, known: K
 
 def _whole_file_format(start: bytes, reading: Reading) -> str | None:
     is_workbook = reading.format == "xlsx" or binary_format(start, Reading()) == "xlsx"
-    if re.match(ZIP_SIGNATURE, start, re.DOTALL) and not is_workbook:
+    if re.match(_ZIP_SIGNATURE, start, re.DOTALL) and not is_workbook:
         return _ZIP
     return binary_format(start, reading)
 
@@ -142,7 +143,7 @@ def _read_binary(path: Path, name: str, reading: Reading, known: Known) -> FileB
         yield from cast(BinaryFormat, FORMATS[name]).read(path, reading)
         return
     known = Known(whole_entries=known.whole_entries, is_member=True)
-    for member, blocks, share in members(path):
+    for member, blocks, share in _members(path):
         try:
             for records in read_stream(blocks, reading, known._replace(name=member)):
                 if records is not None:
@@ -151,3 +152,23 @@ def _read_binary(path: Path, name: str, reading: Reading, known: Known) -> FileB
                     yield records, share
         except UsageError as error:
             raise UsageError(f"{member!r}: {error}") from None
+
+
+def is_data(relative: PurePath) -> bool:
+    """Hidden files are not, nor are markers such as Spark's _SUCCESS."""
+    return not any(part.startswith((".", "_")) and "=" not in part for part in relative.parts)
+
+
+def _members(path: Path) -> Iterator[tuple[str, Iterator[bytes], float]]:
+    """Each file's name, its blocks, and the share of the archive that lies before it."""
+    with read_as("zip"), ZipFile(path) as archive:
+        files = [file for file in archive.infolist() if not file.is_dir()]
+        for done, file in enumerate(sorted(files, key=lambda file: PurePath(file.filename))):
+            if is_data(PurePath(file.filename)):
+                with archive.open(file) as member:
+                    yield file.filename, _blocks(member), done / len(files)
+
+
+def _blocks(member: IO[bytes]) -> Iterator[bytes]:
+    with read_as("zip"):
+        yield from iter(lambda: member.read(streams.BLOCK_BYTES), b"")

@@ -113,9 +113,10 @@ def decompressed(blocks: Iterator[bytes], make: Callable[[], Any]) -> Iterator[b
 
 def _inflated(member: Any, sip: bytes) -> Any:
     # A sip of bzip2 or xz can hold gigabytes, so these two are told how much to give.
-    limit = [BLOCK_BYTES] if hasattr(member, "needs_input") else []
     try:
-        return member.decompress(sip, *limit)
+        if hasattr(member, "needs_input"):
+            return member.decompress(sip, BLOCK_BYTES)
+        return member.decompress(sip)
     except (zlib.error, zstandard.ZstdError, lzma.LZMAError, OSError) as error:
         raise UsageError(f"the compressed data is damaged ({error})") from None
 

@@ -16,9 +16,8 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from stream_cluster.errors import UsageError
-from stream_cluster.sinks.base import SinkPosition
 from stream_cluster.sinks.lines import Lines
-from stream_cluster.sinks.stream import StreamSink
+from stream_cluster.sinks.stream import SinkPosition, StreamSink
 
 log = logging.getLogger("stream_cluster")
 

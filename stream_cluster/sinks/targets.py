@@ -4,9 +4,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 
 from stream_cluster.errors import UsageError
-from stream_cluster.sinks.base import Sink
 from stream_cluster.sinks.file import FileSink, OwnFileSink
-from stream_cluster.sinks.stream import StreamSink
+from stream_cluster.sinks.stream import Sink, StreamSink
 
 _MISLEADING_SUFFIXES = (".gz", ".zst", ".zip", ".parquet", ".xlsx")
 

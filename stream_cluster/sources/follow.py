@@ -159,7 +159,8 @@ class _Follower:
             older.position, self._files = self._resumed_older, [older]
         self._resumed_older = None
         unread = [*self._adopt(holder, current), *unread]
-        unread += [] if holder is current else [current]
+        if holder is not current:
+            unread.append(current)
         self._close_all_but([*self._files, *unread])
         return unread
 

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import polars as pl
 
 from stream_cluster.errors import UsageError
-from stream_cluster.formats.archives import is_data
+from stream_cluster.formats.reader import is_data
 from stream_cluster.formats.table import check_format
 from stream_cluster.options.fields import Fields
 from stream_cluster.options.reading import Reading
