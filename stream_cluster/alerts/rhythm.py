@@ -16,7 +16,9 @@ _GAPS = 4
 _PAUSES = 5
 _RING = 10  # pauses are remembered, each with its start and its length
 _STARTS, _LENGTHS = 6, 6 + _RING
-RHYTHM = 6 + 2 * _RING
+# A clock may trail its events. These are their own times: the latest, and the first after a pause.
+_SEEN, _AHEAD = 6 + 2 * _RING, 7 + 2 * _RING
+RHYTHM = 8 + 2 * _RING
 
 _USUAL_GAPS, _DEVIATIONS = 10, 14  # Their sum is 10 gaps for a heartbeat, and 20 for random times.
 _SHORTEST = 1.0  # seconds
@@ -30,21 +32,22 @@ _HOUR, _DAY = 3600.0, 86_400.0
 def new_rhythm(extra: int = 0) -> Floats:
     rhythm = np.zeros(RHYTHM + extra)
     rhythm[LAST], rhythm[LIMIT] = math.nan, math.inf
+    rhythm[_SEEN], rhythm[_AHEAD] = -math.inf, math.inf
     return rhythm
 
 
 @entry
 def hear_once(rhythm: Floats, time: float) -> None:
-    hear(rhythm, time, time - rhythm[LAST])
+    hear(rhythm, time, time - rhythm[LAST], 0.0)
 
 
 @kernel
-def hear(rhythm: Floats, time: float, gap: float) -> None:
-    """An event came at `time`, after `gap`."""
+def hear(rhythm: Floats, time: float, gap: float, offset: float) -> None:
+    """An event came at `time`, after `gap`. Habits go by local time, which is `offset` ahead."""
     if gap > 0:
         if is_pause(rhythm, gap):
             place = int(rhythm[_PAUSES]) % _RING
-            rhythm[_STARTS + place], rhythm[_LENGTHS + place] = rhythm[LAST], gap
+            rhythm[_STARTS + place], rhythm[_LENGTHS + place] = rhythm[LAST] + offset, gap
             rhythm[_PAUSES] += 1
             gap = 3 * rhythm[USUAL]  # It counts for little, but a slower pace is learnt in the end.
         rhythm[_GAPS] += 1
@@ -54,14 +57,40 @@ def hear(rhythm: Floats, time: float, gap: float) -> None:
         is_regular = rhythm[_DEVIATION] < _REGULAR * rhythm[USUAL]
         rhythm[LIMIT] = math.inf
         if rhythm[_GAPS] >= (_FEWEST_REGULAR if is_regular else _FEWEST_IRREGULAR):
-            rhythm[LIMIT] = max(_plain_limit(rhythm), 2 * _habit(rhythm, time, is_regular))
+            rhythm[LIMIT] = max(_plain_limit(rhythm), 2 * _habit(rhythm, time + offset, is_regular))
     rhythm[LAST] = time
+
+
+def last_seen(rhythm: Floats) -> float:
+    return float(max(rhythm[LAST], rhythm[_SEEN]))
+
+
+@kernel
+def true_gap(rhythm: Floats, time: float, stamp: float) -> tuple[float, float]:
+    """The start and length of the gap before an event, which is dated `stamp`. Call `hear` next."""
+    if stamp > rhythm[LAST] + rhythm[LIMIT]:
+        rhythm[_AHEAD] = min(rhythm[_AHEAD], stamp)
+    start = max(rhythm[LAST], rhythm[_SEEN])
+    end = rhythm[_AHEAD] if rhythm[_AHEAD] <= time + rhythm[LIMIT] else time
+    if time > rhythm[LAST]:
+        rhythm[_AHEAD] = math.inf
+    if time <= stamp <= time + rhythm[LIMIT]:
+        rhythm[_SEEN] = stamp
+    return start, max(end - start, rhythm[USUAL])
 
 
 @kernel
 def is_pause(rhythm: Floats, gap: float) -> bool:
     """Whether the gap is no part of the rhythm, though it may be a habit."""
     return bool(rhythm[_GAPS] >= _FEWEST_REGULAR and gap > _plain_limit(rhythm))
+
+
+@kernel
+def patience(rhythm: Floats) -> float:
+    """The silence after which a key counts as gone: as long as it was heard, within bounds."""
+    lived = min(max(rhythm[_GAPS] * rhythm[USUAL], 4 * _HOUR), _DAY)
+    limit = rhythm[LIMIT] if rhythm[LIMIT] < math.inf else _plain_limit(rhythm)
+    return float(max(lived, 3 * limit))
 
 
 @kernel

@@ -4,11 +4,11 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Sequence
+import zlib
+from collections.abc import Collection, Sequence
 
-from stream_cluster.alerts.digests import digest, is_digest
-from stream_cluster.alerts.outbox import Outbox
-from stream_cluster.alerts.receivers import DeliveryError, Message, Receiver
+from stream_cluster.alerts.outbox import Message, Situation, line_count
+from stream_cluster.alerts.receivers import DeliveryError, Receiver
 
 log = logging.getLogger("stream_cluster")
 
@@ -20,12 +20,15 @@ _SECONDS_BETWEEN_WARNINGS = 600.0
 
 
 class Sender:
-    def __init__(self, receiver: Receiver, name: str) -> None:
-        self.name = name
-        self.delivered = self.failures = 0  # attempts, since the start of the run
+    """`name` stands for the address in the log, and `tag` in a snapshot."""
+
+    def __init__(self, receiver: Receiver, name: str, address: str) -> None:
+        self.name, self.address = name, address
+        # Two bytes tell a run's addresses apart, and are too few to give one away.
+        self.tag = zlib.crc32(address.encode()) & 0xFFFF
+        self.delivered = self.failures = 0  # since the start of the run
         self.error: DeliveryError | None = None  # of the latest attempt
-        self._receiver = receiver
-        self._outbox = Outbox()
+        self._receiver, self._outbox = receiver, receiver.outbox
         self._changed = threading.Condition()
         self._tries = 0  # failed ones, of the first message
         self._retry_at = 0.0
@@ -38,24 +41,24 @@ class Sender:
         error = self.error
         return error is not None and error.refused and self._tries > _TRIES_BEFORE_ALARM
 
-    def restore(self, unsent: Sequence[Message]) -> None:
-        self._outbox = Outbox(unsent)
-
-    def start(self) -> None:
+    def start(self, unsent: Sequence[Message], situation: Situation) -> None:
+        self._outbox.join(unsent, situation, time.time())
         # A daemon, so that a receiver that never answers cannot keep the process alive.
         threading.Thread(target=self._work, name="notify", daemon=True).start()
 
     def add(self, lines: Sequence[Message], *, caught_up: bool) -> None:
         with self._changed:
-            self._outbox.add(lines, time.time())
-            if caught_up:
-                self._outbox.caught_up()
-            if self._outbox.messages:
+            self._outbox.add(lines, time.time(), caught_up=caught_up)
+            if lines or caught_up:
                 self._changed.notify_all()
+
+    def erase(self, entities: Collection[str]) -> None:
+        with self._changed:
+            self._outbox.erase(entities)
 
     def unsent(self) -> list[Message]:
         with self._changed:
-            return list(self._outbox.messages)
+            return self._outbox.unsent()
 
     def drain(self) -> None:
         """No more lines will come, so nothing waits for them."""
@@ -82,21 +85,20 @@ class Sender:
     def _next(self) -> Message | None:
         with self._changed:
             while not self._is_closed:
-                hurry = self._is_draining and self._outbox.messages
-                held = 0 if hurry else self._outbox.due() - time.time()
+                now = time.time()
+                held = self._outbox.due(now, is_draining=self._is_draining) - now
                 wait = max(held, self._retry_at - time.monotonic())
                 if wait <= 0:
-                    self._outbox.is_sending = True
-                    return self._outbox.messages[0]
+                    return self._outbox.take(now, is_draining=self._is_draining)
                 self._changed.wait(min(wait, threading.TIMEOUT_MAX))
         return None
 
     def _delivered(self) -> None:
         with self._changed:
-            del self._outbox.messages[0]
-            self._outbox.is_sending = False
+            waiting = len(self._outbox.unsent())
+            self._outbox.delivered(time.time())
+            self.delivered += waiting - len(self._outbox.unsent())
             self.error, self._tries = None, 0
-            self.delivered += 1
         if self._warned_at > -math.inf:
             log.info(f"{self.name} takes messages again.")
             self._warned_at = -math.inf
@@ -104,7 +106,6 @@ class Sender:
     def _failed(self, error: DeliveryError) -> None:
         now = time.monotonic()
         with self._changed:
-            self._outbox.is_sending = False
             self.error = error
             self.failures += 1
             self._tries += 1
@@ -113,11 +114,8 @@ class Sender:
             )
             self._retry_at = now + max(back_off, min(error.wait, _LONGEST_RETRY_AFTER))
             is_lasting = self._tries >= _TRIES_BEFORE_ALARM
-            first = self._outbox.messages[0]
-            if is_lasting and error.bad_message and not is_digest(first):
-                # Without its record it may pass, and so not block the lines behind it.
-                self._outbox.messages[0] = digest([first], "the whole line was refused")
-            waiting = len(self._outbox)
+            self._outbox.failed(for_its_content=is_lasting and error.bad_message)
+            waiting = line_count(self._outbox.unsent())
         if (is_lasting or error.refused) and now - self._warned_at >= _SECONDS_BETWEEN_WARNINGS:
             self._warned_at = now
             log.log(

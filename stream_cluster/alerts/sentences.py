@@ -1,18 +1,20 @@
-"""What is wrong, in one plain sentence and in the user's units."""
+"""What is wrong, in plain sentences and in the user's units."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
-from stream_cluster.alerts.silence import Notice
 from stream_cluster.models.results import Finding
 from stream_cluster.schema import Key
 
+_MOST_SENTENCES, _MOST_NAMES = 5, 40
 _LONGEST_QUOTE = 120
 _UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1))
 
 _BY_CAUSE = {
     "value": "{name} is {observed}, usually about {expected}",
     "hour": "{name} is {observed}, usually about {expected} at this hour",
+    "combination": "{name} is {observed}, usually about {expected} when the rest is as it is",
     "step": "{name} has jumped to {observed}, from about {expected}",
     "level": "{name} has averaged {observed} over {events} events, usually about {expected}",
     "noise": "{name} moves by about {observed} from one event to the next, usually by {expected}",
@@ -26,18 +28,21 @@ _BY_CAUSE = {
 def about_flag(features: list[dict[str, Any]], finding: Finding | None, *, timed: bool) -> str:
     """`features` are those of an anomaly line, the most to blame first."""
     first = features[0]
-    if finding and finding.cause == "combination":
-        values = [f"{one['name']} is {shown(one['value'])}" for one in features[:2]]
-        return f"{' and '.join(values)}, which do not usually go together"
     is_text = isinstance(first["value"], str)
     observed = finding.observed if finding and not is_text else first["value"]
     cause = finding.cause if finding else "value"
     name = first["name"]
     if finding and finding.is_rate and cause != "empty":
-        name = f"the rise of {name} {'per second' if timed else 'per event'}"
+        name = rise_of(name, timed=timed)
+    if cause == "combination" and len(features) > 1:
+        other = features[1]
+        return (
+            f"{name} is {shown(observed)} while {other['name']} is {shown(other['value'])}, "
+            "which do not usually go together"
+        )
     if cause == "value" and observed is None:
         return f"{name} is unlike that of other events"
-    if cause == "value" and first["expected"] is None:
+    if cause in ("value", "combination") and first["expected"] in (None, observed):
         return f"{name} is {shown(observed)}, unlike other events"
     template = _BY_CAUSE[cause].replace("about ", "") if is_text else _BY_CAUSE[cause]
     observed, expected = _told_apart(observed, first["expected"])
@@ -45,16 +50,48 @@ def about_flag(features: list[dict[str, Any]], finding: Finding | None, *, timed
     return template.format(name=name, observed=observed, expected=expected, events=events)
 
 
-def about_silence(notice: Notice) -> str:
-    if not notice.is_over:
-        usual = duration(notice.usual).removeprefix("1 ")
-        return f"no events for {duration(notice.seconds)}, usually about one every {usual}"
-    after = f", after {duration(notice.seconds)}" if notice.seconds > 0 else ""
-    return f"events are coming again{after}"
+def rise_of(name: str, *, timed: bool) -> str:
+    return f"the rise of {name} {'per second' if timed else 'per event'}"
 
 
-def about_calm(name: str, flagged: int) -> str:
-    return f"{name} is no longer unusual, after {flagged:,} flagged event{'s' * (flagged != 1)}"
+def summed_up(flags: Sequence[dict[str, Any]], ending: str | None) -> str:
+    """The first few of these flags' sentences, and the features of the rest."""
+    parts = [flag["text"] for flag in flags[:_MOST_SENTENCES]]
+    if rest := flags[_MOST_SENTENCES:]:
+        names = [feature["name"] for flag in rest for feature in flag["features"][:1]]
+        parts.append(f"and {len(rest):,} more, in {_listed(names, _MOST_NAMES)}")
+    news = "; ".join(parts)
+    return f"{ending}. Meanwhile, {news}" if ending and news else ending or news
+
+
+def about_silence(seconds: float, usual: float) -> str:
+    every = duration(usual).removeprefix("1 ")
+    return f"no events for {duration(seconds)}, usually about one every {every}"
+
+
+def about_return(seconds: float) -> str:
+    return f"events are coming again, after {duration(seconds)}"
+
+
+def about_end(is_silent: bool) -> str:
+    why = "it has been silent so long that it counts as gone" if is_silent else "it is forgotten"
+    return f"{why}, so its incident is closed"
+
+
+def about_calm(names: Sequence[str], flagged: int) -> str:
+    verb, noun = "are" if len(set(names)) > 1 else "is", "event" if flagged == 1 else "events"
+    return f"{_listed(names, 3)} {verb} no longer unusual, after {flagged:,} flagged {noun}"
+
+
+def about_level(name: str, change: str, now: float, usual: float) -> str:
+    verb = "still moves by" if change == "noise" else "is still"
+    return "{} {} about {}, was {}".format(name, verb, *_told_apart(now, usual))
+
+
+def about_settling(states: Sequence[str]) -> str:
+    rest = len(states) - _MOST_SENTENCES
+    shown = "; ".join(states[:_MOST_SENTENCES]) + (f"; and {rest:,} more" if rest > 0 else "")
+    return f"{shown}. That now counts as normal"
 
 
 def addressed(key: Key, sentence: str) -> str:
@@ -66,6 +103,8 @@ def shown(value: float | str | None, digits: int = 3) -> str:
         return "empty" if value is None else f'"{clipped(value)}"'
     if 10 ** (digits - 1) <= abs(value) < 1e15 or value == 0:
         return f"{value + 0.0:,.0f}"
+    if 1e-9 <= abs(value) < 1e-4:  # which would otherwise get an exponent
+        return f"{value:.{digits - 1 - math.floor(math.log10(abs(value)))}f}".rstrip("0")
     return f"{value:,.{digits}g}"
 
 
@@ -82,8 +121,18 @@ def duration(seconds: float) -> str:
     return f"{seconds:.2g} seconds"
 
 
+def _listed(names: Sequence[str], most: int) -> str:
+    *others, last = list(dict.fromkeys(names)) or ["it"]
+    if len(others) >= most:
+        others, last = others[: most - 1], f"{len(others) - most + 2:,} others"
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def _told_apart(observed: Any, expected: Any) -> tuple[str, str]:
     """With as few digits as show the difference."""
+    if isinstance(observed, float) and isinstance(expected, float):
+        # A mean of zeros never quite forgets an earlier reading.
+        expected = 0.0 if abs(expected) < 1e-3 * min(abs(observed), 10) else expected
     for digits in range(3, 16):
         if shown(observed, digits) != shown(expected, digits):
             return shown(observed, digits), shown(expected, digits)

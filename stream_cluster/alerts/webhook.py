@@ -8,15 +8,27 @@ from http.client import HTTPException
 from urllib.error import HTTPError
 from urllib.parse import unquote, urlsplit
 
-from stream_cluster.alerts.receivers import DeliveryError, Message, inert
+from stream_cluster.alerts.outbox import DigestOutbox, Message
+from stream_cluster.alerts.receivers import DeliveryError, text_with_link
 from stream_cluster.sinks import to_json
 
 _TIMEOUT_SECONDS = 30
+_LONGEST_ANSWER = 1 << 24
 _TRANSIENT = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_EARLY, HTTPStatus.TOO_MANY_REQUESTS)
 _BAD_MESSAGE = (400, 413, 422)
 
 
 class Webhook:
+    def __init__(self, address: str) -> None:
+        self.outbox, self._endpoint = DigestOutbox(), Endpoint(address)
+
+    def send(self, message: Message) -> None:
+        self._endpoint.call(message | {"text": text_with_link(message)})
+
+
+class Endpoint:
+    """An HTTP address. A login in it is sent as basic authentication."""
+
     def __init__(self, address: str) -> None:
         parts = urlsplit(address)
         if not parts.hostname or parts.port == 0 or not re.fullmatch("[!-~]+", address):
@@ -29,11 +41,13 @@ class Webhook:
             self._headers["Authorization"] = f"Basic {credentials}"
         self._opener = urllib.request.build_opener(_NoRedirects)
 
-    def send(self, message: Message) -> None:
-        body = to_json(message | {"text": inert(message["text"])})
+    def call(self, content: object = None) -> bytes:
+        """POST the content as JSON, or else GET. Returns the start of the answer."""
+        body = None if content is None else to_json(content)
         request = urllib.request.Request(self._url, body, self._headers)
         try:
-            self._opener.open(request, timeout=_TIMEOUT_SECONDS).close()
+            with self._opener.open(request, timeout=_TIMEOUT_SECONDS) as reply:
+                return bytes(reply.read(_LONGEST_ANSWER if body is None else 0))
         except HTTPError as answer:
             answer.close()
             wait = answer.headers.get("Retry-After", "")

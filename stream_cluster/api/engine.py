@@ -9,11 +9,12 @@ from functools import partial
 from typing import Any
 
 from stream_cluster.alerts.delivery import Delivery
+from stream_cluster.alerts.incidents import Incidents
 from stream_cluster.api.loading import ModelsByKey
 from stream_cluster.common.forks import refuse_after_fork
 from stream_cluster.dashboard.watching import watching
 from stream_cluster.engine.folder import StateFolder
-from stream_cluster.engine.observer import Observer
+from stream_cluster.engine.observer import IncidentObserver, Observer
 from stream_cluster.engine.opening import names_topic, open_given
 from stream_cluster.engine.outputs import Outputs
 from stream_cluster.engine.reconciling import default_settings
@@ -68,6 +69,7 @@ class Engine:
         self.reports: Reports | None = None  # from the end of the last run
         self.url: str | None = None
         self._state: RunState | None = None
+        self._paging: Paging | None = None  # of the run that is under way
         self._controls = Controls()
         check_options(model, self.options)
 
@@ -121,6 +123,21 @@ class Engine:
         """After the current batch, let go of renamed outputs and take a snapshot, as for SIGHUP."""
         self._controls.snapshot_requests += 1
 
+    def _between_batches(self, task: Callable[[], None]) -> None:
+        """Have the run call `task` before its next batch. Safe in a signal handler."""
+        self._controls.tasks.append(task)
+
+    def _take_up(self, options: Options, model: Model) -> None:
+        """Between batches, adopt what may change in mid-run. A mistake changes nothing."""
+        assert self._paging is not None and self._state is not None
+        check_options(model, options)
+        alerts = replace(options.alerts, incidents=self.options.alerts.incidents)
+        options = replace(self.options, alerts=alerts, notifying=options.notifying)
+        self._paging.configure(options)
+        self.options = options
+        for name in model._mutable_attributes - {"alert_rate"}:
+            self._state.models.change(name, getattr(model, name))
+
     def _is_stopping(self) -> bool:
         return self._controls.is_stopping
 
@@ -169,12 +186,15 @@ class Engine:
                 return
 
             self._state = state
-            paging = Paging(
+            observers = [*self.observers, *observers, *dashboard.observers]
+            incidents = self._incidents(state, observers, is_live=not source.finite)
+            paging = self._paging = Paging(
+                incidents,
                 delivery,
+                source,
                 dashboard.link,
                 self._is_stopping,
                 has_state=folder is not None,
-                is_live=not source.finite,
             )
             run = Run(
                 state=state,
@@ -184,9 +204,9 @@ class Engine:
                 outputs=outputs,
                 folder=folder,
                 controls=self._controls,
-                observers=[*self.observers, *observers, *dashboard.observers],
+                observers=observers,
                 paging=paging,
-                extra=[*extra, *dashboard.stages(state, given)],
+                extra=[*extra, *dashboard.stages(state, incidents, given)],
                 extra_wants_report=dashboard.wants_report,
             )
             try:
@@ -196,9 +216,25 @@ class Engine:
                     raise
                 raise RunError(f"{error}. Its reader has gone") from None
             finally:
-                self.reports = run.final_reports
+                self.reports, self._paging = run.final_reports, None
         if self.reports is None:  # It was stopped while it waited for a service.
             self._report_nothing(options)
+
+    def _incidents(
+        self, state: RunState, observers: Sequence[Observer], *, is_live: bool
+    ) -> Incidents:
+        options, monitors = self.options, self.model.needs.monitors
+        is_observed = any(isinstance(observer, IncidentObserver) for observer in observers)
+        is_sent = bool(options.alerts.incidents or options.notifying.addresses())
+        return Incidents(
+            options.alerts,
+            state.schema,
+            lambda: state.tally.events,
+            has_lines=monitors or is_observed or is_sent,
+            has_log=options.running.state is not None or options.running.serve is not None,
+            tells_silence=monitors,
+            live=is_live and not options.reading.speed,
+        )
 
     def _report_nothing(self, options: Options) -> None:
         log.warning("No records were read.")

@@ -7,12 +7,11 @@ from itertools import islice
 
 from rich.text import Text
 
+from stream_cluster.alerts.flags import BatchFlags, Flag
 from stream_cluster.cli.text import counted, figure, printable, sparkline
-from stream_cluster.dashboard.anomalies import Anomaly, anomalies_at
 from stream_cluster.dashboard.budget import Budget
 from stream_cluster.dashboard.view import busiest_keys
 from stream_cluster.engine import Batch, Reports, RunState
-from stream_cluster.pipeline.columns import Layout, layout_of
 
 _ROWS = 5
 _ANOMALIES = 3
@@ -24,7 +23,7 @@ _MOST_KEYS = 500  # a report on more would hold up the stream for too long at on
 
 class LiveView:
     def __init__(self) -> None:
-        self._anomalies: deque[tuple[Anomaly, Layout]] = deque(maxlen=_ANOMALIES)
+        self._anomalies: deque[Flag] = deque(maxlen=_ANOMALIES)
         self._sses: list[float] = []  # one of every `_stride` reports, and the latest
         self._stride, self._count = 1, 0
         self._reports: Reports | None = None
@@ -32,8 +31,8 @@ class LiveView:
 
     def judged(self, batch: Batch) -> None:
         if batch.verdicts.explanations:
-            _, latest = anomalies_at(batch, slice(-_ANOMALIES, None))
-            self._anomalies.extend((anomaly, layout_of(batch.schema)) for anomaly in latest)
+            flags = BatchFlags(batch, 0)
+            self._anomalies.extend(map(flags.flag, range(len(flags.rows))[-_ANOMALIES:]))
 
     def lines(self, state: RunState) -> Iterator[Text]:
         """Each stays on one line, however narrow the terminal is."""
@@ -81,11 +80,11 @@ class LiveView:
     def _latest(self) -> Iterator[Text]:
         if self._anomalies:
             yield Text("Latest anomalies", "bold")
-        for anomaly, layout in reversed(self._anomalies):
-            key = "" if anomaly.key is None else f" ({anomaly.key})"
+        for line in (flag.line for flag in reversed(self._anomalies)):
+            key = "" if line["key"] is None else f" ({line['key']})"
             yield Text.assemble(
-                (f"  score {figure(anomaly.score):<7} ", "red"),
-                printable(f"record {anomaly.position}{key}: {anomaly.line(layout)['text']}"),
+                (f"  score {figure(line['score']):<7} ", "red"),
+                printable(f"record {line['position']}{key}: {line['text']}"),
             )
 
 

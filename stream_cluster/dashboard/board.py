@@ -100,7 +100,7 @@ class Board(Observer):
         tally, now = status.tally, time.monotonic()
         self._heard_at, self._worked = now, self._worked + status.batch_seconds
         self.metrics.progressed(status)
-        self.metrics.open_incidents = self._history.open_incidents
+        self.metrics.incidents = self._history.incidents
         is_due = self._is_stale(status.state) and self._reporting.available
         self._awaits_asking = is_due and len(status.state.models.by_key) > _MOST_KEYS_UNASKED
         is_awaited = not all(viewer.shown for viewer in tuple(self.viewers))
@@ -144,7 +144,7 @@ class Board(Observer):
         history, state = self._history, self._history.state
         if not (models := state.models.by_key):
             return
-        counts = state.tally.records, history.incidents.lines_seen
+        counts = state.tally.records, sum(one.lines for one in history.incidents.open)
         ready = [
             viewer
             for viewer in tuple(self.viewers)

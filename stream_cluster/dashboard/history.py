@@ -6,14 +6,14 @@ from typing import Self
 
 import numpy as np
 
-from stream_cluster.dashboard.anomalies import BatchFlags, FlagLog, released_flags
+from stream_cluster.alerts.incidents import Incidents
+from stream_cluster.alerts.log import joined_logs
 from stream_cluster.dashboard.changes import ChangeHistory, Milestone
-from stream_cluster.dashboard.incidents import IncidentLog
 from stream_cluster.dashboard.readings import Readings
 from stream_cluster.dashboard.trace import CURVE_POINTS, Moment, Trace, events_held
 from stream_cluster.engine import Reports, RunState
 from stream_cluster.models.protocols import StoresPoints
-from stream_cluster.pipeline import Batch, Line, Stage
+from stream_cluster.pipeline import Batch, Stage
 from stream_cluster.schema import Key
 from stream_cluster.schema.events import Groups
 from stream_cluster.snapshot import State
@@ -32,14 +32,15 @@ _LONGEST_STEP = 1_000_000
 
 
 class History(Stage):
-    """Readings, anomalies, incidents and changes, and a trace of the one model or of a few.
+    """Readings and changes, and a trace of the one model or of a few.
 
     A report costs as much as many events, so the curves skip those that are due too soon after
     the last. If the user chose the schedule (`detailed`), they skip only what would not fit.
     """
 
     name = "history"
-    state: RunState  # of the run, which sets it
+    state: RunState  # The run sets these.
+    incidents: Incidents
     source: str | None = None
 
     def __init__(self, *, detailed: bool = False) -> None:
@@ -49,7 +50,7 @@ class History(Stage):
     def of(cls, state: RunState) -> Self:
         """The one that a snapshot holds."""
         history = cls()
-        history.state = state
+        history.state, history.incidents = state, Incidents.stored(state.stages, state.schema)
         history.restore(state.stages.get(cls.name))
         return history
 
@@ -62,40 +63,28 @@ class History(Stage):
             key: ChangeHistory.from_state(one)
             for key, one in saved.get("changes" if "changes" in saved else "traces", ())
         }
-        self.flags = FlagLog.restored(saved.get("flags") or released_flags(saved, layout))
-        self.incidents = IncidentLog(saved.get("incidents"))
         self.readings = Readings(layout, saved.get("readings"))
         self.source = self.source or saved.get("source")
         self.has_scored: bool = saved.get("has_scored", False)
         # The count of events before it began to keep incidents.
         self.start: int = saved.get("start", self.state.tally.events)
         self._next_point: int = saved.get("next_glance", 0)  # the same, for the curves' next
-        self._layout, self._has_begun = layout, False
-        self.open_incidents: int | None = None
+        self._layout = layout
 
     def _change_features(self) -> None:
-        """Flags that were handed out stand, whatever the features become."""
         self._layout = self.state.models.fitter.layout
         self.traces, self._next_point, self.readings = {}, 0, Readings(self._layout, None)
 
     def snapshot(self) -> State:
-        self.settle()
         return {
             "traces": [(key, trace.to_state()) for key, trace in self.traces.items()],
             "changes": [(key, one.to_state()) for key, one in self.changes.items()],
-            "flags": self.flags.snapshot(),
-            "incidents": self.incidents.snapshot(),
             "readings": self.readings.snapshot(),
             "source": self.source,
             "has_scored": self.has_scored,
             "start": self.start,
             "next_glance": self._next_point,
         }
-
-    def settle(self) -> None:
-        """Bring anomalies and incidents up to date, before they are read."""
-        self.incidents.settle(self.state.models.by_key.grown)
-        self.flags.settle()
 
     def follow(self, key: Key) -> None:
         """Trace this key from now on, if need be in place of one that was picked earlier."""
@@ -112,16 +101,11 @@ class History(Stage):
             self.changes[key] = ChangeHistory()
 
     def process(self, batch: Batch) -> Iterable[Batch]:
-        if not self._has_begun:
-            self._has_begun = True
-            self.incidents.follow_lines(batch.open_incidents is not None)
         if batch.schema.features != self._layout.schema.features:
             self._change_features()
-        self.open_incidents = batch.open_incidents
         before = max(self.state.tally.events - len(batch.events), 0)
         if len(batch.events):
             self._add_events(batch, before)
-        self._add_flags(batch, before)
         for _, key in batch.dropped_keys:
             if key not in self.state.models.by_key:
                 self._forget(key)
@@ -131,6 +115,7 @@ class History(Stage):
 
     def _add_events(self, batch: Batch, before: int) -> None:
         events, groups = batch.events, batch.events.groups
+        self.has_scored = self.has_scored or not np.isnan(batch.verdicts.scores).all()
         self.readings.admit(groups.keys)
         for key, span in _newcomers(groups, self.changes, _FIRST_KEYS_WITH_CHANGES):
             self.changes[key] = ChangeHistory(is_whole=self._is_new(key, span.stop - span.start))
@@ -144,18 +129,9 @@ class History(Stage):
             self.traces[key].add_points(events.readings, batch.verdicts.anomalies, rows)
         self._add_changes(batch, before)
 
-    def _add_flags(self, batch: Batch, before: int) -> None:
-        self.has_scored = self.has_scored or not np.isnan(batch.verdicts.scores).all()
-        if batch.verdicts.explanations or batch.incidents:
-            flags = BatchFlags(batch, before)
-            self.incidents.add(flags, self.state.models.by_key.grown)
-            self.flags.add(flags)
-
     def _forget(self, key: Key) -> None:
         self.traces.pop(key, None)
         self.changes.pop(key, None)
-        self.flags.by_key.pop(key, None)
-        self.incidents.forget(key)
         self.readings.forget(key)
 
     def _is_new(self, key: Key, events: int) -> bool:
@@ -216,21 +192,11 @@ def _spans_of(groups: Groups, wanted: Set[Key]) -> dict[Key, slice]:
 
 def joined_histories(states: Sequence[RunState]) -> dict[str, State]:
     """For a merged state: the anomalies and incidents of its parts, as if one followed another."""
-    histories, joined, before = list(map(History.of, states)), IncidentLog(None), 0
-    flags: dict[str, list[Line]] = {"latest": [], "by_key": []}
-    for history in histories:
-        for name, lines in history.flags.snapshot().items():
-            flags[name] += lines
-        joined.absorb(history.incidents, before)
-        before += history.state.tally.events
-    for lines in flags.values():
-        lines.sort(key=lambda line: line["time"] or 0)
+    histories = list(map(History.of, states))
+    parts = [(one.incidents.snapshot(), one.state.tally.events) for one in histories]
     sources = dict.fromkeys(history.source or "an unnamed source" for history in histories)
+    start = sum(history.start for history in histories)
     return {
-        History.name: {
-            "flags": FlagLog.restored(flags).snapshot(),
-            "incidents": joined.snapshot(),
-            "source": f"merged from {', '.join(sources)}",
-            "start": sum(history.start for history in histories),
-        }
+        Incidents.name: {"log": joined_logs(parts)},
+        History.name: {"source": f"merged from {', '.join(sources)}", "start": start},
     }

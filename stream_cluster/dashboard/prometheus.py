@@ -1,5 +1,6 @@
-"""`/metrics`. They are totals without labels, so no key or cluster can add a series."""
+"""`/metrics`. They are totals, but for the keys with an open incident, of which few are named."""
 
+import heapq
 import time
 from collections.abc import Iterator
 
@@ -8,10 +9,13 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from stream_cluster.alerts.delivery import Delivery
+from stream_cluster.alerts.incident import Incident
+from stream_cluster.alerts.incidents import Incidents
 from stream_cluster.engine import Reports, Status, Tally
 from stream_cluster.sources import Progress
 
 _PREFIX = "stream_cluster_"
+_MOST_KEYS, _LONGEST_KEY = 100, 200
 _BATCH_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 
 
@@ -24,7 +28,7 @@ class Metrics(Collector):
         self.reports: Reports | None = None
         self._progress = Progress()
         self._records = 0
-        self.open_incidents: int | None = None
+        self.incidents: Incidents | None = None
         self._saved_at: float | None = None
         self.registry = CollectorRegistry()
         self.registry.register(self)
@@ -60,9 +64,10 @@ class Metrics(Collector):
         for name, value, meaning in self._gauges():
             if value is not None:
                 yield GaugeMetricFamily(_PREFIX + name, meaning, value)
+        if self.incidents:
+            yield from _open_incidents(self.incidents.open)
 
     def _gauges(self) -> Iterator[tuple[str, float | None, str]]:
-        yield "open_incidents", self.open_incidents, "Incidents that are not resolved."
         yield "unsent_lines", self._delivery.unsent(), "Incident lines that wait for a receiver."
         yield "lag_records", self._progress.lag, "Records waiting in the topic."
         yield "progress_ratio", self._progress.fraction, "Share of a finite input that is read."
@@ -78,3 +83,14 @@ class Metrics(Collector):
             yield "drift", report.drift, "1 while the recent error has jumped."
             yield "clusters", len(report.clusters), "Clusters, over all keys."
             yield "noise", report.noise, "Events held that are in no cluster."
+
+
+def _open_incidents(incidents: list[Incident]) -> Iterator[Metric]:
+    meaning = "Incidents that are not resolved."
+    yield GaugeMetricFamily(f"{_PREFIX}open_incidents", meaning, len(incidents))
+    meaning = f"1 for each key with an open incident, up to the {_MOST_KEYS} worst."
+    family = GaugeMetricFamily(f"{_PREFIX}incident_open", meaning, labels=["key"])
+    worst = heapq.nlargest(_MOST_KEYS, incidents, key=Incident.weight)
+    for key in sorted({(incident.key or "")[:_LONGEST_KEY] for incident in worst}):
+        family.add_metric([key], 1)
+    yield family

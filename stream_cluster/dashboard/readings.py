@@ -35,6 +35,8 @@ class Readings:
 
     def __init__(self, layout: Layout, saved: State | None) -> None:
         numbers = [index for index, one in enumerate(layout.columns) if one.kind == "number"]
+        if layout.schema.delete_when:  # An erased entity's readings could not be taken out again.
+            numbers = []
         self.feature_count = len(numbers)
         self._columns = np.array(numbers[:_MOST_FEATURES] or [0], np.int64)
         self._names = [layout.names[index] if numbers else None for index in self._columns]

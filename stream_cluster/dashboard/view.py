@@ -7,9 +7,9 @@ from typing import Any, cast
 
 import numpy as np
 
+from stream_cluster.alerts.incident import Incident
 from stream_cluster.dashboard.changes import ChangeHistory, Life
 from stream_cluster.dashboard.history import MOST_POINTS, History
-from stream_cluster.dashboard.incidents import Incident
 from stream_cluster.dashboard.points import Picture, plotted_columns, sample_of
 from stream_cluster.dashboard.trace import Moment, Trace, events_held
 from stream_cluster.engine import Reports
@@ -24,6 +24,7 @@ _OPEN_LISTED = 200
 _CLUSTERS_LISTED = 200
 _COORDINATES_LISTED = 4
 _MAJOR_SHARE = 0.01  # a smaller cluster's centre may be far out, and does not frame the picture
+_OF_AN_INCIDENT = ("id", "key", "start", "end", "began", "last", "score", "outcome", "ending")
 _FIGURES = ("events", "anomalies", "rejected", "late", "noise", "sse", "sse_units", "drift")
 
 
@@ -32,14 +33,15 @@ class Views:
 
     def __init__(self, history: History, *, records: bool) -> None:
         self._history, self._state, self._with_records = history, history.state, records
+        assert history.incidents.log is not None
+        self._incidents, self._log = history.incidents, history.incidents.log
         self._pictures: dict[Key, Picture] = {}
 
     def overview(self, most_keys: int = KEYS_LISTED, search: str = "") -> View:
         """The whole stream, with the worst of the keys whose names hold `search`."""
-        history, state, log = self._history, self._state, self._history.incidents
-        history.settle()
+        history, state, log = self._history, self._state, self._log
         models, tally, model = state.models.by_key, state.tally, state.models.model
-        ongoing = heapq.nlargest(_OPEN_LISTED, log.open.values(), key=Incident.weight)
+        ongoing = heapq.nlargest(_OPEN_LISTED, self._incidents.open, key=Incident.weight)
         resolved = sorted(log.resolved, key=Incident.weight, reverse=True)
         keys, matches = self._worst_keys([*ongoing, *resolved], most_keys, search.casefold())
         rows = list(map(self._row, keys))
@@ -58,10 +60,10 @@ class Views:
             "matches": matches,
             "search": search,
             "keys": rows if state.models.keyed else [],
-            "anomalies": [self._shown(line) for line in history.flags.of(None)],
+            "anomalies": [self._shown(line) for line in log.flags_of(None)],
             "incidents": [self._incident(one) for one in (*ongoing, *resolved)],
             "incident_count": log.count,
-            "open_count": len(log.open),
+            "open_count": len(self._incidents.open),
             "unrecorded": history.start if tally.events else model.events,
         }
 
@@ -108,7 +110,7 @@ class Views:
             "changes": list(changes.latest),
             "change_count": changes.count,
             "is_traced": changes.is_whole and all(one.id in changes.lives for one in clusters),
-            "anomalies": [self._shown(line) for line in history.flags.of(key)],
+            "anomalies": [self._shown(line) for line in self._log.flags_of(key)],
         }
 
     def _worst_keys(
@@ -120,7 +122,7 @@ class Views:
         if search:
             found = dict.fromkeys(key for key in models if search in (key or "").casefold())
         first = islice((key for key in grown if key in found), _FIRST_KEYS_RANKED)
-        flagged = (key for key in self._history.flags.by_key if key in grown and key in found)
+        flagged = (key for key in self._log.by_key if key in grown and key in found)
         ranked = sorted(
             {*first, *flagged}, key=lambda key: (-grown[key].anomalies, -grown[key].events, key)
         )
@@ -129,8 +131,9 @@ class Views:
         return list(dict.fromkeys(chain(troubled, ranked, young)))[:most], len(found)
 
     def _row(self, key: Key) -> View:
-        models, log = self._state.models.by_key, self._history.incidents
-        row = {"key": key, "incidents": log.counts[key], "is_open": key in log.open}
+        models, incident = self._state.models.by_key, self._incidents.current.get(key)
+        is_open = incident is not None and incident.lines > 0
+        row = {"key": key, "incidents": self._log.counts[key], "is_open": is_open}
         if (held := models.young.get(key)) is not None:  # It has no model yet, and needs none.
             events = len(held) // models.event_bytes
             return row | {"events": events, "anomalies": 0, "is_scored": False, "time": None}
@@ -140,13 +143,16 @@ class Views:
         return row | counts | {"is_scored": is_scored, "time": own.time}
 
     def _incident(self, incident: Incident) -> View:
-        is_open = self._history.incidents.open.get(incident.key) is incident
-        own = self._state.models.by_key.grown.get(incident.key) if is_open else None
-        now = {"is_open": is_open, "last_heard": own.time if own and incident.silence else None}
-        return incident.line() | now | {"cause": self._shown(incident.cause.line)}
+        return {name: getattr(incident, name) for name in _OF_AN_INCIDENT} | {
+            "is_open": self._incidents.current.get(incident.key) is incident,
+            "flagged": incident.events,
+            "cause": self._shown(incident.worst.line),
+            "news": [self._shown(one.first.line) | {"record": None} for one in incident.troubles],
+        }
 
     def _shown(self, line: Line) -> Line:
-        return line if self._with_records else line | {"record": None}
+        hidden = ("entity",) if self._with_records else ("entity", "record")
+        return line | dict.fromkeys(hidden)
 
     def _picture(self, key: Key) -> Picture:
         fitter, traces = self._state.models.fitter, self._history.traces

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stream_cluster.alerts.delivery import Delivery
+from stream_cluster.alerts.incidents import Incidents
 from stream_cluster.dashboard.history import History
 from stream_cluster.engine import Observer, RunState
 from stream_cluster.options import Running, is_kafka_address
@@ -20,11 +21,12 @@ class Dashboard(NamedTuple):
     observers: Sequence[Observer] = ()
     url: str | None = None
 
-    def stages(self, state: RunState, source: object = None) -> list[Stage]:
+    def stages(self, state: RunState, incidents: Incidents, source: object) -> list[Stage]:
         """`source` is as the caller gave it."""
         if self.history is None:
             return []
         self.history.state, self.history.source = state, source_name(source)
+        self.history.incidents = incidents
         self.history.restore(None)  # The first pass of `--two-pass` runs without it.
         return [self.history]
 

@@ -3,13 +3,12 @@
 import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from stream_cluster.alerts.incidents import Incidents
 from stream_cluster.engine.advice import advisers
 from stream_cluster.engine.checkpoints import Checkpoints
 from stream_cluster.engine.folder import StateFolder
-from stream_cluster.engine.observer import IncidentObserver, Observer, Status
+from stream_cluster.engine.observer import Observer, Status
 from stream_cluster.engine.outputs import Outputs
 from stream_cluster.engine.preparing import feature_stages, time_stages
 from stream_cluster.engine.reader import Reader
@@ -37,6 +36,7 @@ class Controls:
 
     is_stopping: bool = False
     snapshot_requests: int = 0
+    tasks: list[Callable[[], None]] = field(default_factory=list)  # for before the next batch
 
 
 @dataclass(kw_only=True)
@@ -103,7 +103,7 @@ class Run:
             ReportSchedule(span_of(options.running.report_every), state, self._wants_report),
             *learning,
             *counting,
-            *self._incident_stages(live=is_live),
+            self.paging.incidents,
             self.paging,
             VerdictWriter(outputs),
             *self.extra,
@@ -111,13 +111,6 @@ class Run:
             self._health,
         ]
         return Pipeline(stages, state.stages)
-
-    def _incident_stages(self, *, live: bool) -> list[Stage]:
-        options, monitors = self.options, self.request.needs.monitors
-        is_observed = any(isinstance(observer, IncidentObserver) for observer in self.observers)
-        if monitors or is_observed or options.alerts.incidents or options.notifying.addresses():
-            return [Incidents(options.alerts, with_silence=monitors, live=live)]
-        return []
 
     def _one_pass(self, pipeline: Pipeline) -> Generator[None]:
         state, source, controls = self.state, self.source, self.controls
@@ -137,6 +130,8 @@ class Run:
             checkpoints.begin()
             with closing(reader.batches()) as batches:
                 for batch, position in batches:
+                    while controls.tasks:
+                        controls.tasks.pop(0)()
                     began = time.perf_counter()
                     with checkpoints.moving_to(position):
                         pipeline.process(batch)

@@ -2,12 +2,13 @@
 
 from typing import Any
 
+from stream_cluster.alerts.muting import Mutes
 from stream_cluster.common.spans import Span, parse_span
 from stream_cluster.errors import UsageError
 from stream_cluster.models.base import Model
 from stream_cluster.models.protocols import StoresPoints
 from stream_cluster.options import Options, spelled
-from stream_cluster.options.conditions import parse_condition
+from stream_cluster.options.conditions import parse_conditions
 from stream_cluster.schema import Schema
 from stream_cluster.schema.conditions import check_condition
 from stream_cluster.sources import Source
@@ -35,9 +36,10 @@ def check_options(model: Model, options: Options) -> None:
         instead = " or ".join(map(spelled, sorted(model._mutable_attributes)))
         hint = f": {instead} makes it flag more or less" if instead else ""
         raise UsageError(f"this model has no --alert-rate{hint}")
-    for option, texts in (("--where", fields.where), ("--mute", options.alerts.mute)):
-        for text in texts:
-            check_condition(parse_condition(text, option), option)
+    for text in fields.where:
+        for condition in parse_conditions(text, "--where"):
+            check_condition(condition, "--where")
+    Mutes(options.alerts.mute)
 
 
 def check_source(source: Source, options: Options) -> None:

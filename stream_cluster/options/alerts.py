@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from stream_cluster.common.spans import SpanLike, parse_span
 from stream_cluster.options.checking import OptionGroup
-from stream_cluster.options.conditions import parse_condition
+from stream_cluster.options.conditions import parse_conditions
 from stream_cluster.options.writing import Target
 
 
@@ -14,7 +14,7 @@ class Alerts(OptionGroup):
     """Each key's flags are grouped into incidents."""
 
     incidents: Target | None = None
-    """Write a line here when an incident opens, gets much worse or is resolved."""
+    """Write a line here when an incident opens, has news or is resolved."""
 
     quiet_for: SpanLike = 50
     (
@@ -22,14 +22,21 @@ class Alerts(OptionGroup):
         "a flag. Default: 50."
     )
 
+    flagged_for: SpanLike = 1
+    (
+        "Open an incident only when its trouble has lasted for this many flagged events, or "
+        "this long. Default: 1."
+    )
+
     mute: Sequence[str] = ()
     (
-        "Open no incident for events that match FIELD=VALUE. They are still judged and "
-        "learnt. May be repeated."
+        "Open no incident for events that match, as in 'host=a and time>=02:00 and "
+        "time<03:00'. They are still judged and learnt. May be repeated."
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         parse_span(self.quiet_for, "--quiet-for")
+        parse_span(self.flagged_for, "--flagged-for")
         for text in self.mute:
-            parse_condition(text, "--mute")
+            parse_conditions(text, "--mute")

@@ -15,8 +15,8 @@ class Notifying(OptionGroup):
 
     notify: Sequence[str] = field(default=(), repr=False)
     (
-        "Send alerts to this webhook or Apprise address. May be repeated. Default: "
-        "$STREAM_CLUSTER_NOTIFY."
+        "Send alerts to this webhook, alertmanager:// or Apprise address. May be repeated. "
+        "Default: $STREAM_CLUSTER_NOTIFY."
     )
 
     def addresses(self) -> list[str]:

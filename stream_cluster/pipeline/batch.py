@@ -37,7 +37,6 @@ class Batch:
     causes: Sequence[int] = ()  # for each change of a cluster, the index of its event
     late: int = 0  # events that came too late for a window
     incidents: list[lines.Line] = field(default_factory=list)  # even if it has no event
-    open_incidents: int | None = None  # after these events, in a run that has incidents
 
     def split(self, events: int, row: int, *, dropped_by: int | None = None) -> tuple[Self, Self]:
         """Before the models: the first `events` with the rejects before `row`, and the rest."""

@@ -1,5 +1,6 @@
 """Where each feature lies in a row of readings, and how its values are shown."""
 
+from bisect import bisect_right
 from collections import Counter
 from functools import lru_cache
 from itertools import accumulate, pairwise, starmap
@@ -36,6 +37,11 @@ class Layout:
             for part in ([span] if feature.kind != "number" else _single_columns(span))
         ]
         self._starts = [part.start for _, _, part in self._parts]
+
+    def feature_at(self, column: int) -> tuple[Feature, str]:
+        """The feature that has this column, and its label."""
+        feature, label, _ = self._parts[bisect_right(self._starts, column) - 1]
+        return feature, label
 
     def explain(
         self, readings: Floats, expected: Floats, gaps: Floats, texts: dict[str, Any] | None = None

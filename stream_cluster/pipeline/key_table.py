@@ -30,6 +30,9 @@ class KeyTable:
             self._row_of.update(zip((groups.keys[index] for index in new), taken, strict=True))
         return rows.repeat(len(events)) if len(rows) == 1 else rows[groups.owners()]
 
+    def row_of(self, key: Key) -> int | None:
+        return self._row_of.get(key)
+
     def drop(self, keys: Iterable[Key]) -> None:
         self._free += [self._row_of.pop(key) for key in keys if key in self._row_of]
 

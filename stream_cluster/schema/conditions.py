@@ -12,7 +12,7 @@ from stream_cluster.formats.numerals import Mark, is_numeral, read_numbers
 from stream_cluster.options.conditions import Condition
 from stream_cluster.schema.times import ISO_FORMAT, read_times
 
-_ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
 def matches(texts: Mapping[str, pl.Series], conditions: Sequence[Condition]) -> Flags:
@@ -41,11 +41,11 @@ def canonical(text: pl.Series) -> pl.Series:
 
 def _meets(text: pl.Series, condition: Condition) -> Flags:
     _, sign, value = condition
-    if sign in _ORDERINGS:
+    if sign in COMPARISONS:
         both = pl.concat([pl.Series(text.name, [value]), text])
         numbers = read_numbers(both, None, Mark.EITHER)[:, 0]
         numbers = read_times(both, ISO_FORMAT) if np.isnan(numbers[0]) else numbers
-        return np.asarray(_ORDERINGS[sign](numbers[1:], numbers[0]))
+        return np.asarray(COMPARISONS[sign](numbers[1:], numbers[0]))
     text = text.fill_null("")
     if sign == "~":
         return text.str.contains(value).to_numpy()

@@ -60,6 +60,7 @@ class Events:
     entities: pl.Series | None = None  # String, no nulls
     deletes: Flags | None = None
     times: Floats | None = None  # as the records have them
+    offsets: Floats | None = None  # the seconds by which local time is ahead of UTC
     # The stages for event time add these. See `features/clock.py`.
     trusted_times: Floats | None = None  # the times to judge at
     corrections: Floats | None = None  # unless NaN, the true time of the key's event before

@@ -5,6 +5,7 @@ What version 1 holds comes here too, after its own upgrade.
 
 from typing import Any
 
+from stream_cluster.snapshot.version2_alerts import upgrade_alerts
 from stream_cluster.snapshot.version2_time import upgrade_times
 
 Tree = dict[str, Any]
@@ -27,6 +28,7 @@ def upgrade(state: Tree) -> Tree:
         for own in models["models"]:
             own["announced"] = None  # Its clusters are gone, and no deaths are due.
     upgrade_times(stages)
+    upgrade_alerts(state)
     if schema := stages.get("recorder", {}).get("schema"):
         upgrade_schema(schema)
     return state

@@ -11,6 +11,7 @@ from markdown_it import MarkdownIt
 from webhooks import SECRET, Hook, incident, wait_for
 
 from stream_cluster.alerts.delivery import Delivery
+from stream_cluster.alerts.outbox import Situation
 from stream_cluster.errors import RunError, UsageError
 
 LINES = [incident(number, status) for number in range(3) for status in ("open", "resolved")]
@@ -21,7 +22,7 @@ def sending(*addresses, lines=LINES, saved=None):
     with closing(Delivery(addresses)) as delivery:
         if saved:
             delivery.restore(json.loads(json.dumps(saved)))
-        delivery.start()
+        delivery.start(Situation())
         delivery.send(lines, caught_up=True)
         yield delivery
 
@@ -77,7 +78,9 @@ def test_a_line_that_is_too_large_blocks_no_other():
     picky = Hook(status=lambda body: 413 if len(str(body)) > 5000 else 200)
     with picky, sending(picky.url, lines=lines) as delivery:
         finish(delivery)
-    assert picky.taken[0]["lines"] == [{"incident": 7, "status": "open", "key": None}]
+    assert picky.taken[0]["lines"] == [
+        {name: lines[0][name] for name in ("incident", "status", "key", "text")}
+    ]
     assert picky.taken[1:] == LINES
 
 
@@ -120,7 +123,15 @@ def test_apprise_retries_and_logs_no_address(caplog):
 
 
 @pytest.mark.parametrize(
-    "address", ["http:///{}", "http://127.0.0.1:{}/", "http://127.0.0.1/a {}", "nothing://{}", "{}"]
+    "address",
+    [
+        "http:///{}",
+        "http://127.0.0.1:{}/",
+        "http://127.0.0.1/a {}",
+        "nothing://{}",
+        "alertmanager://:{}",
+        "{}",
+    ],
 )
 @pytest.mark.filterwarnings("ignore:.imghdr. is deprecated")
 def test_a_bad_address_is_refused_without_being_shown(address, caplog):

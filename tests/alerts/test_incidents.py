@@ -21,11 +21,14 @@ FIELDS = [
     "status",
     "position",
     "time",
+    "began",
+    "last",
     "key",
     "events",
     "score",
     "features",
     "record",
+    "news",
     "text",
 ]
 
@@ -55,7 +58,7 @@ def troubled_fleet():
 def test_a_line_has_all_that_a_person_needs():
     frame = spiked({1000: 28_157, 1003: 20_000}).with_columns(host=pl.lit("web-05"))
     opened, resolved = incidents(frame, key="host")
-    assert list(opened) == list(resolved) == FIELDS
+    assert list(opened) == FIELDS and list(resolved) == [*FIELDS, "outcome"]
     assert story([opened, resolved]) == [("open", 1000), ("resolved", 1053)]
     assert opened["incident"] == resolved["incident"] and minute_of(opened) == 1000
     assert opened["text"].startswith("web-05: latency is 28,157, usually about ")

@@ -5,7 +5,7 @@ import json
 import pytest
 from webhooks import incident
 
-from stream_cluster.alerts.outbox import MOST_WAITING, Outbox
+from stream_cluster.alerts.outbox import MOST_WAITING, DigestOutbox, Outbox, line_count
 
 NOW = 1_900_000_000
 LONG_AGO = 1_700_000_000
@@ -13,13 +13,11 @@ LONG_AGO = 1_700_000_000
 
 def posted(arrivals, *, live):
     """The messages that a prompt receiver gets, from lines that arrive at the given seconds."""
-    outbox, messages = Outbox(), []
+    outbox, messages = DigestOutbox(), []
     for second, line in arrivals:
-        while outbox.due() <= NOW + second:
+        while outbox.due(NOW + second, is_draining=False) <= NOW + second:
             messages.append(outbox.messages.pop(0))
-        outbox.add([line], NOW + second)
-        if live:
-            outbox.caught_up()
+        outbox.add([line], NOW + second, caught_up=live)
     return messages + outbox.messages
 
 
@@ -45,12 +43,12 @@ def test_a_storm_and_its_slow_end_are_a_handful_and_another_incident_is_not_dela
     assert accounted(messages) == 1001
     assert messages[-1] == other[1]
 
-    outbox = Outbox()
-    outbox.add([line for _, line in storm], NOW + 60)
-    assert outbox.due() > NOW + 60
+    outbox = DigestOutbox()
+    outbox.add([line for _, line in storm], NOW + 60, caught_up=True)
+    assert outbox.due(NOW, is_draining=False) > NOW + 60
     assert "500 opened" in outbox.messages[0]["text"]
-    outbox.add([line(130, 999, key="db")[1]], NOW + 61)
-    assert outbox.due() <= NOW + 61
+    outbox.add([line(130, 999, key="db")[1]], NOW + 61, caught_up=True)
+    assert outbox.due(NOW, is_draining=False) <= NOW + 61
 
 
 @pytest.mark.parametrize("timed", [True, False])
@@ -64,13 +62,29 @@ def test_a_long_backlog_is_a_few_digests_and_a_short_one_is_not(timed):
 
 
 def test_the_queue_of_a_dead_receiver_is_bounded_and_says_what_it_folded():
-    outbox = Outbox()
-    outbox.is_sending = True
+    outbox = DigestOutbox()
     for n in range(20_000):
-        outbox.add([incident(n, at=NOW + n)], NOW + n)
+        outbox.add([incident(n, at=NOW + n)], NOW + n, caught_up=True)
+        outbox.take(NOW + n, is_draining=False)
         assert len(outbox.messages) <= MOST_WAITING
-    assert len(outbox) == 20_000
+    assert line_count(outbox.messages) == 20_000
     assert len(json.dumps(outbox.messages)) < 200_000
     first, folded, *rest = outbox.messages
     assert first["incident"] == 0
     assert f"too many lines were waiting: {19_999 - len(rest):,} opened" in folded["text"]
+
+
+def test_news_in_a_storm_is_quoted_first():
+    storm = [incident(n, key=f"h{n}", at=NOW) for n in range(20)]
+    outbox = DigestOutbox()
+    outbox.add([*storm, incident(3, "worse", key="h3", at=NOW, text="FATAL")], NOW, caught_up=True)
+    assert "20 opened. FATAL; h0" in outbox.messages[0]["text"]
+
+
+def test_the_queue_of_a_dead_pager_is_bounded_and_keeps_what_it_must_open_or_close():
+    outbox = Outbox()
+    outbox.add([incident("old", "resolved"), incident("new")], NOW, caught_up=True)
+    for n in map(str, range(20_000)):
+        outbox.add([incident(n), incident(n, "resolved")], NOW, caught_up=True)
+    assert len(outbox.messages) <= 10_000 and line_count(outbox.messages) == 40_002
+    assert [message["incident"] for message in outbox.messages[:2]] == ["old", "new"]

@@ -180,10 +180,12 @@ def test_unsent_lines_of_a_pipe_survive_a_kill_and_show_in_the_metrics(tmp_path)
             with urlopen(f"{url[0].decode()}/metrics") as answer:
                 metrics = answer.read().decode()
         assert "stream_cluster_open_incidents 1.0" in metrics
+        assert 'stream_cluster_incident_open{key=""} 1.0' in metrics
         assert re.search(r"stream_cluster_failed_deliveries_total [1-9]", metrics)
         hook.status, expected = 200, lines_of(tmp_path / "incidents")
         with command(words, tmp_path, **piped):
             wait_for(lambda: len(hook.taken) >= len(expected))
     for message, line in zip(hook.taken, expected, strict=False):
-        assert line["incident"] in message.pop("link")
-        assert message == line
+        link = message.pop("link")
+        assert line["incident"] in link
+        assert message == line | {"text": f"{line['text']} {link}"}

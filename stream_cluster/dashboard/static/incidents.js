@@ -17,14 +17,14 @@ function whyNone(total, { is_scored }, { warm_up }) {
 }
 
 function incidentItem({ incident, isChosen, withKey }) {
-  const { id, key, start, since, is_open, flagged, score, cause, silence } = incident;
-  const when = flagged ? is_open && "since " : "noticed ";
+  const { id, key, start, began, is_open, flagged, score, cause, news, outcome } = incident;
   const context = dotted(
     is_open && element("span.pill.bad", "open"),
     withKey && key != null && element("b", keyName(key)),
-    element("time", when, placeText({ time: since, events: start })),
+    element("time", is_open && "since ", placeText({ time: began, events: start })),
     flagged && `${whole(flagged)} flagged`,
-    flagged && silence && `also ${silence}`,
+    news.length > 1 && `${whole(news.length - 1)} more`,
+    outcome !== "recovered" && outcome,
   );
   const row = element("div.row", element("span", cause.text), scoreBadge(score));
   const choice = link({ key, incident: id }, row, element("small", ...context));
@@ -74,26 +74,26 @@ function showIncident(id, overview, key) {
     const why = element("p", `It is not among the incidents that are kept${kept && `: ${kept}`}.`);
     return fill(card, chosenHeading(key, "No incident ", own(id ?? "")), why);
   }
-  const { start, since, end, until, is_open, flagged, score, cause, silence, last_heard } =
-    incident;
+  const { start, began, end, last, is_open, flagged, score, cause, news, outcome, ending } = incident;
   const at = (time, events) => placeText({ time, events }) + (time == null ? "" : " UTC");
   const hasEvent = cause.features.length > 0; // A silence has none.
+  const status = element(is_open ? "span.pill.bad" : "span.pill", is_open ? "open" : outcome);
   const about = facts(
     incident.key != null && ["Key", keyName(incident.key)],
-    [flagged ? "Began" : "Noticed", at(since, start)],
-    is_open ? ["Status", element("span.pill.bad", "open")] : ["Ended", at(until, end)],
+    (is_open || outcome) && ["Status", status, ending && " ", ending && own(ending)],
+    ["Began", at(began, start)],
+    outcome === "recovered" ? ["Ended", at(last, end)] : flagged && ["Last flagged", at(last, end)],
     flagged && ["Flagged", `${counted(flagged, "event")}, with scores up to ${figure(score)}`],
-    hasEvent && silence && ["Also", silence],
-    last_heard != null && ["Last event", at(last_heard)],
     hasEvent && [
-      "Shown here",
+      "Worst event",
       ...dotted(positionText(cause.position), cause.time != null && at(cause.time)),
     ],
     ["Link", link({ incident: id }, `#incident=${id}`)],
   );
   const reasons = hasEvent && reasonsTable(cause.features);
+  const steps = news.map((one) => element("li", element("time", placeText(one)), " ", own(one.text)));
   const sides = [
-    element("div", about, reasons),
+    element("div", about, reasons, steps.length > 1 && element("ol.news", ...steps)),
     element("div", hasEvent && recordBox(cause.record, overview)),
   ];
   fill(card, chosenHeading(key, cause.text), element("div.sides", ...sides));

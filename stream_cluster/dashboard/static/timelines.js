@@ -8,7 +8,7 @@ const MOST_PASSES = 5;
  * the input goes over the same times again and again, as one that is sorted by entity does.
  */
 function isTimed({ times: [firsts, lasts] }, incidents) {
-  if (!firsts.length) return incidents.length > 0 && incidents.every(({ since }) => since != null);
+  if (!firsts.length) return incidents.length > 0 && incidents.every(({ began }) => began != null);
   const whole = Math.max(...lasts) - Math.min(...firsts);
   const travel = firsts.slice(1).reduce((sum, first, i) => sum + Math.abs(first - firsts[i]), 0);
   const length = median(lasts.map((last, i) => last - firsts[i]));
@@ -34,8 +34,8 @@ class ReadingsChart extends ExploredChart {
       .sort((a, b) => a.x - b.x);
     this.isOverview = key === undefined;
     this.marks = incidents.map((incident) => {
-      const { cause, since, until, start, end } = incident;
-      const [x, ...span] = timed ? [cause.time, since, until] : [cause.events, start, end];
+      const { cause, began, last, start, end } = incident;
+      const [x, ...span] = timed ? [cause.time, began, last] : [cause.events, start, end];
       return { incident, x, span, ...this.figuresOf(incident, x) };
     });
     // A silence may be noticed long after the last reading. It is then marked at the edge.

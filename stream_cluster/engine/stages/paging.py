@@ -3,8 +3,12 @@
 from collections.abc import Callable, Iterable
 
 from stream_cluster.alerts.delivery import Delivery
+from stream_cluster.alerts.incidents import Incidents
+from stream_cluster.alerts.outbox import Situation
+from stream_cluster.options import Options
 from stream_cluster.pipeline import Batch, Line, Stage
 from stream_cluster.snapshot import State
+from stream_cluster.sources import Source
 
 
 class Paging(Stage):
@@ -14,15 +18,19 @@ class Paging(Stage):
 
     def __init__(
         self,
+        incidents: Incidents,
         delivery: Delivery,
+        source: Source,
         link: Callable[[str], str | None],
         stopped: Callable[[], bool],
         *,
         has_state: bool,
-        is_live: bool,
     ) -> None:
-        self._delivery, self._link, self._stopped = delivery, link, stopped
-        self._has_state, self._is_live = has_state, is_live
+        self.incidents, self._delivery = incidents, delivery
+        self._link, self._stopped, self._has_state = link, stopped, has_state
+        self._is_live = not source.finite
+        self._is_catching_up = self._is_live and source.rewindable
+        self._has_started = False
         self._lines = 0
 
     @property
@@ -38,16 +46,26 @@ class Paging(Stage):
     def restore(self, saved: State | None) -> None:
         if saved:
             self._delivery.restore(saved)
-        self._delivery.start()
+        self._start()
 
     def snapshot(self) -> State:
         return self._delivery.snapshot()
 
+    def configure(self, options: Options) -> None:
+        """Take up other mutes and addresses. If an address is wrong, nothing changes."""
+        self._delivery.change(addresses := options.notifying.addresses())
+        self.incidents.configure(options.alerts)
+        self.incidents.has_lines |= bool(addresses)
+        if self._has_started:
+            self._start()
+
     def process(self, batch: Batch) -> Iterable[Batch]:
         self._lines += len(batch.incidents)
-        if self._delivery.senders:
-            lines = list(map(self._linked, batch.incidents))
-            self._delivery.send(lines, caught_up=batch.is_caught_up)
+        self._is_catching_up &= not batch.is_caught_up
+        self._delivery.send(list(map(self._linked, batch.incidents)), caught_up=batch.is_caught_up)
+        events = batch.events
+        if events.deletes is not None and events.entities is not None and events.deletes.any():
+            self._delivery.erase(set(events.entities.filter(events.deletes)))
         return (batch,)
 
     def drain(self) -> None:
@@ -56,6 +74,11 @@ class Paging(Stage):
     def conclude(self) -> None:
         """It may fail the run, so it comes last of all."""
         self._delivery.conclude(has_state=self._has_state, was_stopped=self._stopped())
+
+    def _start(self) -> None:
+        lines = list(map(self._linked, self.incidents.open_lines()))
+        self._delivery.start(Situation(self.incidents.schema.key, lines, self._is_catching_up))
+        self._has_started = True
 
     def _linked(self, line: Line) -> Line:
         link = self._link(line["incident"])
