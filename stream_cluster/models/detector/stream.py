@@ -94,9 +94,11 @@ def run_event(
 @inline
 def _set_clock(stream: Stream, time: float) -> None:
     if math.isnan(stream.time):
-        start_clock(stream, time)
+        _start_clock(stream, time)
     elif time > stream.time:
         gap = time - stream.time
+        if stream.gaps == 1 and stream.usual_gap > 20 * gap:  # The first gap was no usual one.
+            stream.gaps = 0
         stream.gaps += 1
         if stream.usual_gap:  # An outage must not pass for the usual pace.
             gap = min(gap, 4 * stream.usual_gap)
@@ -252,7 +254,17 @@ def _is_complete(values: Floats) -> bool:
 
 
 @entry
-def start_clock(stream: Stream, time: float) -> None:
+def redate(stream: Stream, time: float) -> None:
+    """The clock has jumped, so no rate spans this moment."""
+    for series in stream.series:
+        if series.counter.is_counter:
+            series.counter.reading = math.inf  # The next reading is as one after a reset.
+    if time < stream.time:
+        _start_clock(stream, time)
+
+
+@kernel
+def _start_clock(stream: Stream, time: float) -> None:
     """Anything learnt about the time of day went by a wrong clock, so it is dropped."""
     stream.time = stream.forgot_at_time = time
     for series in stream.series:
