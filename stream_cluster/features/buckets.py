@@ -23,7 +23,7 @@ from stream_cluster.pipeline import Batch, Stage
 from stream_cluster.pipeline.columns import layout_of
 from stream_cluster.schema import Events, Key, Reject, Schema
 from stream_cluster.schema.events import rejects_of
-from stream_cluster.schema.inference import MOST_DISORDER
+from stream_cluster.schema.order import MOST_DISORDER
 from stream_cluster.snapshot import State
 
 _MOST_AT_ONCE = 100_000  # buckets in one piece, since a gap may give many for one record

@@ -11,9 +11,11 @@ on at an ordinary pace, but cannot make it leap. A stream without keys is one ke
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from stream_cluster.common.arrays import Flags, Floats, Ints, Matrix
 from stream_cluster.compiled import entry, inline, kernel
-from stream_cluster.schema.inference import MOST_DISORDER
+from stream_cluster.schema.order import MOST_DISORDER
 
 # A clock is a row of numbers. Snapshots hold it in this layout.
 _NOW = 0
@@ -35,6 +37,7 @@ _LONG_STEP = CLOCK + 3  # the longest of late, each being remembered for a few t
 _PACED = CLOCK + 4  # the time to which its ordinary steps have led
 VOTER = CLOCK + 5
 VOTERS = 7
+LOOKAHEAD = 15  # records, for those who can wait for them
 
 _USUAL_GAPS = 20  # A step of more than this many is far...
 _SHARE_OF_HORIZON = 0.1  # ...unless it is too short to matter.
@@ -118,6 +121,23 @@ def advance_stream(
 def is_far(steps: Floats, clock: Floats) -> Flags:
     """Which of these steps forward a clock would doubt, with what it knows by now."""
     return steps > _USUAL_GAPS * float(clock[_USUAL_GAP])
+
+
+def borne_out(times: Floats, before: float) -> Floats:
+    """The rule for those who know no keys yet, but can look ahead. `before` precedes `times`.
+
+    A time counts as far as the next record bears it out, and only if most that follow reach it.
+    If the next has no time, or one that is behind, the one after it is asked.
+    """
+    count = len(times)
+    padded = np.concatenate([[before], times, np.full(LOOKAHEAD, np.inf)])
+    previous, following, after_that = padded[:count], padded[2:][:count], padded[3:][:count]
+    is_odd = np.isnan(following) | (following < previous)
+    counted = np.fmin(times, np.where(is_odd, after_that, following))
+    earlier = np.zeros(count, np.int8)
+    for later in range(1, LOOKAHEAD + 1):
+        earlier += padded[1 + later :][:count] < times
+    return np.where(np.isnan(times) | (earlier > LOOKAHEAD // 2), -np.inf, counted)
 
 
 # One key's clock

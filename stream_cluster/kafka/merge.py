@@ -13,9 +13,8 @@ from typing import Literal
 import numpy as np
 
 from stream_cluster.common.arrays import Floats
+from stream_cluster.features.clock import LOOKAHEAD, borne_out
 from stream_cluster.kafka.messages import Messages
-
-LOOKAHEAD = 2  # how many later records it takes to give a record its place
 
 
 @dataclass
@@ -49,21 +48,8 @@ class PartitionBuffer:
     def ranks(self) -> Floats:
         """The place in time of each waiting record, as far as it is certain."""
         times = np.concatenate([messages.times for messages in self.waiting])
-        ranks = np.maximum.accumulate(_confirmed(times, self.time_before))
+        ranks = np.maximum.accumulate(borne_out(times, self.time_before))
         return ranks[:-LOOKAHEAD] if self.is_behind else ranks
-
-
-def _confirmed(times: Floats, before: float) -> Floats:
-    """A time counts only as far as the next record bears it out.
-
-    If that record has no time, or one from before the previous record, it is the odd one, and the
-    record after it is asked. So one wrong time, early or late, moves no other record.
-    """
-    padded = np.concatenate([[before], times, np.full(LOOKAHEAD, np.inf)])
-    previous, following, after_that = padded[:-3], padded[2:-1], padded[3:]
-    is_odd = np.isnan(following) | (following < previous)
-    witness = np.where(is_odd, after_that, following)
-    return np.where(np.isnan(times), -np.inf, np.fmin(times, witness))
 
 
 def is_held_up(partitions: Mapping[int, PartitionBuffer]) -> bool:

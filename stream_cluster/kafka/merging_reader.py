@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from stream_cluster.features.clock import LOOKAHEAD
 from stream_cluster.formats.records import BATCH_BYTES
 from stream_cluster.kafka.client import (
     POLL_RECORDS,
@@ -15,7 +16,7 @@ from stream_cluster.kafka.client import (
     OutOfRangeError,
     Reader,
 )
-from stream_cluster.kafka.merge import LOOKAHEAD, PartitionBuffer, release
+from stream_cluster.kafka.merge import PartitionBuffer, release
 from stream_cluster.kafka.messages import Messages
 from stream_cluster.kafka.positions import Fingerprint, PartitionPosition, Positions
 from stream_cluster.kafka.time_field import TimeField

@@ -7,14 +7,12 @@ import numpy as np
 import orjson
 
 from stream_cluster.common.arrays import Floats
-from stream_cluster.common.needs import Needs
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.names import leaves
 from stream_cluster.formats.records import Records, Wanted
 from stream_cluster.kafka.messages import DELETE, Messages
 from stream_cluster.options import Fields
-from stream_cluster.schema.inference import Inference, time_fields
-from stream_cluster.schema.request import Request
+from stream_cluster.schema.inference import find_time
 from stream_cluster.schema.sample import Sample
 from stream_cluster.schema.times import joined, read_times
 
@@ -35,16 +33,10 @@ class TimeField:
 
     def settle(self, first: Messages) -> None:
         try:
-            sample = Sample([self._as_records(first)])
-            if self._fields.time:
-                self.names, self.format = time_fields(sample, self._fields)
-            else:
-                schema = Inference(
-                    Request(self._fields, Needs(encoding="codes", finds_time=True)), sample
-                ).schema
-                self.names, self.format = schema.time, schema.time_format
+            self.names, self.format = find_time(Sample([self._as_records(first)]), self._fields)
         except UsageError:
-            return  # either the schema's inference says what is wrong, or later messages will do
+            if self._fields.time:
+                return  # Either the schema's inference says what is wrong, or later messages do.
         self.is_settled = True
 
     def resume(self, names: Sequence[str] = (), time_format: str | None = None) -> None:

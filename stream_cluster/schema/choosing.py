@@ -57,6 +57,7 @@ _TIME_NAME = re.compile(
 _MESSAGE_NAME = re.compile(r"(^|[ ._])(message|msg|text|log)$")
 _DATE_OR_CLOCK = re.compile(
     r"\W?(\d{1,4}[-/.]\w{1,3}[-/.]\d{2,4}(?![.\d])|(\w{3} +\d+ )?\d+:\d\d|\d{8}T\d{6}"
+    r"|\d{6,8} \d{6}$|(\d{4}|\d{8}|\d\d[-/.]\d\d)[ -]\d+:\d\d:\d\d|\d{4}(-\d\d){3}\."
     rf"|([a-z]{{3,9}},? )?(\d\d?[a-z]* {MONTH}[a-z]*|{MONTH}[a-z]* +\d\d?[a-z]*)"
     r",? (\d{4}|\d\d:\d\d))",
     re.I,
@@ -149,21 +150,23 @@ def usual_row_width(values: Values) -> int | None:
     return sum(2 * len(column) >= len(values["x0"]) for column in values.values())
 
 
-def time_candidates(sample: Sample) -> list[str]:
-    """The fields that look like times, those that are named so first."""
+def time_candidates(sample: Sample) -> tuple[list[str], list[str]]:
+    """The fields that look like times, those named so first; and numbers that may be times."""
     values = sample.values
     texts = [name for name in values if _looks_like_time(values[name])]
     shapes = {name: None for name in values if _is_numeric(values[name])}
     shapes = {name: None for name in shapes if shape_of(values[name]) is None}
     reasons = _numbers_left_out(sample, np.ones(len(sample), bool), shapes, np.empty(0))
     numbers = [name for name, reason in reasons.items() if reason == "a timestamp"]
-    # A number that only keeps rising may be a counter.
     named = [
         name for name in values if name in (*texts, *numbers) and _TIME_NAME.search(_words(name))
     ]
     # A time of day under another name may be a duration.
     dated = [name for name in texts if not re.match(r"\d+:", str(_given(values[name])[0]))]
-    return [*named, *(name for name in dated if name not in named)]
+    # A number that only keeps rising may be a counter, unless it opens a row with no names.
+    unnamed = [name for name in numbers if name == "x0"]
+    likely = list(dict.fromkeys([*named, *dated, *unnamed]))
+    return likely, [name for name in numbers if name not in likely]
 
 
 def _feature(name: str, reason: str | None, shapes: Mapping[str, int | None], raw: bool) -> Feature:

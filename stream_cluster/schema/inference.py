@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 
 from stream_cluster.common.arrays import Flags, Floats
 from stream_cluster.common.places import place_order
@@ -26,16 +27,20 @@ from stream_cluster.schema.conditions import canonical, matches
 from stream_cluster.schema.decoder import Decoder, missing_numbers, selected
 from stream_cluster.schema.events import Decoded
 from stream_cluster.schema.features import FeatureFinder
-from stream_cluster.schema.order import Disorder, disorder_of, unwrapped
+from stream_cluster.schema.order import MOST_DISORDER, Disorder, disorder_of, in_a_row
 from stream_cluster.schema.request import Request
 from stream_cluster.schema.sample import Sample, check_width, listed
 from stream_cluster.schema.schema import Feature, Schema
 from stream_cluster.schema.text_field import main_text
-from stream_cluster.schema.times import AmbiguousTimeError, described, find_time_format, joined
+from stream_cluster.schema.times import (
+    AmbiguousTimeError,
+    assumption,
+    described,
+    find_time_format,
+    joined,
+)
 
 JSON_SCALAR = r"^(?:-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?|true|false)$"
-
-MOST_DISORDER = 120.0  # seconds. A record that is further out of order is late, or wild.
 
 _MARKER_SHARE = 0.01
 _USUAL_MARKERS = {-1, -32767, -32768, -(2**31), *(1 - 10**digits for digits in range(1, 10))}
@@ -92,8 +97,9 @@ class Inference:
 
     @property
     def disorder(self) -> Disorder | None:
-        times = unwrapped(self.times, self.schema.time_format)
-        return disorder_of(times, keyed=bool(self.schema.key))
+        keys = [batch.events.keys for batch in self.decoded if batch.events.keys is not None]
+        times = in_a_row(self.times, self.schema.time_format)
+        return disorder_of(times, pl.concat(keys) if keys else None)
 
     def check_order(self, *, required: bool) -> None:
         """For an input that could not be sorted."""
@@ -129,6 +135,10 @@ class Inference:
     def warn(self) -> None:
         for warning in self.warnings:
             log.warning("%s", warning)
+        if self.schema.time_format and not self._request.fields.time_format:
+            texts = joined([self.sample.texts(name) for name in self.schema.time])
+            if assumed := assumption(texts, self.schema.time_format):
+                log.warning("%s", assumed)
         if self._time_doubt and not self.schema.time:
             log.warning("%s", f"Events are judged without their times: {self._time_doubt}")
         if self._request.needs.monitors and (fault := self._order_fault()):
@@ -277,19 +287,19 @@ def find_time(sample: Sample, fields: Fields) -> tuple[tuple[str, ...], str | No
     """The time that --time names, or else the likeliest. Raises AmbiguousTimeError."""
     if fields.time:
         return time_fields(sample, fields)
-    candidates, doubt = time_candidates(sample), None
+    (candidates, rising), doubt = time_candidates(sample), ""
     pair = sorted((name for name in candidates if folded(name) in ("date", "time")), key=folded)
     if len(pair) == 2:
         candidates.insert(0, ",".join(pair))
     for name in candidates:
         try:
             return time_fields(sample, Fields(time=name))
-        except AmbiguousTimeError as error:
-            doubt = doubt or AmbiguousTimeError(f"{error}, and give --time {shlex.quote(name)}.")
-        except UsageError:
-            continue
+        except UsageError as error:
+            doubt = doubt or f"{error}, with --time {shlex.quote(name)}."
+    if rising and not doubt:
+        doubt = f"if {listed(rising[:1])} is the time, give --time {shlex.quote(rising[0])}."
     if doubt:
-        raise doubt
+        raise AmbiguousTimeError(doubt)
     return (), None
 
 

@@ -3,11 +3,14 @@
 from enum import StrEnum
 
 import numpy as np
+import polars as pl
 
 from stream_cluster.common.arrays import Floats
+from stream_cluster.schema.cycles import Cycles
 from stream_cluster.schema.times import cycle_of
 
-_CYCLE_SECONDS = {"day": 86_400, "year": 366 * 86_400}
+MOST_DISORDER = 120.0  # seconds. A record that is further out of order is late, or wrong.
+
 _ENOUGH_TIMES = 100
 _LEAST_RANK_CORRELATION = 0.3
 
@@ -18,24 +21,33 @@ class Disorder(StrEnum):
     RESTARTING = "starts over many times"  # as in an export of one series after another
 
 
-def disorder_of(times: Floats, *, keyed: bool) -> Disorder | None:
+def disorder_of(times: Floats, keys: pl.Series | None) -> Disorder | None:
     """Small steps back are normal. So is any order among keys, since each has its own clock."""
-    steps = np.diff(times)
-    back, forward = np.count_nonzero(steps < 0), np.count_nonzero(steps > 0)
+    back, forward = _steps(times, None)
     if back >= 2 and back > 2 * forward:
         return Disorder.REVERSED
-    if keyed or len(times) < _ENOUGH_TIMES:
+    if len(times) < _ENOUGH_TIMES:
         return None
     ranks = np.argsort(np.argsort(times, kind="stable"))
     if np.corrcoef(ranks, np.arange(len(times)))[0, 1] >= _LEAST_RANK_CORRELATION:
         return None
-    return Disorder.SHUFFLED if 4 * back > forward else Disorder.RESTARTING
+    back, forward = _steps(times, keys)
+    if 4 * back > forward:
+        return Disorder.SHUFFLED
+    return Disorder.RESTARTING if keys is None else None
 
 
-def unwrapped(times: Floats, time_format: str | None) -> Floats:
+def _steps(times: Floats, keys: pl.Series | None) -> tuple[int, int]:
+    """How many records are earlier than their key's last, and how many later."""
+    if keys is None:
+        steps = np.diff(times)
+    else:
+        frame = pl.DataFrame({"time": times, "key": keys})
+        steps = frame.select(pl.col("time").diff().over("key")).to_series().to_numpy()
+    return int((steps < 0).sum()), int((steps > 0).sum())
+
+
+def in_a_row(times: Floats, time_format: str | None) -> Floats:
     """Times without a year or a date go on past New Year or midnight, unless they are shuffled."""
-    if not (cycle := cycle_of(time_format)) or len(times) < 2:
-        return times
-    period = _CYCLE_SECONDS[cycle]
-    is_stepwise = np.median(np.abs(np.diff(times))) < period / 10
-    return np.unwrap(times, period=period) if is_stepwise else times
+    cycle = cycle_of(time_format)
+    return Cycles(cycle).place(times) if cycle and Cycles(cycle).are_stepwise(times) else times

@@ -10,6 +10,7 @@ import polars as pl
 from stream_cluster.common.arrays import Floats
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.numerals import Mark, read_numbers
+from stream_cluster.formats.stamps import ZONES
 
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _SPREADSHEET_DAYS = (30_000, 60_000)  # from 1982 to 2064
@@ -32,6 +33,7 @@ _ISO = (
 )
 ISO_FORMAT = _ISO[0]
 _COMPACT = ("%Y%m%dT%H%M%S%.f", "%Y%m%dT%H%M%S%.f%#z", "%Y%m%d%H%M%S", "%Y%m%d")
+_COMPACT_LOGS = ("%y%m%d %H%M%S", "%Y%m%d %H%M%S", "%Y%m%d %H:%M:%S%.f", "%Y%m%d-%H:%M:%S%.f")
 _WRITTEN = (
     *_patterns(["%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y", "%d %B %Y", "%B %d %Y"]),
     *_patterns(["%d-%b-%Y", "%d-%b-%y", "%A %d %B %Y", "%A %B %d %Y"]),
@@ -39,12 +41,27 @@ _WRITTEN = (
     "%a %b %d %H:%M:%S%.f %Y",
     "%a %b %d %H:%M:%S %Y",
     "%a %b %d %H:%M:%S%#z %Y",
+    "%Y-%m-%d-%H.%M.%S%.f",
     "%b %d %H:%M:%S%.f",  # syslog's, which has no year
+    "%m%d %H:%M:%S%.f",  # nor has glog's
 )
+_SECONDS = [" %H:%M:%S%.f"]
 _DAY_FIRST = _patterns(["%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y", "%d-%m-%y"])
 _MONTH_FIRST = _patterns(["%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y", "%m-%d-%y"])
+_YEAR_FIRST = _patterns(["%y/%m/%d", "%y-%m-%d"], _SECONDS)
+_DAY_AND_MONTH = _patterns(["%d/%m", "%d-%m", "%d.%m"], _SECONDS)
+_MONTH_AND_DAY = _patterns(["%m/%d", "%m-%d", "%m.%d"], _SECONDS)
 _UNDATED = ("%H:%M:%S%.f",)
-_FAMILIES = (_ISO, _COMPACT, _DAY_FIRST, _MONTH_FIRST, _WRITTEN, _UNDATED)
+_FAMILIES = (
+    *(_ISO, _COMPACT, _DAY_FIRST, _MONTH_FIRST, _YEAR_FIRST),
+    *(_COMPACT_LOGS, _DAY_AND_MONTH, _MONTH_AND_DAY, _WRITTEN, _UNDATED),
+)
+_RIVALS = ((_DAY_FIRST, _MONTH_FIRST), (_DAY_AND_MONTH, _MONTH_AND_DAY))
+
+_OFFSETS = {
+    f" {name}": f"{int(hours):+03}:{abs(hours) % 1 * 60:02.0f}" for name, hours in ZONES.items()
+}
+_SHARED_ZONES = ("AST", "CST", "IST")  # Each is the name of several that are in wide use.
 
 
 def joined(parts: Sequence[pl.Series]) -> pl.Series:
@@ -92,7 +109,7 @@ def described(time_format: str | None) -> str:
 
 
 class AmbiguousTimeError(UsageError):
-    """The times can be read in two ways."""
+    """The user must say which the times are, or how to read them."""
 
 
 def find_time_format(text: pl.Series, field: str, given: str | None) -> str:
@@ -141,15 +158,45 @@ def _guess(text: pl.Series, field: str) -> str | None:
         return iso
     found = [_commonest(text, family) for family in _FAMILIES[1:]]
     counts = {pattern: _count(text, pattern) for pattern in [*found, iso] if pattern}
-    best = max(counts, key=counts.__getitem__, default=None)
-    day_first = next((pattern for pattern in counts if pattern in _DAY_FIRST), None)
-    month_first = next((pattern for pattern in counts if pattern in _MONTH_FIRST), None)
-    if day_first and month_first and counts[day_first] == counts[month_first] == counts[best or ""]:
-        raise AmbiguousTimeError(
-            f"{text[0][:60]!r} in the field {field!r} may have the day or the month first; "
-            f"say which with --time-format '{_shown(day_first)}' or '{_shown(month_first)}'"
+    if not counts:
+        return None
+    best = [pattern for pattern, count in counts.items() if count == max(counts.values())]
+    year_first = next((pattern for pattern in best if pattern in _YEAR_FIRST), None)
+    others = [pattern for pattern in best if pattern != year_first]
+    if year_first and all(_path(text, year_first) < _path(text, other) for other in others):
+        return year_first
+    for rivals in _RIVALS:
+        tied = [pattern for family in rivals for pattern in best if pattern in family]
+        if len(tied) == 2:
+            raise AmbiguousTimeError(
+                f"{text[0][:60]!r} in the field {field!r} may have the day or the month first; "
+                f"say which with --time-format '{_shown(tied[0])}' or '{_shown(tied[1])}'"
+            )
+    return best[0]
+
+
+def _path(text: pl.Series, time_format: str) -> float:
+    """How far the times move in all. Days that are read as years make it far longer."""
+    return round(float(np.nansum(np.abs(np.diff(read_times(text, time_format))))), 3)
+
+
+def assumption(text: pl.Series, time_format: str) -> str | None:
+    """What had to be assumed to read these times in a format that was found for them."""
+    if not len(text := text.drop_nulls()):
+        return None
+    if zone := next((name for name in _SHARED_ZONES if f" {name}" in text[0]), None):
+        return (
+            f"{zone} names several time zones, and is read as UTC{_OFFSETS[f' {zone}']}. "
+            f"For another, give --timezone, and a --time-format that has {zone} as plain text."
         )
-    return best
+    is_padded = "%y" in time_format[2:] and re.match(r"\d\d\D\d\d\D\d\d ", text[0])
+    rival = _commonest(text, _YEAR_FIRST) if is_padded else None
+    if rival and _path(text, rival) == _path(text, time_format):
+        return (
+            f"{text[0][:60]!r} is read with the year last. If the year comes first, give "
+            f"--time-format '{_shown(rival)}'."
+        )
+    return None
 
 
 def _fixed_width(pattern: str, example: str) -> str:
@@ -184,7 +231,9 @@ def _tidied(text: pl.Series) -> pl.Series:
         .str.replace(r"(:\d\d),(\d)", "${1}.${2}")
         .str.replace(r"(\d)(?:st|nd|rd|th)\b", "${1}")
         .str.replace_all(r",?\s+(?:at )?", " ")
-        .str.replace(r" ?(?:UTC|GMT)$", "")
+        .str.replace(r"^[A-Za-z]{3} ([A-Za-z]+ \d+ [\d:.]+)$", "${1}")  # a weekday, with no year
+        .str.replace_many(list(_OFFSETS), list(_OFFSETS.values()))
+        .str.replace(r" ?(?:UTC|GMT)( \d{4})?$", "${1}")
         .str.replace(r"(\d) (?:UTC|GMT)?([+-]\d\d)", "${1}${2}")
     )
 

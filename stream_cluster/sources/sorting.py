@@ -18,7 +18,7 @@ from stream_cluster.formats.tables import ExtendedRecords, FrameRecords
 from stream_cluster.formats.traces import TracedRecords
 from stream_cluster.options.fields import Fields
 from stream_cluster.schema.inference import time_fields
-from stream_cluster.schema.order import unwrapped
+from stream_cluster.schema.order import in_a_row
 from stream_cluster.schema.sample import SAMPLE_RECORDS, Sample
 from stream_cluster.schema.times import joined, read_times
 from stream_cluster.sources.base import Position, Source
@@ -32,7 +32,7 @@ from stream_cluster.sources.resumable import (
 )
 
 _BATCH_RECORDS = 32_768
-_SORTED_BY = "sorted_by"
+_SORTED_BY, _SIZE, _ROUNDS = "sorted_by", "sorted_records", "sorted_rounds"
 
 
 def can_sort(source: Source) -> bool:
@@ -51,16 +51,32 @@ def ordered_as_at(position: Position, source: Source) -> Source:
 
 
 class SortedSource(ResumableSource):
-    """Records keep their positions. Equal times keep their order."""
+    """Records keep their positions. Equal times keep their order.
+
+    If the input has grown by records older than the last one read, what was read keeps its place
+    as a round, and the rest is sorted after it.
+    """
 
     def __init__(self, source: Source, fields: Fields) -> None:
         super().__init__()
         self.paths = source.paths
         self._source, self._fields = source, fields
         self._spool: _Spool | None = None
+        self._size = 0  # the records that the input had when it was last sorted
+        self._rounds: list[list[int]] = []  # each one's size of input, and the records read by then
 
     def position(self) -> Position:
-        return super().position() | {_SORTED_BY: [self._fields.time, self._fields.time_format]}
+        position = super().position()
+        return position | {
+            _SORTED_BY: [self._fields.time, self._fields.time_format],
+            _SIZE: self._size if position["taken"] else 0,
+            _ROUNDS: self._rounds,
+        }
+
+    def seek(self, position: Position) -> None:
+        self._size = position.get(_SIZE) or position.get("taken", 0)
+        self._rounds = position.get(_ROUNDS, [])
+        super().seek(position)
 
     def _open(self, position: FilePosition) -> PlacedBatches:
         is_earlier = position.dialect == EARLIER_RELEASE
@@ -73,7 +89,25 @@ class SortedSource(ResumableSource):
             start = FilePosition(dialect=dialect, whole_entries=position.whole_entries)
             self._source.seek(start.to_json())
         self._spool = self._spool or _Spool(self._source, self._fields, is_earlier=is_earlier)
-        return resumed(counted(self._spool.batches(), position.rewound(), number=False), position)
+        try:
+            batches = self._resumed(self._spool, position)
+        except ChangedError:
+            self._rounds = [*self._rounds, [self._size, position.taken]]
+            batches = self._resumed(self._spool, position)
+        self._size = len(self._spool.order)
+        yield None
+        yield from batches
+
+    def _resumed(self, spool: "_Spool", position: FilePosition) -> PlacedBatches:
+        order = spool.order.copy()
+        done = 0
+        for size, taken in self._rounds:
+            rest = order[done:].copy()
+            places = np.flatnonzero(rest < size)[: taken - done]
+            order[done:], done = np.append(rest[places], np.delete(rest, places)), taken
+        batches = resumed(counted(spool.batches(order), position.rewound(), number=False), position)
+        next(batches)
+        return batches
 
     def close(self) -> None:
         super().close()
@@ -89,7 +123,7 @@ class _Spool:
 
     def __init__(self, source: Source, fields: Fields, *, is_earlier: bool) -> None:
         self._formats: list[LineRecords] = []
-        self._order = np.empty(0, np.int64)
+        self.order = np.empty(0, np.int64)
         sample = Sample(source.peek(SAMPLE_RECORDS))
         if not len(sample):
             return
@@ -119,12 +153,12 @@ class _Spool:
             self._text = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         self._edges = np.append(0, np.cumsum(np.concatenate(sizes)))
         self._format_ids, self._positions = np.concatenate(formats), pl.concat(positions).rechunk()
-        self._order = _order_of(np.concatenate(times), time_format)
+        self.order = _order_of(np.concatenate(times), time_format)
 
-    def batches(self) -> Iterator[tuple[Records, float]]:
+    def batches(self, order: Ints) -> Iterator[tuple[Records, float]]:
         start = 0
-        while start < len(self._order):
-            rows = self._order[start : start + _BATCH_RECORDS]
+        while start < len(order):
+            rows = order[start : start + _BATCH_RECORDS]
             filled = np.cumsum(self._edges[rows + 1] - self._edges[rows])
             rows = rows[: np.searchsorted(filled, BATCH_BYTES) + 1]
             format_ids = self._format_ids[rows]
@@ -135,7 +169,7 @@ class _Spool:
                 records.header = self._formats[0].header
             records.positions = self._positions.gather(rows)
             start += len(rows)
-            yield records, start / len(self._order)
+            yield records, start / len(order)
 
     def _read(self, format_id: int, rows: Ints) -> LineRecords:
         spans = zip(self._edges[rows].tolist(), self._edges[rows + 1].tolist(), strict=True)
@@ -164,6 +198,6 @@ def _as_lines(records: Records) -> LineRecords:
 def _order_of(times: Floats, time_format: str | None) -> Ints:
     """A record without a time stays beside the one before it, to be rejected there."""
     known = ~np.isnan(times)
-    times[known] = unwrapped(times[known], time_format)
+    times[known] = in_a_row(times[known], time_format)
     filled = pl.Series(times, nan_to_null=True).forward_fill().fill_null(-np.inf)
     return np.argsort(filled.to_numpy(), kind="stable")

@@ -184,3 +184,16 @@ def test_any_wild_times_lose_no_record_and_repeat_across_a_restart(
     whole = verdicts()
     assert [position for position, _ in whole] == list(range(120))
     assert verdicts(state=state, limit=stop) + verdicts(state=state, batch_size=batch_size) == whole
+
+
+@pytest.mark.parametrize("wrong", [[0], [1], [700], [700, 701], [700, 900, 901]])
+@pytest.mark.parametrize("gap", [1, 7])
+def test_am_for_pm_costs_no_other_record(wrong, gap):
+    moments = [datetime(2024, 1, 1, 23, 50) + timedelta(seconds=gap * i) for i in range(1500)]
+    for place in wrong:
+        moments[place] += timedelta(hours=12)
+    rows = [{"t": f"{moment:%H:%M:%S}", "x": 1.5} for moment in moments]
+    engine = Engine(OnlineKMeans(1), time="t", every="1m", batch_size=701)
+    found = [verdict.records for verdict in engine.stream(rows)]
+    assert sum(found) >= 1500 - 2 * len(wrong)
+    assert len(wrong) > 1 or len(found) <= 1500 * gap / 60 + 2

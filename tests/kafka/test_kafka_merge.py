@@ -65,3 +65,13 @@ def test_one_wrong_time_moves_no_other_record(error):
         times[1][wrong[1]] += error
         found = merged(times, random)
         assert [at for at in found if at != wrong] == [at for at in expected if at != wrong]
+
+
+@pytest.mark.parametrize("in_a_row", [1, 2, 5])
+def test_a_host_whose_clock_is_ahead_holds_up_no_other_in_its_partition(in_a_row):
+    times = [np.arange(192.0), np.arange(192.0)]
+    expected, is_wrong = by_time(times), np.arange(192) % 16 < in_a_row
+    times[1][is_wrong] += 3600
+    found = merged(times, np.random.default_rng(0))
+    right = [[at for at in one if not (at[0] and is_wrong[at[1]])] for one in (found, expected)]
+    assert right[0] == right[1]

@@ -60,3 +60,40 @@ def test_a_pipe_that_runs_backwards_is_pointed_out(caplog):
     rows = ({"time": 1_700_000_000 - 60 * i, "x": i % 7 / 2} for i in range(COUNT))
     Engine(Detector()).run(rows)
     assert caplog.text.count("add --time time --sort") == 1
+
+
+@pytest.mark.parametrize("order", ["shuffled", "newest first"])
+def test_a_file_in_no_order_under_a_key_pages_for_a_silent_host(order, tmp_path):
+    minutes, hosts = np.divmod(np.arange(COUNT), 3)
+    frame = pl.DataFrame({"time": 1_700_000_000 + 60 * minutes + hosts, "host": hosts, "x": 1.5})
+    pages = []
+    for rows in (frame, frame[ORDERS[order]]):
+        rows = rows.filter((pl.col("host") > 0) | (pl.col("time") < 1_700_006_000))
+        rows.write_csv(tmp_path / "events.csv")
+        engine = Engine(Detector(), key="host", incidents=tmp_path / "pages.jsonl", overwrite=True)
+        engine.run(tmp_path / "events.csv")
+        pages.append(pl.read_ndjson(tmp_path / "pages.jsonl").select("key", "time", "text"))
+    assert pages[0].equals(pages[1]) and pages[0]["key"].to_list() == ["0"]
+
+
+def test_one_key_after_another_keeps_its_order(tmp_path):
+    hosts, minutes = np.divmod(np.arange(COUNT), 60)
+    frame = pl.DataFrame({"time": 1_700_000_000 + 60 * minutes, "host": hosts, "x": 1.5})
+    verdicts = Engine(Detector(), key="host", incidents=tmp_path / "pages").stream(frame)
+    assert [verdict.position for verdict in verdicts] == list(range(COUNT))
+    assert not (tmp_path / "pages").read_text()
+
+
+@pytest.mark.parametrize("limit", [None, 250])
+def test_a_sorted_file_may_grow_by_older_records(limit, tmp_path):
+    path, state = saved_in(ORDERS["shuffled"], tmp_path / "events.csv"), tmp_path / "state"
+    read = [one.position for one in Engine(Detector(), state=state, limit=limit).stream(path)]
+    for minute in (100, 900, 5):
+        with path.open("a") as file:
+            file.write(f"{1_700_000_000 + 60 * minute},0.5\n")
+        read += [one.position for one in Engine(Detector(), state=state).stream(path)]
+    assert sorted(read) == list(range(COUNT + 3))
+
+    path.write_text(path.read_text().replace("1700000060,", "1700000061,"))
+    with pytest.raises(UsageError, match="no longer the input"):
+        Engine(Detector(), state=state).run(path)

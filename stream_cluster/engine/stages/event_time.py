@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import numpy as np
 
-from stream_cluster.common.arrays import Floats, Ints, Matrix
+from stream_cluster.common.arrays import Ints, Matrix
 from stream_cluster.features.clock import (
     CLOCK,
     VOTER,
@@ -18,25 +18,19 @@ from stream_cluster.features.clock import (
 from stream_cluster.pipeline import Batch, Stage
 from stream_cluster.pipeline.key_table import KeyTable
 from stream_cluster.schema import Events, Key
+from stream_cluster.schema.cycles import Cycles
 from stream_cluster.schema.times import cycle_of
 from stream_cluster.snapshot import DamagedSnapshotError, State
 
 _DAY = 86_400.0
-_YEAR = 365 * _DAY
-_START_OF_1972 = 2 * _YEAR
-_LEAP_DAY = 59 * _DAY  # into a year
 
 
 class Calendar(Stage):
-    """Puts a time without a year, or without a date, nearest to the time before it.
-
-    A year has a 29 February only if a record shows one.
-    """
+    """Gives the times that lack a year, or a date, their place among the others."""
 
     name = "calendar"
 
     def restore(self, saved: State | None) -> None:
-        # The last time within its cycle, that cycle, the last leap year, and the leap days so far.
         self._last = saved["last"] if saved else None
 
     def snapshot(self) -> State:
@@ -45,22 +39,9 @@ class Calendar(Stage):
     def process(self, batch: Batch) -> Iterable[Batch]:
         times, cycle = batch.events.times, cycle_of(batch.schema.time_format)
         if cycle and times is not None and len(times):
-            batch.events.times = self._unwrapped(times, _YEAR if cycle == "year" else _DAY)
+            cycles = Cycles(cycle, self._last)
+            batch.events.times, self._last = cycles.place(times), cycles.last
         return (batch,)
-
-    def _unwrapped(self, times: Floats, length: float) -> Floats:
-        within = times - _START_OF_1972 if length == _YEAR else times
-        is_after_leap_day = within >= _LEAP_DAY + _DAY
-        is_leap_day = (within >= _LEAP_DAY) & ~is_after_leap_day
-        within = within - _DAY * is_after_leap_day
-        previous, cycle, leap_year, leap_days = self._last or (within[0], 0, -1e9, 0)
-        cycles = cycle - np.cumsum(np.round(np.diff(within, prepend=previous) / length))
-        leap_years = np.maximum.accumulate(np.where(is_leap_day, cycles, leap_year))
-        leap_years = np.maximum(leap_years, leap_year)
-        leap_days = leap_days + np.cumsum(np.diff(leap_years, prepend=leap_year) > 0)
-        self._last = [float(column[-1]) for column in (within, cycles, leap_years, leap_days)]
-        is_before = (cycles < leap_years) | ((cycles == leap_years) & ~is_after_leap_day)
-        return np.asarray(cycles * length + within + _DAY * (leap_days - is_before))
 
 
 class StreamClock(Stage):
