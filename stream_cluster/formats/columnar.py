@@ -53,7 +53,7 @@ def _slices(scan: pl.LazyFrame) -> FileBatches:
     start, frame = 0, scan.head(_FIRST_ROWS).collect()
     while start < height:
         # Large steps, because each one decodes its first row group from the start.
-        row_bytes = max(frame.estimated_size() // frame.height, 64)
+        row_bytes = max(int(frame.estimated_size()) // frame.height, 64)
         frame = scan.slice(start, max(_BYTES_IN_BATCH // row_bytes, 1)).collect()
         start += frame.height
         yield FrameRecords(frame), start / height

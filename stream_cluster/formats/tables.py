@@ -52,7 +52,10 @@ class FrameRecords(Records):
         return FrameRecords(pl.DataFrame(columns))
 
     def sizes(self) -> Ints:
-        return sum((_sizes(column) for _, column in _dotted(self.frame)), np.zeros(len(self), int))
+        sizes = np.zeros(len(self), np.int64)
+        for _, column in _dotted(self.frame):
+            sizes += _sizes(column)
+        return sizes
 
     def digest(self, before: int) -> int:
         # Polars' own hashes change between releases, so each value is boiled down to a float.

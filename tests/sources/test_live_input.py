@@ -5,6 +5,9 @@ import itertools
 import json
 import os
 import shutil
+import subprocess
+import sys
+import time
 
 import pytest
 from reading import Outcome, drain, infer, opened, saved, schema_of
@@ -217,6 +220,46 @@ def test_pauses_do_not_change_where_a_log_is_cut(pipe, tmp_path):
         found += messages_until_idle(source)
     assert found == messages_until_idle(opened(saved(tmp_path, "".join(CRASH)))[0])
     assert "".join(f"{record['message']}\n" for record in found).count("\n") == len(CRASH)
+
+
+@pytest.mark.slow
+def test_a_trace_that_comes_late_pages_as_it_does_in_a_file(tmp_path):
+    usual = "".join(
+        f"2024-03-05 12:{n // 60:02}:{n % 60:02} INFO job {n} is done\n" for n in range(1500)
+    )
+    trace, after = "".join(CRASH[1:6]), "2024-03-05 12:25:00 INFO job 7 is done\n"
+    outputs = {}
+    for source in (saved(tmp_path, usual + trace + after), "-"):
+        output, incidents = (tmp_path / f"{name}{len(outputs)}.jsonl" for name in "oi")
+        command = [
+            sys.executable,
+            "-m",
+            "stream_cluster",
+            "watch",
+            source,
+            "--output",
+            output,
+            "--incidents",
+            incidents,
+        ]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, text=True) as process:
+            if source == "-":
+                print(usual, end="", file=process.stdin, flush=True)
+                wait_for_lines(output, 1500)
+                print(trace, end="", file=process.stdin, flush=True)
+                wait_for_lines(incidents, 1)
+                process.stdin.write(after)
+        outputs[source] = output.read_text().splitlines()
+        assert "OutOfMemoryError" in incidents.read_text()
+    from_file, from_pipe = outputs.values()
+    assert (len(from_pipe), from_pipe[500:]) == (1504, from_file[500:])
+
+
+def wait_for_lines(path, count):
+    deadline = time.monotonic() + 120
+    while not path.exists() or path.read_text().count("\n") < count:
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
 
 
 def test_a_crash_is_a_record_before_anything_follows_it(pipe):
