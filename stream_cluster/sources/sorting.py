@@ -62,20 +62,19 @@ class SortedSource(ResumableSource):
         self.paths = source.paths
         self._source, self._fields = source, fields
         self._spool: _Spool | None = None
-        self._size = 0  # the records that the input had when it was last sorted
-        self._rounds: list[list[int]] = []  # each one's size of input, and the records read by then
+        self._sought = [0, 0]  # at the last `seek`: the size of the input, and the records read
+        self._rounds: list[list[int]] = []  # the same, at the end of each
 
     def position(self) -> Position:
-        position = super().position()
-        return position | {
-            _SORTED_BY: [self._fields.time, self._fields.time_format],
-            _SIZE: self._size if position["taken"] else 0,
-            _ROUNDS: self._rounds,
-        }
+        position, (size, taken) = super().position(), self._sought
+        if self._spool and position["taken"] > taken:
+            size = len(self._spool.order)
+        sorted_by = [self._fields.time, self._fields.time_format]
+        return position | {_SORTED_BY: sorted_by, _SIZE: size, _ROUNDS: self._rounds}
 
     def seek(self, position: Position) -> None:
-        self._size = position.get(_SIZE) or position.get("taken", 0)
-        self._rounds = position.get(_ROUNDS, [])
+        taken = position.get("taken", 0)
+        self._sought, self._rounds = [position.get(_SIZE, taken), taken], position.get(_ROUNDS, [])
         super().seek(position)
 
     def _open(self, position: FilePosition) -> PlacedBatches:
@@ -92,9 +91,8 @@ class SortedSource(ResumableSource):
         try:
             batches = self._resumed(self._spool, position)
         except ChangedError:
-            self._rounds = [*self._rounds, [self._size, position.taken]]
+            self._rounds = [*self._rounds, self._sought]
             batches = self._resumed(self._spool, position)
-        self._size = len(self._spool.order)
         yield None
         yield from batches
 
