@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from http import HTTPStatus
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,13 +19,15 @@ from stream_cluster.schema.sample import Sample, check_width, listed
 from stream_cluster.schema.schema import Feature
 
 Values = Mapping[str, list[Any]]
+Tested = TypeVar("Tested")
 
 FEW_VALUES = 32
 _OFTEN_EMPTY = 0.1
 _FIRST_RECORDS = 200
 _MOST_LABELS = 100
+_MEASUREMENT = "a measurement"
 
-_COUNTER_NAME = re.compile(
+_COUNTER_NAME = (
     r"(^|[ ._])(id|uid|seq|rowid|row[ _]?(number|num|no|nr))$"
     r"|^(#|no\.|row|idx|index|sequence|column 1|unnamed: 0|__index_level_0__)$"
 )
@@ -33,28 +35,28 @@ _NUMBERED = (
     "account|acct|card|customer|user|session|process|thread|flow|trace|span|request|event|order"
     "|invoice|ticket|serial|phone|device|job|task|line"
 )
-_ID_NAME = re.compile(
+_ID_NAME = (
     r"(^|[ ._-])(id|e?uid|e?gid|p?pid|tid|uuid|mmsi|imei|inode|asn|zip|zipcode|postcode"
     rf"|account|phone|({_NUMBERED})[ _-]?(id|number|num|no|nr))$"
 )
-_PORT_NAME = re.compile(
+_PORT_NAME = (
     r"(^|[ ._-])((s|d|src|dst|dest|source|local|remote|client|server)?port|[sd]pt)$"
     r"|^id\.(orig|resp)_p$"
 )
-_VERSION_NAME = re.compile(r"(^|[ ._-])(version|ver|revision|release)$")
-_SERIES_NAME = re.compile(r"^(table|series|run|trial|batch|segment|offset)$")
-_SIZE_NAME = re.compile(r"bytes|size|mem|rss|heap|disk")
+_VERSION_NAME = r"(^|[ ._-])(version|ver|revision|release)$"
+_SERIES_NAME = r"^(table|series|run|trial|batch|segment|offset)$"
+_SIZE_NAME = r"bytes|size|mem|rss|heap|disk"
 _CALENDAR = ("year", "month", "day", "hour", "minute", "second")
 _ADDRESS = re.compile(
     r"(\d{1,3}\.){3}\d{1,3}(:\d+|/\d+)?|(?=.*([a-f]|::))([0-9a-f]{0,4}:){2,7}[0-9a-f.]*", re.I
 )
-_LABEL_NAME = re.compile(r"(^|[ ._])(label|class|target|cluster|anomaly|changepoint|outlier)$")
-_CODE_NAME = re.compile(r"(^|[ ._-])(status|code|type|kind|level|severity)$")
-_TIME_NAME = re.compile(
+_LABEL_NAME = r"(^|[ ._])(label|class|target|cluster|anomaly|changepoint|outlier)$"
+_CODE_NAME = r"(^|[ ._-])(status|code|type|kind|level|severity)$"
+_TIME_NAME = (
     r"(^|[ ._@])(t|ts|at|when|time|timestamp|date|datetime|epoch|created|updated|modified|expires)"
     r"([ ._]|$)"
 )
-_MESSAGE_NAME = re.compile(r"(^|[ ._])(message|msg|text|log)$")
+_MESSAGE_NAME = r"(^|[ ._])(message|msg|text|log)$"
 _DATE_OR_CLOCK = re.compile(
     r"\W?(\d{1,4}[-/.]\w{1,3}[-/.]\d{2,4}(?![.\d])|(\w{3} +\d+ )?\d+:\d\d|\d{8}T\d{6}"
     r"|\d{6,8} \d{6}$|(\d{4}|\d{8}|\d\d[-/.]\d\d)[ -]\d+:\d\d:\d\d|\d{4}(-\d\d){3}\."
@@ -67,6 +69,121 @@ _DATE_OR_CLOCK = re.compile(
 class Choice(NamedTuple):
     features: list[Feature]
     left_out: dict[str, str]  # field -> why
+
+
+class _Field:
+    """What the rules may ask of any field. `values` are those of the inspected records."""
+
+    def __init__(self, name: str, values: Values) -> None:
+        self.name, self._values = name, values
+        self.given = _given(values.get(name, []))
+
+    def is_named(self, pattern: str) -> bool:
+        """`userId` counts as `user_id`."""
+        return bool(re.search(pattern, re.sub(r"(?<=[a-z])(?=[A-Z])", "_", self.name).lower()))
+
+
+class _Text(_Field):
+    def __init__(self, name: str, values: Values) -> None:
+        super().__init__(name, values)
+        self.texts = [str(value) for value in self.given if not isinstance(value, dict | list)]
+        self.distinct = len(set(self.texts))
+
+    def is_rare(self) -> bool:
+        return 2 * len(self.given) < max(map(len, self._values.values()))
+
+    def is_address(self) -> bool:
+        return 2 * sum(bool(_ADDRESS.fullmatch(text[:60])) for text in self.texts) > len(self.texts)
+
+    def is_prose(self) -> bool:
+        return _words_in(self.texts) >= 3
+
+    def is_category(self) -> bool:
+        recurs = 4 * self.distinct <= len(self.texts)
+        return self.distinct <= FEW_VALUES and (recurs or not self.is_prose())
+
+
+class _Number(_Field):
+    """`numbers` are all that the field has in the sample, and at least one."""
+
+    def __init__(self, name: str, values: Values, numbers: Floats) -> None:
+        super().__init__(name, values)
+        self.numbers, self.distinct = numbers, len(np.unique(numbers))
+        self.is_whole = bool(np.all(numbers == np.round(numbers)))
+        self.low, self.high = np.quantile(numbers, [0.1, 0.9], method="nearest")
+        with np.errstate(over="ignore"):
+            self.steps = np.diff(numbers)
+        rises, self.falls = np.count_nonzero(self.steps > 0), np.count_nonzero(self.steps < 0)
+        moves = rises + self.falls
+        self.goes_one_way = moves >= 4 and min(rises, self.falls) <= 0.1 * moves
+
+    def is_part_of_a_date(self) -> bool:
+        if self.name.lower() not in _CALENDAR:
+            return False
+        beside = {name.lower() for name, own in self._values.items() if _is_numeric(own)}
+        return {"year", "month"} <= beside
+
+    def is_timestamp(self) -> bool:
+        is_date = any(
+            6e8 * unit < self.low <= self.high < 4e9 * unit for unit in (1, 1e3, 1e6, 1e9)
+        )
+        if self.is_named(_TIME_NAME):
+            return is_date or self.goes_one_way
+        is_date &= not self.is_named(_SIZE_NAME)
+        return is_date and (self.goes_one_way or _is_nearly_sorted(self.numbers))
+
+    def steps_by_one(self) -> bool:
+        steps = self.steps
+        return len(steps) >= 4 and max(np.mean(steps == 1), np.mean(steps == -1)) >= 0.9
+
+    def is_unique(self) -> bool:
+        return self.goes_one_way or self.distinct == len(self.numbers)
+
+    def is_http_status(self) -> bool:
+        is_mostly_ok = len(self.numbers) >= 20 and np.median(self.numbers) == 200
+        return bool(is_mostly_ok and np.isin(self.numbers, list(HTTPStatus)).all())
+
+    def is_padded(self) -> bool:
+        """Long numbers of one length, some with zeros in front, name things."""
+        given = self.given
+        if not all(isinstance(value, str) and value.isdecimal() for value in given):
+            return False
+        return len(set(map(len, given))) == 1 and any(re.match(r"0\d{7}", one) for one in given)
+
+
+# What a field is, if it is no measurement. The first rule that holds gives the answer.
+_NUMBER_RULES: list[tuple[str, Callable[[_Number], object]]] = [
+    ("part of a date", _Number.is_part_of_a_date),
+    ("a timestamp", _Number.is_timestamp),
+    ("a version", lambda field: field.is_named(_VERSION_NAME)),
+    (_MEASUREMENT, lambda field: not field.is_whole),
+    ("a row counter", _Number.steps_by_one),
+    ("an id", lambda field: field.is_named(_ID_NAME)),
+    ("an id", lambda field: field.is_named(_COUNTER_NAME) and field.is_unique()),
+    # Nothing but a size is measured to sixteen digits.
+    ("an id", lambda field: field.low >= 1e15 and not field.is_named(_SIZE_NAME)),
+    ("a series number", lambda field: field.is_named(_SERIES_NAME) and not field.falls),
+    ("a port", lambda field: field.is_named(_PORT_NAME)),
+    ("a label", lambda field: field.is_named(_LABEL_NAME) and field.distinct <= _MOST_LABELS),
+    ("a code", lambda field: field.is_named(_CODE_NAME) and field.distinct <= FEW_VALUES),
+    ("a code", _Number.is_http_status),
+    ("an id", _Number.is_padded),
+    (_MEASUREMENT, lambda field: True),
+]
+_TEXT_RULES: list[tuple[str, Callable[[_Text], object]]] = [
+    ("empty", lambda field: not field.given),
+    ("nested", lambda field: len(field.texts) < len(field.given)),
+    ("a timestamp", lambda field: _looks_like_time(field.given)),
+    ("an address", _Text.is_address),
+    ("words", lambda field: field.is_named(_MESSAGE_NAME)),
+    ("often empty", _Text.is_rare),
+    ("an id", lambda field: field.is_named(_ID_NAME)),
+    ("a category", _Text.is_category),
+    ("words", _Text.is_prose),
+    ("text", lambda field: True),
+]
+# Numbers that are taken only if there is neither a measurement nor free text.
+_LAST_RESORTS = ("a label", "a code", "a row counter", "a series number", "a timestamp")
 
 
 def choose_features(
@@ -90,33 +207,29 @@ def choose_features(
     }
     numeric = [name for name, column in values.items() if _is_numeric(column)]
     shapes = {name: shape_of(values[name]) for name in numeric}
-    useful = ["", "words", "a category", "a code"] if with_text else [""]
+    useful = [_MEASUREMENT, "words", "a category", "a code"] if with_text else [_MEASUREMENT]
     width = usual_row_width(sample.values)
     if width and not any(records.header for records in sample.batches):
         # An array's columns are all meant as features.
-        names = [name for name in numeric if int(name[1:]) < width]
-        reasons = dict.fromkeys(_only_copied(names, kept), "named by --keep")
+        kinds = {name: _MEASUREMENT for name in numeric if int(name[1:]) < width}
     else:
-        names = list(values)
-        reasons = _numbers_left_out(sample, among, shapes, missing, patient=with_text)
-        reasons |= {name: _text_reason(name, values) for name in names if name not in shapes}
-        others = [name for name in names if reasons.get(name, "") in useful]
-        reasons |= dict.fromkeys(_only_copied(others, kept), "named by --keep")
+        kinds = _number_kinds(sample, among, shapes, missing, patient=with_text)
+        kinds |= {
+            name: _kind(_Text(name, values), _TEXT_RULES) for name in values if name not in shapes
+        }
+    best = [name for name in values if kinds.get(name) in useful]
+    # A kept field is a label or an id, unless there is nothing else to cluster on.
+    if not all(_is_within(name, kept) for name in best):
+        kinds |= {name: "named by --keep" for name in best if _is_within(name, kept)}
 
-    # Each of these is taken only if nothing better is there.
-    wanted = [
-        useful,
-        ["words"],
-        ["a label", "a code", "a row counter", "a series number", "a timestamp"],
-    ]
-    for kinds in wanted if or_else else wanted[:1]:
-        chosen = [name for name in names if reasons.get(name, "") in kinds]
-        if kinds is wanted[-1]:
-            chosen = [name for name in chosen if name in shapes]
-        if chosen:
-            features = [_feature(name, reasons.get(name), shapes, with_text) for name in chosen]
-            return Choice(features, {n: why for n, why in reasons.items() if n not in chosen})
-    found = listed([f"{name} ({why})" for name, why in reasons.items()] or list(sample.values))
+    chosen = [name for name in best if kinds[name] in useful]
+    if or_else:
+        chosen = chosen or [name for name in kinds if kinds[name] == "words"]
+        chosen = chosen or [name for name in numeric if kinds.get(name) in _LAST_RESORTS]
+    left_out = {name: kind for name, kind in kinds.items() if name not in chosen}
+    if chosen:
+        return Choice([_feature(name, kinds[name], shapes, with_text) for name in chosen], left_out)
+    found = listed([f"{name} ({why})" for name, why in left_out.items()] or list(sample.values))
     raise UsageError(
         f"there is no numeric field or free text to cluster on among {found or 'none'}; "
         "name the fields with --features, or check --separator and --format"
@@ -154,12 +267,13 @@ def time_candidates(sample: Sample) -> tuple[list[str], list[str]]:
     """The fields that look like times, those named so first; and numbers that may be times."""
     values = sample.values
     texts = [name for name in values if _looks_like_time(values[name])]
-    shapes = {name: None for name in values if _is_numeric(values[name])}
-    shapes = {name: None for name in shapes if shape_of(values[name]) is None}
-    reasons = _numbers_left_out(sample, np.ones(len(sample), bool), shapes, np.empty(0))
-    numbers = [name for name, reason in reasons.items() if reason == "a timestamp"]
+    plain = {name: None for name, own in values.items() if _is_numeric(own) and not shape_of(own)}
+    kinds = _number_kinds(sample, np.ones(len(sample), bool), plain, np.empty(0))
+    numbers = [name for name, kind in kinds.items() if kind == "a timestamp"]
     named = [
-        name for name in values if name in (*texts, *numbers) and _TIME_NAME.search(_words(name))
+        name
+        for name in values
+        if name in (*texts, *numbers) and _Field(name, values).is_named(_TIME_NAME)
     ]
     # A time of day under another name may be a duration.
     dated = [name for name in texts if not re.match(r"\d+:", str(_given(values[name])[0]))]
@@ -169,15 +283,19 @@ def time_candidates(sample: Sample) -> tuple[list[str], list[str]]:
     return likely, [name for name in numbers if name not in likely]
 
 
-def _feature(name: str, reason: str | None, shapes: Mapping[str, int | None], raw: bool) -> Feature:
-    if reason == "words":
+def _kind(field: Tested, rules: list[tuple[str, Callable[[Tested], object]]]) -> str:
+    return next(kind for kind, holds in rules if holds(field))
+
+
+def _feature(name: str, kind: str, shapes: Mapping[str, int | None], with_text: bool) -> Feature:
+    if kind == "words":
         return Feature(name, "words")
-    if raw and reason in ("a category", "a code"):
+    if with_text and kind in ("a category", "a code"):
         return Feature(name, "category")
     return Feature(name, length=shapes[name])
 
 
-def _numbers_left_out(
+def _number_kinds(
     sample: Sample,
     among: Flags,
     shapes: Mapping[str, int | None],
@@ -192,26 +310,19 @@ def _numbers_left_out(
         return {}
     numbers = sample.columns(wanted).numbers[among]
     present = np.isfinite(numbers) & ~np.isin(numbers, missing)
-    filled = {name: np.asarray(present[:, at].all(axis=1)) for name, at in wanted.spans().items()}
-    reasons = {
-        name: reason
-        for name, span in wanted.spans().items()
-        if shapes[name] is None
-        and (reason := _bookkeeping(name, numbers[filled[name], span.start]))
-    }
-    dated = [name for name in shapes if name.lower() in _CALENDAR]
-    if {"year", "month"} <= set(map(str.lower, dated)):
-        reasons |= dict.fromkeys(dated, "part of a date")
-    reasons |= {
-        name: "an id"
-        for name in shapes
-        if name not in reasons and _is_padded(sample.values.get(name, []))
-    }
-    measured = {name: rows for name, rows in filled.items() if name not in reasons}
+    kinds, measured = {}, {}
+    for name, span in wanted.spans().items():
+        rows, kind = np.asarray(present[:, span].all(axis=1)), _MEASUREMENT
+        if shapes[name] is None and rows.any():
+            kind = _kind(_Number(name, sample.values, numbers[rows, span.start]), _NUMBER_RULES)
+        if kind == _MEASUREMENT:
+            measured[name] = rows
+        else:
+            kinds[name] = kind
     empty = _often_empty(measured)
     if patient:
         empty &= _often_empty({name: rows[:_FIRST_RECORDS] for name, rows in measured.items()})
-    return reasons | {name: "often empty" for name in measured if name in empty}
+    return kinds | {name: "often empty" if name in empty else _MEASUREMENT for name in measured}
 
 
 def _often_empty(filled: Mapping[str, Flags]) -> set[str]:
@@ -222,45 +333,6 @@ def _often_empty(filled: Mapping[str, Flags]) -> set[str]:
     return {name for name, count in counts.items() if fullest - count > allowed}
 
 
-def _bookkeeping(name: str, values: Floats) -> str | None:
-    """Why a numeric field says where a record stands or what it is, and not what it measured."""
-    if not len(values):
-        return None
-    words = _words(name)
-    with np.errstate(over="ignore"):
-        steps = np.diff(values)
-    rising, falling = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
-    one_way = rising + falling >= 4 and min(rising, falling) <= 0.1 * (rising + falling)
-    low, high = np.quantile(values, [0.1, 0.9], method="nearest")
-    since_1970 = any(6e8 * unit < low <= high < 4e9 * unit for unit in (1, 1e3, 1e6, 1e9))
-    named_time = _TIME_NAME.search(words) is not None
-    in_order = (one_way or _is_nearly_sorted(values)) and not _SIZE_NAME.search(words)
-    if (since_1970 and (in_order or named_time)) or (named_time and one_way):
-        return "a timestamp"
-    if _VERSION_NAME.search(words):
-        return "a version"
-    if not np.all(values == np.round(values)):
-        return None
-    distinct = len(np.unique(values))
-    if len(steps) >= 4 and max(np.mean(steps == 1), np.mean(steps == -1)) >= 0.9:
-        return "a row counter"
-    is_unique = one_way or distinct == len(values)
-    if _ID_NAME.search(words) or (_COUNTER_NAME.search(words) and is_unique):
-        return "an id"
-    if low >= 1e15 and not _SIZE_NAME.search(words):  # Nothing is measured to sixteen digits.
-        return "an id"
-    if _SERIES_NAME.search(words) and not falling:
-        return "a series number"
-    if _PORT_NAME.search(words):
-        return "a port"
-    if _LABEL_NAME.search(words) and distinct <= _MOST_LABELS:
-        return "a label"
-    is_status = (
-        len(values) >= 20 and np.median(values) == 200 and np.isin(values, list(HTTPStatus)).all()
-    )
-    return "a code" if is_status or (_CODE_NAME.search(words) and distinct <= FEW_VALUES) else None
-
-
 def _is_nearly_sorted(values: Floats) -> bool:
     """As the starting times of requests are, in a log that is written when they end."""
     if len(values) < 20:
@@ -269,53 +341,9 @@ def _is_nearly_sorted(values: Floats) -> bool:
     return bool(ranks.any() and abs(np.corrcoef(ranks, np.arange(len(ranks)))[0, 1]) > 0.9)
 
 
-def _is_padded(values: Sequence[Any]) -> bool:
-    """Long numbers of one length, some with zeros in front, name things."""
-    given = _given(values)
-    if not all(isinstance(value, str) and value.isdecimal() for value in given):
-        return False
-    return len(set(map(len, given))) == 1 and any(re.match(r"0\d{7}", value) for value in given)
-
-
-def _text_reason(name: str, values: Values) -> str:
-    """What a field that is not numeric holds."""
-    given = _given(values[name])
-    if not given:
-        return "empty"
-    if not all(isinstance(value, str | bool | int | float) for value in given):
-        return "nested"
-    if _looks_like_time(given):
-        return "a timestamp"
-    texts = list(map(str, given))
-    if 2 * sum(_ADDRESS.fullmatch(text[:60]) is not None for text in texts) > len(texts):
-        return "an address"
-    if _MESSAGE_NAME.search(_words(name)):
-        return "words"
-    if 2 * len(given) < max(map(len, values.values())):
-        return "often empty"
-    if _ID_NAME.search(_words(name)):
-        return "an id"
-    if len(set(texts)) <= FEW_VALUES and (
-        _words_in(texts) < 3 or 4 * len(set(texts)) <= len(texts)
-    ):
-        return "a category"
-    return "words" if _words_in(texts) >= 3 else "text"
-
-
-def _only_copied(names: Collection[str], kept: Collection[str]) -> list[str]:
-    """A kept field is a label or an id, unless there is nothing else to cluster on."""
-    copied = [name for name in names if _is_within(name, kept)]
-    return copied if len(copied) < len(names) else []
-
-
 def _is_within(name: str, names: Collection[str]) -> bool:
     parents = (name[:at] for at, letter in enumerate(name) if letter == ".")
     return name in names or any(parent in names for parent in parents)
-
-
-def _words(name: str) -> str:
-    """`userId` as `user_id`."""
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 
 def _words_in(texts: Sequence[str]) -> float:
