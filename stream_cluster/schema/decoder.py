@@ -45,6 +45,7 @@ class Decoder:
         self.spans = list(starmap(slice, pairwise(edges)))
         self._missing = missing_numbers(schema.missing)
         self._is_number = np.array([not feature.is_text for feature in features], np.bool_)
+        self._is_log = any(feature.kind == "words" for feature in features)
         self._most_gaps = 0
         if schema.incomplete == "fill":
             # A bucket takes whatever values its records have.
@@ -76,7 +77,10 @@ class Decoder:
         if schema.time and schema.time_format:
             written = joined([texts[name] for name in schema.time])
             times = read_times(written, schema.time_format)
-            reasons = self._refuse_times(written, np.isnan(times) & chosen) | reasons
+            is_bad = np.isnan(times) & chosen
+            if self._is_log:  # A line without a time keeps NaN, and later takes the one before.
+                is_bad &= written.is_not_null().to_numpy()
+            reasons = self._refuse_times(written, is_bad) | reasons
         for name in (*schema.key, *filter(None, [schema.entity])):
             if texts[name].has_nulls():
                 refuse(texts[name].is_null().to_numpy(), f"{name} is missing")

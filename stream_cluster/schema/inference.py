@@ -43,6 +43,7 @@ from stream_cluster.schema.times import (
 JSON_SCALAR = r"^(?:-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?|true|false)$"
 
 _MARKER_SHARE = 0.01
+_LARGE_MARKER = -99
 _USUAL_MARKERS = {-1, -32767, -32768, -(2**31), *(1 - 10**digits for digits in range(1, 10))}
 _ENOUGH_NUMERALS = 20
 
@@ -64,6 +65,7 @@ class Inference:
         self.warnings: list[str] = []
         self._time_doubt = ""
         self._markers: list[float] = []
+        self._lowest: dict[str, float] = {}  # of each number, even one that is then left out
         self._decode(self._infer())
         features = self.schema.features if request.inherited else self._with_values()
         self._markers = [one.marker for one in features if one.marker is not None]
@@ -78,8 +80,14 @@ class Inference:
 
     @property
     def times(self) -> Floats:
-        times = (batch.events.times for batch in self.decoded)
-        return np.concatenate([np.empty(0), *(part for part in times if part is not None)])
+        parts = (batch.events.times for batch in self.decoded)
+        times = np.concatenate([np.empty(0), *(part for part in parts if part is not None)])
+        return (
+            pl.Series(times, nan_to_null=True)
+            .forward_fill()
+            .backward_fill()
+            .to_numpy(writable=True)
+        )
 
     @property
     def events(self) -> int:
@@ -263,24 +271,24 @@ class Inference:
         """The features, with each category's commonest values and any marker for "no reading"."""
         events = [batch.events for batch in self.decoded]
         guesses_markers = not (self._request.places or len(missing_numbers(self.schema.missing)))
-        features, lowest = [], Counter[float]()
-        for feature, span in zip(self.schema.features, self._decoder.spans, strict=True):
+        features, numbers = list(self.schema.features), {}
+        for at, (feature, span) in enumerate(zip(features, self._decoder.spans, strict=True)):
             if feature.kind == "category" and self.schema.encoding == "vectors":
                 texts = (canonical(part.texts[feature.field].drop_nulls()) for part in events)
                 counts = Counter(text for part in texts for text in part if text)
                 commonest = sorted(text for text, _ in counts.most_common(FEW_VALUES))
-                feature = replace(feature, values=tuple(commonest))
-            elif not (feature.is_text or feature.length) and guesses_markers:
-                column = np.concatenate([part.readings[:, span.start] for part in events])
-                feature = replace(feature, marker=_likely_marker(column))
-                lowest[np.fmin.reduce(column, initial=np.inf)] += 1
-            features.append(feature)
-        # Any other number may be a real reading, unless several fields fall to the very same one.
+                features[at] = replace(feature, values=tuple(commonest))
+            elif feature.field and not (feature.is_text or feature.length) and guesses_markers:
+                numbers[at] = np.concatenate([part.readings[:, span.start] for part in events])
+        self._lowest |= {
+            features[at].term: np.fmin.reduce(own, initial=np.inf) for at, own in numbers.items()
+        }
         fewest = 3 if self._request.needs.monitors else 2
-        markers = _USUAL_MARKERS | {value for value, count in lowest.items() if count >= fewest}
-        return tuple(
-            one if one.marker in markers else replace(one, marker=None) for one in features
-        )
+        shared = {low for low, count in Counter(self._lowest.values()).items() if count >= fewest}
+        markers = _markers(list(numbers.values()), shared)
+        for at, marker in zip(numbers, markers, strict=True):
+            features[at] = replace(features[at], marker=marker)
+        return tuple(features)
 
 
 def find_time(sample: Sample, fields: Fields) -> tuple[tuple[str, ...], str | None]:
@@ -328,12 +336,32 @@ def _lateness(times: Floats) -> float:
     return float(lateness[lateness <= MOST_DISORDER].max(initial=0))
 
 
-def _likely_marker(values: Floats) -> float | None:
+def _markers(fields: list[Floats], shared: set[float]) -> list[float | None]:
+    """For each field, the number that stands for "no reading", if one seems to.
+
+    An unusual one may be a real reading, unless it is `shared`, as the lowest of several fields. It
+    is then the writer's own, and also holds for the fields that have yet to show it.
+    """
+    markers = [_recurring_far_below(values) for values in fields]
+    markers = [one if one in _USUAL_MARKERS | shared else None for one in markers]
+    common = next((one for one in markers if one and one in shared and one <= _LARGE_MARKER), None)
+    return [
+        own or (common if common and _is_far_below(common, values) else None)
+        for own, values in zip(markers, fields, strict=True)
+    ]
+
+
+def _recurring_far_below(values: Floats) -> float | None:
     """A negative whole number that recurs far below all the readings, as -999 does."""
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     if len(distinct) <= 10 or counts[0] < max(_MARKER_SHARE * len(values), 5):
         return None
-    marker, lowest, highest = distinct[[0, 1, -1]].tolist()
+    marker = float(distinct[0])
+    return marker if marker < 0 and marker.is_integer() and _is_far_below(marker, values) else None
+
+
+def _is_far_below(marker: float, values: Floats) -> bool:
+    readings = values[~np.isnan(values) & (values != marker)]
+    lowest, highest = (readings.min(), readings.max()) if len(readings) else (0, 0)
     # Readings may span far more than the gap, if none of them is negative and the marker is large.
-    is_far = lowest - marker > highest - lowest or (lowest >= 0 and marker <= -99)
-    return float(marker) if marker < 0 and marker == round(marker) and is_far else None
+    return bool(lowest - marker > highest - lowest or (lowest >= 0 and marker <= _LARGE_MARKER))

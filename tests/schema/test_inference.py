@@ -131,3 +131,13 @@ def test_a_recurring_real_reading_is_no_marker(reading):
     values = [reading if n % 50 == 49 else 50 + n % 13 / 10 for n in range(2000)]
     outcome = read_all([{"v": value} for value in values])
     assert (outcome.rows, outcome.rejects) == ([[value] for value in values], [])
+
+
+def test_a_marker_that_fields_share_holds_for_one_that_shows_it_later():
+    rows = [{"a": n * 5 % 17, "b": n * 5 % 19, "c": 900 + n * 5 % 23} for n in range(12_000)]
+    for row in rows[::2]:
+        row["a"] = -200  # so often that it is left out
+    for row in rows[::20]:
+        row["b"] = -200
+    rows[11_001]["c"] = -200
+    assert read_all(rows).reasons[11_001] == "c is missing (-200)"

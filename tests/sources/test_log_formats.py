@@ -210,6 +210,16 @@ def test_a_trace_has_the_host_of_the_line_above(tmp_path, lead, options):
     assert result.times == [NOON + second for second in SECONDS]
 
 
+@pytest.mark.parametrize("batch_size", [1, 100])
+def test_a_record_of_text_without_a_time_takes_the_one_before(batch_size):
+    records = [{"message": f"job {n} is now done", "t": NOON + n} for n in range(8)]
+    for untimed in (0, 4, 5):
+        del records[untimed]["t"]
+    result = run(records, time="t", batch_size=batch_size)
+    assert result.times == [NOON + n for n in (1, 2, 3, 3, 3, 6, 7)]
+    assert [(one["position"], one["reason"]) for one in result.rejects] == [(0, "t is missing")]
+
+
 def test_a_trace_does_not_repeat_the_measurement_above(tmp_path):
     path = saved(tmp_path, "12:00:00 5 ms slow\n\tat a.B.c(B.java:1)\n12:00:01 7 ms slow\n")
     result = run(path, pattern=r"^(?P<time>\S+) (?P<ms>\d+) ms (?P<message>.*)", features="ms")

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from datetime import timedelta
 
 import numpy as np
+import polars as pl
 
 from stream_cluster.common.arrays import Ints, Matrix
 from stream_cluster.features.clock import (
@@ -26,22 +27,39 @@ _DAY = 86_400.0
 
 
 class Calendar(Stage):
-    """Gives the times that lack a year, or a date, their place among the others."""
+    """Gives the times that lack a year, or a date, their place among the others.
+
+    A line of text that has no time at all takes that of the event before it.
+    """
 
     name = "calendar"
 
     def restore(self, saved: State | None) -> None:
         self._last = saved["last"] if saved else None
+        self._before: float | None = saved.get("before") if saved else None
 
     def snapshot(self) -> State:
-        return {"last": self._last}
+        return {"last": self._last, "before": self._before}
 
     def process(self, batch: Batch) -> Iterable[Batch]:
+        if batch.events.times is not None and np.isnan(batch.events.times).any():
+            self._fill(batch)
         times, cycle = batch.events.times, cycle_of(batch.schema.time_format)
-        if cycle and times is not None and len(times):
+        if times is None or not len(times):
+            return (batch,)
+        self._before = float(times[-1])
+        if cycle:
             cycles = Cycles(cycle, self._last)
             batch.events.times, self._last = cycles.place(times), cycles.last
         return (batch,)
+
+    def _fill(self, batch: Batch) -> None:
+        times = pl.Series(batch.events.times, nan_to_null=True).forward_fill()
+        if self._before is not None:
+            times = times.fill_null(self._before)
+        batch.events.times = times.to_numpy(writable=True)
+        reason = f"{','.join(batch.schema.time)} is missing"
+        batch.reject(dict.fromkeys(times.is_null().arg_true().to_list(), reason))
 
 
 class StreamClock(Stage):
