@@ -49,7 +49,7 @@ class TextClusterer(Clusterer):
         if set(map(type, texts)) <= {str}:
             return {}
         return {
-            row: "it has no text" if text is None else f"it is a {type(text).__name__}, not a text"
+            row: "it has no text" if text is None else f"it is no text but {type(text).__name__}"
             for row, text in enumerate(texts)
             if not isinstance(text, str)
         }

@@ -8,11 +8,16 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from stream_cluster.models.patterns.template import TROUBLE, WORD, Filling, Template
+from stream_cluster.models.patterns.template import LEVEL, TROUBLE, WORD, Filling, Template
+from stream_cluster.models.text import MASK
 
 MANY = 4  # different names make a place a parameter. It takes twice as many in a short line...
 _MANY_PHRASES = 4 * MANY  # ...and these many phrases, since each may be a message of its own
 
+# What a whole message may follow: a level, a logger or a tag; or else its key.
+_HEADER = re.compile(rf"(?:\b{LEVEL.pattern}|\w\.\w+|\])[ :|-]+$")
+_MESSAGE_KEY = re.compile(r"""\b(?:msg|message|event)["']?[:=] ?["']$""")
+_CONTEXT = 40  # characters before a wildcard that those are looked for in
 _VERB = re.compile(r"(?i)[a-z]{3}(?:ed|ing)\b")
 _DIGIT = re.compile("[0-9]")
 
@@ -41,7 +46,7 @@ def generalise(
     for most in (Filling.VERB, Filling.PHRASE):
         chosen = [one for one in members if max(one.fillings, default=0) <= most]
         if len(chosen) > 1 and chosen[0].number == 0:
-            takes = [_takes(chosen, place) for place in range(len(chosen[0].values))]
+            takes = [_takes(general, chosen, place) for place in range(len(chosen[0].values))]
             widest = max(*takes, *(one.takes for one in chosen))
             if widest != Filling.TROUBLE:
                 return general._replace(takes=widest), [one.number for one in chosen]
@@ -73,11 +78,13 @@ def _filling(value: str, fixed_words: Sequence[str]) -> Filling:
     return Filling.VERB if _VERB.search(value) else Filling.NAME
 
 
-def _takes(members: Sequence[_Member], place: int) -> Filling:
+def _takes(general: Template, members: Sequence[_Member], place: int) -> Filling:
     """What a wildcard must take to stand for all these; `TROUBLE` if the evidence falls short."""
     worded = [one for one in members if one.fillings[place]]
     if not worded:
         return Filling.VALUE
+    if _is_whole_message(general, place):
+        return Filling.TROUBLE
     most = max(one.fillings[place] for one in worded)
     needed, is_short = max(most, Filling.VERB), any(one.is_short for one in worded)
 
@@ -97,3 +104,11 @@ def _takes(members: Sequence[_Member], place: int) -> Filling:
     }
     enough = (_MANY_PHRASES if most == Filling.PHRASE else MANY) * (2 if is_short else 1)
     return needed if len(evidence) >= enough else Filling.TROUBLE
+
+
+def _is_whole_message(template: Template, place: int) -> bool:
+    """A log has many messages under one header, and that does not make them a parameter."""
+    before, after, *others = template.text.split(MASK)[place:]
+    if not (after or others):
+        return bool(_HEADER.search(before[-_CONTEXT:]))
+    return after[:1] in ("'", '"') and bool(_MESSAGE_KEY.search(before[-_CONTEXT:]))

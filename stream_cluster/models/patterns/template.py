@@ -19,7 +19,7 @@ WORD = re.compile(rf"([{UNSPACED}]|{_LETTER}+(?:[-.$']{_LETTER}+)*)")
 _TOKEN = re.compile(rf"{WORD.pattern}|.")
 _UNITS = re.compile("[KMGTk]i?[Bb]|B|[nuµm]?s|secs?|mins?")
 _JSON = re.compile(r"""\{ ?\\?["']""")
-_LEVEL = re.compile("TRACE|DEBUG|INFO|NOTICE|WARN|ERROR|SEVERE|CRITICAL|FATAL")
+LEVEL = re.compile("(?i:trace|debug|info|notice|warn(?:ing)?|error|severe|critical|fatal)")
 TROUBLE = re.compile(
     "(?i)error|exception|fail|fatal|panic|critical|warn|denied|refused|错误|失[败敗]|异常|エラー"
 )
@@ -76,17 +76,18 @@ def _payload(text: str) -> range:
     """Where a message quotes JSON. If nothing else is said, the JSON is the message."""
     if json := _JSON.search(text):
         before = WORD.findall(text, 0, json.start())
-        if any(MASK not in word and not _LEVEL.match(word) for word in before):
+        if any(MASK not in word and not LEVEL.fullmatch(word) for word in before):
             return range(json.start(), text.rfind("}") % len(text))  # It may have been cut short.
     return range(0)
 
 
 def shared_words(one: Template, other: Template) -> tuple[str, ...]:
-    """Words that both have, in the same order."""
-    in_both = set(one.words).intersection(other.words)
-    remaining = [word for word in other.words if word in in_both]
+    """Words that both have in the same order: all those of the shorter, if that can be."""
+    shorter, longer = sorted((one.words, other.words), key=len)
+    in_both = set(shorter).intersection(longer)
+    remaining = [word for word in longer if word in in_both]
     shared = []
-    for word in one.words:
+    for word in shorter:
         if word in in_both and word in remaining:
             shared.append(word)
             del remaining[: remaining.index(word) + 1]
