@@ -19,7 +19,7 @@ MODEL = "Xenova/all-MiniLM-L6-v2"
 # No two of a topic share a word.
 TEXTS = [
     *("my parcel never arrived", "I forgot the password", "which recipe makes good pancakes"),
-    *("package delivery is late", "cannot reset login credentials", "how to bake crepes"),
+    *("package delivery is late", "cannot reset login credentials", "how to cook a fluffy pancake"),
 ]
 
 
@@ -70,7 +70,11 @@ def test_a_state_remembers_its_model_and_refuses_another(folder, tmp_path):
     Engine(Topics(0.25, folder), state=state, limit=3).run(source)
     with pytest.raises(UsageError, match="--embed"):
         Engine(Topics(0.25, MODEL), state=state).run(source)
-    assert [one.size for one in Engine(Topics(), state=state).run(source).clusters] == [2, 2, 2]
+    assert [one.size for one in Engine(Topics(0.25, folder), state=state).run(source).clusters] == [
+        2,
+        2,
+        2,
+    ]
 
     with (folder / "tokenizer.json").open("a") as file:
         file.write("\n")

@@ -241,7 +241,11 @@ def test_the_patterns_command_on_files_and_on_a_pipe(tmp_path):
     files, pipe = (lines(tmp_path / name) for name in ("files.jsonl", "pipe.jsonl"))
     for name in "cluster", "parameters", "anomaly":
         assert [line[name] for line in files] == [line[name] for line in pipe]
-    assert files[-1]["anomaly"] and "IllegalStateException" in files[-1]["template"]
+    assert [(line["anomaly"], line["template"]) for line in files[-3:]] == [
+        (True, "ERROR request failed"),
+        (True, "java.lang.IllegalStateException: closed"),
+        (True, "at <*>"),
+    ]
 
 
 @pytest.mark.slow

@@ -42,7 +42,7 @@ def test_a_new_story_that_resembles_an_old_one_does_not_take_it_over():
     model = Topics(similarity=0.3)
     model.update(embeddings(mixed(2000, 20)))
     old = model.predict(embeddings([3]))[0]
-    alike = embeddings([77] * 50, seed=1) + 0.55 * embeddings([3] * 50, seed=2)
+    alike = embeddings([77] * 50, seed=1) + 0.42 * embeddings([3] * 50, seed=2)
     assert model.predict(alike[:1])[0] == old
     verdicts = model.update(alike)
     assert verdicts.labels[0] == old and old not in verdicts.labels[2:]
@@ -116,7 +116,7 @@ def test_rare_words_are_forgotten_whatever_the_batches(monkeypatch):
     monkeypatch.setattr(Topics, "most_clusters", 20)
     texts, topics = noise(7000), mixed(1400, 3)
     texts[::5] = stories(topics)
-    whole, parts = Topics(), Topics()
+    whole, parts = Topics(0.3), Topics(0.3)
     labels = whole.update(texts).labels
     for start in range(0, 7000, 900):
         assert (

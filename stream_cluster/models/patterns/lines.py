@@ -13,10 +13,11 @@ from stream_cluster.models.text_clusterer import as_series
 
 _LONGEST_LINE = 16 * LONGEST_TEXT  # before masking, so that the end of a long trace is reached
 
-# The frames of a stack trace are one value. Its exception tells the pattern.
-_FRAMES = r'(?m:^[ \t]*(?:at [^\s(]+ ?\(.*|File ".*", line [0-9].*)|^[ \t]+at .*)(?:\n[ \t]+.*)*'
+# The frames of a stack trace are values, so its exception tells the pattern.
+_INDENTED_LINES = r"(?m:^[ \t]+.*)(?:\n[ \t]+.*)*"
+_CALL = r"[A-Za-z0-9_$.<>/]+\([A-Za-z0-9_$]+\.[a-z]+:[0-9]+\)"
 _ROOT = "_root_"  # In front of a line that is all one path, this keeps it from being masked whole.
-_VALUES = f"{_FRAMES}|{VALUE}"
+_VALUES = f"{_INDENTED_LINES}|{_CALL}|{VALUE}"
 
 
 def shapes_of(lines: list[str]) -> list[str]:
@@ -51,7 +52,7 @@ def details(notes: np.ndarray) -> pl.DataFrame:
 
 
 def _prepared(lines: list[str]) -> pl.Series:
-    texts = as_series(lines).str.head(_LONGEST_LINE)
+    texts = as_series(lines).str.head(_LONGEST_LINE).str.strip_chars_start()
     if texts.str.starts_with("/").any():
         return texts.str.replace(r"^/\S*$", f"{_ROOT}$0")
     return texts

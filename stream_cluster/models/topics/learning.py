@@ -31,12 +31,12 @@ from stream_cluster.models.topics.state import (
 BORN, MERGED, DIED = range(3)
 JOINED, STRAYED, PAIRED = range(3)  # An event goes to a sum, becomes a stray, or takes one along.
 
-# An automatic similarity is some multiple of the usual cosine between unrelated things.
-_WORDS_MULTIPLE, _WORDS_LEAST = 3.75, 0.08
-_EMBEDDINGS_MULTIPLE, _EMBEDDINGS_LEAST = 4.5, 0.33
-_MOST_SIMILARITY = 0.52
-FIRST_BACKGROUND = 0.1**2
-_FIRST_SAMPLES, _MOST_SAMPLES = 5, 10_000  # that the background's mean stands for
+# An automatic similarity is a multiple of the usual cosine between unrelated things, within bounds.
+_MULTIPLE = 6.5
+_FOR_WORDS, _FOR_EMBEDDINGS = (0.08, 0.23), (0.33, 0.52)
+_UNRELATED = 0.5  # of the similarity: a lower cosine is by chance
+FIRST_BACKGROUND = 0.06**2
+_MEMORY = 10_000  # events that the background follows
 
 _MERGING_POWER = 0.4  # of the similarity is the cosine at which topics merge
 _FITTING = 1 / 3  # A member fits well from this far along, between those two.
@@ -100,10 +100,8 @@ def judge(state: State, events: Events, results: Results) -> None:
 def similarity_of(state: State) -> float:
     if state.similarity:
         return state.similarity
-    usual = math.sqrt(state.background)
-    if state.of_words:
-        return min(max(_WORDS_MULTIPLE * usual, _WORDS_LEAST), _MOST_SIMILARITY)
-    return min(max(_EMBEDDINGS_MULTIPLE * usual, _EMBEDDINGS_LEAST), _MOST_SIMILARITY)
+    least, most = _FOR_WORDS if state.of_words else _FOR_EMBEDDINGS
+    return min(max(_MULTIPLE * math.sqrt(state.background), least), most)
 
 
 @kernel
@@ -151,7 +149,7 @@ def _merit(state: State, topic: int) -> float:
 @kernel
 def _learn_event(state: State, time: float, verdict: Any, results: Results) -> None:
     topic, second = _find_nearest(state, verdict)
-    _note_background(state)
+    _note_background(state, verdict.needed)
     merging = verdict.needed**_MERGING_POWER
     fitting = verdict.needed + _FITTING * (merging - verdict.needed)
     verdict.role, weight = JOINED, 1.0
@@ -187,17 +185,18 @@ def _learn_event(state: State, time: float, verdict: Any, results: Results) -> N
 
 
 @kernel
-def _note_background(state: State) -> None:
-    """All topics but the nearest count as unrelated, each alike, so a burst changes little."""
-    squares, highest, count = 0.0, 0.0, 0
+def _note_background(state: State, similarity: float) -> None:
+    """Each topic counts once, whatever its size, so a burst changes little."""
+    squares, count = 0.0, 0
     for topic in range(state.used):
-        own = max(state.cosines[topic], 0.0)
-        squares, highest = squares + own**2, max(highest, own)
-        count += state.topics[topic].size > 0
-    if count > 1:
+        own = state.cosines[topic]
+        is_unrelated = own < _UNRELATED * similarity and state.topics[topic].size > 0
+        squares += max(own, 0.0) ** 2 if is_unrelated else 0.0
+        count += is_unrelated
+    if count:
         state.background_samples += 1
-        rate = 1 / min(state.background_samples + _FIRST_SAMPLES, _MOST_SAMPLES)
-        state.background += rate * (max(squares - highest**2, 0.0) / (count - 1) - state.background)
+        rate = 1 / min(state.background_samples + 1, _MEMORY)
+        state.background += rate * (squares / count - state.background)
 
 
 @kernel

@@ -10,6 +10,9 @@ from stream_cluster.compiled import zeros
 from stream_cluster.models.text import distinct, words_of
 from stream_cluster.models.topics.sparse import MOST_WORDS, UNKNOWN, WORD, Sparse, build_index
 
+_STEM = (
+    6  # Words that begin with the same so many letters are one, as `transfer` and `transferred`.
+)
 _MOST_KEPT = 2**17  # beside the words that topics hold
 
 
@@ -25,7 +28,10 @@ class Vocabulary:
 
     def number(self, texts: pl.Series, *, learns: bool) -> tuple[Ints, Ints]:
         """The numbers of the texts' words, end to end, and the bounds of each text among them."""
-        lists, numbers = words_of(texts), self._numbers
+        lists = (
+            words_of(texts).list.eval(pl.element().str.head(_STEM)).list.unique(maintain_order=True)
+        )
+        numbers = self._numbers
         # Texts without a word are alike in that, so they share the empty one.
         words, places = distinct(lists.explode(empty_as_null=True).fill_null(""))
         if learns:
