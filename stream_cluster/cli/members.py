@@ -4,12 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import orjson
 import polars as pl
 
-from stream_cluster.common.arrays import Matrix
-from stream_cluster.common.places import place_order
+from stream_cluster.common.places import outline, place_order
 from stream_cluster.engine import RunState
 from stream_cluster.engine.key_model import KeyModel
 from stream_cluster.engine.stages.positions import Positions
@@ -124,44 +122,10 @@ def _map_features(members: pl.DataFrame, x: str, y: str) -> Iterator[Line]:
     by = [name for name in ("key", "cluster") if name in members.columns]
     for names, own in members.filter(pl.col("cluster") >= 0).group_by(by, maintain_order=True):
         properties = dict(zip(by, names, strict=True)) | {"size": len(own)}
-        yield _feature(_outline(own.select(x, y).to_numpy()), properties)
+        yield _feature(outline(own.select(x, y).to_numpy()), properties)
     for member in members.iter_rows(named=True):
         yield _feature({"type": "Point", "coordinates": [member[x], member[y]]}, member)
 
 
 def _feature(geometry: Line, properties: Line) -> Line:
     return {"type": "Feature", "geometry": geometry, "properties": properties}
-
-
-def _outline(places: Matrix) -> Line:
-    """The convex hull. One that lies across the date line is cut in two there, as RFC 7946 asks."""
-    east, west = places[places[:, 0] >= 0], places[places[:, 0] < 0]
-    is_across = len(east) and len(west) and east[:, 0].min() > 90 and west[:, 0].max() < -90
-    if is_across and np.abs(places[:, 0]).max() <= 180:
-        return {"type": "MultiPolygon", "coordinates": [[_ring(east)], [_ring(west)]]}
-    return {"type": "Polygon", "coordinates": [_ring(places)]}
-
-
-def _ring(places: Matrix) -> list[list[float]]:
-    """Anticlockwise and closed, by Andrew's monotone chain. A point or a line gets a thin box."""
-
-    def chain(points: list[list[float]]) -> list[list[float]]:
-        hull: list[list[float]] = []
-        for x, y in points:
-            while len(hull) > 1:
-                (ax, ay), (bx, by) = hull[-2:]
-                if (bx - ax) * (y - ay) > (by - ay) * (x - ax):
-                    break
-                hull.pop()
-            hull.append([x, y])
-        return hull[:-1]
-
-    ordered = np.unique(places, axis=0).tolist()
-    ring = chain(ordered) + chain(ordered[::-1])
-    if len(ring) < 3:
-        (left, bottom), (right, top) = (
-            (places.min(0) - 1e-6).tolist(),
-            (places.max(0) + 1e-6).tolist(),
-        )
-        ring = [[left, bottom], [right, bottom], [right, top], [left, top]]
-    return [*ring, ring[0]]

@@ -23,7 +23,7 @@ def counted(count: int, one: str, many: str | None = None) -> str:
 
 
 def listed(items: list[str]) -> str:
-    return ", ".join(items[:_MOST_LISTED] + ["…"] * (len(items) > _MOST_LISTED))
+    return ", ".join(items if len(items) <= _MOST_LISTED else [*items[:_MOST_LISTED], "…"])
 
 
 def sparkline(values: Sequence[float]) -> str:

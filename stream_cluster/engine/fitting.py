@@ -10,9 +10,10 @@ from stream_cluster.common.arrays import Matrix
 from stream_cluster.common.places import place_order
 from stream_cluster.engine.first_window import events_within, first_window, most_events
 from stream_cluster.engine.inputs import Inputs
+from stream_cluster.engine.warm_up import MOST_BYTES
 from stream_cluster.features.extraction import Faults
 from stream_cluster.features.preprocessor import Preprocessor
-from stream_cluster.features.scaling import Scaling, fit_scaling
+from stream_cluster.features.scaling import FEWEST_EVENTS, Scaling, fit_scaling
 from stream_cluster.models.base import Model
 from stream_cluster.models.protocols import Tunable
 from stream_cluster.models.validation import read_only
@@ -25,7 +26,6 @@ _ANGLES = ("cosine", "correlation")
 _SCALED_AT = (16, 100, 500)  # events. The last is the end of a model's warm-up.
 _TUNED_AT = (2000, 10_000)  # as eps also depends on how many events the window holds
 _AT_FIRST = (1, 2, 4, 8)
-_MOST_KEPT_VALUES = 4_000_000
 
 
 class Fit(NamedTuple):
@@ -85,11 +85,17 @@ class Fitter:
         if self._scale in ("standard", "robust"):
             counts += _AT_FIRST
         if self.template._needs_tuning:
-            most = min(
-                most_events(self.template.horizon, 1), _MOST_KEPT_VALUES // self.layout.width
-            )
+            most = most_events(self.template.horizon, 1)
             counts += [min(count, most) for count in (*_AT_FIRST, *_SCALED_AT, *_TUNED_AT)]
-        return sorted(set(counts))
+        return sorted({min(count, MOST_BYTES // (8 * self.layout.width)) for count in counts})
+
+    def fits_due(self, known: int, readings: Matrix) -> list[int]:
+        """The counts that call for a fit, as these readings follow `known` others."""
+        counts = self.fit_counts
+        if self.has_gaps and known < 2 * FEWEST_EVENTS:  # A gap cannot wait for a typical value.
+            gaps = np.isnan(readings[: 2 * FEWEST_EVENTS - known]).any(axis=1)
+            counts = sorted({*counts, *(known + 1 + np.flatnonzero(gaps)).tolist()})
+        return [count for count in counts if known < count <= known + len(readings)]
 
     def fit(self, inputs: Inputs, scaled_by: int = _SCALED_AT[-1]) -> Fit:
         """From a stream's first events, of which the first `scaled_by` give the scaling."""
@@ -133,7 +139,8 @@ class Fitter:
     def vectors(self, readings: Matrix, scaling: Scaling) -> Matrix:
         """As a model's `_learn_vectors` takes them."""
         vectors = readings
-        if self.has_gaps and np.isnan(readings).any():
+        may_have_gaps = self.has_gaps or self.schema.entity  # An erased entity leaves some.
+        if may_have_gaps and np.isnan(readings).any():
             vectors = scaling.filled(readings)
         vectors = scaling.to_vectors(vectors)
         if self._is_angular and (vectors is not readings or self.schema.is_derived):

@@ -41,8 +41,8 @@ class StateFolder:
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)  # It will hold users' records.
             lock.acquire()
-        except Timeout:
-            raise UsageError(f"another process is using the state folder {self.path}") from None
+        except Timeout:  # No mistake of the user's: a standby should try again.
+            raise RunError(f"another process is using the state folder {self.path}") from None
         except OSError as error:
             cause = "it is a file" if self.path.is_file() else error.strerror
             raise UsageError(f"cannot use {self.path} as a state folder: {cause}") from None

@@ -47,12 +47,3 @@ class Inputs(NamedTuple):
 
     def part(self, start: int, stop: int | None) -> Self:
         return type(self)._make([one if one is None else one[start:stop] for one in self])
-
-    def snapshot(self) -> list[object]:
-        entities = None if self.entities is None else self.entities.tolist()
-        return [self.readings, self.times, self.corrections, entities, self.deletes]
-
-    @classmethod
-    def restored(cls, saved: list) -> Self:  # type: ignore[type-arg]
-        readings, times, corrections, entities, deletes = saved
-        return cls(readings, times, corrections, entities and np.array(entities, object), deletes)

@@ -11,9 +11,11 @@ from stream_cluster.common.arrays import Ints
 from stream_cluster.engine.fitting import Fit, Fitter
 from stream_cluster.engine.inputs import Inputs
 from stream_cluster.engine.outcome import Outcome, no_verdicts
-from stream_cluster.features.scaling import FEWEST_EVENTS, Scaling
+from stream_cluster.engine.warm_up import WarmUp
+from stream_cluster.features.scaling import Scaling
 from stream_cluster.models.base import Model
 from stream_cluster.models.clusterer import Clusterer
+from stream_cluster.models.protocols import StoresPoints
 from stream_cluster.models.results import Change, Explanation, Report, Verdicts
 from stream_cluster.options.running import EVERY_ENTITY
 from stream_cluster.snapshot import State
@@ -31,31 +33,31 @@ class KeyModel:
     anomalies: int = 0
     time: float | None = None  # its latest
     point_of: dict[str, int] = field(default_factory=dict)  # entity -> id of its latest point
-    kept: Inputs | None = None
+    warm_up: WarmUp | None = None
     announced: list[int] | None = None  # the clusters from before its events were learnt again
     _prune_at: int = _FEWEST_ENTITIES_TO_PRUNE
 
     def learn(self, inputs: Inputs, fitter: Fitter) -> Iterator[Outcome]:
-        news = self._news()
-        if self.fit.is_final:
-            yield from _after(news, self._learn(inputs, fitter))
-            return
-        counts, known = fitter.fit_counts, 0 if self.kept is None else len(self.kept.readings)
-        wanted = inputs.part(0, counts[-1] - known)
-        kept = self.kept = Inputs.joined([wanted] if self.kept is None else [self.kept, wanted])
-        if fitter.has_gaps and known < 2 * FEWEST_EVENTS:  # A gap cannot wait for a typical value.
-            gaps = np.isnan(kept.readings[: 2 * FEWEST_EVENTS]).any(axis=1)
-            counts = sorted({*counts, *(np.flatnonzero(gaps) + 1).tolist()})
-        done = known
-        for count in counts:
-            if known < count <= len(kept.readings) and not self.fit.is_final:
-                yield from _after(news, self._learn(kept.part(done, count - 1), fitter))
-                seen, done = kept.part(0, count), count - 1
-                is_final = count == counts[-1] or fitter.has_seen_enough(seen)
-                news += self._refit(fitter.fit(seen)._replace(is_final=is_final), done, fitter)
-        yield from _after(news, self._learn(inputs.part(done - known, None), fitter))
-        if self.fit.is_final:
-            self.kept = None
+        news, done = self._news(), 0
+        if not self.fit.is_final:
+            if self.warm_up is None:
+                self.warm_up = WarmUp(fitter.layout.width)
+            warm_up, known, last = self.warm_up, len(self.warm_up), fitter.fit_counts[-1]
+            warm_up.add(inputs.part(0, last - known))
+            for count in fitter.fits_due(known, inputs.readings):
+                # The event that completes a count is judged under the new fit.
+                yield from _after(news, self._learn(inputs.part(done, count - 1 - known), fitter))
+                done = count - 1 - known
+                warm_up.erase_deleted(count - 1)
+                seen = warm_up.first(count)
+                fit = fitter.fit(seen)._replace(
+                    is_final=count == last or fitter.has_seen_enough(seen)
+                )
+                news += self._refit(fit, seen.part(0, count - 1), fitter)
+                if fit.is_final:
+                    break
+            warm_up.erase_deleted(len(warm_up))
+        yield from _after(news, self._learn(inputs.part(done, None) if done else inputs, fitter))
 
     def announced_clusters(self) -> list[int]:
         """Those that are alive according to the changes given out so far."""
@@ -63,10 +65,9 @@ class KeyModel:
 
     def settle(self, fitter: Fitter) -> None:
         """No more events will be learnt, so fit to all that there are."""
-        if self.kept is not None:
-            fit = fitter.fit(self.kept)._replace(is_final=True)
-            self._refit(fit, len(self.kept.readings), fitter)
-            self.kept = None
+        if self.warm_up:
+            seen = self.warm_up.first(len(self.warm_up))
+            self._refit(fitter.fit(seen)._replace(is_final=True), seen, fitter)
 
     def judge(self, inputs: Inputs, fitter: Fitter) -> Iterator[Outcome]:
         for part in _stretches(inputs):
@@ -89,7 +90,7 @@ class KeyModel:
             "time": self.time,
             "entities": list(self.point_of),
             "points": list(self.point_of.values()),
-            "kept": self.kept and self.kept.snapshot(),
+            "warm_up": self.warm_up.snapshot() if self.warm_up else None,
             "announced": self.announced,
         }
 
@@ -97,16 +98,17 @@ class KeyModel:
     def restored(cls, saved: State, revive: Callable[[State], Model]) -> Self:
         events, anomalies = saved["counts"]
         point_of = dict(zip(saved["entities"], saved["points"], strict=True))
-        kept = saved["kept"] and Inputs.restored(saved["kept"])
+        warm_up = saved["warm_up"] and WarmUp.restored(saved["warm_up"])
         model, fit = revive(saved["model"]), Fit.from_json(saved["fit"])
         return cls(
-            model, fit, events, anomalies, saved["time"], point_of, kept, saved.get("announced")
+            model, fit, events, anomalies, saved["time"], point_of, warm_up, saved["announced"]
         )
 
-    def _refit(self, fit: Fit, learnt: int, fitter: Fitter) -> list[Change]:
-        """Returns the deaths and births, if the `learnt` events have to be learnt again."""
-        assert self.kept is not None
-        before, self.fit, past = self.fit, fit, self.kept.part(0, learnt)
+    def _refit(self, fit: Fit, past: Inputs, fitter: Fitter) -> list[Change]:
+        """Returns the deaths and births, if the `past` events have to be learnt again."""
+        before, self.fit = self.fit, fit
+        if fit.is_final:
+            self.warm_up = None
         was_filled = fitter.has_gaps and np.isnan(past.readings).any()
         is_same = fit.settings == before.settings and fit.scaling.has_units_of(before.scaling)
         if is_same and not was_filled:
@@ -136,11 +138,8 @@ class KeyModel:
             if part.deletes is not None and part.deletes[0]:
                 yield self._remove(cast(np.ndarray, part.entities))
                 continue
-            vectors, first, late = (
-                fitter.vectors(part.readings, self.fit.scaling),
-                model.next_id,
-                model.late,
-            )
+            vectors = fitter.vectors(part.readings, self.fit.scaling)
+            first, late = model.next_id, model.late
             if part.entities is None:
                 verdicts = model._learn_vectors(vectors, part.times)
             else:
@@ -161,8 +160,8 @@ class KeyModel:
     # Entities, for a model that `StoresPoints`
 
     @property
-    def _store(self) -> Any:
-        return self.model
+    def _store(self) -> StoresPoints:
+        return cast(StoresPoints, self.model)
 
     def _move(self, entities: np.ndarray) -> Ints:
         """Give the coming events' ids to these entities, and return the ids that they had."""
@@ -197,7 +196,7 @@ def _stretches(inputs: Inputs) -> Sequence[Inputs]:
     """Cut before each correction of a time, and wherever delete events begin or end."""
     count = len(inputs.readings)
     if not count or (inputs.deletes is None and inputs.corrections is None):
-        return [inputs] * bool(count)
+        return [inputs] if count else []
     cuts = {0, count}
     if inputs.deletes is not None:
         cuts.update((np.flatnonzero(np.diff(inputs.deletes)) + 1).tolist())

@@ -5,7 +5,7 @@ import math
 from stream_cluster.engine.settings import span_of
 from stream_cluster.engine.stages.event_time import Calendar, KeyClocks, StreamClock
 from stream_cluster.engine.stages.keys import Keys
-from stream_cluster.engine.stages.models import KeyedModel
+from stream_cluster.engine.stages.models import Models
 from stream_cluster.features.buckets import Buckets
 from stream_cluster.features.clock import Horizons
 from stream_cluster.features.rates import Rates
@@ -14,7 +14,7 @@ from stream_cluster.pipeline import Stage
 from stream_cluster.schema import Schema
 
 
-def time_stages(models: KeyedModel, options: Options) -> list[Stage]:
+def time_stages(models: Models, options: Options) -> list[Stage]:
     schema, horizons = models.fitter.schema, _horizons(models, options)
     stages: list[Stage] = [Calendar(), StreamClock(horizons)]
     # A frozen run learns nothing of a new key, and remembers one only for its rates or buckets.
@@ -28,7 +28,7 @@ def feature_stages(schema: Schema, *, live: bool) -> list[Stage]:
     return [Rates(), Buckets(schema, live=live)] if schema.every else [Rates()]
 
 
-def _horizons(models: KeyedModel, options: Options) -> Horizons:
+def _horizons(models: Models, options: Options) -> Horizons:
     every, max_gap = models.fitter.schema.every, span_of(options.fields.max_gap)
     spans = [models.fitter.template.horizon, span_of(options.fields.forget_keys_after)]
     lengths = [span.length for span in spans if span and span.timed] + ([every] if every else [])

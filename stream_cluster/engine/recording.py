@@ -8,7 +8,7 @@ import polars as pl
 
 from stream_cluster.engine.fitting import Fit
 from stream_cluster.engine.reconciling import Settings, model_settings, reconcile, reconcile_fields
-from stream_cluster.engine.stages.models import KeyedModel
+from stream_cluster.engine.stages.models import Models
 from stream_cluster.engine.state import RunState
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.names import folded
@@ -88,7 +88,7 @@ class Recorded(NamedTuple):
             recorded=stored,
         )
 
-    def hand_fits_to(self, models: KeyedModel) -> None:
+    def hand_fits_to(self, models: Models) -> None:
         """A setting that the recorded run chose holds only if this one leaves it open too."""
         template, first = models.fitter.template, models.fitter.first_fit()
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from stream_cluster.engine.advice import advisers
+from stream_cluster.engine.advice import FitNotice, ResultAdvice
 from stream_cluster.engine.checkpoints import Checkpoints
 from stream_cluster.engine.folder import StateFolder
 from stream_cluster.engine.observer import Observer, Status
@@ -56,9 +56,12 @@ class Run:
 
     def __post_init__(self) -> None:
         self._reached_end = False
-        self._advisers = advisers(self.state, self.options, is_finite=self.source.finite)
+        advisers = [
+            FitNotice(self.state),
+            ResultAdvice(self.state, self.options, is_finite=self.source.finite),
+        ]
         self._reporter = Reporter(
-            self.state, self.outputs, [*self.observers, *self._advisers], self.source.progress().lag
+            self.state, self.outputs, [*self.observers, *advisers], self.source.progress().lag
         )
         self._health = Health(self.state, self.outputs.targets.get("rejects"))
 

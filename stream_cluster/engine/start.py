@@ -7,6 +7,7 @@ from itertools import takewhile
 
 import numpy as np
 
+from stream_cluster.engine.advice import advise
 from stream_cluster.engine.folder import read_state
 from stream_cluster.engine.reconciling import (
     Settings,
@@ -18,7 +19,7 @@ from stream_cluster.engine.reconciling import (
 from stream_cluster.engine.recording import Recorded
 from stream_cluster.engine.sampling import backlog_of, fit_ahead, in_time_order, infer_schema
 from stream_cluster.engine.settings import check_schema, runs_on_time
-from stream_cluster.engine.stages.models import KeyedModel
+from stream_cluster.engine.stages.models import Models
 from stream_cluster.engine.state import ResumePoint, RunState
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.records import Records
@@ -169,7 +170,7 @@ class Start:
         if schema.time and (needs_order or self.model.needs.monitors):
             inference.check_order(required=needs_order)
         inference.announce()
-        inference.warn()
+        advise(inference)
         state.is_provisional, state.inferred_from = provisional, inference.records
         return state
 
@@ -184,7 +185,7 @@ class Start:
             models.is_trained = True
         else:
             template = models.fitter.template if models else self.model.clone()
-            models = KeyedModel(template, schema)
+            models = Models(template, schema)
         check_schema(schema, models.fitter.template, self.options)
         state = RunState(schema, models)
         if earlier:
@@ -232,7 +233,7 @@ class Start:
         )
         state.models.use_schema(state.schema)
 
-    def _take_over(self, models: KeyedModel, rate_before: float | None) -> float | None:
+    def _take_over(self, models: Models, rate_before: float | None) -> float | None:
         """Put the caller's model object in charge. Returns the alert rate that they asked for."""
         changes = {name: getattr(self.model, name) for name in self.model._mutable_attributes}
         if (rate := self.options.running.alert_rate) is not None:

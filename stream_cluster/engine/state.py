@@ -11,7 +11,7 @@ from stream_cluster.engine.fitting import Fit
 from stream_cluster.engine.key_model import KeyModel
 from stream_cluster.engine.reports import LazyReports, Reports, Tally
 from stream_cluster.engine.stages.examples import Examples
-from stream_cluster.engine.stages.models import KeyedModel
+from stream_cluster.engine.stages.models import Models
 from stream_cluster.errors import UsageError
 from stream_cluster.features.extraction import Extractor
 from stream_cluster.features.preprocessor import Preprocessor
@@ -43,7 +43,7 @@ class ResumePoint:
 @dataclass
 class RunState:
     schema: Schema
-    models: KeyedModel
+    models: Models
     tally: Tally = field(default_factory=Tally)
     examples: Examples = field(default_factory=Examples)
     resume_point: ResumePoint | None = None  # None for a saved model or a merged state
@@ -122,7 +122,7 @@ class RunState:
                     model.preprocessing = Preprocessor.restored(saved["preprocessing"])
                 return replace(cls.of_model(model), tally=tally)
             schema, point = Schema.from_json(saved["schema"]), saved["resume_point"]
-            models = KeyedModel.restored(saved["models"], schema, revive)
+            models = Models.restored(saved["models"], schema, revive)
             examples, stages = Examples(saved["examples"]), saved["stages"]
             point = ResumePoint(**point) if point else None
             return cls(schema, models, tally, examples, point, stages, *saved["provisional"])
@@ -139,7 +139,7 @@ class RunState:
             if clusters := [one for one in report.clusters if one.size and one.center]:
                 centres, sizes = zip(*((one.center, one.size) for one in clusters), strict=True)
                 scaling = replace(scaling, typical=np.average(centres, axis=0, weights=sizes))
-        models = KeyedModel(model.clone(), schema)
+        models = Models(model.clone(), schema)
         models.usual_fit, models.is_trained = Fit(scaling, {}, is_final=True), True
         models.by_key[None] = KeyModel(model, models.usual_fit, report.events, report.anomalies)
         return cls(schema, models)

@@ -55,9 +55,8 @@ class Extractor:
     def _events(self, records: Records) -> Batch:
         events, rejects, filtered = self._decoder.decode(records)
         if self.schema.has_documents:
-            texts = [pl.col(one.field) for one in self.schema.features if one.is_text]
-            joined = pl.concat_str(texts, separator=" ", ignore_nulls=True)
-            events.documents = events.texts.select(joined).to_series()
+            fields = [one.field for one in self.schema.features if one.is_text]
+            events.documents = joined_text(events, fields)
         elif self._has_text:
             events.readings = self._with_text(events)
         events.readings = np.ascontiguousarray(events.readings)
@@ -81,6 +80,11 @@ class Extractor:
         if feature.kind == "words":
             return word_vectors(texts)
         return category_vectors(texts, feature.values)
+
+
+def joined_text(events: Events, fields: list[str]) -> pl.Series:
+    texts = [pl.lit(events.texts.get_column(name)) for name in fields]
+    return pl.select(pl.concat_str(texts, separator=" ", ignore_nulls=True)).to_series()
 
 
 def _out_of_range(readings: Matrix) -> dict[int, str]:

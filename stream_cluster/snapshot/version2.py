@@ -5,6 +5,8 @@ What version 1 holds comes here too, after its own upgrade.
 
 from typing import Any
 
+import numpy as np
+
 from stream_cluster.snapshot.version2_alerts import upgrade_alerts
 from stream_cluster.snapshot.version2_time import upgrade_times
 
@@ -24,6 +26,8 @@ def upgrade(state: Tree) -> Tree:
     models, stages = state["models"], state["stages"]
     for model in (models["template"], *(own["model"] for own in models["models"])):
         upgrade_model(model)
+    _upgrade_warm_up(models, stages)
+    _upgrade_examples(state)
     if models["template"]["kind"] == "detector":
         for own in models["models"]:
             own["announced"] = None  # Its clusters are gone, and no deaths are due.
@@ -54,6 +58,32 @@ def _drop_detector_clusters(model: Tree) -> None:
     del model["threshold"], model["errors"], model["next_id"]
     if model["learnt"]:
         del model["learnt"]["clusters"], model["learnt"]["categorical"]
+
+
+def _upgrade_warm_up(models: Tree, stages: Tree) -> None:
+    """A key with a model kept its first events in columns, and now has a young key's rows."""
+    models.setdefault("young", {"keys": [], "ends": np.empty(0, np.int64), "events": np.empty(0)})
+    for own in models["models"]:
+        own |= {"announced": own.get("announced"), "warm_up": None}
+        if kept := own.pop("kept"):
+            readings, times, corrections, entities, deletes = kept
+            unknown = np.full(len(readings), np.nan)
+            columns = [unknown if one is None else one for one in (times, corrections, None)]
+            deletes = [False] * len(readings) if deletes is None else deletes.tolist()
+            own["warm_up"] = {
+                "rows": np.column_stack([readings, *columns]),
+                "entities": list(zip(entities or (), deletes, strict=False)),
+            }
+    if provisional := stages.get("provisional"):
+        provisional["bytes"] = sum(map(len, provisional["lines"]))
+
+
+def _upgrade_examples(state: Tree) -> None:
+    examples = state["examples"]
+    if examples and examples["readings"] is not None:
+        examples["table"]["entity"] = [None] * len(examples["readings"])
+    else:
+        state["examples"] = None
 
 
 def upgrade_schema(schema: Tree) -> Tree:

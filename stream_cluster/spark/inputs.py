@@ -11,7 +11,7 @@ from pyspark.sql import Column, DataFrame, functions, types
 
 from stream_cluster.engine.reconciling import model_settings, reconcile, reconcile_fields
 from stream_cluster.engine.settings import check_options, runs_on_time
-from stream_cluster.engine.stages.models import KeyedModel
+from stream_cluster.engine.stages.models import Models
 from stream_cluster.engine.state import RunState
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.records import Records
@@ -144,7 +144,7 @@ class Inputs:
 
 
 def blank_state(model: Model, schema: Schema) -> RunState:
-    return RunState(schema, KeyedModel(model.clone(), schema))
+    return RunState(schema, Models(model.clone(), schema))
 
 
 def has_rates(terms: Sequence[str]) -> bool:

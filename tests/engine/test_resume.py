@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from stream_cluster import Engine, IncrementalDBSCAN, OnlineKMeans, load
-from stream_cluster.errors import UsageError
+from stream_cluster.errors import RunError, UsageError
 
 OUTPUTS = ("output", "anomalies", "reports", "changes", "rejects", "record")
 SETUPS = {
@@ -125,7 +125,7 @@ def test_refusals_touch_nothing(records, write_log, tmp_path):
 
     running = engine_in(folder).stream(log)
     next(running)
-    with pytest.raises(UsageError, match="another process"):
+    with pytest.raises(RunError, match="another process"):
         engine_in(folder).run(log)
     running.close()
 

@@ -16,7 +16,8 @@ from stream_cluster.engine.fitting import Fit, Fitter
 from stream_cluster.engine.inputs import Inputs
 from stream_cluster.engine.key_model import KeyModel
 from stream_cluster.engine.outcome import Outcome, in_arrival_order, joined
-from stream_cluster.engine.young_keys import KeyModels, among_waiting, packed
+from stream_cluster.engine.roster import Roster, among_waiting
+from stream_cluster.engine.warm_up import WarmUp, packed
 from stream_cluster.models.base import Model
 from stream_cluster.models.clusterer import Clusterer
 from stream_cluster.pipeline import Batch, Stage
@@ -31,12 +32,12 @@ _FIRST_KEYS = 100  # get their models at once, for the summary and the dashboard
 _FIRST_LABELLED_KEYS = 20_000  # Beyond them, a young key's model is built anew for each batch.
 
 
-class KeyedModel(Stage):
+class Models(Stage):
     """`template` is a blank model with the settings that the user gave."""
 
     def __init__(self, template: Model, schema: Schema) -> None:
         self.fitter = Fitter(template, schema)
-        self.by_key = KeyModels(self.fitter.layout.width, self._replay)
+        self.by_key = Roster(self.fitter.layout.width, self._replay)
         self.usual_fit = self.fitter.first_fit()  # what a new key starts with...
         self.fits: dict[Key, Fit] = {}  # ...unless its events were read ahead
         self.is_trained = False  # It learnt before this stream began, so its features are fixed.
@@ -66,8 +67,8 @@ class KeyedModel(Stage):
             outcome = self._judge_all(batch.events)
             batch.verdicts, batch.causes = outcome.verdicts, outcome.causes
             batch.late, batch.has_clusters = outcome.late, self.has_clusters
-        for _, key in () if self.frozen else batch.dropped_keys:
-            if key in self.by_key:
+        for _, key in batch.dropped_keys:
+            if key in self.by_key and not self.frozen:
                 del self.by_key[key]
         return (batch,)
 
@@ -85,7 +86,7 @@ class KeyedModel(Stage):
         for key, count in zip(before.young, before.young_counts(), strict=True):
             counts[key] = count, 0
         self.fitter = Fitter(self.fitter.template, schema)
-        self.by_key = KeyModels(self.fitter.layout.width, self._replay)
+        self.by_key = Roster(self.fitter.layout.width, self._replay)
         self.usual_fit = self.fitter.first_fit()
         if None in before:
             self.open(None)
@@ -134,8 +135,7 @@ class KeyedModel(Stage):
         models.fits = {key: Fit.from_json(fit) for key, fit in saved["fits"]}
         for key, own in zip(saved["keys"], saved["models"], strict=True):
             models.by_key[key] = KeyModel.restored(own, revive)
-        if "young" in saved:
-            models.by_key.restore_young(saved["young"])
+        models.by_key.restore_young(saved["young"])
         models.use_schema(schema)
         return models
 
@@ -201,10 +201,10 @@ class KeyedModel(Stage):
         behind = np.flatnonzero(clock - inputs.times >= horizon.length / 2)
         return {groups.keys[index - 1] for index in np.searchsorted(groups.bounds, behind, "right")}
 
-    def _replay(self, inputs: Inputs, time: float | None) -> KeyModel:
-        own = KeyModel(self.fitter.model(self.usual_fit), self.usual_fit, len(inputs.readings))
-        deque(own.learn(inputs, self.fitter), maxlen=0)
-        own.time = time
+    def _replay(self, warm_up: WarmUp) -> KeyModel:
+        own = KeyModel(self.fitter.model(self.usual_fit), self.usual_fit, len(warm_up))
+        deque(own.learn(warm_up.first(len(warm_up)), self.fitter), maxlen=0)
+        own.time = warm_up.latest_time
         return own
 
     def _judge(self, key: Key, inputs: Inputs, time: Any) -> list[Outcome]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stream_cluster.engine.stages.models import KeyedModel
+from stream_cluster.engine.stages.models import Models
 from stream_cluster.pipeline import Batch, Stage
 from stream_cluster.snapshot import State
 
@@ -17,7 +17,7 @@ _MOST_PARTS = 100
 class Positions(Stage):
     name = "positions"
 
-    def __init__(self, models: KeyedModel) -> None:
+    def __init__(self, models: Models) -> None:
         self._models = models
 
     def restore(self, saved: State | None) -> None:

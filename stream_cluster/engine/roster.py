@@ -1,4 +1,4 @@
-"""Keys that are held as their bare events, until their model is needed.
+"""The keys of a run. A young one is held as its warm-up buffer, until its model is needed.
 
 A model costs as much as a thousand events, and flags nothing while it warms up. Learning does not
 depend on batches, so a model that is built late is the very one that the key would have had.
@@ -9,29 +9,23 @@ from itertools import pairwise
 
 import numpy as np
 
-from stream_cluster.common.arrays import Floats, Ints, Matrix
-from stream_cluster.engine.inputs import Inputs
+from stream_cluster.common.arrays import Ints
 from stream_cluster.engine.key_model import KeyModel
 from stream_cluster.engine.outcome import Outcome, joined, no_verdicts
-from stream_cluster.models.validation import read_only
+from stream_cluster.engine.warm_up import WarmUp, event_bytes
 from stream_cluster.schema import Key
 from stream_cluster.schema.events import Groups
 from stream_cluster.snapshot import DamagedSnapshotError, State
 
-# A stored event is a row of floats: its readings, and then these, which are NaN without times.
-_TIME, _CORRECTION, _CLOCK = -3, -2, -1
 
-Replay = Callable[[Inputs, float | None], KeyModel]  # from a key's events and its latest time
-
-
-class KeyModels(MutableMapping[Key, KeyModel]):
+class Roster(MutableMapping[Key, KeyModel]):
     """The model of every key. Looking up a young key builds its model for good."""
 
-    def __init__(self, width: int, replay: Replay) -> None:
+    def __init__(self, width: int, replay: Callable[[WarmUp], KeyModel]) -> None:
         self.grown: dict[Key, KeyModel] = {}
         self.young: dict[Key, bytes] = {}
-        self._columns, self._replay = width + 3, replay
-        self.event_bytes = 8 * self._columns
+        self._width, self._replay = width, replay
+        self.event_bytes = event_bytes(width)
 
     def __getitem__(self, key: Key) -> KeyModel:
         if key in self.young:
@@ -66,14 +60,7 @@ class KeyModels(MutableMapping[Key, KeyModel]):
 
     def built(self, events: bytes) -> KeyModel:
         """A model of a young key's events, which is not kept."""
-        rows = np.frombuffer(events).reshape(-1, self._columns)
-        readings, times, corrections = (
-            read_only(np.array(column, order="C"))
-            for column in (rows[:, :_TIME], rows[:, _TIME], rows[:, _CORRECTION])
-        )
-        inputs = Inputs(readings) if np.isnan(times.sum()) else Inputs(readings, times, corrections)
-        time = float(rows[-1, _CLOCK])
-        return self._replay(inputs, None if np.isnan(time) else time)
+        return self._replay(WarmUp(self._width, events))
 
     def snapshot_young(self) -> Callable[[], State]:
         """Their state as it is now, which another thread may put together later."""
@@ -91,20 +78,6 @@ class KeyModels(MutableMapping[Key, KeyModel]):
             raise DamagedSnapshotError("the snapshot is damaged: young keys lack their events")
         parts = (events[start:stop] for start, stop in pairwise(bounds.tolist()))
         self.young = dict(zip(saved["keys"], parts, strict=True))
-
-
-def packed(inputs: Inputs, clock: Floats | None) -> bytes:
-    count, width = inputs.readings.shape
-    rows: Matrix = np.full((count, width + 3), np.nan)
-    rows[:, :_TIME] = inputs.readings
-    for index, column in (
-        (_TIME, inputs.times),
-        (_CORRECTION, inputs.corrections),
-        (_CLOCK, clock),
-    ):
-        if column is not None:
-            rows[:, index] = column
-    return rows.tobytes()
 
 
 def among_waiting(outcomes: list[Outcome], groups: Groups, known: Ints) -> Outcome:
