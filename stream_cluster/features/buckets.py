@@ -29,6 +29,7 @@ from stream_cluster.snapshot import State
 _MOST_AT_ONCE = 100_000  # buckets in one piece, since a gap may give many for one record
 _LAST_INDEX = 2.0**53
 _QUIET = 30.0  # seconds. A live stream that stalls for less gives the results of a file.
+_TOO_FEW_FOR_AN_INCIDENT = 12  # buckets of a key
 _LONGEST_FIRST_GAP = 20  # buckets that are filled in after a first record that none bears out
 
 _DROP, _OPEN, _TICK = range(3)  # in the order in which they happen at one event
@@ -125,13 +126,14 @@ class Buckets(Stage):
         if not self._timelines and batch.schema is not self._schema:  # A live source revised it.
             self._use(batch.schema)
         self._closed: list[_Closed] = []
+        self._ends: dict[int, list[tuple[int, Key]]] = {}  # drops, by the buckets closed before
         if batch.rows or batch.progress.lag:
             self._heard_at = time.monotonic()
         if not len(batch.events):
             if self._live:
                 self._judge_early(quiet=time.monotonic() - self._heard_at)
-            for _, key in batch.dropped_keys:
-                self._drop(key, 0)
+            for row, key in batch.dropped_keys:
+                self._drop(row, key, 0)
             return self._as_batches(batch)
         buckets, owners, set_aside = self._open_and_close(batch)
         late = self._add(batch.events, buckets, owners)
@@ -139,7 +141,7 @@ class Buckets(Stage):
         return self._as_batches(replace(batch, rejects=rejects))
 
     def flush(self) -> Iterable[Batch]:
-        self._closed = []
+        self._closed, self._ends = [], {}
         for timeline in self._active.values():
             self._close_all(timeline, 0)
         return self._as_batches(Extractor(self._schema).nothing()) if self._closed else ()
@@ -171,7 +173,7 @@ class Buckets(Stage):
         for event, step, number in sorted(steps):
             if step == _DROP:
                 self._clock = float(stream[event - 1]) if event else self._clock
-                self._drop(batch.dropped_keys[number][1], event)
+                self._drop(*batch.dropped_keys[number], event)
                 continue
             self._clock = float(stream[event])
             if step == _TICK:
@@ -243,10 +245,12 @@ class Buckets(Stage):
             if not timeline.is_active:
                 del self._active[timeline.key]
 
-    def _drop(self, key: Key, event: int) -> None:
+    def _drop(self, row: int, key: Key, event: int) -> None:
         self._active.pop(key, None)
         if timeline := self._timelines.pop(key, None):
             self._close_all(timeline, event)
+            if timeline.filled > _TOO_FEW_FOR_AN_INCIDENT:
+                self._ends.setdefault(len(self._closed), []).append((row, key))
 
     def _judge_early(self, quiet: float) -> None:
         """The wall clock closes nothing. A bucket that gets more records is judged again."""
@@ -340,16 +344,30 @@ class Buckets(Stage):
         return [reject._replace(late=True) for reject in rejects_of(events.records, reasons)]
 
     def _as_batches(self, batch: Batch) -> Iterator[Batch]:
-        """The closed buckets in place of the batch's events."""
-        closed, start, count, events = self._closed, 0, 0, batch.events
-        for stop, one in enumerate(closed, 1):
-            count += one.length
-            if count >= _MOST_AT_ONCE and stop < len(closed) and closed[stop].length:
-                following = replace(batch, events=self._as_events(events, closed[start : stop + 1]))
-                piece, batch = following.split(count, int(following.events.rows[count]))
+        """The closed buckets in place of the batch's events.
+
+        A key that may have an incident is dropped in a piece of its own, after its last bucket.
+        Which bucket would follow in the same batch depends on where that ends.
+        """
+        closed, records, start, count = self._closed, batch.events, 0, 0
+        ending = {drop for drops in self._ends.values() for drop in drops}
+        batch = replace(
+            batch, dropped_keys=[one for one in batch.dropped_keys if one not in ending]
+        )
+        for stop in range(len(closed) + 1):
+            ends = self._ends.get(stop, [])
+            if ends or (count >= _MOST_AT_ONCE and stop < len(closed)):
+                row = ends[0][0] if ends else _row_of(closed[stop], records)
+                events = self._as_events(records, closed[start:stop])
+                piece, batch = replace(batch, events=events).split(len(events), row)
                 yield piece
+                for end in ends:
+                    yield Batch(
+                        batch.schema, batch.events, progress=piece.progress, dropped_keys=[end]
+                    )
                 start, count = stop, 0
-        yield replace(batch, events=self._as_events(events, closed[start:]))
+            count += closed[stop].length if stop < len(closed) else 0
+        yield replace(batch, events=self._as_events(records, closed[start:]))
 
     def _as_events(self, records: Events, closed: list[_Closed]) -> Events:
         lengths = [one.length for one in closed]
@@ -409,6 +427,10 @@ class Buckets(Stage):
     def _results(self, buckets: list[Bucket]) -> Matrix:
         totals = np.array([bucket.totals for bucket in buckets])
         return self._aggregates.results(totals, [bucket.sketches for bucket in buckets])
+
+
+def _row_of(closed: _Closed, records: Events) -> int:
+    return int(records.rows[min(closed.event, len(records) - 1)]) if len(records) else 0
 
 
 def _runs(apart: Flags, *columns: Ints) -> tuple[Ints, Ints]:
