@@ -118,6 +118,14 @@ def advance_stream(
         in_step[event] = abs(time - clock[_NOW]) <= _tolerance(clock, horizons)
 
 
+def stream_times(times: Floats, keys: Ints) -> Floats:
+    """The stream's time after each of these events, by a new clock. Keys are numbers."""
+    now, in_step = np.empty(len(times)), np.empty(len(times), np.bool_)
+    voters, seated = np.zeros((VOTERS, VOTER)), np.full(VOTERS, -1)
+    advance_stream(np.zeros(CLOCK), voters, seated, keys, times, Horizons(), now, in_step)
+    return now
+
+
 def is_far(steps: Floats, clock: Floats) -> Flags:
     """Which of these steps forward a clock would doubt, with what it knows by now."""
     return steps > _USUAL_GAPS * float(clock[_USUAL_GAP])

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,7 @@ from stream_cluster.options import Options
 from stream_cluster.pipeline import Batch, Pipeline
 from stream_cluster.schema import Sample, Schema
 from stream_cluster.schema.inference import Inference
-from stream_cluster.spark.inputs import Inputs, blank_state
+from stream_cluster.spark.columns import FeatureColumns, blank_state
 from stream_cluster.spark.packing import packed, unpacked
 
 VERDICT = {
@@ -70,7 +69,7 @@ class KeyJudge:
     model: Model  # blank
     trained: bytes | None  # the snapshot that each key starts from
     schema: Schema | None  # unless each key's first rows must tell
-    inputs: Inputs
+    inputs: FeatureColumns
     order_by: str
     order: str  # These are names in the selection.
     copied: list[str]
@@ -94,8 +93,9 @@ class KeyJudge:
         verdicts.reasons = dict.fromkeys(range(unordered), f"{self.order_by} is missing")
         records = self.inputs.records(table)
         if state := self._judge(state, records.slice(unordered, len(table)), verdicts):
-            judged = order[verdicts.is_judged][-1:].tolist()
-            latest = max([*judged, *([] if last is None else [last])], default=None)
+            latest = last
+            if len(judged := order[verdicts.is_judged]):
+                latest = judged[-1].item() if last is None else max(judged[-1].item(), last)
             stored.update((snapshot.dumps(state.snapshot()), latest))
             self._set_timeout(stored, state)
 
@@ -105,9 +105,8 @@ class KeyJudge:
 
     def _rows_in_order(self, parts: Iterable[pd.DataFrame]) -> pa.Table:
         """A shuffle delivers rows in any order, so ties are settled by their other values."""
-        pairs = (zip(part["layout"].tolist(), part["rows"].tolist(), strict=True) for part in parts)
-        layouts, parcels = zip(*filter(all, chain.from_iterable(pairs)), strict=True)
-        table = unpacked(layouts[0], parcels)
+        parcels = pd.concat(parts).dropna(subset="rows")  # The others only carry the time.
+        table = unpacked(parcels["layout"].iloc[0], parcels["rows"])
         if not table[self.order].null_count:
             order = table[self.order].to_numpy()
             rows = np.argsort(order, kind="stable")
@@ -137,7 +136,8 @@ class KeyJudge:
             pipeline, done = Pipeline([provisional, *stages], state.stages), 0
             while done < len(records):
                 size = min(_ROWS_AT_ONCE, state.extractor.most_records)
-                batch = state.extractor.extract(records.slice(done, done := done + size))
+                batch = state.extractor.extract(records.slice(done, done + size))
+                done += size
                 for judged in pipeline.results(batch):
                     verdicts.add(judged)
             state.stages |= pipeline.snapshot()

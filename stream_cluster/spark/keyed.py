@@ -12,7 +12,14 @@ from stream_cluster.common.spans import SpanLike
 from stream_cluster.engine.settings import span_of
 from stream_cluster.errors import UsageError
 from stream_cluster.models.base import Model
-from stream_cluster.spark.inputs import Inputs, Names, Selection, as_names, microseconds, type_of
+from stream_cluster.spark.columns import (
+    FeatureColumns,
+    Names,
+    Selection,
+    as_names,
+    microseconds,
+    type_of,
+)
 from stream_cluster.spark.key_judge import VERDICT, KeyJudge
 from stream_cluster.spark.packing import pack_by_key, unpack
 
@@ -73,7 +80,7 @@ def judge_by_key(
     # A checkpoint holds the names and types of the keys and of the state, so they must stay.
     selection, (order, order_type) = Selection(events), _order(events, order_by)
     keys = [selection.add(functions.col(name), f"key{i}") for i, name in enumerate(as_names(key))]
-    inputs = Inputs.of(model, features, time, **options).found_in(selection)
+    inputs = FeatureColumns.of(model, features, time, **options).found_in(selection)
     trained = inputs.trained_state(model)
     judge = KeyJudge(
         model=model.clone(),

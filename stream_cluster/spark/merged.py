@@ -15,7 +15,7 @@ from stream_cluster import snapshot
 from stream_cluster.engine.state import RunState
 from stream_cluster.errors import UsageError
 from stream_cluster.models.kmeans import OnlineKMeans
-from stream_cluster.spark.inputs import Inputs, Names, Selection, as_names, has_rates
+from stream_cluster.spark.columns import FeatureColumns, Names, Selection, as_names, has_rates
 from stream_cluster.spark.summaries import Summariser, first_rows, fitted_state, learn, merge
 
 log = logging.getLogger("stream_cluster")
@@ -61,7 +61,7 @@ class GlobalKMeans:
         if _SCHEME.match(os.fspath(path)):
             raise UsageError(f"path must be a file on the driver or a mounted disk, not {path}")
         self.path, self._blank = Path(path), model.clone()
-        self._inputs = Inputs.of(model, features, time, scale=scale, incomplete=incomplete)
+        self._inputs = FeatureColumns.of(model, features, time, scale=scale, incomplete=incomplete)
         if has_rates(as_names(features)):
             raise UsageError("partitions share no order, so rate() needs judge_by_key")
         trained = self._inputs.trained_state(model)
@@ -94,7 +94,7 @@ class GlobalKMeans:
         snapshot.write(self.path, stored | {"spark": own | kept})
 
     def _begin(
-        self, inputs: Inputs, early_rows: np.ndarray | None, rows: DataFrame
+        self, inputs: FeatureColumns, early_rows: np.ndarray | None, rows: DataFrame
     ) -> tuple[RunState | None, np.ndarray | None]:
         """Until enough rows have come, they are kept, and the model is made anew from them all.
 

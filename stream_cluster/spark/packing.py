@@ -10,10 +10,14 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from stream_cluster.common.arrays import Floats, Ints
+from stream_cluster.features.clock import stream_times
+
 # Spark hands Python up to 10,000 parcels at a time, whatever their size.
 _PARCEL_BYTES = 32 * 2**10
 _GATHERED_BYTES = 32 * 2**20  # of a partition, sorted by key at a time
 _UNPACKED_BYTES = 4 * 2**20
+_LATEST_SECONDS = 1e11  # that fit a timestamp of Spark's
 
 
 def packed(table: pa.Table) -> dict[str, list[bytes]]:
@@ -49,7 +53,10 @@ def pack_by_key(
                 columns[name] += cells
             firsts += [first] * (len(columns["rows"]) - len(firsts))
             start += count
-        seconds = [None] * len(firsts) + [_borne_out_time(table[time]) if time else None]
+        seconds: list[float | None] = [None] * (len(firsts) + 1)
+        if time:
+            owners = own.select(pl.col("row").first().over(keys).cast(pl.Int64)).to_series()
+            seconds[-1] = _stream_time(table[time].to_numpy(), owners.to_numpy())
         parcels = table.select(keys).take([*firsts, 0])
         for name, cells in columns.items():
             parcels = parcels.append_column(name, pa.array([*cells, None], pa.binary()))
@@ -76,8 +83,11 @@ def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         yield pa.Table.from_batches(held).combine_chunks()
 
 
-def _borne_out_time(column: pa.ChunkedArray) -> float | None:
-    """The lower median, which neither one record nor a minority can move far."""
-    times = column.to_numpy()
-    times = times[np.abs(times) < 1e11]
-    return float(np.quantile(times, 0.5, method="lower")) if len(times) > 1 else None
+def _stream_time(times: Floats, keys: Ints) -> float | None:
+    """Where the stream's clock stands halfway through the rows, as a watermark cannot go back."""
+    is_time = np.abs(times) < _LATEST_SECONDS
+    times, keys = times[is_time], keys[is_time]
+    if len(times) < 2:
+        return None
+    trusted = np.minimum(times, stream_times(times, keys))
+    return float(np.quantile(trusted, 0.5, method="lower"))

@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame
 
 from stream_cluster import snapshot
 from stream_cluster.engine.fitting import Fit
-from stream_cluster.engine.inputs import Inputs as Readings
+from stream_cluster.engine.inputs import Inputs
 from stream_cluster.engine.preparing import time_stages
 from stream_cluster.engine.state import RunState
 from stream_cluster.errors import UsageError
@@ -22,7 +22,7 @@ from stream_cluster.options import Options
 from stream_cluster.pipeline import Pipeline
 from stream_cluster.schema import SAMPLE_RECORDS, Sample, Schema
 from stream_cluster.schema.inference import Inference
-from stream_cluster.spark.inputs import Inputs, blank_state
+from stream_cluster.spark.columns import FeatureColumns, blank_state
 from stream_cluster.spark.packing import packed, unpacked
 
 
@@ -34,13 +34,13 @@ def first_rows(rows: DataFrame, count: int) -> pl.DataFrame:
     return pl.DataFrame()
 
 
-def fitted_state(model: Model, inputs: Inputs, sample: pl.DataFrame) -> RunState:
+def fitted_state(model: Model, inputs: FeatureColumns, sample: pl.DataFrame) -> RunState:
     """A blank state, with the features and scaling that `Engine` would take from these rows."""
     if sample.is_empty():
         raise UsageError("there are no rows")
     records = inputs.records(sample.gather_every(1 + (len(sample) - 1) // SAMPLE_RECORDS))
     state = blank_state(model, Inference(inputs.request, Sample([records])).schema)
-    readings = Readings(state.extractor.extract(records).events.readings)
+    readings = Inputs(state.extractor.extract(records).events.readings)
     fit = state.models.fitter.fit(readings, SAMPLE_RECORDS)
     state.models.usual_fit = fit._replace(is_final=True)
     state.models.open(None)
@@ -48,7 +48,11 @@ def fitted_state(model: Model, inputs: Inputs, sample: pl.DataFrame) -> RunState
 
 
 def learn(
-    state: RunState, inputs: Inputs, frames: Iterable[pl.DataFrame], *, only_times: bool = False
+    state: RunState,
+    inputs: FeatureColumns,
+    frames: Iterable[pl.DataFrame],
+    *,
+    only_times: bool = False,
 ) -> str:
     """Returns the reason why the first rejected row was rejected, if any was."""
     stages = time_stages(state.models, Options(fields=inputs.request.fields))
@@ -82,10 +86,10 @@ class Summariser:
     schema: Schema
     fit: Fit
     stages: bytes
-    inputs: Inputs
+    inputs: FeatureColumns
 
     @classmethod
-    def like(cls, state: RunState, inputs: Inputs) -> Self:
+    def like(cls, state: RunState, inputs: FeatureColumns) -> Self:
         models, stages = state.models, snapshot.dumps(state.stages)
         return cls(models.fitter.template, state.schema, models.by_key[None].fit, stages, inputs)
 

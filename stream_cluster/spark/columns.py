@@ -25,6 +25,7 @@ from stream_cluster.schema.request import Request
 Names = str | Sequence[str]
 
 _TERM = re.compile(r"\w+\s*\(\s*(.*?)\s*\)|(.+)\[\d+\]")
+_FEWEST_TO_SHARE = 3  # columns, for which one array is cheaper
 _CLOCK_TYPES = (types.TimestampType, types.TimestampNTZType, types.DateType)
 _NUMBER_TYPES = (types.NumericType, types.BooleanType)
 _OTHER_TYPES = (types.StringType, types.ArrayType, types.StructType)
@@ -49,7 +50,7 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class Inputs:
+class FeatureColumns:
     """What executors need to read a model's features. It holds nothing of Spark's."""
 
     request: Request
@@ -85,7 +86,9 @@ class Inputs:
         are_numbers = all(isinstance(kind, _NUMBER_TYPES) for kind in kinds.values())
         # For each row, Spark measures every column of the batch so far, so columns cost most.
         doubles = [name for name, kind in kinds.items() if isinstance(kind, types.DoubleType)]
-        doubles = [name for name in doubles if name != fields.time] * (len(doubles) >= 3)
+        if len(doubles) < _FEWEST_TO_SHARE:
+            doubles = []
+        doubles = [name for name in doubles if name != fields.time]
         shared = functions.array(*(columns[name] for name in doubles))
         aliases = {n: selection.add(shared if n in doubles else own) for n, own in columns.items()}
         return replace(self, aliases=aliases, doubles=tuple(doubles), are_numbers=are_numbers)
