@@ -195,3 +195,21 @@ def test_a_command_builds_no_models_for_a_crowd_of_young_keys(command, tmp_path)
     assert b"12,000 keys" in printed
     assert (b"leave out 11,900 young keys" in printed) == (command != "watch")  # It shows no SSE.
     assert int(printed.split()[-1]) < 300
+
+
+@pytest.mark.parametrize("forgetting", [{"max_keys": 3}, {"forget_keys_after": "2m"}])
+def test_a_forgotten_keys_incident_ends_alike_at_any_batch_size(forgetting, tmp_path):
+    """Each host ends in a spike, and is then ousted by those that follow."""
+    seconds = np.arange(0, 4500, 5)
+    is_spike = seconds % 1500 >= 1470
+    hosts = [{"t": 1.7e9 + seconds, "k": seconds // 1500, "x": 10 + 90.0 * is_spike}]
+    hosts += [{"t": 1.7e9 + seconds, "k": -1 - seconds // 300, "x": 1.0}]
+    frame = pl.concat(map(pl.DataFrame, hosts)).sort("t", maintain_order=True)
+    written = set()
+    for batch_size in (5000, 11, 64):
+        options = {"features": "mean(x)", "time": "t", "key": "k", "every": "5s", "overwrite": True}
+        options |= {"incidents": tmp_path / "pages.jsonl", "batch_size": batch_size}
+        Engine(Detector(), **options, **forgetting).run(frame)
+        written.add((tmp_path / "pages.jsonl").read_text())
+    (text,) = written
+    assert '"forgotten"' in text
