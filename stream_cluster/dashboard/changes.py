@@ -65,12 +65,9 @@ class ChangeHistory:
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        history = cls(is_whole=state.get("is_whole", len(state["changes"]) < _LATEST))
-        for change in state["changes"]:
-            history.add(Milestone(*change))
-        if "lives" in state:  # Release 0.2.0 kept only the latest changes.
-            history.count = state["change_count"]
-            history.lives.clear()
-            for id_, changes, count in state["lives"]:
-                history.lives[id_] = Life([Milestone(*change) for change in changes], count)
+        history = cls(is_whole=state["is_whole"])
+        history.latest.extend(Milestone(*change) for change in state["changes"])
+        history.count = state["change_count"]
+        for id_, changes, count in state["lives"]:
+            history.lives[id_] = Life([Milestone(*change) for change in changes], count)
         return history

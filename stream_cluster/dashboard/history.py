@@ -59,9 +59,8 @@ class History(Stage):
         self.traces: dict[Key, Trace] = {
             key: Trace.from_state(one) for key, one in saved.get("traces", ())
         }
-        self.changes: dict[Key, ChangeHistory] = {  # Release 0.2.0 kept them in the traces.
-            key: ChangeHistory.from_state(one)
-            for key, one in saved.get("changes" if "changes" in saved else "traces", ())
+        self.changes: dict[Key, ChangeHistory] = {
+            key: ChangeHistory.from_state(one) for key, one in saved.get("changes", ())
         }
         self.readings = Readings(layout, saved.get("readings"))
         self.source = self.source or saved.get("source")

@@ -11,7 +11,7 @@ from stream_cluster.formats.base import HEAD_LINES, Head
 from stream_cluster.formats.json_records import JsonRecords
 from stream_cluster.formats.json_wrappers import inner_records
 from stream_cluster.formats.lines import LineBuffer
-from stream_cluster.formats.records import Dialect, Records
+from stream_cluster.formats.records import Records
 from stream_cluster.formats.table import (
     LINE_FORMATS,
     check_format,
@@ -19,7 +19,6 @@ from stream_cluster.formats.table import (
     settled,
     text_dialect,
 )
-from stream_cluster.formats.text import is_surely_a_log
 from stream_cluster.options.reading import Reading
 
 _JSON = re.compile(rb'\s*(\{|\[\s*[\[{"])')
@@ -44,10 +43,7 @@ def settle_format(values: list[bytes], reading: Reading) -> Reading:
     if len(lines) == 1:
         lines.append(lines[0])
     head = Head(b"\n".join([*lines, b""]), replace(reading, separator=None), ended=True)
-    dialect = text_dialect(head, LINE_FORMATS)
-    if dialect.format == "text" and not reading.format and not is_surely_a_log(head):
-        dialect = Dialect("jsonl", reading.records or "")  # a few bad messages came first
-    return settled(reading, dialect)
+    return settled(reading, text_dialect(head, LINE_FORMATS))
 
 
 def read_messages(values: list[bytes], reading: Reading) -> tuple[Records, Ints]:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from gzip import BadGzipFile
+from http import HTTPStatus
 from typing import Any
 
 import orjson
 
 from stream_cluster.errors import RunError
-from stream_cluster.kafka.messages import TEXT, UNREADABLE
+from stream_cluster.kafka.messages import NO_SCHEMA, TEXT, UNREADABLE
 
 # From a message's value to a record: a dict, or a list of numbers. Or to a list of dicts.
 ValueDecoder = Callable[[bytes], Any]
@@ -22,10 +23,11 @@ def decoded(value: bytes, decoder: ValueDecoder) -> tuple[int, bytes]:
     try:
         return TEXT, orjson.dumps(decoder(value), default=str, option=_JSON_OPTIONS)
     except Exception as error:
-        if outage := next(filter(_is_outage, _with_causes(error)), None):
+        for cause in filter(_is_outside, _with_causes(error)):
+            if (status := _status(cause)) == HTTPStatus.NOT_FOUND:
+                return NO_SCHEMA, f"the registry has no schema for 0x{value[:5].hex()}".encode()
             # Its text may hold a URL with a password.
-            status = _status(outage)
-            what = type(outage).__name__ + (f", status {status}" if status else "")
+            what = type(cause).__name__ + (f", status {status}" if status else "")
             raise RunError(
                 f"the decoder failed for a reason outside the message ({what}). Nothing was "
                 "skipped: with --state, the same run carries on"
@@ -41,11 +43,10 @@ def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
             error = error.__cause__ or error.__context__
 
 
-def _is_outage(error: BaseException) -> bool:
-    if status := _status(error):
-        return status != 404  # which is a registry's answer to an id that it never gave
+def _is_outside(error: BaseException) -> bool:
     is_http = type(error).__module__.startswith(_HTTP_PACKAGES)
-    return is_http or (isinstance(error, OSError) and not isinstance(error, BadGzipFile))
+    is_system = isinstance(error, OSError) and not isinstance(error, BadGzipFile)
+    return is_http or is_system or _status(error) is not None
 
 
 def _status(error: BaseException) -> int | None:

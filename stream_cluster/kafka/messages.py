@@ -17,9 +17,11 @@ TEXT = 0  # text in the topic's format
 ROW = -1  # one record of JSON
 DELETE = -2  # the same, for a message that deletes its entity
 UNREADABLE = -3  # the reason why the message holds no record
-# These two become one of the others when they are unwrapped.
-TOMBSTONE = -4  # the key of a message that has no value
-TRUNCATE = -5  # nothing: the message deletes every entity
+PLAIN = -4  # a line of plain text, from before the topic's format was told
+# These become one of the others before they are merged.
+TOMBSTONE = -5  # the key of a message that has no value
+TRUNCATE = -6  # nothing: the message deletes every entity
+NO_SCHEMA = -7  # words that name the schema which the registry did not give
 
 _OVERHEAD_BYTES = 100  # of a message, beside its value
 

@@ -20,6 +20,7 @@ from stream_cluster.kafka.decoder import ValueDecoder, decoded
 from stream_cluster.kafka.envelopes import key_fields, needs_unwrapping, unwrapped
 from stream_cluster.kafka.messages import (
     DELETE,
+    PLAIN,
     ROW,
     TEXT,
     TOMBSTONE,
@@ -27,6 +28,7 @@ from stream_cluster.kafka.messages import (
     UNREADABLE,
     Messages,
 )
+from stream_cluster.kafka.missing_schemas import MissingSchemas
 from stream_cluster.kafka.settings import Settings
 from stream_cluster.kafka.unreadable import UnreadableRecords, interleaved
 from stream_cluster.options import Options
@@ -59,9 +61,10 @@ class ValueReader:
         named = (name.casefold().partition(".") for name in options.named_fields())
         self._named_objects = {outer for outer, _, inner in named if inner}
         self.format: ValueFormat | None = None
-        self.reads_connect_types = (
-            True  # If not, of Connect's logical types only decimals are read.
-        )
+        self._first_values: list[bytes] = []  # while they are too few to tell the format
+        self._missing = MissingSchemas(accepts_loss=options.kafka.accept_loss)
+        # If not, of Connect's logical types only decimals are read.
+        self.reads_connect_types = True
         self.registry: RegistryDecoder | None = None
         if options.kafka.schema_registry:
             if decoder:
@@ -89,7 +92,7 @@ class ValueReader:
             given.format not in (None, "json", told.format)
             or given.records not in (None, told.records)
         )
-        self.format = None if is_overridden else told
+        self.format, self._first_values = None if is_overridden else told, []
 
     def decoded(self, messages: Messages) -> Messages | None:
         """With each value as text, or marked by its kind. None while the registry is down."""
@@ -105,11 +108,13 @@ class ValueReader:
             messages.rewrite(messages.kinds == TEXT, lambda value: decoded(value, decoder))
         if self.registry and not self.registry.decode(messages, self._types):
             return None
+        self._missing.reject_or_stop(messages)
         return messages
 
     def settle(self, sample: Messages) -> None:
         texts = filter(None, sample.values[sample.kinds == TEXT])
-        values = list(islice(filterfalse(_is_framed, texts), _SAMPLE_VALUES))
+        values = self._first_values
+        values += islice(filterfalse(_is_binary, texts), _SAMPLE_VALUES)
         if not self._reading.records and any(map(needs_unwrapping, values)):
             self.format = WHOLE_JSON._replace(has_envelopes=True)
         elif values:
@@ -121,6 +126,9 @@ class ValueReader:
     def split(self, messages: Messages) -> Messages:
         """With a row for each record."""
         told = self.format or WHOLE_JSON
+        if not self.format and self._first_values:
+            messages = messages.writable()
+            messages.rewrite(messages.kinds == TEXT, _as_plain_unless_json)
         if told.has_envelopes or (messages.kinds == TOMBSTONE).any():
             messages = self._unwrapped(messages.writable(), told)
         if told.format != "jsonl" or told.records == WHOLE_JSON.records:
@@ -184,6 +192,9 @@ class ValueReader:
             return UnreadableRecords(messages.originals.tolist(), messages.values.tolist())
         if kind in (ROW, DELETE):
             return JsonRecords.of(messages.values.tolist())
+        if kind == PLAIN:
+            reading = settle_format(self._first_values[:1], replace(self._reading, format="text"))
+            return read_messages(messages.values.tolist(), reading)[0]
         if kind != TEXT:
             assert self.registry
             return self.registry.records(kind, messages.values.tolist())
@@ -200,6 +211,14 @@ class ValueReader:
         told = self.format or WHOLE_JSON
         reading = replace(self._reading, format=told.format, records=told.records)
         return read_messages(values, reading)
+
+
+def _as_plain_unless_json(value: bytes) -> tuple[int, bytes]:
+    return TEXT if value.lstrip()[:1] in (b"{", b"") or _is_binary(value) else PLAIN, value
+
+
+def _is_binary(value: bytes) -> bool:
+    return b"\0" in value or _is_framed(value)
 
 
 def _is_framed(value: bytes) -> bool:

@@ -10,6 +10,7 @@ from stream_cluster.snapshot.version1_models import upgrade_model
 Tree = dict[str, Any]
 
 _DAY = 86_400.0
+_CHANGES_KEPT = 200
 _START_OF_1972 = 730 * _DAY
 
 
@@ -151,4 +152,24 @@ def _history(history: Tree, offsets: np.ndarray, spreads: np.ndarray) -> Tree:
         points, flags = trace["recent"]
         recent = [points * spreads + offsets, flags]
         traces.append([key, trace | {"recent": recent, "anomalies": anomalies(trace["anomalies"])}])
-    return history | {"traces": traces, "anomalies": anomalies(history["anomalies"])}
+    changes = [[key, _change_history(trace["changes"])] for key, trace in traces]
+    flagged = anomalies(history["anomalies"])
+    return history | {"traces": traces, "changes": changes, "anomalies": flagged}
+
+
+def _change_history(changes: list[list[Any]]) -> Tree:
+    """Only the latest changes were kept, so the life of each cluster is told from those."""
+    lives: dict[int, list[list[Any]]] = {}
+    for change in changes:
+        *_, kind, cluster, others = change
+        for id_ in (cluster, *others):
+            if kind == "died" or (id_ != cluster and kind != "split"):
+                lives.pop(id_, None)
+            else:
+                lives.setdefault(id_, []).append(change)
+    return {
+        "changes": changes,
+        "change_count": len(changes),
+        "lives": [[id_, own, len(own)] for id_, own in lives.items()],
+        "is_whole": len(changes) < _CHANGES_KEPT,
+    }

@@ -308,6 +308,15 @@ def test_a_schema_that_is_denied_as_missing_stops_the_run_and_costs_no_message(
     assert list(map(len, run(accept_loss=True))) == [30, 2]
 
 
+def test_a_schema_that_is_denied_to_a_decoder_stops_the_run_too(cluster, topic, registry, run):
+    cluster.produce(topic, plain_points(registry, 30))
+    theirs = AvroDeserializer(registry.client(), conf=BY_TOPIC)
+    context = SerializationContext("events", "value")
+    registry.hidden = {1}
+    with pytest.raises(RunError, match="keeps it from this user"):
+        run(schema_registry=None, decoder=lambda value: theirs(value, context))
+
+
 def test_a_first_message_is_not_taken_for_junk(cluster, topic, registry, run):
     cluster.produce(topic, plain_points(registry, 1))
     registry.hidden = {1}

@@ -5,9 +5,9 @@ import json
 from contextlib import closing
 
 import pytest
-from brokers import lines
+from brokers import eventually, lines, positions
 
-from stream_cluster import IncrementalDBSCAN, OnlineKMeans
+from stream_cluster import Detector, IncrementalDBSCAN, OnlineKMeans
 from stream_cluster.kafka import KafkaSource
 
 
@@ -77,6 +77,15 @@ def test_a_stray_first_line_does_not_decide_the_format_of_a_live_topic(cluster, 
             while not len(records := source.read(10)):
                 pass
         assert records.parsed([0]) == [{"x": 1}]
+
+
+def test_plain_text_that_trickles_into_a_new_topic_is_all_judged(cluster, live, tmp_path):
+    topic, output = cluster.topic(1), tmp_path / "out.jsonl"
+    with live(cluster.url(topic), Detector(), output=output):
+        for n in range(12):
+            cluster.produce(topic, [{"value": f"the worker has finished its job number {n}"}])
+            eventually(lambda n=n: len(lines(output)) == n + 1)
+    assert [line["position"] for line in lines(output)] == positions(topic, 12, 1)
 
 
 def change(op, before=None, after=None):

@@ -13,6 +13,7 @@ from stream_cluster.formats.json_records import JsonRecords
 from stream_cluster.formats.records import Records
 from stream_cluster.formats.tables import FrameRecords
 from stream_cluster.kafka.messages import (
+    NO_SCHEMA,
     TEXT,
     TOMBSTONE,
     UNREADABLE,
@@ -35,7 +36,6 @@ from stream_cluster.options import Options
 
 _PREFIX_BYTES = {0: 5, 1: 17}  # by the first byte
 _SECONDS_BETWEEN_TRIES = 1.0
-_MOST_STRAYS = 10_000
 
 
 class _Schema(NamedTuple):
@@ -59,14 +59,12 @@ class RegistryDecoder:
     """Each message is read with the schema that wrote it."""
 
     def __init__(self, options: Options, settings: Settings) -> None:
-        url, self._accepts_loss = str(options.kafka.schema_registry), options.kafka.accept_loss
+        url = str(options.kafka.schema_registry)
         self._client = RegistryClient(url, settings)
         self._needs_json = bool(options.reading.records)  # which is a path in JSON
         self._outage = Outage(f"the schema registry at {url}", gives_up=options.kafka.until_end)
         self._schemas: list[_Schema] = []
         self._kinds: dict[bytes, int] = {}  # by prefix: one more than the place in `_schemas`
-        self._strays: dict[bytes, tuple[int, int]] = {}  # by prefix: a partition and an offset
-        self._has_read_any = False
         self._next_try = 0.0
 
     def decode(self, messages: Messages, connect_types: Mapping[str, str]) -> bool:
@@ -80,12 +78,10 @@ class RegistryDecoder:
         )
         if not all(self._fetch(prefix, connect_types) for prefix in groups):
             return False
-        unknown = {prefix: rows for prefix, rows in groups.items() if prefix not in self._kinds}
-        self._has_read_any |= sum(map(len, unknown.values())) < len(messages)
         for prefix, rows in groups.items():
-            if prefix in unknown:
-                self._stop_unless_stray(prefix, messages[rows])
-                messages.kinds[rows] = UNREADABLE
+            if prefix not in self._kinds:
+                is_id = prefix[0] == 1 or int.from_bytes(prefix[1:], signed=True) > 0
+                messages.kinds[rows] = NO_SCHEMA if is_id else UNREADABLE
                 messages.values[rows] = f"the registry has no {_name(prefix)}".encode()
                 continue
             schema = self._schemas[self._kinds[prefix] - 1]
@@ -113,25 +109,6 @@ class RegistryDecoder:
                 (UnreadableRecords(originals, outcomes[~is_json].tolist()), others[~is_json]),
             ]
         )
-
-    def _stop_unless_stray(self, prefix: bytes, messages: Messages) -> None:
-        """A registry may say that it lacks a schema which it only keeps from this user.
-
-        So a message is taken for junk only if no other has its id, and others could be read.
-        """
-        is_possible_id = prefix[0] == 1 or int.from_bytes(prefix[1:], signed=True) > 0
-        if self._accepts_loss or not is_possible_id:
-            return
-        if len(self._strays) >= _MOST_STRAYS:
-            self._strays.clear()
-        place = int(messages.partitions[0]), int(messages.offsets[0])
-        is_alone = len(messages) == 1 and self._strays.setdefault(prefix, place) == place
-        if not (is_alone and self._has_read_any):
-            raise RunError(
-                f"the registry at {self._client.url} has no {_name(prefix)}, or keeps it from this "
-                "user. Check its address and this user's rights: with --state, the same command "
-                "then carries on. To reject the messages of that schema, add --accept-loss"
-            )
 
     def _fetch(self, prefix: bytes, connect_types: Mapping[str, str]) -> bool:
         """Whether the registry has answered. A schema that it lacks is asked for again later."""
