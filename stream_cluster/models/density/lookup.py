@@ -25,6 +25,8 @@ from stream_cluster.models.metrics import CHEBYSHEV, EUCLIDEAN
 
 JUST_UNDER = 1 - 2.0**-52
 
+_ROW_START = 64  # values. The processor fetches the rest of a row of its own accord.
+
 
 @kernel
 def within(forest: Forest, root: int, slot: int, reach: float, found: Indices, count: int) -> int:
@@ -134,7 +136,7 @@ def scan(forest: Forest, leaves: int, reach: float) -> None:
         for turn in range(leaves):
             coming, page = forest.near[turn], forest.nodes[forest.leaves[turn]].below
             while coming:
-                prefetch_row(forest.space, forest.items[page, lowest_bit(coming)])
+                prefetch_row(forest.space, forest.items[page, lowest_bit(coming)], _ROW_START)
                 coming &= coming - 1
     elif leaves:
         shape, leaf = (forest.space.norm, len(forest.query)), forest.nodes[forest.leaves[0]]

@@ -192,10 +192,10 @@ def _scaling(space: Space, slot: int) -> Scaling:
 
 
 @inline
-def prefetch_row(space: Space, slot: int) -> None:
-    """The start of a long row. The processor fetches the rest of its own accord."""
+def prefetch_row(space: Space, slot: int, values: int) -> None:
+    """The start of a long row."""
     prefetch(space.scalings, slot, 0)
-    for j in range(0, min(space.rows.shape[1], _EARLY_EXIT_STRIDE), LANES):
+    for j in range(0, min(space.rows.shape[1], values), LANES):
         if _is_single(space, slot):
             prefetch(space.singles, slot, j)
         else:

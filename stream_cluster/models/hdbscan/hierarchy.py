@@ -26,6 +26,7 @@ NO_LEVEL = 1e300  # that of a point which reaches no cluster
 _REACH = 4.0  # in a cluster's typical levels. Along a line, its square: as far in density.
 _FEW_VALUES = 12  # A feature with no more may well say which cluster a point is in.
 _MOST_DIMENSIONS = 32  # An estimate above this is only a sign of near ties.
+_DIMENSIONS_SAMPLE = 20_000  # points
 _LARGEST_LOG = 600  # keeps sums of densities finite, where points coincide
 
 
@@ -174,7 +175,8 @@ def _intrinsic_dimensions(lengths: Matrix) -> float:
 
     E. Levina and P. Bickel, Maximum likelihood estimation of intrinsic dimension, 2004.
     """
-    distinct = lengths[lengths[:, 0] > 0]
+    sample = lengths[:: 1 + len(lengths) // _DIMENSIONS_SAMPLE]
+    distinct = sample[sample[:, 0] > 0]
     if not len(distinct):
         return _MOST_DIMENSIONS
     growth = np.log(distinct[:, -1:] / distinct[:, :-1]).mean()

@@ -28,7 +28,7 @@ from stream_cluster.common.spans import Span
 from stream_cluster.compiled import NONE, Struct, entry, inline, kernel, zeros
 from stream_cluster.compiled.bits import lowest_bit
 from stream_cluster.compiled.coarse import WIDE_LANES, load_singles
-from stream_cluster.compiled.simd import at_most
+from stream_cluster.compiled.simd import LANES, at_most, prefetch
 from stream_cluster.models.arrival import Arrival
 from stream_cluster.models.density.forest import (
     LEAF,
@@ -77,6 +77,7 @@ _SPARE_IN_LONG_ROWS = 60  # Their searches cost more, and their lists add less t
 # Below these, a matrix product saves nothing:
 _FEWEST_QUERIES, _FEWEST_POINTS, _FEWEST_DIMENSIONS = 16, 1024, 48
 _MOST_PRODUCTS = 1 << 23  # at once
+_MOST_IN_A_CALL = 1 << 16  # so that a long call still answers Ctrl-C
 
 
 class Groups(Struct):
@@ -202,12 +203,14 @@ def lengths_to_nearest(graph: Graph, slots: Indices, count: int) -> Matrix:
 
 
 def most_queries(graph: Graph) -> int:
-    """How many points can be compared with all the others at once."""
+    """How many points to find the lists of in one call."""
+    if not _products_pay(graph):
+        return _MOST_IN_A_CALL
     return max(_MOST_PRODUCTS // graph.slots.touched, 4 * _FEWEST_QUERIES)
 
 
 def products_for_points(graph: Graph, slots: Indices) -> Products:
-    if not _will_pay(graph, len(slots)):
+    if len(slots) < _FEWEST_QUERIES or not _products_pay(graph):
         return NO_PRODUCTS
     scale = graph.forest.sketcher.scale
     return _products(graph, extended_points(graph.forest, slots, scale), are_coming=False)
@@ -215,30 +218,34 @@ def products_for_points(graph: Graph, slots: Indices) -> Products:
 
 def products_for_rows(graph: Graph, rows: Matrix) -> Products:
     """The last columns are the rows themselves, and `note_column` gives them their slots."""
-    if not _will_pay(graph, len(rows)):
+    if len(rows) < _FEWEST_QUERIES or not _products_pay(graph):
         return NO_PRODUCTS
     scale = graph.forest.sketcher.scale
     return _products(graph, extended_rows(graph.forest, rows, scale), are_coming=True)
 
 
-def _will_pay(graph: Graph, queries: int) -> bool:
+def _products_pay(graph: Graph) -> bool:
     return (
-        queries >= _FEWEST_QUERIES
-        and graph.dimensions >= _FEWEST_DIMENSIONS
+        graph.dimensions >= _FEWEST_DIMENSIONS
         and graph.space.norm == EUCLIDEAN
-        and graph.forest.nodes["count"][graph.root] >= _FEWEST_POINTS + 4 * graph.needed
+        and graph.slots.touched - graph.slots.returned - graph.gone_count > _FEWEST_POINTS
+        and graph.neighbours.shape[1] < POINTS_AT_ONCE
     )
 
 
 def _products(graph: Graph, extended: SingleMatrix, *, are_coming: bool) -> Products:
     stored, scale = stored_slots(graph.window), graph.forest.sketcher.scale
     queries, count = as_queries(extended), len(extended)
-    stripes = 3 * graph.neighbours.shape[1]
     columns = len(stored) + count + WIDE_LANES
     bounds = np.empty((count, columns), np.float32)
+    # Few of a point's nearest have the same place in their parts. So the least bound at each place
+    # shows about how far they reach, for much less work than sorting all the bounds.
+    least = np.full((count, POINTS_AT_ONCE), math.inf, np.float32)
     for start in range(0, len(stored), POINTS_AT_ONCE):
         others = extended_points(graph.forest, stored[start : start + POINTS_AT_ONCE], scale)
-        np.matmul(queries, others.T, out=bounds[:, start : start + len(others)])
+        part = np.matmul(queries, others.T, out=bounds[:, start : start + len(others)])
+        np.minimum(least[:, : len(others)], part, out=least[:, : len(others)])
+    first_radii = np.sort(least)[:, 3 * graph.neighbours.shape[1] // 4].astype(np.float64)
     bounds[:, len(stored) :] = math.inf
     slots, radii = np.full(columns, NONE, np.int32), np.zeros(columns, np.float32)
     slots[: len(stored)] = stored
@@ -246,11 +253,7 @@ def _products(graph: Graph, extended: SingleMatrix, *, are_coming: bool) -> Prod
         bounds[:, -count - WIDE_LANES : -WIDE_LANES] = queries @ extended.T
         with np.errstate(over="ignore"):
             radii[: len(stored)] = graph.radii[stored] * scale**2
-    # Few of a point's nearest share a stripe of the columns, so the stripes' least bounds show
-    # about how far they reach, for much less work than sorting.
-    striped = bounds[:, : len(stored) - len(stored) % stripes].reshape(count, -1, stripes)
-    least = np.sort(striped.min(axis=1), axis=1)[:, stripes // 4]
-    return Products(bounds, least.astype(np.float64) / scale**2, slots, radii)
+    return Products(bounds, first_radii / scale**2, slots, radii)
 
 
 @inline
@@ -319,21 +322,30 @@ def _search_products(graph: Graph, slot: int, products: Products, row: int, is_n
     own_reach = graph.radii[slot] * graph.forest.sketcher.scale**2
     for first in range(0, len(products.slots) - WIDE_LANES, WIDE_LANES):
         bounds = load_singles(products.bounds, row, first)
-        near = at_most(bounds, own_reach) | at_most(
-            bounds - load_singles(products.radii, first), 0.0
-        )
+        beyond_theirs = bounds - load_singles(products.radii, first)
+        near = at_most(bounds, own_reach) | at_most(beyond_theirs, 0.0)
         while near:
             other = products.slots[first + lowest_bit(near)]
             near &= near - 1
             if other != NONE and graph.is_stored[other]:
-                prefetch_row(space, other)
                 candidates[count] = other
                 count += 1
     here = point_at(space, slot)
-    for other in candidates[:count]:
+    for place in range(count):
+        _prefetch_point(graph, candidates[min(place + 2, count - 1)])
+        other = candidates[place]
         reach = max(graph.radii[slot], graph.radii[other] if is_new else 0.0)
         if reach > 0:
             _meet(graph, slot, other, long_distance(space, here, other, reach), is_new)
+
+
+@inline
+def _prefetch_point(graph: Graph, slot: int) -> None:
+    """Its row and its list. Waiting for those would take longer than the distance does."""
+    prefetch_row(graph.space, slot, graph.dimensions)
+    for place in range(0, graph.neighbours.shape[1], LANES):
+        prefetch(graph.neighbours, slot, place)
+        prefetch(graph.distances, slot, place)
 
 
 @inline

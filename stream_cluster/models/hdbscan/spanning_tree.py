@@ -101,7 +101,7 @@ def _span(graph: Graph, work: Boruvka, slots: Indices) -> None:
                 largest = slot
         # The largest would cost the most to search from, so it waits for the others to reach it.
         for slot in slots:
-            if component_of[slot] != largest:
+            if component_of[slot] != largest and work.inside[slot] < graph.counts[slot]:
                 _try_listed_edges(graph, work, slot)
         group_nodes(graph, work.components, nodes)
         _try_unlisted_edges(graph, work, nodes, largest)
@@ -117,15 +117,18 @@ def _span(graph: Graph, work: Boruvka, slots: Indices) -> None:
 def _try_listed_edges(graph: Graph, work: Boruvka, slot: int) -> None:
     component_of, cores = work.components.of_slot, work.core_distances
     own = component_of[slot]
-    for place in range(work.inside[slot], graph.counts[slot]):
-        at_least = max(graph.distances[slot, place], cores[slot])
+    if cores[slot] >= work.shortest[own]:
+        return
+    listed, inside = graph.neighbours[slot, : graph.counts[slot]], int(work.inside[slot])
+    while inside < len(listed) and component_of[listed[inside]] == own:
+        inside += 1
+    work.inside[slot] = inside
+    for place in range(inside, len(listed)):
+        other, at_least = listed[place], max(graph.distances[slot, place], cores[slot])
         if at_least >= work.shortest[own]:
             return
-        other = graph.neighbours[slot, place]
         if component_of[other] != own:
             _offer(work, slot, other, max(at_least, cores[other]))
-        elif place == work.inside[slot]:
-            work.inside[slot] += 1
 
 
 @kernel
@@ -141,22 +144,29 @@ def _try_unlisted_edges(graph: Graph, work: Boruvka, nodes: int, waiting: int) -
             if own == waiting or work.floors[slot] >= work.shortest[own]:
                 continue
             if searched != NONE and component_of[searched] == own:
-                work.floors[slot] = max(
-                    work.floors[slot], _floor_beside(graph, work, searched, slot)
-                )
+                _raise_floor(graph, work, searched, slot, between(graph.space, searched, slot))
             if work.floors[slot] < work.shortest[own]:
                 _search_outside(graph, work, slot)
+                _raise_floors_around(graph, work, slot)
                 searched = slot
 
 
 @inline
-def _floor_beside(graph: Graph, work: Boruvka, searched: int, slot: int) -> float:
-    """By the triangle inequality, other components are at most so much nearer to `slot`."""
-    apart = length_of(graph.space, between(graph.space, searched, slot))
-    if apart == 0:
-        return float(work.floors[searched])
-    floor = length_of(graph.space, work.floors[searched]) * (1 - ROUNDING) - apart
-    return reduced(graph.space, max(floor, 0.0))
+def _raise_floors_around(graph: Graph, work: Boruvka, searched: int) -> None:
+    for place in range(graph.counts[searched]):
+        slot = graph.neighbours[searched, place]
+        if work.components.of_slot[slot] == work.components.of_slot[searched]:
+            _raise_floor(graph, work, searched, slot, graph.distances[searched, place])
+
+
+@inline
+def _raise_floor(graph: Graph, work: Boruvka, searched: int, slot: int, apart: float) -> None:
+    """By the triangle inequality, other components are at most `apart` nearer to `slot`."""
+    space, floor = graph.space, work.floors[searched]
+    if apart > 0:
+        length = length_of(space, floor) * (1 - ROUNDING) - length_of(space, apart)
+        floor = reduced(space, max(length, 0.0))
+    work.floors[slot] = max(work.floors[slot], floor)
 
 
 @kernel
