@@ -311,6 +311,10 @@ def _search_tree(graph: Graph, slot: int, is_new: bool) -> None:
         index = next_node(graph)
         reach = max(graph.radii[slot], graph.widest_radii[index] if is_new else 0.0)
         if reach > 0 and enter(forest, index, reach * JUST_UNDER):
+            coming = 0 if graph.space.is_long else forest.near[0]
+            while coming:
+                _prefetch_list(graph, forest.items[forest.nodes[index].below, lowest_bit(coming)])
+                coming &= coming - 1
             while forest.near[0]:
                 other, apart = take_near(forest, 0, here, reach)
                 _meet(graph, slot, other, apart, is_new)
@@ -332,17 +336,18 @@ def _search_products(graph: Graph, slot: int, products: Products, row: int, is_n
                 count += 1
     here = point_at(space, slot)
     for place in range(count):
-        _prefetch_point(graph, candidates[min(place + 2, count - 1)])
-        other = candidates[place]
+        other, coming = candidates[place], candidates[min(place + 2, count - 1)]
+        prefetch_row(space, coming, graph.dimensions)
+        _prefetch_list(graph, coming)
         reach = max(graph.radii[slot], graph.radii[other] if is_new else 0.0)
         if reach > 0:
             _meet(graph, slot, other, long_distance(space, here, other, reach), is_new)
 
 
 @inline
-def _prefetch_point(graph: Graph, slot: int) -> None:
-    """Its row and its list. Waiting for those would take longer than the distance does."""
-    prefetch_row(graph.space, slot, graph.dimensions)
+def _prefetch_list(graph: Graph, slot: int) -> None:
+    prefetch(graph.radii, slot)
+    prefetch(graph.counts, slot)
     for place in range(0, graph.neighbours.shape[1], LANES):
         prefetch(graph.neighbours, slot, place)
         prefetch(graph.distances, slot, place)
