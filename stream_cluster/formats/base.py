@@ -3,10 +3,10 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, wraps
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import polars as pl
 
@@ -22,8 +22,6 @@ Batches = Iterator[Records | None]
 
 # Each batch comes with the share of the file that has been read.
 FileBatches = Iterator[tuple[Records, float]]
-
-Told = TypeVar("Told")
 
 
 class TooEarlyError(Exception):
@@ -68,19 +66,6 @@ class Head:
         """Whether over half of the lines match. Indented ones may be stack traces, and abstain."""
         voters = self.text.filter(~self.text.str.contains("^[ \t]")).str.strip_chars_end()
         return 2 * voters.str.contains(pattern).sum() > len(voters)
-
-
-def once(tell: Callable[[Head], Told]) -> Callable[[Head], Told]:
-    """Work something out only once for each head."""
-
-    @wraps(tell)
-    def cached(head: Head) -> Told:
-        known: dict[str, Told] = vars(head)
-        if tell.__name__ not in known:
-            known[tell.__name__] = tell(head)
-        return known[tell.__name__]
-
-    return cached
 
 
 class TextFormat(NamedTuple):

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from stream_cluster.formats.arrow_stream import stream_frames
 from stream_cluster.formats.base import BinaryFormat, FileBatches
 from stream_cluster.formats.records import BATCH_BYTES
 from stream_cluster.formats.refusals import read_as
@@ -16,7 +17,6 @@ from stream_cluster.options.reading import Reading
 
 _BYTES_IN_BATCH = 64 * 2**20
 _FIRST_ROWS = 32  # that show how large a row is
-_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 _TOO_PRECISE = re.compile(r"Decimal\(precision=(39|[4-9]\d)")
 
 log = logging.getLogger("stream_cluster")
@@ -32,11 +32,12 @@ def _read_arrow(path: Path, reading: Reading) -> FileBatches:
     with path.open("rb", buffering=0) as file, read_as("Arrow"):
         _allow_any_zone()
         is_file = file.read(6) == b"ARROW1"
-        file.seek(-len(_END_OF_STREAM), os.SEEK_END)
-        if not is_file and file.read() != _END_OF_STREAM:
-            log.warning("The Arrow stream has no end mark: its last batch may be cut off and lost.")
         file.seek(0)
-        yield from _slices(pl.scan_ipc(file) if is_file else pl.read_ipc_stream(file).lazy())
+        if is_file:
+            yield from _slices(pl.scan_ipc(file))
+            return
+        for frame in stream_frames(file):
+            yield FrameRecords(frame), file.tell() / path.stat().st_size
 
 
 def _allow_any_zone() -> None:

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stream_cluster.errors import UsageError
-from stream_cluster.formats.base import HEAD_BYTES, Head, TooEarlyError, once
+from stream_cluster.formats.base import HEAD_BYTES, Head, TooEarlyError
 from stream_cluster.formats.json_records import parse_json, structure
 from stream_cluster.formats.json_values import to_json
 from stream_cluster.formats.json_wrappers import (
@@ -43,7 +44,7 @@ def is_json(line: bytes) -> bool:
     return _parsed(line) is not None
 
 
-@once
+@lru_cache(maxsize=1)
 def top_value(head: Head) -> TopValue | None:
     start = head.data[: MAX_RECORD_BYTES + 2].lstrip()
     if not re.match(rb"\x1e?\{|\[\s*[-\d]", start) or head.reading.records == WHOLE_VALUES:
@@ -64,7 +65,7 @@ def top_value(head: Head) -> TopValue | None:
     return TopValue(value, end is not None, is_alone)
 
 
-@once
+@lru_cache(maxsize=1)
 def records_path(head: Head) -> str:
     """The dotted path, or nothing if the top values are the records or lists of them."""
     given, top = head.reading.records, top_value(head)

@@ -111,14 +111,19 @@ def _dialect(head: Head, earlier: Dialect | None) -> Dialect:
     if earlier == EARLIER_RELEASE:
         as_then = replace(head, reading=replace(reading, records=reading.records or "."))
         return text_dialect(as_then, ["json", "jsonl", "csv"])
-    if earlier:
-        name = earlier.format.rpartition(":")[2]
-        named = "pattern" if reading.pattern else reading.format or name
-        same = named in (name, earlier.format) or (named == "json" and name in JSON_FORMATS)
-        same &= name != "pattern" or reading.pattern is not None
-        if same and reading.records in (None, earlier.records):
-            return earlier
-    return text_dialect(head)
+    return earlier if earlier and _is_allowed(earlier, reading) else text_dialect(head)
+
+
+def _is_allowed(dialect: Dialect, reading: Reading) -> bool:
+    """Whether the options leave room for it."""
+    name = dialect.format.rpartition(":")[2]
+    if reading.records not in (None, dialect.records):
+        return False
+    if reading.pattern is not None or name == "pattern":
+        return reading.pattern is not None and name == "pattern"
+    if reading.format == "json":
+        return name in JSON_FORMATS
+    return reading.format in (None, name, dialect.format)
 
 
 def _read_spooled(blocks: Iterator[bytes], name: str, reading: Reading, known: Known) -> Batches:

@@ -10,14 +10,16 @@ import zlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from tempfile import gettempdir
-from typing import Any
+from typing import Any, TypeVar
 
 import zstandard
 
 from stream_cluster.errors import RunError, UsageError
-from stream_cluster.formats.base import Told, TooEarlyError
+from stream_cluster.formats.base import TooEarlyError
 from stream_cluster.formats.lines import NOT_TEXT, SPACE
 from stream_cluster.formats.records import BATCH_BYTES, MAX_RECORD_BYTES
+
+Told = TypeVar("Told")
 
 BLOCK_BYTES = BATCH_BYTES
 _SIP_BYTES = 1024  # fed to a decompressor at once, which bounds what can come out of it

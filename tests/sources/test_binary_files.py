@@ -92,7 +92,9 @@ def test_every_kind_gives_the_same_events(tmp_path, kind):
 
 def test_an_arrow_stream_need_not_mark_its_end(tmp_path, caplog):
     assert run(saved(tmp_path, FILES["arrow stream"][:-8])).positions == [0, 1, 2]
-    assert "may be cut off" in caplog.text
+    assert not caplog.text
+    with pytest.raises(UsageError, match="cut short"):
+        run(saved(tmp_path, FILES["arrow stream"][:-12]))
 
 
 @pytest.mark.parametrize("kind", [kind for kind in FILES if kind != "arrow stream"])
@@ -169,3 +171,17 @@ def test_a_folder_is_its_files_in_order_with_their_partitions(tmp_path):
     assert positions() == [0, 1, 2]
     add("city=zug/part-0.csv", CSV)
     assert positions() == [3, 4, 5]
+
+
+@pytest.mark.parametrize("options", [{}, {"compression": "lz4"}, {"use_legacy_format": True}])
+def test_an_arrow_stream_may_replace_its_dictionaries(tmp_path, options):
+    shops = [["a", "b"], ["a", "b"], ["c"], ["c"], ["c"], ["b", "d"]]
+    batches = [
+        pa.record_batch({"shop": pa.array(some).dictionary_encode(), "v": [1.5] * len(some)})
+        for some in shops
+    ]
+    path, options = tmp_path / "input", pa.ipc.IpcWriteOptions(**options)
+    with pa.ipc.new_stream(path, batches[0].schema, options=options) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
+    assert run(path, "shop", format="arrow").rows == [(shop,) for some in shops for shop in some]

@@ -4,7 +4,8 @@ import json
 from datetime import UTC, datetime
 
 import pytest
-from reading import saved
+from crc32c import crc32c
+from reading import opened, saved
 from running import run
 
 from stream_cluster import Engine, OnlineKMeans
@@ -13,6 +14,7 @@ from stream_cluster.formats import streams
 from stream_cluster.formats.messages import read_messages, settle_format
 from stream_cluster.formats.records import Wanted
 from stream_cluster.options import Reading
+from stream_cluster.sources.position import FilePosition
 
 NOON = datetime(2024, 3, 5, 12, tzinfo=UTC).timestamp()
 WHEN = "[05/Mar/2024:14:00:00 +0200]"
@@ -356,6 +358,17 @@ def test_a_grown_log_resumes(tmp_path, name):
         engine = Engine(OnlineKMeans(1), state=tmp_path / "state")
         positions += [verdict.position for verdict in engine.stream(path)]
     assert positions == list(range(9))
+
+
+def test_a_position_that_counted_traces_with_their_lines_resumes(tmp_path):
+    first_lines = [f"2024-03-05 12:00:0{n} {entry[0]}" for n, entry in enumerate(ENTRIES[:4])]
+    digest = crc32c(text(first_lines).encode())
+    position = FilePosition(4, 4, digest, last_size=200, whole_entries=4)
+    source = opened(saved(tmp_path, traced_log()))[0]
+    source.seek(position.to_json())
+    records = source.read(3)
+    assert records.positions.to_list() == [4, 5, 6]
+    assert [record["message"] for record in records.parsed(range(3))] == [*ENTRIES[3][1:], "up"]
 
 
 def test_a_trace_that_has_grown_since_the_last_run_is_read_in_full(tmp_path):

@@ -51,6 +51,14 @@ def write_parquet(path, count):
             writer.write_table(group)
 
 
+def write_arrow_stream(path, count):
+    group = pa.Table.from_pylist(list(bulky(50)))
+    options = pa.ipc.IpcWriteOptions(compression="zstd")
+    with pa.ipc.new_stream(path, group.schema, options=options) as writer:
+        for _ in range(count // 50):
+            writer.write_table(group)
+
+
 def events_under_the_cap(source, options=""):
     program = f"""
 import resource
@@ -73,6 +81,7 @@ print(Engine(OnlineKMeans(1), {options}).run({source}).events)
         (write_lines, "time='t', sort=True"),
         (write_avro, ""),
         (write_parquet, ""),
+        (write_arrow_stream, ""),
     ],
 )
 def test_a_file_with_a_large_unused_field(tmp_path, write, options):
