@@ -134,7 +134,7 @@ class Incidents(Stage):
             _Passage(self, batch, flags, before, *clocks).run(notices)
         if len(events):
             self.position, self._last_batch = events.positions[-1], batch
-            self.offset = 0.0 if events.offsets is None else float(events.offsets[-1])
+            self.offset = self.offset if events.offsets is None else float(events.offsets[-1])
             self._hold(flags)
         return (batch,)
 

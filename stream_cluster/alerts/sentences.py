@@ -7,6 +7,7 @@ from typing import Any
 from stream_cluster.models.results import Finding
 from stream_cluster.schema import Key
 
+_SLIGHT = 0.02  # of the usual value: a difference that would not seem worth an alert
 _MOST_SENTENCES, _MOST_NAMES = 5, 40
 _LONGEST_QUOTE = 120
 _UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1))
@@ -45,7 +46,10 @@ def about_flag(features: list[dict[str, Any]], finding: Finding | None, *, timed
     if cause in ("value", "combination") and first["expected"] in (None, observed):
         return f"{name} is {shown(observed)}, unlike other events"
     template = _BY_CAUSE[cause].replace("about ", "") if is_text else _BY_CAUSE[cause]
-    observed, expected = _told_apart(observed, first["expected"])
+    expected = first["expected"]
+    if finding and cause == "value" and abs(observed - expected) < _SLIGHT * abs(expected):
+        template += " and seldom that far from it"
+    observed, expected = _told_apart(observed, expected)
     events = f"{finding.events:,}" if finding else 1
     return template.format(name=name, observed=observed, expected=expected, events=events)
 
@@ -61,7 +65,7 @@ def summed_up(flags: Sequence[dict[str, Any]], ending: str | None) -> str:
         names = [feature["name"] for flag in rest for feature in flag["features"][:1]]
         parts.append(f"and {len(rest):,} more, in {_listed(names, _MOST_NAMES)}")
     news = "; ".join(parts)
-    return f"{ending}. Meanwhile, {news}" if ending and news else ending or news
+    return f"{ending}. Also flagged: {news}" if ending and news else ending or news
 
 
 def about_silence(seconds: float, usual: float) -> str:

@@ -132,11 +132,14 @@ class Engine:
         assert self._paging is not None and self._state is not None
         check_options(model, options)
         alerts = replace(options.alerts, incidents=self.options.alerts.incidents)
-        options = replace(self.options, alerts=alerts, notifying=options.notifying)
+        running = replace(self.options.running, alert_rate=options.running.alert_rate)
+        options = replace(self.options, alerts=alerts, notifying=options.notifying, running=running)
         self._paging.configure(options)
         self.options = options
         for name in model._mutable_attributes - {"alert_rate"}:
             self._state.models.change(name, getattr(model, name))
+        if running.alert_rate is not None:
+            self._state.models.change("alert_rate", running.alert_rate)
 
     def _is_stopping(self) -> bool:
         return self._controls.is_stopping

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 from rich.console import Console
 from rich.text import Text
@@ -14,18 +16,20 @@ _STYLES = {"open": "bold red", "worse": "bold yellow", "resolved": "green"}
 
 
 class IncidentDisplay(IncidentObserver):
-    """Without a console it only counts."""
+    """Without a console it only counts. Times are shown in `zone`, or else in UTC."""
 
     reads_labels = False
 
-    def __init__(self, console: Console | None) -> None:
-        self._console = console
+    def __init__(self, console: Console | None, zone: str | None = None) -> None:
+        self._console, self._zone = console, zone
         self._counts: Counter[str] = Counter()
 
     def alerted(self, lines: Sequence[Line]) -> None:
         self._counts.update(line["status"] for line in lines)
         if self._console:
-            self._console.print(Text("\n").join(map(_for_people, lines)), soft_wrap=True)
+            self._console.print(
+                Text("\n").join(_for_people(line, self._zone) for line in lines), soft_wrap=True
+            )
 
     def closing_line(self) -> str:
         opened, resolved = self._counts["open"], self._counts["resolved"]
@@ -34,7 +38,12 @@ class IncidentDisplay(IncidentObserver):
         return f"{counted(opened, 'incident')} opened, {resolved:,} resolved."
 
 
-def _for_people(line: Line) -> Text:
-    when = line["time"][:19].replace("T", " ") if line["time"] else f"at {line['position']:<7}"
+def _for_people(line: Line, zone: str | None) -> Text:
+    when = f"at {line['position']:<7}"
+    if time := line["time"]:
+        local = (
+            datetime.fromisoformat(time).astimezone(ZoneInfo(zone)).isoformat() if zone else time
+        )
+        when = local[:19].replace("T", " ")
     status = f"{line['status']:<8}", _STYLES[line["status"]]
     return Text.assemble((printable(when), "dim"), "  ", status, "  ", printable(line["text"]))

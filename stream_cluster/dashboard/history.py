@@ -122,9 +122,9 @@ class History(Stage):
             self.follow(key)
         spans = _spans_of(groups, self.readings.keys | self.traces.keys())
         self.readings.add(batch, before, spans)
-        for key in spans.keys() & self.traces.keys():
+        # An entity that is erased must leave no readings here. Its model has the others' points.
+        for key in () if batch.schema.delete_when else spans.keys() & self.traces.keys():
             rows = groups.order[spans[key]]
-            rows = rows if events.deletes is None else rows[~events.deletes[rows]]
             self.traces[key].add_points(events.readings, batch.verdicts.anomalies, rows)
         self._add_changes(batch, before)
 

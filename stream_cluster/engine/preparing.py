@@ -5,6 +5,7 @@ import math
 from stream_cluster.engine.settings import span_of
 from stream_cluster.engine.stages.event_time import Calendar, KeyClocks, StreamClock
 from stream_cluster.engine.stages.keys import Keys
+from stream_cluster.engine.stages.local_time import ClockChanges, LocalTime
 from stream_cluster.engine.stages.models import Models
 from stream_cluster.features.buckets import Buckets
 from stream_cluster.features.clock import Horizons
@@ -16,11 +17,13 @@ from stream_cluster.schema import Schema
 
 def time_stages(models: Models, options: Options) -> list[Stage]:
     schema, horizons = models.fitter.schema, _horizons(models, options)
-    stages: list[Stage] = [Calendar(), StreamClock(horizons)]
+    stages: list[Stage] = [Calendar(), LocalTime(options.fields.timezone), StreamClock(horizons)]
     # A frozen run learns nothing of a new key, and remembers one only for its rates or buckets.
     if schema.key and (schema.is_derived or not models.frozen):
         forget_after, most = span_of(options.fields.forget_keys_after), options.fields.max_keys
         stages += [Keys(forget_after, most, models.by_key), KeyClocks(horizons)]
+    if models.fitter.template.needs.monitors and not models.frozen:
+        stages.append(ClockChanges(models))
     return stages
 
 

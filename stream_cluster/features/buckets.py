@@ -9,7 +9,7 @@ import math
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -24,9 +24,11 @@ from stream_cluster.pipeline.columns import layout_of
 from stream_cluster.schema import Events, Key, Reject, Schema
 from stream_cluster.schema.events import rejects_of
 from stream_cluster.schema.order import MOST_DISORDER
+from stream_cluster.schema.zones import instants_of, offsets_in
 from stream_cluster.snapshot import State
 
 _MOST_AT_ONCE = 100_000  # buckets in one piece, since a gap may give many for one record
+_DAY = 86_400
 _LAST_INDEX = 2.0**53
 _QUIET = 30.0  # seconds. A live stream that stalls for less gives the results of a file.
 _TOO_FEW_FOR_AN_INCIDENT = 12  # buckets of a key
@@ -55,12 +57,16 @@ class _Closed(NamedTuple):
 
 
 class Buckets(Stage):
-    """If `live`, the open buckets of a stream that has gone quiet are judged, but stay open."""
+    """If `live`, the open buckets of a stream that has gone quiet are judged, but stay open.
+
+    Whole days begin at midnight in `--timezone`, or else at the first record's offset.
+    """
 
     name = "buckets"
 
     def __init__(self, schema: Schema, *, live: bool) -> None:
         self._live = live
+        self._zone: str | None = None
         self._heard_at = time.monotonic()
         self._use(schema)
 
@@ -75,6 +81,7 @@ class Buckets(Stage):
         self._timelines: dict[Key, Timeline] = {}
         self._clock: float | None = saved["clock"] if saved else None
         self._disorder: float = saved["disorder"] if saved else 0.0
+        self._offset: float | None = saved["offset"] if saved else None
 
         def renamed(texts: list[str | None]) -> tuple[str | None, ...]:
             """`--keep` may have changed since."""
@@ -120,6 +127,7 @@ class Buckets(Stage):
             "copied": self._copied,
             "clock": self._clock,
             "disorder": self._disorder,
+            "offset": self._offset,
         }
 
     def process(self, batch: Batch) -> Iterable[Batch]:
@@ -127,6 +135,7 @@ class Buckets(Stage):
             self._use(batch.schema)
         self._closed: list[_Closed] = []
         self._ends: dict[int, list[tuple[int, Key]]] = {}  # drops, by the buckets closed before
+        self._zone = batch.zone
         if batch.rows or batch.progress.lag:
             self._heard_at = time.monotonic()
         if not len(batch.events):
@@ -135,6 +144,8 @@ class Buckets(Stage):
             for row, key in batch.dropped_keys:
                 self._drop(row, key, 0)
             return self._as_batches(batch)
+        if self._offset is None:
+            self._offset = 0.0 if batch.events.offsets is None else float(batch.events.offsets[0])
         buckets, owners, set_aside = self._open_and_close(batch)
         late = self._add(batch.events, buckets, owners)
         rejects = sorted([*batch.rejects, *set_aside, *late], key=lambda reject: reject.row)
@@ -153,13 +164,13 @@ class Buckets(Stage):
         events = batch.events
         assert events.times is not None and events.key_clock is not None
         assert events.stream_clock is not None
-        indices, key_now = self._indices(events.times), self._indices(events.key_clock)
+        indices, key_now = map(self._indices, map(self._local, (events.times, events.key_clock)))
         doubted, corrected = events.times > events.key_clock, np.zeros(len(events), np.bool_)
         if events.corrections is not None:
             corrected = ~np.isnan(events.corrections)
         owners, firsts = _runs(doubted | corrected, key_now, indices, events.groups.owners())
         earlier_mark, margins = self._mark(), self._margins(events.key_clock - events.times)
-        marks = self._indices(events.stream_clock) - margins
+        marks = self._indices(self._local(events.stream_clock)) - margins
         lags = self._indices(events.stream_clock - np.maximum(events.key_clock, events.times))
 
         steps = [(event, _OPEN, run) for run, event in enumerate(firsts.tolist())]
@@ -297,10 +308,25 @@ class Buckets(Stage):
     def _present(self) -> int:
         """The bucket that the stream's clock is in."""
         assert self._clock is not None
-        return math.floor(min(max(self._clock / self._every, -_LAST_INDEX), _LAST_INDEX))
+        return math.floor(
+            min(max(self._local(self._clock) / self._every, -_LAST_INDEX), _LAST_INDEX)
+        )
 
     def _indices(self, times: Floats) -> Ints:
         return np.floor(times / self._every).clip(-_LAST_INDEX, _LAST_INDEX).astype(np.int64)
+
+    def _local(self, times: Any) -> Any:
+        if self._every % _DAY:
+            return times
+        if self._zone is None:
+            return times + self._offset
+        return times + offsets_in(self._zone, np.atleast_1d(times)).reshape(np.shape(times))
+
+    def _starts(self, indices: Ints) -> Floats:
+        starts = indices * float(self._every)
+        if self._every % _DAY:
+            return starts
+        return instants_of(self._zone, starts)[0] if self._zone else starts - (self._offset or 0)
 
     def _margins(self, lateness: Floats) -> Ints:
         """For each event, the whole buckets that stay open behind the present one."""
@@ -315,7 +341,7 @@ class Buckets(Stage):
         if self._clock is None:
             return math.inf
         margin = max(math.ceil(max(self._disorder, self._schema.disorder) / self._every), 1)
-        return float(self._indices(np.array(self._clock + later)) - margin)
+        return float(self._indices(np.array(self._local(self._clock + later))) - margin)
 
     # The second time through
 
@@ -400,7 +426,7 @@ class Buckets(Stage):
         texts = [one.timeline.texts for one in closed]
         for place, bucket in filled.items():
             positions[place], texts[place] = bucket.position, bucket.texts
-        starts = (np.array([one.first for one in closed])[places] + within) * self._every
+        starts = self._starts(np.array([one.first for one in closed])[places] + within)
         trusted = np.minimum(starts, clock[places])  # No bucket is judged in the future.
         is_put_back = np.array([one.follows_put_back for one in closed])[places] & (within == 0)
         keys = pl.Series([one.timeline.key for one in closed], dtype=pl.String)
@@ -416,6 +442,9 @@ class Buckets(Stage):
             texts=pl.DataFrame(copied),
             keys=keys[places] if self._schema.key else None,
             times=starts,
+            offsets=None
+            if records.offsets is None or not len(records)
+            else records.offsets[at][places],
             trusted_times=trusted,
             corrections=np.where(is_put_back, trusted, np.nan) if is_put_back.any() else None,
             key_clock=trusted,

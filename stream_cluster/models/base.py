@@ -149,6 +149,9 @@ class Model(base.Estimator):
     def _redate(self, time: float) -> None:
         """Hear that the last event came at `time`, and none of those before it any later."""
 
+    def _move_clocks(self, seconds: float) -> None:
+        """Hear that local time has moved by so much against the times that it is given."""
+
     def _advice(self, reports: Sequence[Report]) -> str | None:
         """What to change, if the final reports of models like this one look wrong."""
         return None

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
+from zoneinfo import ZoneInfo
 
 from stream_cluster.common.spans import SpanLike, parse_span
 from stream_cluster.errors import UsageError
@@ -28,6 +29,12 @@ class Fields(OptionGroup):
 
     time_format: str | None = None
     """How times are written: a pattern such as '%d/%m/%Y %H:%M', iso, excel, s, ms, us or ns."""
+
+    timezone: str | None = None
+    (
+        "A zone such as Europe/Berlin, for days and weeks and for times that name none. Default: "
+        "the offset that the records carry, else UTC."
+    )
 
     every: SpanLike | None = None
     """Judge buckets of this much event time (30s, 5m, 1h) in place of single records."""
@@ -87,6 +94,13 @@ class Fields(OptionGroup):
                 raise UsageError(f"{spelled(option)} must be a duration such as 5m, not {value}")
         if self.forget_keys_after is not None:
             parse_span(self.forget_keys_after, "--forget-keys-after")
+        if self.timezone is not None:
+            try:
+                ZoneInfo(self.timezone)
+            except (KeyError, ValueError, OSError):
+                raise UsageError(
+                    f"--timezone takes a name such as Europe/Berlin or UTC, not {self.timezone!r}"
+                ) from None
         if self.max_keys < 1:
             raise UsageError(f"--max-keys must be above 0, not {self.max_keys}")
         if self.time_format and not self.time:

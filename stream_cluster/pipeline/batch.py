@@ -31,6 +31,7 @@ class Batch:
     dropped_keys: list[tuple[int, Key]] = field(default_factory=list)
     keys_over_limit: int = 0  # those among them that `--max-keys` dropped
     is_caught_up: bool = False  # A live source had little or nothing more waiting.
+    zone: str | None = None  # as `--timezone` names it
     report_due: bool = False  # after these events
     verdicts: Verdicts = field(default_factory=lambda: NO_VERDICTS)
     has_clusters: bool = True  # If the model has none, lines leave out its labels.

@@ -58,6 +58,7 @@ def _drop_detector_clusters(model: Tree) -> None:
     del model["threshold"], model["errors"], model["next_id"]
     if model["learnt"]:
         del model["learnt"]["clusters"], model["learnt"]["categorical"]
+        model["learnt"]["stream"]["clock_change"] = 0.0
 
 
 def _upgrade_warm_up(models: Tree, stages: Tree) -> None:

@@ -22,8 +22,10 @@ def upgrade_alerts(state: Tree) -> None:
     for line in (*flags["latest"], *flags["by_key"]):
         line["entity"] = _entity_in(line["record"], entity)
 
-    if state["schema"].get("delete_when"):  # Such a run now charts its scores.
+    if state["schema"].get("delete_when"):  # Such a run now keeps no readings for its page.
         history.pop("readings", None)
+        for _, trace in history.get("traces", ()):
+            trace["recent"] = [part[:0] for part in trace["recent"]]
 
     grouped = dict(stage.get("open", ()))
     counts = dict(zip(state["models"]["keys"], state["models"]["models"], strict=True))

@@ -20,6 +20,8 @@ def upgrade_times(stages: Tree) -> None:
         if keys["now"] is None:
             seen = np.full(len(keys["keys"]), np.inf)
         keys["times"], keys["events"] = np.column_stack([seen, seen]), keys.pop("now") or 0
+    if "buckets" in stages:
+        stages["buckets"]["offset"] = 0.0  # Days began at midnight in UTC.
     for timeline in stages.get("buckets", {}).get("timelines", ()):
         buckets, (last_filled, filled, lag) = timeline[2], timeline[4:7]
         records = filled + sum(bucket[3] for bucket in buckets)  # at the least

@@ -5,15 +5,17 @@ import re
 import signal
 import subprocess
 import sys
+import zipfile
 from contextlib import contextmanager
 from urllib.request import urlopen
 
 import numpy as np
 import polars as pl
 import pytest
+from prometheus_client.parser import text_string_to_metric_families as parse_metrics
 from webhooks import SECRET, Hook, wait_for
 
-from stream_cluster import Detector, Engine, OnlineKMeans, snapshot
+from stream_cluster import Detector, Engine, IncrementalDBSCAN, OnlineKMeans, snapshot
 from stream_cluster.errors import RunError, UsageError
 
 
@@ -189,3 +191,113 @@ def test_unsent_lines_of_a_pipe_survive_a_kill_and_show_in_the_metrics(tmp_path)
         link = message.pop("link")
         assert line["incident"] in link
         assert message == line | {"text": f"{line['text']} {link}"}
+
+
+@pytest.mark.slow
+def test_sighup_takes_up_a_config_file_unless_it_is_bad(tmp_path):
+    log, config, frame = tmp_path / "log", tmp_path / "c.toml", readings(1800, [], hosts=2)
+    stretches = iter(frame.with_row_index().iter_slices(600))
+
+    def write(height=None):
+        """300 more minutes, with a spike on both hosts. Returns when they are judged."""
+        part = next(stretches)
+        ms = pl.when(pl.col("index") % 600 // 2 == 100).then(height or "ms").otherwise("ms")
+        with log.open("a") as file:
+            file.write(part.with_columns(ms=ms).drop("index").write_ndjson())
+        wait_for(lambda: len(lines_of(tmp_path / "out")) > part["index"][-1], 200)
+
+    def reload(text):
+        config.write_text(text)
+        process.send_signal(signal.SIGHUP)
+        return next(line for line in process.stderr if b"c.toml again" in line or b"taken" in line)
+
+    def paged(hook):
+        return [(one["key"], one["record"]["ms"]) for one in hook.taken if one["status"] == "open"]
+
+    words = "watch log --follow --key host --features ms --time t --config c.toml --output out"
+    log.touch()
+    with Hook() as old, Hook() as new:
+        config.write_text(f'notify = "{old.url}"')
+        with command(words, tmp_path) as process:
+            write()
+            write(900)
+            wait_for(lambda: len(old.taken) == 4)
+            assert b"again" in reload(f'notify = "{new.url}"\nmute = "host=h0"')
+            write(1000)
+            bad = [f'notify = "nothing://{SECRET}"', 'mute = "host"', "sensitivity = 0", "x = ["]
+            for text in bad:
+                said = reload(text)
+                assert b"nothing changes" in said and SECRET.encode() not in said
+            write(1100)
+            reload(f'notify = "{new.url}"\nsensitivity = 0.01')
+            write(1200)
+            reload(f'notify = "{new.url}"')
+            write(9000)
+            wait_for(lambda: len(paged(new)) >= 4)
+    assert paged(old) == [("h0", 900), ("h1", 900)]
+    assert paged(new) == [("h1", 1000), ("h1", 1100), ("h0", 9000), ("h1", 9000)]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "watch log --notify http://127.0.0.1:1/ mailto://me:{}@127.0.0.1",
+        "watch --notify http://127.0.0.1:1/ http://me:{}@127.0.0.1:1/",
+        "watch log --notfy=http://me:{}@127.0.0.1:1/",
+    ],
+)
+def test_a_misplaced_address_is_never_shown(words, tmp_path):
+    append(tmp_path / "log", 0, 10)
+    with command(words.format(SECRET), tmp_path) as process:
+        said = process.stderr.read()
+        assert process.wait() == 2
+    assert b"Error" in said and SECRET.encode() not in said
+
+
+def test_each_message_of_a_storm_has_a_link_in_its_text(tmp_path):
+    with Hook() as hook:
+        engine = watcher(tmp_path, key="host", notify=hook.url, serve=0)
+        engine.run(readings(200, [100], hosts=9))
+    assert "digest" in [message["status"] for message in hook.taken]
+    assert all(engine.url in message["text"].split()[-1] for message in hook.taken)
+
+
+def test_metrics_name_the_worst_keys_with_an_open_incident(tmp_path):
+    frame = readings(41, [40], hosts=130)
+    frame[-1, "ms"], frame[-1 - 130 * np.arange(41), "host"] = 1e6, 'a"b\n'
+    engine = watcher(tmp_path, key="host", serve=0)
+    verdicts = engine.stream(frame)
+    next(one for one in verdicts if one.position == len(frame) - 1)
+    with urlopen(f"{engine.url}metrics") as answer:
+        families = {one.name: one.samples for one in parse_metrics(answer.read().decode())}
+    verdicts.close()
+    keys = [sample.labels["key"] for sample in families["stream_cluster_incident_open"]]
+    assert len(keys) == 100 and 'a"b\n' in keys
+    assert families["stream_cluster_open_incidents"][0].value >= 130
+
+
+@pytest.mark.parametrize("runs", [[None], [1510, None]], ids=["one run", "two"])
+def test_an_erased_entity_is_gone_from_the_next_snapshot(runs, tmp_path, monkeypatch):
+    monkeypatch.setattr("stream_cluster.alerts.delivery._PATIENCE_WITH_STATE", 0.05)
+    points = np.random.default_rng(0).normal(0, 1, (2000, 2))
+    records = [
+        {"user": f"u{n}", "mail": f"u{n}@shop", "status": "ok", "x": x, "y": y}
+        for n, (x, y) in enumerate(points.tolist())
+    ]
+    records[1200] |= {"user": "carla", "mail": "carla@shop", "x": 54321.25}
+    records[1500] |= {"user": "carla", "mail": "carla@shop", "x": 54321.25}
+    records[1505] |= {"user": "bruno", "mail": "bruno@shop", "y": 700.0}
+    records[1520] = {"user": "carla", "mail": "carla@shop", "status": "erase"}
+    (tmp_path / "log").write_text("".join(json.dumps(record) + "\n" for record in records))
+    options = {"entity": "user", "delete_when": "status=erase", "features": "x,y", "keep": "mail"}
+    with Hook(status=503) as hook:
+        for limit in runs:
+            model, more = IncrementalDBSCAN(0.5, 5), {"notify": hook.url, "limit": limit}
+            Engine(model, state=tmp_path / "s", scale="none", **options, **more).run(
+                tmp_path / "log"
+            )
+    with zipfile.ZipFile(tmp_path / "s/snapshot.zip") as stored:
+        content = b"".join(map(stored.read, stored.namelist()))
+    assert b"bruno@shop" in content and b"the record was erased" in content
+    for trace in (b"carla", b"54321", b"54,321", np.float64(54321.25).tobytes()):
+        assert trace not in content

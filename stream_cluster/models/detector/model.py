@@ -97,6 +97,11 @@ class Detector(Model, base.AnomalyDetector):
         faulty = np.flatnonzero(too_large.any(axis=1)).tolist() if too_large.any() else []
         return dict.fromkeys(faulty, "a value is infinite or beyond ±1e100")
 
+    def _move_clocks(self, seconds: float) -> None:
+        with self._lock:
+            if self._dimensions:
+                self._stream.clock_change += seconds
+
     def _redate(self, time: float) -> None:
         with self._lock:
             if self._dimensions:

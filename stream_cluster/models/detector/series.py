@@ -219,7 +219,7 @@ def _start_afresh(stream: Stream, feature: int) -> None:
     series = stream.series[feature]
     series.flat.seen = series.flat.length = series.flat.longest.blocks = 0
     if not math.isnan(stream.time):
-        clear_seasons(series.seasons, stream.time)
+        clear_seasons(series.seasons, stream.time + stream.clock_change)
     for kind in range(VIEWS):
         view = stream.views[feature * VIEWS + kind]
         view.seen = view.outside = view.known.count = view.fresh.count = 0

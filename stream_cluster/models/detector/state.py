@@ -80,6 +80,7 @@ class Stream(Struct):
     counts: Counts
     threshold: float
     time: float  # of the latest event, or NaN
+    clock_change: float  # by how much local time has moved since the first event
     usual_gap: float
     gaps: int
     forgot_at_event: int

@@ -105,7 +105,7 @@ def _set_clock(stream: Stream, time: float) -> None:
         stream.usual_gap += (gap - stream.usual_gap) / min(stream.gaps, 64)
         stream.time = time
         for series in stream.series:
-            advance(series.seasons, time)
+            advance(series.seasons, time + stream.clock_change)
 
 
 @inline
@@ -130,7 +130,9 @@ def _judge(stream: Stream, row: Floats, time: float, is_next: bool) -> float:
         is_strange = evidence.score > stream.threshold and evidence.cause != found.NEW
         if is_strange and is_next and not math.isnan(time):
             departure = _departure(stream, part)
-            evidence.is_excused |= is_on_schedule(stream.schedules[part], time, departure)
+            evidence.is_excused |= is_on_schedule(
+                stream.schedules[part], time + stream.clock_change, departure
+            )
         if not evidence.is_excused:
             score = max(score, evidence.score)
     if score > stream.threshold:
@@ -219,7 +221,7 @@ def _note_spells(stream: Stream, time: float) -> bool:
         firm = max(firm, evidence.firm)
         is_near_miss = max(evidence.score, evidence.hint) > _NEAR_MISS * stream.threshold
         if is_near_miss and not math.isnan(time):
-            note_spell(stream.schedules[part], time, _departure(stream, part))
+            note_spell(stream.schedules[part], time + stream.clock_change, _departure(stream, part))
     return firm > stream.threshold
 
 
@@ -268,7 +270,7 @@ def _start_clock(stream: Stream, time: float) -> None:
     """Anything learnt about the time of day went by a wrong clock, so it is dropped."""
     stream.time = stream.forgot_at_time = time
     for series in stream.series:
-        clear_seasons(series.seasons, time)
+        clear_seasons(series.seasons, time + stream.clock_change)
         series.counter.time = time
     for schedule in stream.schedules:
         schedule.spells = 0
