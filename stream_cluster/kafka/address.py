@@ -8,6 +8,7 @@ from stream_cluster.errors import UsageError
 _BROKER = re.compile(r"(?P<host>[\w.-]+|\[[0-9a-fA-F:.]+\])(:(?P<port>[0-9]{1,5}))?")
 _TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
 _USUAL_PORT = 9092
+_SHAPE = "a Kafka address looks like kafka://HOST:PORT[,HOST:PORT]/TOPIC"
 
 
 class Address(NamedTuple):
@@ -23,12 +24,12 @@ class Address(NamedTuple):
                 "--kafka-option, a config file or environment variables"
             )
         listed, _, topic = text.partition("://")[2].partition("/")
-        brokers = [_broker(name) for name in listed.split(",")]
-        if not all(brokers) or not topic:
-            raise UsageError("a Kafka address looks like kafka://HOST:PORT[,HOST:PORT]/TOPIC")
+        if not topic:
+            raise UsageError(_SHAPE)
+        brokers = tuple(map(_broker, listed.split(",")))
         if not _TOPIC.fullmatch(topic):
             raise UsageError("name one topic, with only letters, digits, '.', '_' and '-'")
-        return cls(tuple(filter(None, brokers)), topic)
+        return cls(brokers, topic)
 
     @property
     def servers(self) -> str:
@@ -41,7 +42,8 @@ class Address(NamedTuple):
         return f"kafka://{self.servers}/{self.topic}"
 
 
-def _broker(name: str) -> str | None:
+def _broker(name: str) -> str:
     match = _BROKER.fullmatch(name.strip())
-    port = int(match["port"] or _USUAL_PORT) if match else 0
-    return f"{match['host']}:{port}" if match and 0 < port < 2**16 else None
+    if not match or not 0 < (port := int(match["port"] or _USUAL_PORT)) < 2**16:
+        raise UsageError(_SHAPE)
+    return f"{match['host']}:{port}"

@@ -54,10 +54,14 @@ class TopicIdentity(NamedTuple):
     topic_id: str | None = None
 
     def differs(self, other: "TopicIdentity") -> bool:
-        return self.cluster_differs(other) or len({self.topic_id, other.topic_id} - {None}) > 1
+        return self.cluster_differs(other) or _known_to_differ(self.topic_id, other.topic_id)
 
     def cluster_differs(self, other: "TopicIdentity") -> bool:
-        return len({self.cluster_id, other.cluster_id} - {None}) > 1
+        return _known_to_differ(self.cluster_id, other.cluster_id)
+
+
+def _known_to_differ(first: str | None, second: str | None) -> bool:
+    return first is not None and second is not None and first != second
 
 
 class TopicDescription(NamedTuple):

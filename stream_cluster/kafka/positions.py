@@ -38,8 +38,10 @@ class PartitionPosition(NamedTuple):
     @classmethod
     def after(cls, messages: Messages, row: int) -> Self:
         last = Fingerprint.of(messages, row)
-        finished, read = divmod(int(messages.indexes[row]) + 1, int(messages.counts[row]))
-        return cls(last.offset + finished, read, last, float(messages.times[row]))
+        read, time = int(messages.indexes[row]) + 1, float(messages.times[row])
+        if read < messages.counts[row]:
+            return cls(last.offset, read, last, time)
+        return cls(last.offset + 1, 0, last, time)
 
 
 Positions = dict[int, PartitionPosition]  # by partition

@@ -11,7 +11,7 @@ from stream_cluster.options.kafka import split_setting
 ENVIRONMENT_PREFIX = "STREAM_CLUSTER_KAFKA_"
 _REGISTRY_PREFIX = "schema_registry_"
 
-# Either spelling works with either client.
+# kafka-python's names, and librdkafka's for the same. Either spelling works with either client.
 LIBRDKAFKA_NAMES = {
     "sasl_plain_username": "sasl_username",
     "sasl_plain_password": "sasl_password",
@@ -63,7 +63,8 @@ class Settings:
             for name, value in self._all.items()
             if name not in self.values
         }
-        for name in self.values.keys() & _RESERVED:
+        if reserved := self.values.keys() & _RESERVED:
+            name = min(reserved)
             raise UsageError(f"the Kafka option {name} cannot be set: {_RESERVED[name]}")
         if "0" in (self.values.get("acks"), self.values.get("request_required_acks")):
             raise UsageError("the Kafka option acks cannot be 0: every send has to be confirmed")

@@ -71,7 +71,7 @@ class KafkaSink:
     def write(self, lines: Lines) -> None:
         values = lines.encode(csv=False, first=not self._begun).split(b"\n")[:-1]
         keys = lines.keys() if isinstance(lines, Keyed) else []
-        keys = [None] * (len(values) - len(keys)) + keys  # a header has no key
+        keys = [None] * (len(values) - len(keys)) + keys  # A header comes first, and has no key.
         self._begun = True
         self._shorten(keys, values)
         for start in range(0, len(values), _LINES_PER_SEND):

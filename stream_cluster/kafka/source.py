@@ -157,7 +157,7 @@ class KafkaSource:
         self._positions = positions_from_json(position)
         self._identity = TopicIdentity(*position["identity"])
         self._values.resume(position["values"] and ValueFormat(*position["values"]))
-        self._values.reads_connect_types = position.get("connect_types", False)
+        self._values.reads_connect_types = position["connect_types"]
         if self._time_field:
             self._time_field.resume(*position["clock"] or ())
         self._time_read = self._time_ready = orjson.loads(position["time"])

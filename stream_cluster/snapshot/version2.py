@@ -39,8 +39,10 @@ def upgrade(state: Tree) -> Tree:
 
 
 def _upgrade_position(position: Tree | None) -> None:
-    """In a file, a stack trace was part of the record above it. Sorted input was all read so."""
-    if position and "taken" in position:
+    if position and "topic" in position:  # Its model learnt Connect's types in their encodings.
+        position["connect_types"] = False
+    elif position and "taken" in position:
+        # In a file, a stack trace was part of the record above it. Sorted input was all read so.
         position["whole_entries"] = 2**62 if "sorted_by" in position else position["taken"]
         for link in ("first", "older", "newer"):
             _upgrade_position(position.get(link))

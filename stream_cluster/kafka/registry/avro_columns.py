@@ -17,6 +17,7 @@ from stream_cluster.common.arrays import Flags, Ints
 from stream_cluster.kafka.envelopes import DELETED_FIELD
 
 _MOST_DEPTH = 6
+_EXACT_SCALES = range(23)  # A float holds these powers of ten exactly.
 _FIRST_SECOND, _LAST_SECOND = -62_135_596_800, 253_402_300_799  # of the years 1 to 9999
 
 
@@ -97,21 +98,19 @@ def _reader(schema: Any, named: Mapping[str, Any], depth: int) -> _Reader:
         case str(name):
             return _reader(named[name], named, depth)
         case ["null", other] | [other, "null"]:
-            return partial(_optional, inner(other), 1 - schema.index("null"))
-        case {"type": "record", "fields": [_, *_] as fields} if "meaning" not in schema:
-            return partial(_record, {field["name"]: inner(field["type"]) for field in fields})
+            return partial(_optional, inner(other), schema.index(other))
         case {"type": "long", "meaning": "timestamp-millis" | "local-timestamp-millis"}:
             return partial(_time, pl.Datetime("ms", "UTC"), 1e3)
         case {"type": "long", "meaning": "timestamp-micros" | "local-timestamp-micros"}:
             return partial(_time, pl.Datetime("us", "UTC"), 1e6)
         case {"type": "int", "meaning": "date"}:
             return partial(_time, pl.Date(), 1 / 86_400)
-        case {"type": "bytes", "meaning": "decimal"} if schema.get("scale", 0) in range(23):
+        case {"type": "bytes", "meaning": "decimal"} if schema.get("scale", 0) in _EXACT_SCALES:
             return partial(_decimal, schema.get("scale", 0))
-        case {"type": "string", "meaning": "uuid"}:
-            return _string
-        case {"meaning": _}:
+        case {"meaning": meaning} if meaning != "uuid":
             raise NotImplementedError
+        case {"type": "record", "fields": [_, *_] as fields}:
+            return partial(_record, {field["name"]: inner(field["type"]) for field in fields})
         case {"type": "string"}:
             return _string
         case {"type": "int" | "long"}:

@@ -45,9 +45,10 @@ class RegistryClient:
     def __init__(self, url: str, settings: Settings) -> None:
         self.url, self._seconds = url, settings.connect_seconds
         given = settings.of_registry
-        for name in given.keys() - _SETTINGS:
+        if unknown := given.keys() - _SETTINGS:
             known = ", ".join(f"schema_registry_{name}" for name in _SETTINGS)
-            raise UsageError(f"there is no Kafka option schema_registry_{name}. There are: {known}")
+            name = f"schema_registry_{min(unknown)}"
+            raise UsageError(f"there is no Kafka option {name}. There are: {known}")
         self._authorization = None
         if user := given.get("basic_auth_user_info"):
             self._authorization = f"Basic {base64.b64encode(user.encode()).decode()}"

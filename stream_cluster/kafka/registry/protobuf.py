@@ -11,6 +11,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, json_format, messag
 from google.protobuf.message import Message
 
 from stream_cluster.formats.json_values import json_text
+from stream_cluster.formats.logical_types import meaning
 
 # Serializers do not register the files that every reader is taken to have.
 _GOOGLE_FILE = re.compile(r"google/(protobuf|type)/\w+\.proto")
@@ -89,8 +90,7 @@ def _plain_message(message: Any) -> object:
     descriptor = message.DESCRIPTOR
     name = descriptor.full_name
     if name == "confluent.type.Decimal":
-        digits = int.from_bytes(message.value, signed=True)
-        return orjson.Fragment(f"{digits}e{-message.scale}".removesuffix("e0"))
+        return orjson.Fragment(str(meaning("decimal", message.value, {"scale": message.scale})))
     if name == "google.protobuf.Duration":
         return message.seconds + message.nanos / 1e9
     if descriptor.file.name == "google/protobuf/wrappers.proto":
