@@ -87,11 +87,12 @@ class Model(base.Estimator):
         self.feature_names: Names | None = None
         self._counts = counts or Counts()
         self._timed = horizon is not None and horizon.timed
+        self._reads_times = True
         self._dimensions: int | None = None  # fixed by the first event
         self._preprocessing: Preprocessing | None = None
         self._takes_values_as_given = True
         self._pack: Callable[..., None] | None = None
-        self._values_of: Callable[[Any], Any] | None = None
+        self._values_of: Callable[[Any], Any] = _without_names
 
     # What a model supplies
 
@@ -299,20 +300,18 @@ class Model(base.Estimator):
 
     def _update(self, rows: Matrix, names: Names | None, times: Any, **columns: Any) -> Verdicts:
         """The rest of `update`, once the rows and any further `columns` have been checked."""
+        if not len(rows):
+            return self._verdicts(np.empty(0), math.inf)
         times = self._checked_times(times, len(rows))
         self._admit(rows, names)
-        return self._in_readings(self._learn_vectors(rows, times, **columns))
-
-    @property
-    def _reads_times(self) -> bool:
-        return True
+        return self._in_readings(self._learn(rows, times, **columns))
 
     def _checked_times(self, times: Any, rows: int) -> Floats:
-        if times is None and self._timed and rows:
+        if times is not None and self._reads_times and rows:
+            return as_seconds(times, rows)
+        if self._timed and rows:
             raise ValueError("a window or half-life that is a duration needs each event's time")
-        if times is None or not rows or not self._reads_times:
-            return NO_COLUMN
-        return as_seconds(times, rows)
+        return NO_COLUMN
 
     def _admit(self, rows: Matrix, names: Names | None) -> None:
         """The first rows fix the features, and the first that have names fix those."""
@@ -336,7 +335,7 @@ class Model(base.Estimator):
         if not (self._pack and self._takes_values_as_given):
             return False
         try:
-            if type(x) is dict and self._values_of:
+            if type(x) is dict:
                 x = self._values_of(x)
             elif type(x) is np.ndarray:
                 x = x.tolist()
@@ -554,6 +553,10 @@ def _class_of(kind: str, parent: Any = Model) -> type[Model] | None:
         if found := child if vars(child).get("kind") == kind else _class_of(kind, child):
             return found
     return None
+
+
+def _without_names(x: Any) -> Any:
+    raise KeyError("the features have no names yet")
 
 
 def _plain(value: Any) -> Any:

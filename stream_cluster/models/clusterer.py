@@ -77,7 +77,7 @@ class MetricClusterer(Clusterer):
     def __init__(self, metric: int, horizon: Span | None, alert_rate: float) -> None:
         self._arrival = new_arrival(0.0)
         super().__init__(horizon, self._arrival.threshold)
-        self._metric = metric
+        self._metric, self._reads_times = metric, self._timed
         self.alert_rate = alert_rate
 
     @abstractmethod
@@ -101,10 +101,6 @@ class MetricClusterer(Clusterer):
     @property
     def _mutable_attributes(self) -> set[str]:
         return {"alert_rate"}
-
-    @property
-    def _reads_times(self) -> bool:
-        return self._timed
 
     @property
     def next_id(self) -> int:
