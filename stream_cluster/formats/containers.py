@@ -30,6 +30,7 @@ class Wrapper:
     title: str
     pattern: str
     part: str | None = None  # a pattern for a piece of a long line, other than its last
+    stderr: str = ""  # and one for a line of that stream
 
     def parts(self, lines: pl.Series) -> Flags:
         if self.part is None:
@@ -44,20 +45,15 @@ class Wrapper:
 
     def whole_lines(self, batches: Iterable[LineBuffer]) -> Iterator[LineBuffer]:
         """With the parts of a long line as one, where its last stands. Each stream has its own."""
-        held: dict[str | None, bytearray] = {}
+        held: dict[bool, bytearray] = {}  # by whether the stream is stderr
         for lines in batches:
-            if self.part and len(lines) and (held or self.parts(lines.text()).any()):
-                changes: dict[int, bytes | None] = {}
-                marks = self.unwrap(lines).select("stream", "part").iter_rows()
-                for row, (stream, is_part) in enumerate(marks):
-                    if is_part or stream in held:
-                        parts = held.setdefault(stream, bytearray())
-                        parts += lines.pick([row])[0] + b"\n"
-                        goes_on = is_part and len(parts) <= MAX_RECORD_BYTES + 1
-                        changes[row] = None if goes_on else bytes(held.pop(stream)[:-1])
-                lines = lines.edited(changes)
+            if self.part and len(lines):
+                text = lines.text()
+                if (is_part := self.parts(text)).any() or held:
+                    is_error = text.str.contains(self.stderr).to_numpy()
+                    lines = lines.edited(_with_parts_joined(lines, is_part, is_error, held))
             yield lines
-        yield LineBuffer.of([bytes(parts[:-1]) for parts in held.values()])
+        yield LineBuffer.of([bytes(parts[:-1]) for _, parts in sorted(held.items())])
 
     def inner_head(self, head: Head) -> Head:
         inner = self.unwrap(LineBuffer.of(head.lines)).drop_nulls("line")
@@ -77,11 +73,13 @@ WRAPPERS = {
         "Docker",
         r'^\{ ?"log": ?".*", ?"stream": ?"std[a-z]+",.*"time": ?"[^"]+" ?\}$',
         part=r'(?:[^n]|[^\\]n)", ?"stream": ?"std[a-z]+",.*\}$',
+        stderr='", ?"stream": ?"stderr"',
     ),
     "cri": Wrapper(
         "Kubernetes",
         f"^(?P<time>{ISO_TIME}) (?P<stream>stdout|stderr) [FP](?: |$)(?P<line>.*)",
         part="^[^ ]+ std[a-z]+ P ",
+        stderr="^[^ ]+ stderr ",
     ),
     "kubectl": Wrapper("kubectl", rf"^\[pod/(?P<pod>[^ \]]+)\](?: |$)(?:{_STAMP})?(?P<line>.*)"),
     "compose": Wrapper(
@@ -153,6 +151,23 @@ class WrappedRecords(TracedRecords):
         if isinstance(own, TracedRecords):
             own.headings = self.headings
         return own, outer.drop("line", "part")[firsts[:-1]], broken
+
+
+def _with_parts_joined(
+    lines: LineBuffer, is_part: Flags, is_error: Flags, held: dict[bool, bytearray]
+) -> dict[int, bytes | None]:
+    """The changes to these lines. `held` has each stream's unfinished line, before and after."""
+    changes: dict[int, bytes | None] = {}
+    for stream in (False, True):
+        rows = np.flatnonzero(is_error == stream)
+        follows_part = np.append(stream in held, is_part[rows])[:-1]
+        rows = rows[is_part[rows] | follows_part]
+        for row, line in zip(rows.tolist(), lines.pick(rows), strict=True):
+            parts = held.setdefault(stream, bytearray())
+            parts += line + b"\n"
+            goes_on = is_part[row] and len(parts) <= MAX_RECORD_BYTES + 1
+            changes[row] = None if goes_on else bytes(held.pop(stream)[:-1])
+    return changes
 
 
 def _joined(outer: pl.DataFrame) -> pl.Series:

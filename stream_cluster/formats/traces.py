@@ -51,10 +51,10 @@ def line_kinds(lines: pl.Series, heading: str, opening: str | None) -> Ints:
     }
     kinds, rows = np.full(len(lines), Kind.PLAIN.value), np.arange(len(lines))
     for kind, pattern in patterns.items():
-        if pattern and len(rows):
-            is_found = lines.str.contains(pattern).to_numpy()
+        if pattern and len(rows) and (found := lines.str.contains(pattern)).any():
+            is_found = found.to_numpy()
             kinds[rows[is_found]] = kind
-            lines, rows = lines.filter(~is_found), rows[~is_found]
+            lines, rows = lines.filter(~found), rows[~is_found]
     return kinds
 
 

@@ -29,7 +29,8 @@ class Background(Generic[Item]):
         stopped: Callable[[], bool],
     ) -> None:
         self._count, self._size, self._stopped = count, size, stopped
-        self._queue: SimpleQueue[Item | _End] = SimpleQueue()
+        # Each item comes with the count and the bytes of all so far.
+        self._queue: SimpleQueue[tuple[Item, int, int] | _End] = SimpleQueue()
         self._asked = Event()
         self._allowed = self._taken = self._taken_bytes = 0
         self._closed = False
@@ -56,9 +57,9 @@ class Background(Generic[Item]):
                 return []
             arrived += [self._queue.get() for _ in range(self._queue.qsize())]
             self._end = next((item for item in arrived if isinstance(item, _End)), None)
-            items = [item for item in arrived if not isinstance(item, _End)]
-            self._taken += sum(map(self._count, items))
-            self._taken_bytes += sum(map(self._size, items))
+            if pulled := [item for item in arrived if not isinstance(item, _End)]:
+                items = [item for item, _, _ in pulled]
+                _, self._taken, self._taken_bytes = pulled[-1]
         if not items and self._end and self._end.error:
             raise self._end.error
         return items or None
@@ -76,7 +77,7 @@ class Background(Generic[Item]):
                     item = next(items)
                     pulled += self._count(item)
                     pulled_bytes += self._size(item)
-                    self._queue.put(item)
+                    self._queue.put((item, pulled, pulled_bytes))
                 else:
                     self._asked.wait()
                     self._asked.clear()
