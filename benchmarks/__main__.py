@@ -4,9 +4,9 @@ from pathlib import Path
 
 USUAL = (
     *("kmeans", "quality", "dbscan", "anomaly", "watching", "features", "commands", "formats"),
-    *("kafka", "serving", "keys", "many_keys", "webhook"),
+    *("kafka", "serving", "keys", "many_keys", "webhook", "text"),
 )
-ON_REQUEST = ("interfaces", "stress", "soak", "watch_soak", "spark", "patches")
+ON_REQUEST = ("interfaces", "stress", "soak", "watch_soak", "spark", "patches", "text_noise")
 
 parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
 parser.add_argument(

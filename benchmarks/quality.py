@@ -1,8 +1,6 @@
-"""How good the clusters are: SSE after one pass, automatic k, log templates, topics and eps."""
+"""How good the clusters are: SSE after one pass, automatic k and eps."""
 
 import numpy as np
-import polars as pl
-from drain3.drain import Drain
 from scipy.stats import anderson, gmean
 from sklearn.cluster import DBSCAN, KMeans, MiniBatchKMeans
 from sklearn.datasets import make_blobs
@@ -10,8 +8,6 @@ from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin_min
 
 from benchmarks.common import data_sets, in_batches, row, table
 from stream_cluster import OnlineKMeans, suggest_eps
-from stream_cluster.features.words import word_vectors
-from stream_cluster.models.text import masked
 
 G_MEANS_CRITICAL_VALUE = 1.8692  # for a significance of 0.0001
 G_MEANS_MOST = 200
@@ -53,69 +49,6 @@ def g_means(X):
     return f"over {G_MEANS_MOST}"
 
 
-def by_drain(texts):
-    """Each line's template in Drain3's final tree, with its default settings."""
-    drain = Drain()
-    first = [drain.add_log_message(text)[0] for text in texts]
-    return [(drain.match(t, "fallback") or f).cluster_id for t, f in zip(texts, first, strict=True)]
-
-
-def by_cosine(X):
-    model = OnlineKMeans("auto", metric="cosine")
-    in_batches(model.update, X)
-    return model.predict(X)
-
-
-def agreement(truth, labels):
-    return f"{adjusted_rand_score(truth, labels):.2f} ({len(set(labels))})"
-
-
-def compare_text(folder):
-    table(
-        "Log templates: adjusted Rand index (clusters)",
-        "data",
-        "templates",
-        "ours",
-        "Drain3",
-        "Drain3 on our masked lines",
-    )
-    for path in sorted(folder.glob("*.csv")):
-        texts, truth = pl.read_csv(path).select("message", "template")
-        found = by_cosine(word_vectors(texts)), by_drain(texts), by_drain(masked(texts))
-        row(path.stem, truth.n_unique(), *(agreement(truth, labels) for labels in found))
-
-    table(
-        "Topics of embeddings: adjusted Rand index (clusters)",
-        "data",
-        "ours",
-        "batch k-means given k",
-    )
-    for path in sorted(folder.glob("*.parquet")):
-        embeddings, truth = pl.read_parquet(path).select("embedding", "topic")
-        X = np.array(embeddings.to_list())
-        batch = KMeans(truth.n_unique(), n_init=10, random_state=0).fit_predict(X)
-        row(path.stem, agreement(truth, by_cosine(X)), agreement(truth, batch))
-        waits = [messages_until_born(X, truth.to_numpy(), new) for new in truth.unique().sort()]
-        prompt = [wait for wait in waits if wait is not None and wait <= 30]
-        print(
-            f"\nHeld back in turn, {len(prompt)} of {len(waits)} topics are born within 30 "
-            f"messages, after {np.median(prompt):.0f} at the median."
-        )
-
-
-def messages_until_born(X, topics, new):
-    """One topic is held back for two thirds of the stream. None if it never gets a birth."""
-    others, random = np.flatnonzero(topics != new), np.random.default_rng(0)
-    before, after = np.split(others, [2 * len(others) // 3])
-    after = random.permutation(np.append(after, np.flatnonzero(topics == new)))
-    model, is_new = OnlineKMeans("auto", metric="cosine"), topics[after] == new
-    model.update(X[before])
-    changes, labels = model.update(X[after]).changes, model.predict(X)
-    own = np.bincount(labels[topics == new]).argmax()
-    births = [one.event for one in changes if one.kind == "born" and one.cluster == own]
-    return int(is_new[: births[0] - len(before)].sum()) if births else None
-
-
 def compare_unscaled(sets):
     """Heavy tails and few centres make the worst local optima."""
     table("SSE over that of batch k-means, in order", "data", *(f"k = {k}" for k in FEW_CENTRES))
@@ -148,7 +81,6 @@ def run(options):
 
     if options.data:
         compare_unscaled(data_sets(options, "vectors", "anomaly"))
-        compare_text(options.data / "text")
 
     table("Automatic k", "data", "labels", "in order", "shuffled", "batch G-means")
     gaussian = np.random.default_rng(0).normal(size=(20_000, 5))

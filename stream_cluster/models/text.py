@@ -17,16 +17,16 @@ UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U0
 _EDGE, _NO_EDGE = r"(?-u:\b)", r"(?-u:\B)"
 _STOPS = rf"""\s,;"'()<>\[\]{{}}{UNSPACED}\u3000-\u303f\uff00-\uffef"""
 _UNBROKEN = f"[^{_STOPS}]*[^{_STOPS}.:]"
-_LETTERS, _REST = "[A-Za-z_-]*", "[A-Za-z0-9_-]*"
+_LETTERS, _REST, _HEX = "[A-Za-z_-]*", "[A-Za-z0-9_-]*", "[0-9A-Fa-f]+"
 _MORE_NUMBERS = f"(?:[.:]{_LETTERS}[0-9]{_REST})"
 VALUE = "|".join(
     [
         rf"[a-z]+://{_UNBROKEN}",  # a URL
         r"[A-Za-z0-9_.+-]+@[A-Za-z0-9.-]*[A-Za-z0-9]",  # a mail address
-        rf"{_EDGE}[0-9A-Fa-f]{{1,4}}(?:::?[0-9A-Fa-f]{{1,4}}){{2,}}{_EDGE}",  # IPv6 or MAC
+        rf"{_EDGE}{_HEX}(?:::?{_HEX}){{2,}}{_EDGE}",  # IPv6 or MAC
         rf"(?:{_NO_EDGE}[.~]{{0,2}}/|{_EDGE}[A-Z]:\\){_UNBROKEN}",  # a path
         rf"{_EDGE}(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? )?"
-        r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) +[0-9]+",
+        rf"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) +[0-9]{_REST}",
         # Numbers and ids. A name with one digit, such as ssh2 or k8s, is not surely either.
         rf"(?:{_EDGE}|{_LETTERS}[_-]|{_LETTERS}[0-9]{_LETTERS})[0-9]{_REST}{_MORE_NUMBERS}*",
         MASK,

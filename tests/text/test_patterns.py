@@ -9,6 +9,7 @@ import pytest
 from texts import KINDS, address, log, name, noise, replay
 
 from stream_cluster import Patterns
+from stream_cluster.models.patterns.lines import shapes_of, without_numbers
 
 
 def templates(model):
@@ -181,3 +182,11 @@ def test_any_mixture_of_tokens_is_covered_by_its_template():
     wildcards = frame["template"].str.count_matches("<*>", literal=True)
     assert frame.filter(wildcards != pl.col("parameters").list.len()).is_empty()
     assert replay(verdicts.changes) == {one.id for one in model.report().clusters}
+
+
+def test_taking_the_numbers_out_first_changes_no_shape():
+    random = Random(0)
+    tokens = [*"019afxZ_-.:/@( )é語", "::", "42", "Jun ", "http://", "(A.java:", "\n\t", "C:\\"]
+    lines = ["".join(random.choices(tokens, k=random.randint(0, 12))) for _ in range(50_000)]
+    assert shapes_of(without_numbers(lines)) == shapes_of(lines)
+    assert without_numbers(["ssh2 took 12.5 ms for 9f3ac0"]) == ["ssh2 took 0.0 ms for 0"]

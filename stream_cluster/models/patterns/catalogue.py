@@ -8,7 +8,7 @@ from itertools import chain, groupby, islice
 from operator import itemgetter
 
 from stream_cluster.models.patterns.evidence import MANY, generalise
-from stream_cluster.models.patterns.template import Template, join, shared_words
+from stream_cluster.models.patterns.template import Filling, Template, join, shared_words
 
 # These bound the work for a line, however many patterns have its words.
 _MOST_POSTINGS = 1024
@@ -82,9 +82,16 @@ class Catalogue:
 
     def _candidates(self, template: Template) -> list[tuple[Pattern, int]]:
         """With how many words each shares. Rare words count first, and then recent patterns."""
-        postings = filter(None, map(self._with_word.get, dict.fromkeys(template.words)))
+        words = dict.fromkeys(template.words)
+        postings = filter(None, map(self._with_word.get, words))
         latest_first = chain.from_iterable(map(reversed, sorted(postings, key=len)))
-        return Counter(islice(latest_first, _MOST_POSTINGS)).most_common(_MOST_CANDIDATES)
+        counts = Counter(islice(latest_first, _MOST_POSTINGS))
+        close = (
+            (pattern, shared)
+            for pattern, shared in counts.items()
+            if 3 * shared >= len(words) or pattern.template.takes == Filling.PHRASE
+        )
+        return sorted(close, key=itemgetter(1), reverse=True)[:_MOST_CANDIDATES]
 
 
 def _general(known: Template, new: Template, words: tuple[str, ...], alike: int) -> Template | None:

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from itertools import count
+from string import ascii_letters, digits, hexdigits
+from typing import Any
 
 import numpy as np
 import orjson
 import polars as pl
 
+from stream_cluster.compiled import entry
 from stream_cluster.models.patterns.template import Template
 from stream_cluster.models.text import LONGEST_TEXT, MASK, VALUE, masked
 from stream_cluster.models.text_clusterer import as_series
@@ -15,9 +18,14 @@ _LONGEST_LINE = 16 * LONGEST_TEXT  # before masking, so that the end of a long t
 
 # The frames of a stack trace are values, so its exception tells the pattern.
 _INDENTED_LINES = r"(?m:^[ \t]+.*)(?:\n[ \t]+.*)*"
-_CALL = r"[A-Za-z0-9_$.<>/]+\([A-Za-z0-9_$]+\.[a-z]+:[0-9]+\)"
+_CALL = r"[A-Za-z0-9_$.<>/]+\([A-Za-z0-9_$]+\.[a-z]+:[0-9][0-9A-Fa-f]*\)"
 _ROOT = "_root_"  # In front of a line that is all one path, this keeps it from being masked whole.
 _VALUES = f"{_INDENTED_LINES}|{_CALL}|{VALUE}"
+
+_OTHER, _LETTER, _HEX_LETTER, _DIGIT = range(4)
+_KINDS = np.zeros(256, np.uint8)  # of each byte
+for _kind, _members in (_LETTER, ascii_letters), (_HEX_LETTER, hexdigits), (_DIGIT, digits):
+    _KINDS[list(_members.encode())] = _kind
 
 
 def shapes_of(lines: list[str]) -> list[str]:
@@ -26,9 +34,44 @@ def shapes_of(lines: list[str]) -> list[str]:
     return shapes.str.head(LONGEST_TEXT).to_list()
 
 
+def shapes_of_many(lines: list[str]) -> list[str]:
+    """The same, but quicker where lines repeat but for their numbers."""
+    keys = without_numbers(lines)
+    distinct = list(set(keys))
+    return list(map(dict(zip(distinct, shapes_of(distinct), strict=True)).__getitem__, keys))
+
+
+def without_numbers(lines: list[str]) -> list[str]:
+    """Lines of the same shapes, in which each number is a zero, so that most are seen again.
+
+    This takes a fraction of the time of `shapes_of`.
+    """
+    joined = MASK.join(lines)
+    if joined.count(MASK) != len(lines) - 1 or max(map(len, lines)) > _LONGEST_LINE:
+        return lines
+    text = np.frombuffer(joined.encode(errors="replace"), np.uint8)
+    shorter = np.empty(len(text), np.uint8)
+    return str(shorter[: _zero_numbers(text, shorter)].data, "utf-8").split(MASK)
+
+
+@entry
+def _zero_numbers(text: Any, shorter: Any) -> int:
+    """A number takes its hexadecimal digits along. The one digit of a name such as ssh2 stays."""
+    length, before, is_in_number = 0, _OTHER, False
+    for byte in text:
+        kind = _KINDS[byte]
+        is_in_number = is_in_number and kind >= _HEX_LETTER
+        starts_number = kind == _DIGIT and not is_in_number and before in (_OTHER, _DIGIT)
+        shorter[length] = ord("0") if starts_number else byte
+        length += not is_in_number
+        before, is_in_number = kind, is_in_number or starts_number
+    return length
+
+
 def details(notes: np.ndarray) -> pl.DataFrame:
-    """Each row of `notes` is a line, its shape, and the template that it had on arrival, if any."""
-    lines, shapes, templates = notes.T.tolist()
+    """Each row of `notes` is a line, and the template that it had on arrival, if any."""
+    lines, templates = notes.T.tolist()
+    shapes = shapes_of_many(lines)
     values = _prepared(lines).str.extract_all(_VALUES)
     keys = list(zip(shapes, map(id, templates), strict=True))
     distinct = dict(zip(keys, templates, strict=True))

@@ -1,8 +1,8 @@
 """The model: each line joins a pattern, widens one, merges several, or starts its own."""
 
 import math
-from collections.abc import Sequence
-from itertools import repeat
+from collections.abc import Mapping, Sequence
+from itertools import count, repeat
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from stream_cluster.common.arrays import Floats, Matrix
 from stream_cluster.common.interrupts import uninterrupted
 from stream_cluster.models.arrival import NOISE
 from stream_cluster.models.patterns.catalogue import Catalogue, Pattern
-from stream_cluster.models.patterns.lines import details, shapes_of
+from stream_cluster.models.patterns.lines import details, shapes_of, shapes_of_many, without_numbers
 from stream_cluster.models.patterns.template import Filling, Template, parse
 from stream_cluster.models.results import Change, ClusterReport, Details, Verdicts
 from stream_cluster.models.stored import require
@@ -22,6 +22,20 @@ _THRESHOLD = 0.5  # A line's score is one over its pattern's size, so only a fir
 _MOST_REMEMBERED = 2**21  # characters of shapes
 _EXAMPLES_AMONG = 16  # a pattern's first lines
 _DROPPED_AT_ONCE = 0.1  # of the patterns
+
+
+class _LazyShapes(dict[str, str]):
+    """The shapes of a batch's keys. Each call of polars costs as much as hundreds of lines."""
+
+    def __init__(self, keys: list[str], cached: Mapping[str, Pattern]) -> None:
+        self._keys, self._cached = keys, cached
+
+    def __missing__(self, wanted: str) -> str:
+        # A second miss means that the cache has been cleared, or has gone stale.
+        skipped = {} if self else self._cached
+        keys = [wanted, *(set(self._keys).difference(skipped).difference(self))]
+        self.update(zip(keys, shapes_of(keys), strict=True))
+        return self[wanted]
 
 
 class Patterns(TextClusterer):
@@ -46,18 +60,22 @@ class Patterns(TextClusterer):
         # Not a mere cache: a shape stays with its pattern even if a closer one turns up.
         self._by_shape: dict[str, Pattern] = {}
         self._remembered = 0
+        # A mere cache, of lines without their numbers, which spares masking them.
+        self._by_key: dict[str, Pattern] = {}
+        self._cached = 0
 
     @uninterrupted
     def _learn(self, rows: Matrix, times: Floats) -> Verdicts:
         lines = rows[:, 0].tolist()
-        shapes, by_shape = shapes_of(lines), self._by_shape
+        keys, by_key = without_numbers(lines), self._by_key
+        shapes = _LazyShapes(keys, by_key)
         changes: list[Change] = []
         labels, sizes, templates = [], [], []
-        arrivals = zip(lines, shapes, times.tolist() or repeat(math.nan), strict=False)
-        for event, (line, shape, time) in enumerate(arrivals, self.next_id):
-            pattern = by_shape.get(shape) or self._place(shape, event, changes)
-            while pattern.heir:
-                pattern = by_shape[shape] = pattern.heir
+        first = self.next_id
+        for event, key, time in zip(count(first), keys, times.tolist() or repeat(math.nan)):
+            pattern = by_key.get(key)
+            if pattern is None or pattern.heir:
+                pattern = self._pattern_of(key, shapes[key], event, changes)
             pattern.size += 1
             pattern.last_event = event
             if time > pattern.last_time:
@@ -65,14 +83,24 @@ class Patterns(TextClusterer):
             if time < pattern.first_time:
                 pattern.first_time = time
             if pattern.size <= _EXAMPLES_AMONG:
-                pattern.examples = _first_distinct([*pattern.examples, as_example(line)])
+                pattern.examples = _first_distinct(
+                    [*pattern.examples, as_example(lines[event - first])]
+                )
             labels.append(pattern.id)
             sizes.append(pattern.size)
             templates.append(pattern.template)
         scores = self._past_warm_up(1 / np.array(sizes))
         verdicts = self._verdicts(scores, _THRESHOLD, labels=np.array(labels), changes=changes)
-        verdicts.details = _details(lines, shapes, templates)
+        verdicts.details = _details(lines, templates)
         return self._counted(verdicts)
+
+    def _pattern_of(self, key: str, shape: str, event: int, changes: list[Change]) -> Pattern:
+        pattern = _latest(self._by_shape.get(shape) or self._place(shape, event, changes))
+        if self._cached > _MOST_REMEMBERED:
+            self._forget_keys()
+        self._by_key[key] = pattern
+        self._cached += len(key)
+        return pattern
 
     def _place(self, shape: str, event: int, changes: list[Change]) -> Pattern:
         """The pattern for a line of a new shape."""
@@ -129,6 +157,11 @@ class Patterns(TextClusterer):
     def _forget_shapes(self) -> None:
         self._by_shape.clear()
         self._remembered = 0
+        self._forget_keys()
+
+    def _forget_keys(self) -> None:
+        self._by_key.clear()
+        self._cached = 0
 
     def _redate(self, time: float) -> None:
         for pattern in self._catalogue if self._dimensions else ():
@@ -137,11 +170,11 @@ class Patterns(TextClusterer):
 
     def _judge(self, rows: Matrix) -> Verdicts:
         lines = rows[:, 0].tolist()
-        shapes = shapes_of(lines)
+        shapes = shapes_of_many(lines)
         found = {shape: self._find(shape) for shape in set(shapes)}
-        labels, sizes, templates = zip(*(found[shape] for shape in shapes), strict=True)
-        verdicts = self._verdicts(1 / (1 + np.array(sizes)), _THRESHOLD, labels=np.array(labels))
-        verdicts.details = _details(lines, shapes, templates)
+        labels, sizes = np.array([found[shape][:2] for shape in shapes], np.int64).reshape(-1, 2).T
+        verdicts = self._verdicts(1 / (1 + sizes), _THRESHOLD, labels=labels.copy())
+        verdicts.details = _details(lines, [found[shape][2] for shape in shapes])
         return verdicts
 
     def _find(self, shape: str) -> tuple[int, int, Template | None]:
@@ -160,7 +193,7 @@ class Patterns(TextClusterer):
     def _verdicts(self, scores: Floats, *args: Any, **kwargs: Any) -> Verdicts:
         verdicts = super()._verdicts(scores, *args, **kwargs)
         blank = [""] * len(scores)  # Even a model that has seen nothing gives the same columns.
-        verdicts.details = _details(blank, blank, [None] * len(scores))
+        verdicts.details = _details(blank, [None] * len(scores))
         return verdicts
 
     def _cluster_ids(self) -> list[int]:
@@ -232,6 +265,6 @@ def _first_distinct(examples: list[str]) -> list[str]:
     return list(dict.fromkeys(examples))[:MOST_EXAMPLES]
 
 
-def _details(lines: list[str], shapes: list[str], templates: Sequence[Template | None]) -> Details:
-    columns = [np.fromiter(column, object, len(lines)) for column in (lines, shapes, templates)]
+def _details(lines: list[str], templates: Sequence[Template | None]) -> Details:
+    columns = [np.fromiter(column, object, len(lines)) for column in (lines, templates)]
     return Details(np.stack(columns, axis=1), details)

@@ -98,7 +98,7 @@ class Embedder:
 
 
 @lru_cache(maxsize=4)
-def load_embedder(name: str, revision: str | None = None) -> Embedder:
+def load_embedder(name: str, revision: str | None) -> Embedder:
     """The models of all keys share one."""
     return Embedder(name, revision)
 
