@@ -115,7 +115,7 @@ class _Number(_Field):
             self.steps = np.diff(numbers)
         rises, self.falls = np.count_nonzero(self.steps > 0), np.count_nonzero(self.steps < 0)
         moves = rises + self.falls
-        self.goes_one_way = moves >= 4 and min(rises, self.falls) <= 0.1 * moves
+        self.goes_one_way = bool(moves >= 4 and min(rises, self.falls) <= 0.1 * moves)
 
     def is_part_of_a_date(self) -> bool:
         if self.name.lower() not in _CALENDAR:
