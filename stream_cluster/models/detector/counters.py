@@ -10,6 +10,8 @@ from stream_cluster.compiled import inline
 _PROOF = 8  # rises with no fall
 _RISES_FOR_A_FALL = 50  # a gauge must make up for each fall with as many rises
 _MOST_FALLS = 1 / 20  # of its rises: a counter that falls more often is a gauge after all
+_LEAP = 20  # usual gaps
+_EARLY = 0.8  # of the usual gap: a reading that comes sooner was probably stamped on arrival
 
 COUNTER = np.dtype(
     [
@@ -27,10 +29,14 @@ Counter = Any
 
 @inline
 def rate(counter: Counter, reading: float, time: float, usual_gap: float) -> float:
-    """The increase for each second, or without times for each event. NaN at a reset."""
+    """The increase for each second, or without times for each event. NaN at a reset or a leap."""
     if reading < counter.reading or is_too_soon(counter, time, usual_gap):
         return math.nan
-    seconds = max(time - counter.time, usual_gap) if usual_gap > 0 else 1.0
+    seconds = time - counter.time if usual_gap > 0 else 1.0
+    if 0 < _LEAP * usual_gap < seconds:  # It may have been the clock that leapt.
+        return math.nan
+    if seconds < _EARLY * usual_gap:
+        seconds = usual_gap
     return float((reading - counter.reading) / seconds)
 
 

@@ -104,8 +104,8 @@ class Detector(Model, base.AnomalyDetector):
 
     def _redate(self, time: float) -> None:
         with self._lock:
-            if self._dimensions:
-                stream.redate(self._stream, time)
+            if self._dimensions and time < self._stream.time:
+                stream.start_clock(self._stream, time)
 
     def to_state(self) -> State:
         return super().to_state() | {"categorical": list(self.categorical)}

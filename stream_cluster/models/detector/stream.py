@@ -94,7 +94,7 @@ def run_event(
 @inline
 def _set_clock(stream: Stream, time: float) -> None:
     if math.isnan(stream.time):
-        _start_clock(stream, time)
+        start_clock(stream, time)
     elif time > stream.time:
         gap = time - stream.time
         if stream.gaps == 1 and stream.usual_gap > 20 * gap:  # The first gap was no usual one.
@@ -256,21 +256,11 @@ def _is_complete(values: Floats) -> bool:
 
 
 @entry
-def redate(stream: Stream, time: float) -> None:
-    """The clock has jumped, so no rate spans this moment."""
-    for series in stream.series:
-        if series.counter.is_counter:
-            series.counter.reading = math.inf  # The next reading is as one after a reset.
-    if time < stream.time:
-        _start_clock(stream, time)
-
-
-@kernel
-def _start_clock(stream: Stream, time: float) -> None:
+def start_clock(stream: Stream, time: float) -> None:
     """Anything learnt about the time of day went by a wrong clock, so it is dropped."""
     stream.time = stream.forgot_at_time = time
     for series in stream.series:
         clear_seasons(series.seasons, time + stream.clock_change)
-        series.counter.time = time
+        series.counter.time = -math.inf  # No rate spans a jump of the clock.
     for schedule in stream.schedules:
         schedule.spells = 0
