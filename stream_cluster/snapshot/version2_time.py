@@ -19,7 +19,8 @@ def upgrade_times(stages: Tree) -> None:
         seen = keys.pop("last_seen") - keys.pop("put_back")
         if keys["now"] is None:
             seen = np.full(len(keys["keys"]), np.inf)
-        keys["times"], keys["events"] = np.column_stack([seen, seen]), keys.pop("now") or 0
+        keys["times"] = np.column_stack([seen, np.full(len(seen), np.nan), np.zeros(len(seen))])
+        keys["events"] = keys.pop("now") or 0
     if "buckets" in stages:
         stages["buckets"]["offset"] = 0.0  # Days began at midnight in UTC.
     for timeline in stages.get("buckets", {}).get("timelines", ()):

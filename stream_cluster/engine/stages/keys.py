@@ -18,9 +18,12 @@ from stream_cluster.snapshot import State
 # The keys' rows are linked in a ring, from the longest idle to the latest.
 _OLDER, _NEWER = 0, 1
 _SEEN = 2  # by the stream's clock. NaN for a key that is not in the ring
-_OWN_TIME = 3  # of its latest record
-_DROPPED_IN = 4  # the number of a piece
-_NEW_ROW = np.array([0, 0, math.nan, math.nan, -1])
+_OWN_TIME = 3  # of its latest record...
+_EVENT = 4  # ...and that one's number
+_DROPPED_IN = 5  # the number of a piece
+_STORED = slice(_SEEN, _DROPPED_IN)
+_NEW_ROW = np.array([0, 0, math.nan, math.nan, 0, -1])
+_EVENTS_TO_FOLLOW = 32  # within which the stream's clock follows a key that is really ahead
 _ENDS = 0  # The row of no key, where the ring's ends meet.
 
 
@@ -52,11 +55,11 @@ class Keys(Stage):
             times, self._events = saved["times"], saved["events"]
         else:  # Every key counts as seen at the next event.
             keys = list(dict.fromkeys([*keys, *self._known]))
-            times, self._events = np.full((len(keys), 2), math.inf), 0
+            times, self._events = np.tile([math.inf, math.nan, 0], (len(keys), 1)), 0
         places = np.arange(len(keys) + 1)
         rows = np.tile(_NEW_ROW, (len(places), 1))
         rows[:, _OLDER], rows[:, _NEWER] = np.roll(places, 1), np.roll(places, -1)
-        rows[1:, [_SEEN, _OWN_TIME]] = times
+        rows[1:, _STORED] = times
         self._table = KeyTable(_NEW_ROW, {"keys": [None, *keys], "rows": rows})
         self._key_of = np.array([None, *keys], object)
         self._count, self._piece = len(keys), 0
@@ -65,7 +68,7 @@ class Keys(Stage):
         _list_ring(self._table.rows, rows := np.empty(self._count, np.int64))
         return {
             "keys": self._key_of[rows].tolist(),
-            "times": self._table.rows[rows][:, [_SEEN, _OWN_TIME]],
+            "times": self._table.rows[rows, _STORED],
             "forget_after": self._forget_after,
             "events": self._events,
         }
@@ -110,12 +113,14 @@ class Keys(Stage):
         return pieces, _Drops(*(column[:dropped] for column in drops))
 
     def _times(self, events: Events) -> Matrix:
-        """The stream's time at each event, and its own: in events, event time or wall time."""
-        if not (self._forget_after and self._forget_after.timed):
-            return np.tile(self._events + np.arange(1.0, len(events) + 1), (2, 1))
-        if events.stream_clock is None or events.times is None:
-            return np.full((2, len(events)), time.time())
-        return np.stack([events.stream_clock, events.times])
+        """For each event the stream's time, its own and its number. Times may be counts too."""
+        numbers = stream = own = self._events + np.arange(1.0, len(events) + 1)
+        if self._forget_after and self._forget_after.timed:
+            if events.stream_clock is None or events.times is None:
+                stream = own = np.full(len(events), time.time())
+            else:
+                stream, own = events.stream_clock, events.times
+        return np.column_stack([stream, own, numbers])
 
 
 @entry
@@ -132,15 +137,15 @@ def _visit(
     """Returns the number of keys in the ring, and of drops."""
     piece, dropped = pieces[0], 0
     for event in range(len(rows)):
-        row, now = rows[event], times[0, event]
+        row, now, number = rows[event], times[event, 0], times[event, 2]
         _put_back(table, now)
         if table[row, _DROPPED_IN] == piece:
             piece += 1
         while True:
             silent = int(table[_ENDS, _NEWER])
-            if not _is_silent(table[silent], now, silence):
+            if not _is_silent(table[silent], now, silence, number):
                 silent = row
-            if not _is_silent(table[silent], now, silence):
+            if not _is_silent(table[silent], now, silence, number):
                 break
             _drop(table, silent, event, piece, False, drops, dropped)
             count, dropped = count - 1, dropped + 1
@@ -153,7 +158,7 @@ def _visit(
         else:
             _unlink(table, row)
         _link_last(table, row)
-        table[row, _SEEN], table[row, _OWN_TIME] = now, times[1, event]
+        table[row, _SEEN], table[row, _OWN_TIME], table[row, _EVENT] = now, times[event, 1], number
         while count > most:
             _drop(table, int(table[_ENDS, _NEWER]), event, piece, True, drops, dropped)
             count, dropped = count - 1, dropped + 1
@@ -161,9 +166,11 @@ def _visit(
 
 
 @inline
-def _is_silent(key: Floats, now: float, silence: float) -> bool:
+def _is_silent(key: Floats, now: float, silence: float, event: float) -> bool:
     """The first keys to end a pause are heard before the stream's clock has followed them."""
-    return bool(key[_SEEN] < now - silence and abs(key[_OWN_TIME] - now) > silence)
+    may_be_right = key[_OWN_TIME] <= now or event - key[_EVENT] <= _EVENTS_TO_FOLLOW
+    was_heard_since = key[_OWN_TIME] >= now - silence and may_be_right
+    return bool(key[_SEEN] < now - silence and not was_heard_since)
 
 
 @inline
