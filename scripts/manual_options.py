@@ -5,7 +5,18 @@ from collections import defaultdict
 
 from stream_cluster.cli.app import app
 
-COMMANDS = ("watch", "kmeans", "dbscan", "hdbscan", "tune", "inspect", "merge", "demo")
+COMMANDS = (
+    "watch",
+    "kmeans",
+    "dbscan",
+    "hdbscan",
+    "patterns",
+    "topics",
+    "tune",
+    "inspect",
+    "merge",
+    "demo",
+)
 INTRODUCTION = """\
 # Options
 

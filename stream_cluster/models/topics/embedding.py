@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
@@ -104,16 +105,22 @@ def load_embedder(name: str, revision: str | None) -> Embedder:
 
 
 def _download(name: str, revision: str | None) -> Path:
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import snapshot_download, utils
 
     wanted = [_TOKENIZER, _POOLING, *(f"{network}*" for network in _NETWORKS)]
+    hides_progress = not (sys.stderr.isatty() or utils.are_progress_bars_disabled())
     try:
+        if hides_progress:  # It would litter a service's log.
+            utils.disable_progress_bars()
         return Path(snapshot_download(name, revision=revision, allow_patterns=wanted))
     except Exception as error:  # They come from the hub's client, its HTTP library or the disk.
         raise UsageError(
             f"the embedding model {name} is no folder here, and could not be fetched from "
             f"Hugging Face: {_first_line(error)}"
         ) from None
+    finally:
+        if hides_progress:
+            utils.enable_progress_bars()
 
 
 def _load_tokenizer(tokenizers: Any, path: Path) -> Any:
