@@ -25,6 +25,7 @@ _CLUSTERS_LISTED = 200
 _COORDINATES_LISTED = 4
 _MAJOR_SHARE = 0.01  # a smaller cluster's centre may be far out, and does not frame the picture
 _OF_AN_INCIDENT = ("id", "key", "start", "end", "began", "last", "score", "outcome", "ending")
+_OF_NEWS = ("time", "events", "text")
 _FIGURES = ("events", "anomalies", "rejected", "late", "noise", "sse", "sse_units", "drift")
 
 
@@ -147,7 +148,7 @@ class Views:
             "is_open": self._incidents.current.get(incident.key) is incident,
             "flagged": incident.events,
             "cause": self._shown(incident.worst.line),
-            "news": [self._shown(one.first.line) | {"record": None} for one in incident.troubles],
+            "news": [{name: one.first.line[name] for name in _OF_NEWS} for one in incident.troubles],
         }
 
     def _shown(self, line: Line) -> Line:

@@ -16,17 +16,20 @@ function whyNone(total, { is_scored }, { warm_up }) {
   return total ? `${whole(total)} in all, but this state no longer holds them.` : "None so far";
 }
 
+/** The worst of one trouble, or the first of several. */
+const headline = ({ cause, news }) => (news.length > 1 ? news[0] : cause).text;
+
 function incidentItem({ incident, isChosen, withKey }) {
-  const { id, key, start, began, is_open, flagged, score, cause, news, outcome } = incident;
+  const { id, key, start, began, is_open, flagged, score, news, outcome } = incident;
   const context = dotted(
     is_open && element("span.pill.bad", "open"),
     withKey && key != null && element("b", keyName(key)),
     element("time", is_open && "since ", placeText({ time: began, events: start })),
     flagged && `${whole(flagged)} flagged`,
-    news.length > 1 && `${whole(news.length - 1)} more`,
+    news.length > 1 && element("span", "then ", own(news[1].text), news.length > 2 && ", …"),
     outcome !== "recovered" && outcome,
   );
-  const row = element("div.row", element("span", cause.text), scoreBadge(score));
+  const row = element("div.row", element("span", headline(incident)), scoreBadge(score));
   const choice = link({ key, incident: id }, row, element("small", ...context));
   return element(isChosen ? "li.chosen" : "li", choice);
 }
@@ -93,10 +96,10 @@ function showIncident(id, overview, key) {
   const reasons = hasEvent && reasonsTable(cause.features);
   const steps = news.map((one) => element("li", element("time", placeText(one)), " ", own(one.text)));
   const sides = [
-    element("div", about, reasons, steps.length > 1 && element("ol.news", ...steps)),
+    element("div", steps.length > 1 && element("ol.news", ...steps), about, reasons),
     element("div", hasEvent && recordBox(cause.record, overview)),
   ];
-  fill(card, chosenHeading(key, cause.text), element("div.sides", ...sides));
+  fill(card, chosenHeading(key, headline(incident)), element("div.sides", ...sides));
 }
 
 function anomalyItem(anomaly, withKey) {
