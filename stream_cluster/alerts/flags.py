@@ -68,9 +68,6 @@ class Flag:
             self._source = flags.line(rank, symptom)
         return self._source
 
-    def reword(self, text: str) -> None:
-        self._source = self.line | {"text": text}
-
     def erase(self) -> None:
         """Keep only that an event was flagged, and when."""
         blanks: Line = {"entity": None, "record": None, "features": [], "kept": []}
@@ -126,13 +123,15 @@ class BatchFlags:
 
     def line(self, rank: int, symptom: Symptom | None = None) -> Line:
         batch, event, why = self.batch, self.events[rank], self.batch.verdicts.explanations[rank]
-        blamed = why
-        if symptom and why.gaps is not None:
-            is_own = np.arange(len(why.gaps)) == symptom.column
-            blamed = why._replace(gaps=why.gaps * is_own, finding=symptom.finding)
-        features = blamed_features(batch.schema, batch.events, event, blamed)
-        if symptom and why.gaps is not None:
-            features[0]["share"] = round(why.gaps[symptom.column] ** 2 / (why.gaps @ why.gaps), 4)
+        if symptom is None or why.gaps is None:
+            features = blamed_features(batch.schema, batch.events, event, why)
+        else:
+            own = np.where(np.arange(len(why.gaps)) == symptom.column, why.gaps, 0.0)
+            share = round(float(own @ own / (why.gaps @ why.gaps)), 4)
+            why = why._replace(gaps=own, finding=symptom.finding)
+            features = [
+                blamed_features(batch.schema, batch.events, event, why)[0] | {"share": share}
+            ]
         return {
             "position": batch.events.positions[event],
             "time": self.times[rank],
@@ -144,7 +143,7 @@ class BatchFlags:
             "record": _as_text(self.records[rank]),
             "nearest_cluster": int(why.cluster),
             "features": features,
-            "text": about_flag(features, blamed.finding, timed=bool(batch.schema.time)),
+            "text": about_flag(features, why.finding, timed=bool(batch.schema.time)),
             "kept": [(name, batch.events.texts[event, name]) for name in batch.schema.keep],
         }
 
@@ -154,7 +153,9 @@ class BatchFlags:
         feature, name = self._layout.feature_at(column)
         observed = finding.observed if finding else self.batch.events.readings.item(event, column)
         expected = usual.item(column)
-        if finding and finding.cause in ("noise", "flat", "empty"):
+        if self.batch.schema.encoding == "text":  # Its flag is the start of a cluster.
+            change = _tag(self.batch.verdicts.labels.item(event))
+        elif finding and finding.cause in ("noise", "flat", "empty"):
             change = finding.cause
         elif feature.kind == "number" and (finding or not feature.length):
             change, name = "down" if observed < expected else "up", self._layout.names[column]

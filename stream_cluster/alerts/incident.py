@@ -37,7 +37,7 @@ class Trouble:
     is_rate: bool = False
     events: int = 0  # that were flagged for it
     excess: float = 0.0  # the highest
-    told_gap: float = 0.0
+    told_gap: float = 0.0  # how far off its figure was when it was last told of
     is_told: bool = False
     is_pressing: bool = False  # It is worth a line of its own. Other news goes with the next.
     # For telling whether it is over: the figure before, the least that a flagged one was off, the
@@ -61,8 +61,6 @@ class Trouble:
     def lasting_state(self, times: list[float]) -> str | None:
         """Words for how the feature is still unlike before, if it is."""
         name, recent = self.feature or "", np.array(self.recent)
-        if not len(recent):
-            return None
         if self.is_rate and self.change != "empty":
             steps = np.diff(times[-len(recent) :]) if times else 1.0
             recent = np.diff(recent) / np.where(steps > 0, steps, np.nan)
@@ -160,6 +158,13 @@ class Incident:
             trouble.least_gap = min(trouble.least_gap, symptom.gap)
             trouble.observed = symptom.observed
         return trouble
+
+    def end_silence(self, words: str) -> None:
+        """Its record gets the silence's whole length, in place of that at which it was noticed."""
+        trouble = [trouble for trouble in self.troubles if trouble.change == SILENCE][-1]
+        trouble.first = Flag.restored(trouble.first.line | {"text": words})
+        if not self.events:
+            self.worst = trouble.first
 
     def clear_recent(self) -> None:
         self.recent_times = []

@@ -28,6 +28,7 @@ from stream_cluster.pipeline import Batch, Line, Stage
 from stream_cluster.pipeline.columns import layout_of
 from stream_cluster.pipeline.lines import whole_records
 from stream_cluster.schema import Key, Schema
+from stream_cluster.schema.zones import offsets_in
 from stream_cluster.snapshot import State
 
 _NO_EVENTS = np.empty(0, np.int64)
@@ -78,7 +79,7 @@ class Incidents(Stage):
     @classmethod
     def stored(cls, stages: dict[str, State], schema: Schema) -> Self:
         """As a snapshot holds them, to be read."""
-        incidents = cls(Alerts(), schema, int, has_lines=True)
+        incidents = cls(Alerts(), schema, lambda: 0, has_lines=True)
         incidents.restore(stages.get(cls.name))
         return incidents
 
@@ -236,9 +237,9 @@ class _Passage:
         if flags:
             causes += [(event, _Step.FLAG, "", rank) for rank, event in enumerate(flags.events)]
             if self._stage.mutes:
-                times = self._clock if self._times is None else self._times
+                times = (self._clock if self._times is None else self._times)[flags.rows]
                 self._muted = self._stage.mutes.muted_symptoms(
-                    flags, self._symptoms, times[flags.rows], self._offsets()[flags.rows]
+                    flags, self._symptoms, times, self._offsets(times, flags.rows)
                 )
         if events.deletes is not None and events.entities is not None and events.deletes.any():
             held = {flag.entity for flag in self._stage.all_flags()}
@@ -292,7 +293,8 @@ class _Passage:
             self._planned.pop(incident.key, None)
             return
         event, step = min(due)
-        self._planned[incident.key] = event, step = max(event, first), step
+        event = max(event, first)
+        self._planned[incident.key] = event, step
         heapq.heappush(self._agenda, (event, step, incident.key or "", incident.key))
 
     def _end_of_quiet(self, incident: Incident, own: Ints) -> list[tuple[int, _Step]]:
@@ -302,10 +304,9 @@ class _Passage:
             place = max(incident.flagged_at + int(length), 0)
             return [(own.item(place), _Step.COUNT_IS_UP)] if place < len(own) else []
         later = own[max(incident.flagged_at + 1, 0) :]
-        ends = later[self._own_clock[later].searchsorted(incident.own_clock + length) :][
-            :1
-        ].tolist()
-        ends.append(int(self._clock.searchsorted(incident.stream_clock + length)))
+        by_own = self._own_clock[later].searchsorted(incident.own_clock + length)
+        by_stream = int(self._clock.searchsorted(incident.stream_clock + length))
+        ends = [by_stream, *later[by_own : by_own + 1].tolist()]
         return [(min(ends), _Step.TIME_IS_UP)] if min(ends) < len(self._clock) else []
 
     # Flags
@@ -326,14 +327,16 @@ class _Passage:
         place, clock = self._place_of(key, event), self._own_clock.item(event)
         if incident and self._has_lapsed(incident, place, clock):
             incident = None
-        flag = whole if symptoms[:1] in ([], all_symptoms[:1]) else flags.flag(rank, symptoms[0])
+        is_worst_muted = symptoms and symptoms[0] is not all_symptoms[0]
+        flag = flags.flag(rank, symptoms[0]) if is_worst_muted else whole
         if incident is None:
             origin = (score, symptoms[0].excess, symptoms[0].column)
             incident = self._begin(key, event, origin, when, flag)
         if not incident.events:
             incident.first_clock = clock
         incident.events, incident.end = incident.events + 1, self._before + event + 1
-        incident.last = when and max(when, incident.last or when)
+        if when is not None:
+            incident.last = max(when, incident.last or when)
         incident.flagged_at, incident.own_clock = place, clock
         incident.stream_clock = self._clock.item(event)
         incident.clear_recent()
@@ -364,14 +367,15 @@ class _Passage:
 
     def _calm_down(self, incident: Incident, event: int) -> None:
         self._watch(incident, self._place_of(incident.key, event + 1))
-        states = [one.lasting_state(incident.recent_times) for one in incident.troubles]
+        states = [
+            one.lasting_state(incident.recent_times) for one in incident.troubles if one.recent
+        ]
         if lasting := list(dict.fromkeys(filter(None, states))):
             self._resolve(incident, event, "settled", sentences.about_settling(lasting))
         else:
             names = [one.feature for one in incident.troubles if one.is_told and one.feature]
-            self._resolve(
-                incident, event, "recovered", sentences.about_calm(names, incident.events)
-            )
+            words = sentences.about_calm(names, incident.events)
+            self._resolve(incident, event, "recovered", words)
 
     def _watch(self, incident: Incident, stop: int) -> None:
         """Note the key's latest readings since its last flag, up to this place among them."""
@@ -379,10 +383,8 @@ class _Passage:
         if not watched:
             return
         start = max(incident.flagged_at + 1, stop - RECENT_EVENTS, 0)
-        rows, names = (
-            self._own_events(incident.key)[start:stop],
-            layout_of(self._batch.schema).names,
-        )
+        rows = self._own_events(incident.key)[start:stop]
+        names = layout_of(self._batch.schema).names
         for trouble in watched:
             if trouble.feature in names:
                 readings = self._events.readings[rows, names.index(trouble.feature)].tolist()
@@ -414,16 +416,22 @@ class _Passage:
         if is_timed or length > 1:
             may = times - absence.since >= (length if is_timed else length * absence.usual)
         if self._stage.mutes:
-            fields, offsets = self._batch.schema.key, self._offsets()[first : first + len(times)]
+            fields, offsets = (
+                self._batch.schema.key,
+                self._offsets(times, slice(first, first + len(times))),
+            )
             for moments in (times, times - absence.limit):
                 may &= ~self._stage.mutes.muted_silence(fields, incident.key, moments, offsets)
         return may
 
     def _tell_silence(self, incident: Incident, event: int, when: float | None = None) -> None:
         assert incident.absence is not None
-        began, since, _, usual, _ = incident.absence = incident.absence._replace(is_told=True)
+        incident.absence = incident.absence._replace(is_told=True)
+        began, since, _, usual, _ = incident.absence
         seconds = self._silence_clock().item(event) - since
-        words, when = sentences.about_silence(seconds, usual), when or (began and began + seconds)
+        words = sentences.about_silence(seconds, usual)
+        if when is None and began is not None:
+            when = began + seconds
         incident.add(Trouble(None, SILENCE, self._silence_flag(incident.key, event, began, words)))
         if not incident.events:
             incident.worst = incident.troubles[-1].first
@@ -436,12 +444,8 @@ class _Passage:
                 del self._current[incident.key]
             return
         seconds = notice.seconds if notice.seconds > 0 else self._clock.item(event) - absence.since
-        words = sentences.about_silence(seconds, absence.usual)
-        flag = [one.first for one in incident.troubles if one.change == SILENCE][-1]
-        flag.reword(words)
+        incident.end_silence(sentences.about_silence(seconds, absence.usual))
         incident.end = self._before + event + 1
-        if not incident.events:
-            incident.worst = flag
         if absence.began is not None:
             incident.last = max(absence.began + seconds, incident.last or absence.began)
         ends = self._end_of_quiet(incident, self._own_events(incident.key))
@@ -454,6 +458,9 @@ class _Passage:
         return Flag.restored(place | {"time": began, "key": key, "text": words} | nothing)
 
     def _forget(self, incident: Incident | None, key: Key, event: int, step: _Step) -> None:
+        if incident and (absence := incident.absence) and absence.is_told and step is _Step.GONE:
+            seconds = self._clock.item(event) - absence.since
+            incident.end_silence(sentences.about_silence(seconds, absence.usual))
         if incident:
             self._resolve(incident, event, "forgotten", sentences.about_end(step is _Step.GONE))
         if self._log and step is _Step.DROPPED:
@@ -528,7 +535,10 @@ class _Passage:
         """The stream's, which runs on by the wall's while a live stream is silent."""
         return self._clock if len(self._clock) else np.array([self._stage.silence.idle_time])
 
-    def _offsets(self) -> Floats:
+    def _offsets(self, times: Floats, events: Ints | slice) -> Floats:
+        """Of local time from UTC, at the times of these events. An idle batch has none."""
+        if self._batch.zone:
+            return offsets_in(self._batch.zone, times)
         if self._events.offsets is None or not len(self._events):
-            return np.full(len(self._events) or 1, self._stage.offset)
-        return self._events.offsets
+            return np.full(len(times), self._stage.offset)
+        return self._events.offsets[events]

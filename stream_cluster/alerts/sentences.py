@@ -138,6 +138,7 @@ def _told_apart(observed: Any, expected: Any) -> tuple[str, str]:
         # A mean of zeros never quite forgets an earlier reading.
         expected = 0.0 if abs(expected) < 1e-3 * min(abs(observed), 10) else expected
     for digits in range(3, 16):
-        if shown(observed, digits) != shown(expected, digits):
-            return shown(observed, digits), shown(expected, digits)
+        first, second = shown(observed, digits), shown(expected, digits)
+        if first != second:
+            return first, second
     return shown(observed), shown(expected)

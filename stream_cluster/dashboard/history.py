@@ -92,7 +92,8 @@ class History(Stage):
                 del self.traces[list(self.traces)[_FIRST_KEYS]]
             width = self.state.models.fitter.layout.width
             points = min(MOST_POINTS, _MOST_VALUES // width)
-            points //= 1 if key is None else _KEY_SHARE_OF_POINTS
+            if key is not None:
+                points //= _KEY_SHARE_OF_POINTS
             self.traces[key] = Trace(max(points, _FEWEST_POINTS), width)
         if key not in self.changes:
             if len(self.changes) >= _FIRST_KEYS_WITH_CHANGES + _MOST_KEYS - _FIRST_KEYS:

@@ -49,7 +49,7 @@ def to_json(value: object) -> bytes:
 def render(page: str, data: object) -> str:
     """The page's policy lets only its own script run, and lets it reach only its own server."""
     style = _read(f"{_LIBRARY}/uPlot.min.css", *(f"static/{name}.css" for name in _STYLES))
-    own = [_COASTLINE] * (page == "dashboard")
+    own = [_COASTLINE] if page == "dashboard" else []
     own += (f"static/{name}.js" for name in ("text", "charts", *_SCRIPTS[page]))
     script = f"/*\n{_read(f'{_LIBRARY}/LICENSE')}*/\n{_read(f'{_LIBRARY}/uPlot.iife.min.js', *own)}"
     return Template(_read("static/frame.html")).substitute(
@@ -68,7 +68,8 @@ def render_report(state: RunState, name: str | None = None, *, records: bool = F
     views = Views(History.of(state), records=records)
     overview = views.overview(_KEYS_IN_A_REPORT)
     keys = [row["key"] for row in overview["keys"]] if state.models.keyed else [None]
-    keys *= bool(state.schema.features)  # A blank model has nothing to draw.
+    if not state.schema.features:  # A blank model has nothing to draw.
+        keys = []
     reports, most = state.reports(keys), min(_POINTS_IN_A_REPORT // (len(keys) or 1), MOST_POINTS)
     own = [views.view(key, reports, most_points=most) for key in keys if key in reports.by_key]
     return render("dashboard", {"name": name, "overview": overview, "views": own})

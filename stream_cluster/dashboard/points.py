@@ -34,7 +34,7 @@ class Projection(NamedTuple):
         sample = np.concatenate([X[:: 1 + len(X) // _POINTS_FITTED], centres])
         known = np.ma.masked_invalid(sample)
         origin, axes = known.mean(axis=0).filled(0), np.zeros((2, X.shape[1]))
-        spreads = known.std(axis=0).filled(0) * evenly
+        spreads = known.std(axis=0).filled(0) if evenly else np.ones(X.shape[1])
         spreads[spreads == 0] = 1
         found = np.linalg.svd(np.nan_to_num(sample - origin) / spreads, full_matrices=False).Vh[:2]
         # Each axis comes with either sign. Settle on one, or the picture could flip.
@@ -46,7 +46,9 @@ class Projection(NamedTuple):
         return np.nan_to_num(X - self.origin) @ self.axes.T
 
 
-class Sample(NamedTuple):
+class Drawn(NamedTuple):
+    """The events that a scatter shows."""
+
     readings: Floats
     flags: Flags
     entities: list[str | None] | None
@@ -64,7 +66,7 @@ class Picture:
     def view(
         self,
         own: KeyModel,
-        sample: Sample,
+        sample: Drawn,
         centres: Floats,
         major: int,
         wanted: Collection[int] | None,
@@ -117,20 +119,20 @@ def plotted_columns(layout: Layout) -> list[int]:
     return [index for index, column in enumerate(layout.columns) if column.kind != "code"]
 
 
-def sample_of(own: KeyModel, trace: Trace, held: int, most: int, *, entities: bool) -> Sample:
+def sample_of(own: KeyModel, trace: Trace, held: int, most: int, *, entities: bool) -> Drawn:
     """The latest events. Of a window, no more than it holds; of entities, where each one is now."""
     X, flags = trace.recent()
     model: Any = own.model
     if not isinstance(model, StoresPoints):
-        return Sample(X, flags, None, max(own.events, len(X)))
+        return Drawn(X, flags, None, max(own.events, len(X)))
     if len(X) and not entities:
-        return Sample(X[-held:], flags[-held:], None, held or len(X))
+        return Drawn(X[-held:], flags[-held:], None, held or len(X))
     points, flagged = model.points(), {row.tobytes() for row in X[flags].round(9)}
     stored = points.X[-most:].reshape(-1, X.shape[1])
     flags = np.array([row.tobytes() in flagged for row in stored.round(9)], np.bool_)
     entity_of = {point: entity for entity, point in own.point_of.items()}
     names = [entity_of.get(point) for point in points.ids[-most:].tolist()] if entities else None
-    return Sample(stored, flags, names, len(points.ids))
+    return Drawn(stored, flags, names, len(points.ids))
 
 
 def _directions(rows: Floats, metric: object) -> Floats:

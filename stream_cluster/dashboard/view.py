@@ -144,11 +144,15 @@ class Views:
         return row | counts | {"is_scored": is_scored, "time": own.time}
 
     def _incident(self, incident: Incident) -> View:
+        absence = incident.absence
         return {name: getattr(incident, name) for name in _OF_AN_INCIDENT} | {
             "is_open": self._incidents.current.get(incident.key) is incident,
+            "silent_since": absence.began if absence and absence.is_told else None,
             "flagged": incident.events,
             "cause": self._shown(incident.worst.line),
-            "news": [{name: one.first.line[name] for name in _OF_NEWS} for one in incident.troubles],
+            "news": [
+                {name: one.first.line[name] for name in _OF_NEWS} for one in incident.troubles
+            ],
         }
 
     def _shown(self, line: Line) -> Line:

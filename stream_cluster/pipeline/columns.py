@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from stream_cluster.common.arrays import Floats
+from stream_cluster.common.places import place_order
 from stream_cluster.models.descriptions import Column
 from stream_cluster.schema import Feature, Schema
 
@@ -37,6 +38,7 @@ class Layout:
             for part in ([span] if feature.kind != "number" else _single_columns(span))
         ]
         self._starts = [part.start for _, _, part in self._parts]
+        self._longitude = (place_order(self.names) or (None, None))[1]
 
     def feature_at(self, column: int) -> tuple[Feature, str]:
         """The feature that has this column, and its label."""
@@ -50,6 +52,11 @@ class Layout:
         gaps = np.abs(np.nan_to_num(gaps))
         squares = np.add.reduceat((gaps / (gaps.max() or 1)) ** 2, self._starts)
         shares = squares / (squares.sum() or 1)
+        if (column := self._longitude) is not None and abs(readings[column]) <= 180 < abs(
+            expected[column]
+        ):
+            expected = expected.copy()  # It was taken the short way, across the date line.
+            expected[column] -= np.copysign(360, expected[column])
         lines = []
         for index in np.argsort(-shares, kind="stable")[:_FEATURES_EXPLAINED].tolist():
             feature, label, part = self._parts[index]

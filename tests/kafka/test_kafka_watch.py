@@ -28,3 +28,14 @@ def test_values_without_a_time_are_merged_by_their_timestamps(cluster, topic, en
     runs = (engine(Detector(), limit=limit, state=tmp_path) for limit in (100, None))
     found = [verdict.position for run in runs for verdict in run.stream(cluster.url(topic))]
     assert found == positions(topic, 300)
+
+
+def test_a_partition_can_be_muted(cluster, topic, engine, tmp_path):
+    messages = points(1500)
+    for n, message in enumerate(messages):
+        ms = 900 if n in (900, 1201) else n % 7
+        message["value"] = {"time": 1_700_000_000 + 20 * n, "ms": ms}
+    cluster.produce(topic, messages)
+    engine(Detector(), mute="@partition=1", incidents=tmp_path / "lines").run(cluster.url(topic))
+    opened = [line["position"] for line in lines(tmp_path / "lines") if line["status"] == "open"]
+    assert messages[1201]["partition"] == 1 and opened == [positions(topic, 1500)[900]]

@@ -85,6 +85,7 @@ function showIncident(id, overview, key) {
     incident.key != null && ["Key", keyName(incident.key)],
     (is_open || outcome) && ["Status", status, ending && " ", ending && own(ending)],
     ["Began", at(began, start)],
+    incident.silent_since != null && ["Silent since", at(incident.silent_since)],
     outcome === "recovered" ? ["Ended", at(last, end)] : flagged && ["Last flagged", at(last, end)],
     flagged && ["Flagged", `${counted(flagged, "event")}, with scores up to ${figure(score)}`],
     hasEvent && [

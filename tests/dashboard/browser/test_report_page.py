@@ -110,8 +110,8 @@ def test_an_outage_that_ends_in_silence_keeps_its_reason_and_is_in_the_picture(p
     page.locator("#incidents a").first.click()
     card = page.locator("#incident")
     expect(card.locator("h2")).to_contain_text("usually about 50")
-    expect(card.locator(".facts")).to_contain_text("Alsono events for")
-    expect(card.locator(".facts")).to_contain_text("Last event2023-11-15 00:11:39 UTC")
+    expect(card.locator(".news")).to_contain_text("no events for")
+    expect(card.locator(".facts")).to_contain_text("Silent since2023-11-15 00:11:39 UTC")
     expect(card.locator("pre")).to_contain_text("web-1")
     expect(page.locator("#off-chart")).to_be_hidden()
 
@@ -226,3 +226,16 @@ def test_a_page_shows_only_the_figures_that_its_model_has(
     assert ("Clusters" in text, "Changes" in text) == (has_clusters, has_clusters)
     assert ("SSE" in text, "Sum of squared errors" in text) == (has_sse, has_sse)
     assert "NaN" not in text and "null" not in text
+
+
+def test_a_card_has_all_that_went_wrong_in_order_and_how_it_ended(page, report):
+    flow, temperature = np.random.default_rng(0).uniform(95, 105, (2, 4000))
+    flow[2000:2012], temperature[2010:] = 150, 8 * temperature[2010:]
+    frame = pl.DataFrame({"t": MIDNIGHT + 60 * np.arange(4000), "flow": flow, "heat": temperature})
+    report(Detector(), frame, time="t")
+    page.locator("#incidents a").first.click()
+    expect(page.locator("#incident .news li")).to_have_text(
+        [re.compile(" flow is"), re.compile(" heat is")]
+    )
+    expect(page.locator("#incident")).to_contain_text(re.compile(r"settled heat is still about \d"))
+    expect(page.locator("#incident")).not_to_contain_text("Ended")
