@@ -220,6 +220,8 @@ class Engine:
                 raise RunError(f"{error}. Its reader has gone") from None
             finally:
                 self.reports, self._paging = run.final_reports, None
+                if None in state.models.by_key:
+                    self.model = state.model_of(None)
         if self.reports is None:  # It was stopped while it waited for a service.
             self._report_nothing(options)
 

@@ -19,10 +19,10 @@ class ModelsByKey(Mapping[Key, Model]):
     """The models of a run with `--key`. A young key's is built when it is first looked up."""
 
     def __init__(self, state: RunState) -> None:
-        self._by_key, self._schema = state.models.by_key, state.schema
+        self._state, self._by_key = state, state.models.by_key
 
     def __getitem__(self, key: Key) -> Model:
-        return self._by_key[key].model
+        return self._state.model_of(key)
 
     def __iter__(self) -> Iterator[Key]:
         return iter(self._by_key)
@@ -34,7 +34,7 @@ class ModelsByKey(Mapping[Key, Model]):
         """Each record's cluster in its own key's model; -1 if there is none."""
         X = X if hasattr(X, "columns") else list(X)
         labels = np.full(len(X), -1)
-        for key, rows in read_keys(self._schema, X).items():
+        for key, rows in read_keys(self._state.schema, X).items():
             if key in self:
                 frame = getattr(X, "iloc", X)
                 own = [X[row] for row in rows] if isinstance(X, list) else frame[rows]
@@ -50,5 +50,5 @@ def load(path: str | os.PathLike[str]) -> Any:
     Path(path).stat()  # for the usual error, if there is none
     state = read_state(Path(path))
     if not state.models.keyed:
-        return state.models.model
+        return state.model_of(None)
     return ModelsByKey(state)

@@ -1,6 +1,7 @@
 """Reports for people: the closing summary of a run, and `inspect`."""
 
 from dataclasses import replace
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -9,7 +10,8 @@ from rich.table import Table
 from stream_cluster.cli.text import counted, figure, listed, printable
 from stream_cluster.dashboard.view import busiest_keys
 from stream_cluster.engine import Reports
-from stream_cluster.models.results import Report
+from stream_cluster.models.frames import commonest
+from stream_cluster.models.results import ClusterReport, Profile, Report
 from stream_cluster.pipeline.columns import layout_of
 from stream_cluster.schema import Schema
 
@@ -45,6 +47,10 @@ def print_reports(console: Console, reports: Reports) -> None:
         console.print(_cluster_table(report, reports.schema))
     if rows > _MOST_ROWS:
         console.print(f"…and {rows - _MOST_ROWS:,} smaller. --reports or inspect --json has all.")
+    if report.profile:
+        console.print(_profile_table(report, report.profile))
+    for note in replace(report, geometric_means=()).notes() if keyed else report.notes():
+        console.print(printable(note), style="dim")
 
 
 def _fit_of(report: Report) -> list[str]:
@@ -72,7 +78,7 @@ def _cluster_table(report: Report, schema: Schema | None) -> Table:
             f"centre ({listed([_name(columns[i].name) for i in shown])})", overflow="fold"
         )
     table.add_column("description", overflow="fold")
-    for cluster in sorted(report.clusters, key=lambda cluster: -cluster.size)[:_MOST_ROWS]:
+    for cluster in _largest(report):
         cells = [str(cluster.id), figure(cluster.size)]
         if has_sse:
             cells += [figure(cluster.sse or 0), figure(cluster.radius or 0)]
@@ -80,6 +86,27 @@ def _cluster_table(report: Report, schema: Schema | None) -> Table:
             cells.append(listed([f"{cluster.center[index]:.5g}" for index in shown]))
         table.add_row(*cells, printable(cluster.description or ""))
     return table
+
+
+def _profile_table(report: Report, whole: Profile) -> Table:
+    table = make_table("cluster")
+    for field, summary in whole.items():
+        figures = "commonest" if "commonest" in summary else "mean (median)"
+        table.add_column(f"{_name(field)}: {figures}", overflow="fold")
+    rows = {str(cluster.id): cluster.profile for cluster in _largest(report)} | {"all": whole}
+    for name, profile in rows.items():
+        table.add_row(name, *map(_profile_cell, (profile or {}).values()))
+    return table
+
+
+def _profile_cell(summary: dict[str, Any]) -> str:
+    if "commonest" in summary:
+        return printable(commonest(summary["commonest"]))
+    return f"{figure(summary['mean'])} ({figure(summary['median'])})"
+
+
+def _largest(report: Report) -> list[ClusterReport]:
+    return sorted(report.clusters, key=lambda cluster: -cluster.size)[:_MOST_ROWS]
 
 
 def _key_table(reports: Reports, *, has_sse: bool) -> Table:

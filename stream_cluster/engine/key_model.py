@@ -17,6 +17,7 @@ from stream_cluster.models.base import Model
 from stream_cluster.models.clusterer import Clusterer
 from stream_cluster.models.protocols import StoresPoints
 from stream_cluster.models.results import Change, Explanation, Report, Verdicts
+from stream_cluster.models.totals import Sizes, totals_of
 from stream_cluster.options.running import EVERY_ENTITY
 from stream_cluster.snapshot import State
 
@@ -35,6 +36,7 @@ class KeyModel:
     point_of: dict[str, int] = field(default_factory=dict)  # entity -> id of its latest point
     warm_up: WarmUp | None = None
     announced: list[int] | None = None  # the clusters from before its events were learnt again
+    totals: Sizes | None = None  # of the labels that the second pass of `--two-pass` gives
     _prune_at: int = _FEWEST_ENTITIES_TO_PRUNE
 
     def learn(self, inputs: Inputs, fitter: Fitter) -> Iterator[Outcome]:
@@ -69,16 +71,30 @@ class KeyModel:
             seen = self.warm_up.first(len(self.warm_up))
             self._refit(fitter.fit(seen)._replace(is_final=True), seen, fitter)
 
+    def begin_second_pass(self, fitter: Fitter) -> None:
+        """Each event is counted once: by its verdict, and not again for having been learnt."""
+        self.settle(fitter)
+        self.events = self.anomalies = 0
+        # An entity's stored point is its last event, so there the model's own figures are right.
+        if isinstance(self.model, Clusterer) and self.model.next_id and not fitter.schema.entity:
+            self.totals = totals_of(self.model)
+
     def judge(self, inputs: Inputs, fitter: Fitter) -> Iterator[Outcome]:
         for part in _stretches(inputs):
             if part.deletes is not None and part.deletes[0]:
                 yield Outcome(no_verdicts(len(part.readings)))
             else:
                 vectors = fitter.vectors(part.readings, self.fit.scaling)
-                yield Outcome(self._explained(self.model._judge_vectors(vectors), vectors))
+                verdicts = self.model._judge_vectors(vectors)
+                if self.totals:
+                    self.totals.add(verdicts.labels, vectors, part.readings)
+                yield Outcome(self._explained(verdicts, vectors))
 
     def report(self, counts: dict[str, Any], *, descriptions: bool) -> Report:
-        own = self.model.report(descriptions=descriptions)
+        model = self.model
+        own = model._report(descriptions) if isinstance(model, Clusterer) else model.report()
+        if self.totals:
+            own = self.totals.applied_to(own, descriptions=descriptions)
         return replace(own, events=self.events, anomalies=self.anomalies, **counts)
 
     def snapshot(self) -> State:
@@ -92,6 +108,7 @@ class KeyModel:
             "points": list(self.point_of.values()),
             "warm_up": self.warm_up.snapshot() if self.warm_up else None,
             "announced": self.announced,
+            "totals": self.totals and self.totals.snapshot(),
         }
 
     @classmethod
@@ -100,9 +117,9 @@ class KeyModel:
         point_of = dict(zip(saved["entities"], saved["points"], strict=True))
         warm_up = saved["warm_up"] and WarmUp.restored(saved["warm_up"])
         model, fit = revive(saved["model"]), Fit.from_json(saved["fit"])
-        return cls(
-            model, fit, events, anomalies, saved["time"], point_of, warm_up, saved["announced"]
-        )
+        totals = saved["totals"] and totals_of(cast(Clusterer, model), saved["totals"])
+        time, announced = saved["time"], saved["announced"]
+        return cls(model, fit, events, anomalies, time, point_of, warm_up, announced, totals)
 
     def _refit(self, fit: Fit, past: Inputs, fitter: Fitter) -> list[Change]:
         """Returns the deaths and births, if the `past` events have to be learnt again."""

@@ -47,6 +47,7 @@ def _load(path: Path) -> RunState:
         raise UsageError(f"{path} does not hold k-means, and only k-means models can be merged")
     for own in state.models.by_key.values():
         own.settle(state.models.fitter)
+        own.totals = None
     return RunState(state.schema, state.models, state.tally, state.examples, stages=state.stages)
 
 

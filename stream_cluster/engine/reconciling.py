@@ -19,7 +19,7 @@ Settings = dict[str, Any]  # by the name of the option or argument, as JSON woul
 
 # Changing one of these would change what the stored events mean, or the shape of the lines.
 _FIXED_FIELDS = (
-    *("features", "ignore", "time", "time_format", "key", "keep", "describe"),
+    *("features", "ignore", "time", "time_format", "key", "keep", "describe", "profile"),
     *("where", "missing", "incomplete", "scale"),
 )
 _OPTION_OF_SETTING = {"n_clusters": "-k", "random_state": "--seed", "model": "the model"}
@@ -68,6 +68,7 @@ def reconcile_fields(schema: Schema, fields: Fields, *names: str) -> Reconciled:
         "key": schema.key,
         "keep": schema.keep,
         "describe": schema.describe,
+        "profile": schema.profile,
         "missing": schema.missing,
         "incomplete": schema.incomplete,
     }

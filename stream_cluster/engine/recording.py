@@ -36,6 +36,7 @@ _REPEATED_FIELDS = (
     "key",
     "keep",
     "describe",
+    "profile",
     "incomplete",
     "missing",
 )

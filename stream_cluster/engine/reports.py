@@ -104,6 +104,12 @@ class Reports:
             clusters=[cluster for report in reports for cluster in report.clusters],
             drift=any(report.drift for report in reports),
             sse_units="scaled" if any(one.sse_units == "scaled" for one in reports) else "original",
+            geometric_means=list(
+                dict.fromkeys(name for one in reports for name in one.geometric_means)
+            ),
+            estimated=any(report.estimated for report in reports),
+            _features=next((report._features for report in reports), ()),
+            _keys=[key for key, report in self.measured.items() for _ in report.clusters],
         )
 
 

@@ -1,6 +1,7 @@
 """A bounded sample of a stream's events, which does not depend on where batches end."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
@@ -10,7 +11,6 @@ from stream_cluster.schema import Events
 from stream_cluster.snapshot import State
 
 _GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples spread evenly, which stands in for chance.
-_LONGEST_TEXT = 400
 _MOST_PARTS = 100
 _NUMBERS = {"cluster": pl.Int64, "priority": pl.Float64}  # The other columns hold text.
 
@@ -38,7 +38,9 @@ class Reservoir:
         table, readings = self._best()
         return {"seen": self.seen, "readings": readings, "table": table.to_dict(as_series=False)}
 
-    def add(self, events: Events, labels: Ints, **texts: pl.Series) -> None:
+    def add(
+        self, events: Events, labels: Ints, texts: Mapping[str, pl.Series] | None = None
+    ) -> None:
         if self._parts and self._parts[0][1].shape[1] != events.readings.shape[1]:
             self.restore(None)  # A live source's features have changed.
         ordinals = np.arange(self.seen + 1, self.seen + 1 + len(events))
@@ -48,7 +50,7 @@ class Reservoir:
         if len(rows):
             named = {"key": events.keys, "entity": events.entities}
             columns = {name: None if own is None else own[rows] for name, own in named.items()}
-            columns |= {name: own[rows].str.head(_LONGEST_TEXT) for name, own in texts.items()}
+            columns |= {name: own[rows] for name, own in (texts or {}).items()}
             table = _table(columns | {"cluster": labels[rows], "priority": priorities[rows]})
             self._parts.append((table, events.readings[rows]))
         if events.deletes is not None and events.deletes.any():

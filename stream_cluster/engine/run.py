@@ -176,18 +176,17 @@ class Run:
         return bool(
             self.outputs.sinks.keys() & {"output", "changes", "reports"}
             or describing_fields(self.state.schema)
+            or self.state.schema.profile
             or any(observer.reads_labels for observer in self.observers)
         )
 
     def _begin_second_pass(self, first: Pipeline) -> None:
-        """Each event is counted once: by its verdict, and not again for having been learnt."""
         state, point = self.state, self.state.resume_point
         assert point is not None and point.first_position is not None
         self.source.seek(point.first_position)
         point.source, point.first_position = point.first_position, None
         for own in state.models.by_key.values():
-            own.settle(state.models.fitter)
-            own.events = own.anomalies = 0
+            own.begin_second_pass(state.models.fitter)
         state.tally = Tally(late=0 if state.schema.every else state.tally.late)
         kept = state.stages | first.snapshot()
         state.stages = {name: saved for name, saved in kept.items() if name == Positions.name}

@@ -6,6 +6,7 @@ from stream_cluster.alerts.muting import Mutes
 from stream_cluster.common.spans import Span, parse_span
 from stream_cluster.errors import UsageError
 from stream_cluster.models.base import Model
+from stream_cluster.models.clusterer import Clusterer
 from stream_cluster.models.protocols import StoresPoints
 from stream_cluster.options import Options, spelled
 from stream_cluster.options.conditions import parse_conditions
@@ -21,6 +22,8 @@ def check_options(model: Model, options: Options) -> None:
     fields, metric = options.fields, model.settings().get("metric")
     if options.entities.entity and not isinstance(model, StoresPoints):
         raise UsageError("--entity is for a model that stores its points, as DBSCAN does")
+    if fields.profile and not isinstance(model, Clusterer):
+        raise UsageError("--profile describes clusters, and this model has none")
     if options.entities.entity and fields.every:
         raise UsageError("--entity moves the point of one record, so it cannot go with --every")
     if fields.every and model.needs.encoding == "text":

@@ -76,8 +76,11 @@ class Start:
         chosen = model_settings(state.models.model) | {"features": list(schema.terms)}
         chosen |= {"scale": "auto", "incomplete": asked["incomplete"] and schema.incomplete}
         chosen |= {"keep": asked["keep"]}  # It shapes the lines, but no model.
+        left_out = fixed_settings(
+            self.model, Options()
+        )  # for options that are newer than the state
         origin = f"the state in {self.options.running.state}"
-        reconcile(dict.fromkeys(asked) | point.asked, asked, chosen).refuse_conflicts(origin)
+        reconcile(left_out | point.asked, asked, chosen).refuse_conflicts(origin)
         check_schema(schema, state.models.model, self.options)
         self.source = ordered_as_at(point.source, self.source)
         self.source.seek(point.source)
@@ -183,6 +186,8 @@ class Start:
                 )
             models.use_schema(schema)
             models.is_trained = True
+            for own in models.by_key.grown.values():
+                own.totals = None  # They were of another input.
         else:
             template = models.fitter.template if models else self.model.clone()
             models = Models(template, schema)

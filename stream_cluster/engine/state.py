@@ -88,6 +88,15 @@ class RunState:
             by_key = LazyReports(measured, young, events, report_of)
         return Reports(by_key, tally, self.schema, times, has_clusters=self.models.has_clusters)
 
+    def model_of(self, key: Key) -> Model:
+        """For a user to hold. Its own reports then have what the run's examples add."""
+        model = self.models.by_key[key].model
+        if isinstance(model.preprocessing, Preprocessor):
+            model.preprocessing.describe = lambda report: self.examples.described(
+                {key: report}, self.models
+            )[key]
+        return model
+
     def snapshot(self, *, lazily: bool = False) -> State:
         """If `lazily`, it is fit only to be written, once, while the stream goes on."""
         return {

@@ -1,6 +1,6 @@
 """The features and scaling that travel with a model, so that it takes raw fields."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ from stream_cluster.features.rates import Rates
 from stream_cluster.features.scaling import Scaling
 from stream_cluster.formats.names import leaves, match_names
 from stream_cluster.models.descriptions import Column
+from stream_cluster.models.results import Report
 from stream_cluster.models.validation import as_rows
 from stream_cluster.pipeline import Batch
 from stream_cluster.pipeline.columns import layout_of
@@ -28,6 +29,14 @@ class Preprocessor:
 
     def __init__(self, schema: Schema, scaling: Scaling) -> None:
         self.schema, self.scaling = schema, scaling
+        self.describe: Callable[[Report], Report] | None = None  # It is not saved with the model.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.schema, self.scaling)
+
+    @property
+    def logarithms(self) -> Sequence[str]:
+        return [self.columns[index].name for index in np.flatnonzero(self.scaling.log_units)]
 
     @property
     def columns(self) -> Sequence[Column]:
@@ -55,6 +64,9 @@ class Preprocessor:
 
     def to_readings(self, vectors: Matrix) -> Matrix:
         return self.scaling.to_readings(vectors)
+
+    def completed(self, report: Report) -> Report:
+        return self.describe(report) if self.describe else report
 
     def snapshot(self) -> State:
         return {"schema": self.schema.to_json(), "scaling": self.scaling.to_array()}

@@ -36,8 +36,13 @@ class Clusterer(Model, base.Clusterer):
 
     def report(self, *, descriptions: bool = True) -> Report:
         with self._lock:
-            clusters = self._clusters(descriptions) if self._dimensions else []
-            return replace(super().report(), clusters=clusters)
+            report, preprocessing = self._report(descriptions), self._preprocessing
+            return preprocessing.completed(report) if preprocessing and descriptions else report
+
+    def _report(self, descriptions: bool) -> Report:
+        """Without what a run knows beside the model."""
+        clusters = self._clusters(descriptions) if self._dimensions else []
+        return replace(super().report(), clusters=clusters)
 
     # Under river's names
 
@@ -134,14 +139,14 @@ class MetricClusterer(Clusterer):
     def _restored(self, points: Matrix) -> Matrix:
         return metrics.restored(self._metric, points, self._dimensions or 0)
 
-    def report(self, *, descriptions: bool = True) -> Report:
+    def _report(self, descriptions: bool) -> Report:
         with self._lock:
             clusters: list[ClusterReport] = []
             noise, davies_bouldin = 0, None
             if self._dimensions:
                 clusters, noise, davies_bouldin = self._describe()
             mse = recent_mse(self._arrival.errors)
-            is_scaled = self._preprocessing and self._preprocessing.is_scaled
+            run, columns = self._preprocessing, enumerate(self._columns())
             return Report(
                 events=self.events,
                 anomalies=self._counts.flagged,
@@ -152,7 +157,9 @@ class MetricClusterer(Clusterer):
                 clusters=self._for_people(clusters, descriptions),
                 davies_bouldin=davies_bouldin,
                 drift=has_drifted(self._arrival.errors),
-                sse_units="scaled" if is_scaled else "original",
+                sse_units="scaled" if run and run.is_scaled else "original",
+                geometric_means=run.logarithms if run else (),
+                _features=[(index, one.name) for index, one in columns if one.kind != "code"],
             )
 
     def _clusters(self, descriptions: bool) -> list[ClusterReport]:

@@ -9,7 +9,7 @@ from typing import Any, Protocol, Self, runtime_checkable
 
 from stream_cluster.common.arrays import Flags, Matrix
 from stream_cluster.models.descriptions import Column
-from stream_cluster.models.results import Change, Points
+from stream_cluster.models.results import Change, Points, Report
 from stream_cluster.snapshot import State
 
 
@@ -59,6 +59,10 @@ class Preprocessing(Protocol):
         """Whether distances between vectors are in other units than the user's."""
 
     @property
+    def logarithms(self) -> Sequence[str]:
+        """The features of which the model sees a logarithm."""
+
+    @property
     def columns(self) -> Sequence[Column]: ...
 
     def read(self, X: Any) -> Matrix:
@@ -70,5 +74,8 @@ class Preprocessing(Protocol):
     def to_vectors(self, readings: Matrix) -> Matrix: ...
 
     def to_readings(self, vectors: Matrix) -> Matrix: ...
+
+    def completed(self, report: Report) -> Report:
+        """With the descriptions and profiles that the run's sample of records gives."""
 
     def snapshot(self) -> State: ...

@@ -8,8 +8,13 @@ import numpy as np
 import polars as pl
 
 from stream_cluster.common.arrays import Flags, Floats, Ints, Matrix
+from stream_cluster.models import frames
 
 ChangeKind = Literal["born", "merged", "split", "died", "moved", "widened"]
+# For each field, the `count` of its values, and their `mean` and `median` or else `commonest`.
+Profile = dict[str, dict[str, Any]]
+
+_MOST_NAMED = 8
 
 
 class _Change(NamedTuple):
@@ -95,6 +100,10 @@ class Verdicts:
     def __len__(self) -> int:
         return len(self.ids)
 
+    def to_frame(self, library: frames.Library = "polars") -> Any:
+        """A row for each event, in a frame of polars or of "pandas"."""
+        return frames.verdict_frame(self, library)
+
 
 class Points(NamedTuple):
     """The events that a model stores."""
@@ -120,6 +129,7 @@ class ClusterReport:
     examples: Sequence[str] = ()  # of its texts
     first_seen: float | None = None  # seconds since 1970
     last_seen: float | None = None
+    profile: Profile | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,7 +147,36 @@ class Report:
     davies_bouldin: float | None = None
     drift: bool = False
     sse_units: str = "original"  # or "scaled"
+    estimated: bool = False  # The sizes and SSE come from a summary, not from the events.
+    geometric_means: Sequence[str] = ()  # the features whose centres are means of a logarithm
+    profile: Profile | None = None  # of the whole stream
+    profiled: int | None = None  # the events that all profiles are taken from
+    # For `to_frame` alone: the named columns of a centre, and with keys each cluster's.
+    _features: Sequence[tuple[int, str]] = field(default=(), repr=False, compare=False)
+    _keys: Sequence[str | None] = field(default=(), repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The report as plain data, ready for JSON."""
-        return asdict(self)
+        return {name: value for name, value in asdict(self).items() if not name.startswith("_")}
+
+    def to_frame(self, library: frames.Library = "polars") -> Any:
+        """A row for each cluster, in a frame of polars or of "pandas"."""
+        return frames.report_frame(self, library)
+
+    def notes(self) -> list[str]:
+        """A sentence on each figure that is not what a reader would take it for."""
+        notes = []
+        if self.estimated:
+            notes.append("Sizes and SSE are estimates from a summary. --two-pass counts them.")
+        if self.geometric_means and self.clusters:
+            notes.append(
+                f"Under a logarithm ({', '.join(self.geometric_means[:_MOST_NAMED])}"
+                f"{', …' if self.geometric_means[_MOST_NAMED:] else ''}), a centre is a geometric "
+                "mean, which lies below the plain one. --two-pass gives plain means."
+            )
+        if self.profiled is not None and self.profiled < self.events:
+            notes.append(f"The profiles are of {self.profiled:,} of the events.")
+        return notes
+
+    def _repr_html_(self) -> str:
+        return frames.report_html(self)

@@ -73,9 +73,8 @@ class TextClusterer(Clusterer):
             verdicts.explanations = [why._replace(finding=_novelty(id_)) for why, id_ in flagged]
         return verdicts
 
-    def report(self, *, descriptions: bool = True) -> Report:
-        with self._lock:
-            return replace(super().report(descriptions=descriptions), noise=self._dropped)
+    def _report(self, descriptions: bool) -> Report:
+        return replace(super()._report(descriptions), noise=self._dropped)
 
     def _advice(self, reports: Sequence[Report]) -> str | None:
         if dropped := sum(report.noise for report in reports):

@@ -57,6 +57,9 @@ class Fields(OptionGroup):
     describe: str | None = None
     """A text field whose words describe each cluster. Use it with embeddings."""
 
+    profile: Sequence[str] = ()
+    """Other fields to describe each cluster by: a number's mean and median, or common values."""
+
     where: Sequence[str] = ()
     (
         "Use only records with FIELD=VALUE, or with != < <= > >= or ~ (a regular expression). "
@@ -83,7 +86,7 @@ class Fields(OptionGroup):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for option in ("features", "ignore", "key", "keep"):
+        for option in ("features", "ignore", "key", "keep", "profile"):
             names = (name.strip() for name in ",".join(getattr(self, option)).split(","))
             object.__setattr__(self, option, tuple(filter(None, names)))
         for condition in self.where:
@@ -105,5 +108,6 @@ class Fields(OptionGroup):
             raise UsageError(f"--max-keys must be above 0, not {self.max_keys}")
         if self.time_format and not self.time:
             raise UsageError("--time-format needs --time, to name the field it describes")
-        if self.describe and self.every:
-            raise UsageError("--describe takes the text of single records, so leave out --every")
+        for option in ("describe", "profile"):
+            if getattr(self, option) and self.every:
+                raise UsageError(f"--{option} takes fields of single records, so leave out --every")

@@ -61,7 +61,14 @@ class Options:
     def named_fields(self) -> set[str]:
         """The fields of a record that any option names, as they were spelled."""
         given, entities = self.fields, self.entities
-        names = [*given.ignore, *given.key, *given.keep, given.describe, entities.entity]
+        names = [
+            *given.ignore,
+            *given.key,
+            *given.keep,
+            *given.profile,
+            given.describe,
+            entities.entity,
+        ]
         names += (given.time or "").split(",")
         names += [term.rpartition("(")[2].rstrip(")") for term in given.features]
         for text in filter(None, [*given.where, entities.delete_when]):

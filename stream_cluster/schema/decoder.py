@@ -37,6 +37,7 @@ class Decoder:
             *(condition.field for condition in conditions),
             *(feature.field for feature in features if not feature.is_number_field),
             schema.describe,
+            *schema.profile,
         ]
         self._texts = tuple(dict.fromkeys(filter(None, texts)))
         numbers = {feature.field: feature.length for feature in features if feature.is_number_field}

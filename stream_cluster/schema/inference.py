@@ -181,6 +181,7 @@ class Inference:
             except AmbiguousTimeError as doubt:
                 self._time_doubt = str(doubt)
         keep = sample.resolve_optional(fields.keep, "--keep")
+        profile = sample.resolve_optional(fields.profile, "--profile")
         tested = [condition.field for condition in (*where, *filter(None, [delete_when]))]
         among = self._with_features(tested, where, delete_when)
         # A field that is compared with a bound still varies, and so is still worth measuring.
@@ -188,7 +189,7 @@ class Inference:
         taken = {*time, *key, *fixed, *filter(None, [entity])}
         if describe and request.needs.encoding != "text":
             taken.add(describe)
-        finder = FeatureFinder(request, sample, among, taken, keep, self._markers)
+        finder = FeatureFinder(request, sample, among, {*taken, *profile}, keep, self._markers)
         features, self.left_out = finder.find()
         check_width(sum(feature.length or 1 for feature in features))
         if request.needs.encoding == "text" and not (describe or features[0].is_text):
@@ -207,6 +208,7 @@ class Inference:
             key=key,
             keep=keep,
             describe=describe,
+            profile=profile,
             where=where,
             missing=tuple(fields.missing),
             entity=entity,

@@ -57,6 +57,7 @@ class Schema:
     key: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
     describe: str | None = None
+    profile: tuple[str, ...] = ()
     where: tuple[Condition, ...] = ()
     missing: tuple[str, ...] = ()
     entity: str | None = None

@@ -67,7 +67,7 @@ def _upgrade_warm_up(models: Tree, stages: Tree) -> None:
     """A key with a model kept its first events in columns, and now has a young key's rows."""
     models.setdefault("young", {"keys": [], "ends": np.empty(0, np.int64), "events": np.empty(0)})
     for own in models["models"]:
-        own |= {"announced": own.get("announced"), "warm_up": None}
+        own |= {"announced": own.get("announced"), "warm_up": None, "totals": None}
         if kept := own.pop("kept"):
             readings, times, corrections, entities, deletes = kept
             unknown = np.full(len(readings), np.nan)
@@ -85,6 +85,7 @@ def _upgrade_examples(state: Tree) -> None:
     examples = state["examples"]
     if examples and examples["readings"] is not None:
         examples["table"]["entity"] = [None] * len(examples["readings"])
+        state["examples"] = {"texts": examples, "profiled": None}
     else:
         state["examples"] = None
 

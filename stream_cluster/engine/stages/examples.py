@@ -1,12 +1,13 @@
-"""Describing clusters by the words and a quote from a sample of their events."""
+"""Describing clusters from a sample of their events: by words, a quote and profiles."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from stream_cluster.common.arrays import Matrix
+from stream_cluster.engine.profiles import profiles
 from stream_cluster.engine.reservoir import Reservoir
 from stream_cluster.engine.stages.models import Models
 from stream_cluster.features.extraction import joined_text
@@ -17,14 +18,12 @@ from stream_cluster.pipeline import Batch, Stage
 from stream_cluster.schema import Key, Schema
 from stream_cluster.snapshot import State
 
-_MOST_EXAMPLES = 2048
-_MOST_VALUES = 500_000
-_LONGEST_QUOTE = 120
+_MOST_EXAMPLES, _MOST_EXAMPLE_VALUES = 2048, 500_000
+_MOST_PROFILED, _MOST_PROFILED_VALUES = 50_000, 4_000_000
+_LONGEST_TEXT, _LONGEST_QUOTE, _LONGEST_VALUE, _LONGEST_DOCUMENT = 400, 120, 100, 1000
 
 
 def describing_fields(schema: Schema) -> list[str]:
-    if schema.encoding == "text":  # Such a model keeps examples of its own.
-        return []
     if schema.encoding != "vectors":  # A model of text describes its own clusters.
         return []
     if schema.describe:
@@ -36,34 +35,69 @@ class Examples(Stage):
     """Clusters change, so the examples are labelled afresh for each report."""
 
     def __init__(self, saved: State | None = None) -> None:
-        self._reservoir = Reservoir(_MOST_EXAMPLES, _MOST_VALUES, by_cluster=True)
+        self._texts = Reservoir(_MOST_EXAMPLES, _MOST_EXAMPLE_VALUES, by_cluster=True)
+        self._profiled = Reservoir(_MOST_PROFILED, _MOST_PROFILED_VALUES)
         self.restore(saved)
 
     def restore(self, saved: State | None) -> None:
-        self._reservoir.restore(saved)
+        self._texts.restore(saved and saved["texts"])
+        self._profiled.restore(saved and saved["profiled"])
 
     def snapshot(self) -> State:
-        return self._reservoir.snapshot() or {}
+        return {"texts": self._texts.snapshot(), "profiled": self._profiled.snapshot()}
 
     def process(self, batch: Batch) -> Iterable[Batch]:
-        if len(batch.events) and (fields := describing_fields(batch.schema)):
-            self._reservoir.add(
-                batch.events, batch.verdicts.labels, text=joined_text(batch.events, fields)
-            )
+        events, labels = batch.events, batch.verdicts.labels
+        if len(events) and (fields := describing_fields(batch.schema)):
+            texts = joined_text(events, fields).str.head(_LONGEST_TEXT)
+            self._texts.add(events, labels, {"text": texts})
+        if len(events) and batch.schema.profile:
+            values = {
+                _column_of(name): events.texts.get_column(name).str.head(_LONGEST_VALUE)
+                for name in batch.schema.profile
+            }
+            if events.documents is not None:
+                values["document"] = events.documents.str.head(_LONGEST_DOCUMENT)
+            self._profiled.add(events, labels, values)
         return (batch,)
 
     def described(self, reports: dict[Key, Report], models: Models) -> dict[Key, Report]:
-        """The reports, with words in front of each cluster's description."""
-        if not self._reservoir.seen:
-            return reports
-        described, (examples, readings) = dict(reports), self._reservoir.events()
-        examples = examples.with_row_index().with_columns(words=words_of(examples["text"]))
-        for (key,), own in examples.partition_by("key", as_dict=True).items():
+        """The reports, with words in front of each cluster's description, and with profiles."""
+        reports = dict(reports)
+        for key, examples, readings in _by_key(self._texts, reports):
+            clusters = _described(reports[key].clusters, examples, readings, models, key)
+            reports[key] = replace(reports[key], clusters=clusters)
+        for key, examples, readings in _by_key(self._profiled, reports):
+            reports[key] = _profiled(reports[key], examples, readings, models, key)
+        return reports
+
+
+def _column_of(field: str) -> str:
+    """Apart from the reservoir's own."""
+    return f"field {field}"
+
+
+def _by_key(
+    reservoir: Reservoir, reports: dict[Key, Report]
+) -> Iterator[tuple[Key, pl.DataFrame, Matrix]]:
+    if reservoir.seen:
+        examples, readings = reservoir.events()
+        for key, rows in examples.with_row_index().group_by("key").agg("index").iter_rows():
             if key in reports and reports[key].clusters:
-                rows = own["index"].to_numpy()
-                clusters = _described(reports[key].clusters, own, readings[rows], models, key)
-                described[key] = replace(reports[key], clusters=clusters)
-        return described
+                yield key, examples[rows], readings[rows]
+
+
+def _profiled(
+    report: Report, examples: pl.DataFrame, readings: Matrix, models: Models, key: Key
+) -> Report:
+    own, schema = models.by_key[key], models.fitter.schema
+    if "document" in examples.columns:
+        readings = examples["document"].to_numpy()[:, None]
+    labels = own.model._predict_vectors(models.fitter.vectors(readings, own.fit.scaling))
+    fields = pl.DataFrame({name: examples[_column_of(name)] for name in schema.profile})
+    whole, by_label = profiles(fields, labels, schema.missing)
+    clusters = [replace(cluster, profile=by_label.get(cluster.id)) for cluster in report.clusters]
+    return replace(report, clusters=clusters, profile=whole, profiled=len(examples))
 
 
 def _described(
@@ -77,7 +111,7 @@ def _described(
     vectors = fitter.vectors(readings, own.fit.scaling)
     centres = fitter.vectors(np.array([one.center for one in clusters]), own.fit.scaling)
     labels = own.model._predict_vectors(vectors)
-    telling = telling_words(labels.tolist(), examples["words"].to_list())
+    telling = telling_words(labels.tolist(), words_of(examples["text"]).to_list())
     described = []
     for cluster, centre in zip(clusters, centres, strict=True):
         members, parts = np.flatnonzero(labels == cluster.id), [telling.get(cluster.id)]
