@@ -1,18 +1,22 @@
 """Reports for people: the closing summary of a run, and `inspect`."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
+from stream_cluster.alerts.sentences import clipped
 from stream_cluster.cli.text import counted, figure, listed, printable
 from stream_cluster.dashboard.view import busiest_keys
 from stream_cluster.engine import Reports
 from stream_cluster.models.frames import commonest
 from stream_cluster.models.results import ClusterReport, Profile, Report
 from stream_cluster.pipeline.columns import layout_of
+from stream_cluster.pipeline.lines import iso_time
 from stream_cluster.schema import Schema
 
 _MOST_ROWS = 20
@@ -77,6 +81,9 @@ def _cluster_table(report: Report, schema: Schema | None) -> Table:
         table.add_column(
             f"centre ({listed([_name(columns[i].name) for i in shown])})", overflow="fold"
         )
+    is_dated = any(cluster.first_seen is not None for cluster in report.clusters)
+    if is_dated:
+        table.add_column("first, last seen", no_wrap=True)
     table.add_column("description", overflow="fold")
     for cluster in _largest(report):
         cells = [str(cluster.id), figure(cluster.size)]
@@ -84,8 +91,26 @@ def _cluster_table(report: Report, schema: Schema | None) -> Table:
             cells += [figure(cluster.sse or 0), figure(cluster.radius or 0)]
         if shown and cluster.center:
             cells.append(listed([f"{cluster.center[index]:.5g}" for index in shown]))
-        table.add_row(*cells, printable(cluster.description or ""))
+        if is_dated:
+            times = (cluster.first_seen, cluster.last_seen)
+            cells.append("\n".join(_time(one) for one in times if one is not None))
+        table.add_row(*cells, _description(cluster))
     return table
+
+
+def _description(cluster: ClusterReport) -> Text:
+    """With an example below it, if that adds anything."""
+    text = Text(printable(cluster.description or ""))
+    example = " ".join(cluster.examples[0].split()) if cluster.examples else ""
+    if example not in ("", cluster.description):
+        text.append(f"\n{printable(clipped(example))}", style="dim")
+    return text
+
+
+def _time(seconds: float) -> str:
+    """In UTC, to the second."""
+    written = iso_time(seconds) or ""
+    return re.sub(r"\.\d+|\+00:00$", "", written).replace("T", " ")
 
 
 def _profile_table(report: Report, whole: Profile) -> Table:

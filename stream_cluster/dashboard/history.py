@@ -124,7 +124,8 @@ class History(Stage):
         spans = _spans_of(groups, self.readings.keys | self.traces.keys())
         self.readings.add(batch, before, spans)
         # An entity that is erased must leave no readings here. Its model has the others' points.
-        for key in () if batch.schema.delete_when else spans.keys() & self.traces.keys():
+        is_drawn = not batch.schema.delete_when and batch.schema.encoding != "text"
+        for key in spans.keys() & self.traces.keys() if is_drawn else ():
             rows = groups.order[spans[key]]
             self.traces[key].add_points(events.readings, batch.verdicts.anomalies, rows)
         self._add_changes(batch, before)

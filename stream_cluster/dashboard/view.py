@@ -26,6 +26,16 @@ _COORDINATES_LISTED = 4
 _MAJOR_SHARE = 0.01  # a smaller cluster's centre may be far out, and does not frame the picture
 _OF_AN_INCIDENT = ("id", "key", "start", "end", "began", "last", "score", "outcome", "ending")
 _OF_NEWS = ("time", "events", "text")
+_CLUSTER_FIGURES = (
+    "id",
+    "size",
+    "sse",
+    "radius",
+    "description",
+    "examples",
+    "first_seen",
+    "last_seen",
+)
 _FIGURES = ("events", "anomalies", "rejected", "late", "noise", "sse", "sse_units", "drift")
 
 
@@ -97,10 +107,7 @@ class Views:
             "coordinates": [layout.names[index] for index in listed],
             "coordinate_count": len(numbers),
             "clusters": [
-                {
-                    name: getattr(cluster, name)
-                    for name in ("id", "size", "sse", "radius", "description")
-                }
+                {name: getattr(cluster, name) for name in _CLUSTER_FIGURES}
                 | {"center": [cluster.center[index] for index in listed] if cluster.center else []}
                 | {"life": changes.lives.get(cluster.id, Life())}
                 for cluster in clusters

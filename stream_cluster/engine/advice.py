@@ -60,7 +60,10 @@ class FitNotice(Observer):
             log.info("%s", f"Scale {fitter.schema.scale}: {' and '.join(steps)}{whose}.{undo}")
         for name, value in fit.settings.items():
             if name == "metric":
-                log.info(f"Words are compared by --metric {value}.")
+                log.info(
+                    f"Words are compared by --metric {value}. For log lines the command patterns "
+                    "does better, and for people's texts, topics."
+                )
             else:
                 units = "" if scaling.is_identity else ", in scaled units,"
                 log.info(

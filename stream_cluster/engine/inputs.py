@@ -16,17 +16,24 @@ class Inputs(NamedTuple):
     corrections: Floats | None = None
     entities: np.ndarray | None = None  # of Python strings
     deletes: Flags | None = None
+    texts: np.ndarray | None = None  # that describe embeddings
 
     @classmethod
     def of(cls, events: Events, order: Ints | None = None) -> Self:
         """In order of arrival, unless another is given."""
         entities = None if events.entities is None else events.entities.to_numpy()
+        readings, texts = events.readings, None
+        if events.documents is not None:
+            readings = events.documents.to_numpy()[:, None]
+        elif events.captions is not None:
+            texts = events.captions.to_numpy()
         columns = (
-            events.readings if events.documents is None else events.documents.to_numpy()[:, None],
+            readings,
             events.trusted_times,
             events.corrections,
             entities,
             events.deletes,
+            texts,
         )
         ordered = (one if one is None or order is None else one.take(order, 0) for one in columns)
         return cls._make(one if one is None else read_only(one) for one in ordered)

@@ -157,12 +157,10 @@ class KeyModel:
                 continue
             vectors = fitter.vectors(part.readings, self.fit.scaling)
             first, late = model.next_id, model.late
-            if part.entities is None:
-                verdicts = model._learn_vectors(vectors, part.times)
-            else:
-                verdicts = model._learn_vectors(
-                    vectors, part.times, replaces=self._move(part.entities)
-                )
+            columns = {} if part.texts is None else {"texts": part.texts}
+            if part.entities is not None:
+                columns["replaces"] = self._move(part.entities)
+            verdicts = model._learn_vectors(vectors, part.times, **columns)
             if len(self.point_of) > self._prune_at:
                 self._prune_entities()
             causes = [change.event - first for change in verdicts.changes]

@@ -57,6 +57,8 @@ class Extractor:
         if self.schema.has_documents:
             fields = [one.field for one in self.schema.features if one.is_text]
             events.documents = joined_text(events, fields)
+        elif self.schema.encoding == "text" and self.schema.describe:
+            events.captions = events.texts.get_column(self.schema.describe)
         elif self._has_text:
             events.readings = self._with_text(events)
         events.readings = np.ascontiguousarray(events.readings)

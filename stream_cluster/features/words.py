@@ -7,7 +7,6 @@ import polars as pl
 
 from stream_cluster.common.arrays import Ints, Matrix
 from stream_cluster.models.text import distinct, distinct_words
-from stream_cluster.models.text import telling_words as telling_words
 from stream_cluster.pipeline.columns import WORD_COLUMNS
 
 _NO_WORDS = "#"

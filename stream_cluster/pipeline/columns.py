@@ -84,7 +84,10 @@ class Layout:
     def _columns_of(self, feature: Feature, label: str) -> list[Column]:
         if feature.kind == "number":
             elements = [f"{label}[{index}]" for index in range(feature.length or 0)]
-            return [Column(name) for name in elements or [label]]
+            is_embedding = self.schema.encoding == "text"  # whose numbers mean nothing singly
+            return [
+                Column(name, "code" if is_embedding else "number") for name in elements or [label]
+            ]
         if self.schema.encoding != "vectors":
             return [Column(label, "code")]
         codes = WORD_COLUMNS if feature.kind == "words" else SPARE_COLUMNS

@@ -113,6 +113,10 @@ def anomaly_lines(
 
 def blamed_features(schema: Schema, events: Events, index: int, why: Explanation) -> list[Line]:
     """The features of a flagged event that lie furthest from what was expected."""
+    if schema.encoding == "text" and not schema.has_documents:  # An embedding is judged whole.
+        name = schema.describe or "the embedding"
+        text = None if events.captions is None else events.captions[index]
+        return [{"name": name, "value": text, "expected": None, "share": 1.0}]
     has_text = any(feature.kind != "number" for feature in schema.features)
     texts = events.texts.row(index, named=True) if has_text else None
     return blame(schema, events.readings[index], texts, why)

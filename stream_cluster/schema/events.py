@@ -56,6 +56,7 @@ class Events:
     readings: Matrix  # the features in the user's units; NaN is a gap
     texts: pl.DataFrame  # every field that was read as text
     documents: pl.Series | None = None  # the text features as one string, for a model of text
+    captions: pl.Series | None = None  # the texts of embeddings, for such a model
     keys: pl.Series | None = None  # String, no nulls
     entities: pl.Series | None = None  # String, no nulls
     deletes: Flags | None = None

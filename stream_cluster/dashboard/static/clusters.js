@@ -88,6 +88,13 @@ function showCluster(id, view) {
           "Size",
           `${counted(cluster.size, "event")}, ${percent(cluster.size / view.held)} of those held`,
         ],
+        ...(cluster.first_seen == null
+          ? []
+          : [
+              ["First seen", placeText({ time: cluster.first_seen })],
+              ["Last seen", placeText({ time: cluster.last_seen })],
+            ]),
+        ...cluster.examples.map((text, index) => [`Example ${index + 1}`, own(text)]),
         ...(cluster.radius == null ? [] : [["Radius", figure(cluster.radius)]]),
         ...view.coordinates.map((name, index) => [
           own(name),

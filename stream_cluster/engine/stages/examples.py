@@ -11,9 +11,8 @@ from stream_cluster.engine.profiles import profiles
 from stream_cluster.engine.reservoir import Reservoir
 from stream_cluster.engine.stages.models import Models
 from stream_cluster.features.extraction import joined_text
-from stream_cluster.features.words import telling_words
 from stream_cluster.models.results import ClusterReport, Report
-from stream_cluster.models.text import words_of
+from stream_cluster.models.text import telling_words, words_of
 from stream_cluster.pipeline import Batch, Stage
 from stream_cluster.schema import Key, Schema
 from stream_cluster.snapshot import State

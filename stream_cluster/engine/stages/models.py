@@ -148,7 +148,7 @@ class Models(Stage):
         clock = None if clock is None else clock[order]
         known, passing = [-1] * len(groups.keys), dict[Key, bytes]()
         may_wait = self.keyed and not self.frozen and events.entities is None
-        may_wait &= events.documents is None
+        may_wait &= events.documents is None and events.captions is None
         if may_wait and not all(key in self.by_key.grown for key in groups.keys):
             known, passing = self._hold_young(groups, inputs, clock)
 
