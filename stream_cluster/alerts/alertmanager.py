@@ -8,8 +8,8 @@ its own, since Alertmanager notifies anew only of new labels.
 import math
 import re
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
 from urllib.parse import parse_qsl, urlsplit
 
 from stream_cluster.alerts.muting import fields_of_key
@@ -20,6 +20,7 @@ from stream_cluster.alerts.outbox import (
     Situation,
     is_digest,
     is_fresh,
+    time_of,
     without,
 )
 from stream_cluster.alerts.receivers import DeliveryError, inert
@@ -141,12 +142,11 @@ class Alertmanager(Outbox):
 
     def _longest_wait(self) -> float:
         """The seconds for which any of its routes may sit on a new alert."""
-        try:
+        config = ""
+        with suppress(DeliveryError):
             config = self._status.call().decode(errors="replace")
-        except DeliveryError as error:
-            if not error.refused:
-                raise
-            return 0.0  # Not every service that takes these alerts tells of its routes.
+        if "route:" not in config:  # Not every service that takes these alerts tells of its routes.
+            return self._notifies_within
         waits = [
             wait
             for name, default in _DEFAULT_WAITS.items()
@@ -164,7 +164,6 @@ class Alertmanager(Outbox):
                 while name in labels:
                     name += "_"
                 labels[name] = value
-            since = datetime.fromisoformat(news["time"]).timestamp() if news["time"] else now
             summary = news["text"] if news is line else addressed(line["key"], news["text"])
             yield {
                 "labels": {name: value for name, value in labels.items() if value},
@@ -173,7 +172,7 @@ class Alertmanager(Outbox):
                     "description": inert(line["text"]),
                     "incident": line["incident"],
                 },
-                "startsAt": iso_time(min(since, end, now)),
+                "startsAt": iso_time(min(time_of(news) or now, end, now)),
                 "endsAt": iso_time(end),
                 "generatorURL": line.get("link", ""),
             }

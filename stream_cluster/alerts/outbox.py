@@ -131,7 +131,7 @@ class DigestOutbox(Outbox):
 
     def _lines_of_storm(self, line: Message, now: float) -> int:
         """How many of the latest messages belong to a storm."""
-        time = _time_of(line)
+        time = time_of(line)
         most = _MOST_KEYS_WITHOUT_TIMES if time is None else MOST_KEYS_IN_A_MINUTE
         time = now if time is None else time
         self._recent.pop(line["key"], None)
@@ -176,7 +176,7 @@ def is_digest(message: Message) -> bool:
 
 
 def is_fresh(line: Message, now: float) -> bool:
-    time = _time_of(line)
+    time = time_of(line)
     return time is not None and abs(now - time) < _FRESH_SECONDS
 
 
@@ -231,5 +231,9 @@ def without(message: Message, entities: Collection[str]) -> Message:
     return {name: blanks.get(name, value) for name, value in message.items()}
 
 
-def _time_of(line: Message) -> float | None:
-    return datetime.fromisoformat(line["time"]).timestamp() if line["time"] else None
+def time_of(line: Message) -> float | None:
+    """None also for a time without a year or a date."""
+    try:
+        return datetime.fromisoformat(line["time"] or "").timestamp()
+    except ValueError:
+        return None

@@ -30,9 +30,13 @@ def instants_of(zone: str, local: Floats) -> tuple[Floats, Floats]:
 
 def written_offsets(text: pl.Series, times: Floats, time_format: str) -> Floats | None:
     """Those that these texts carry, which were read as `times`. NaN where a text names no zone."""
-    first = str(text[0])
-    ending = first[-1:] if first.endswith("Z") else first[-6:]
-    is_uniform = re.search(r"Z$|[+-]\d\d:?\d\d\]?$", ending) and text.str.ends_with(ending).all()
+    first, lengths = str(text[0]), text.str.len_bytes()
+    if first.endswith("Z") and text.str.ends_with("Z").all():
+        return np.zeros(len(text))
+    if re.search(_CLOCK_AND_ZONE, first):
+        is_uniform = re.search(r"[+-]\d\d:?\d\d$", first) and text.str.ends_with(first[-6:]).all()
+    else:
+        is_uniform = lengths.min() == lengths.max()
     shown = text[:1] if is_uniform else text
     has_zone = shown.str.contains(_CLOCK_AND_ZONE).to_numpy()
     if not has_zone.any():

@@ -5,6 +5,7 @@ import json
 import logging
 import re
 from contextlib import closing, contextmanager
+from datetime import UTC, datetime
 
 import pytest
 from markdown_it import MarkdownIt
@@ -139,3 +140,26 @@ def test_a_bad_address_is_refused_without_being_shown(address, caplog):
     with pytest.raises(UsageError, match="--notify address 1 is neither") as raised:
         Delivery([address.format(SECRET)])
     assert SECRET not in str(raised.value) + caplog.text
+
+
+def test_a_service_that_speaks_alertmanagers_api_gets_valid_labels_and_each_end():
+    key = "a\\,b,eu"
+    news = {"time": None, "feature": "ms", "change": "up", "text": "ms is 900"}
+    lines = [incident("1", status, key=key) | {"news": [news]} for status in ("open", "resolved")]
+    with Hook() as hook, closing(Delivery([hook.url.replace("http", "alertmanager")])) as delivery:
+        delivery.start(Situation(key_fields=["feature", "9.zone"]))
+        delivery.send(lines, caught_up=True)
+        finish(delivery)
+    (firing,), (ended,) = hook.taken
+    assert (
+        firing["labels"]
+        == ended["labels"]
+        == {
+            "alertname": "StreamCluster",
+            "feature": "a,b",
+            "key_9_zone": "eu",
+            "feature_": "ms",
+            "change": "up",
+        }
+    )
+    assert ended["startsAt"] <= ended["endsAt"] <= datetime.now(UTC).isoformat() < firing["endsAt"]
