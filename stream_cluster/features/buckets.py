@@ -32,7 +32,7 @@ _DAY = 86_400
 _LAST_INDEX = 2.0**53
 _QUIET = 30.0  # seconds. A live stream that stalls for less gives the results of a file.
 _TOO_FEW_FOR_AN_INCIDENT = 12  # buckets of a key
-_LONGEST_FIRST_GAP = 20  # buckets that are filled in after a first record that none bears out
+_LONGEST_FIRST_GAP = 50  # buckets that are filled in after a first record that none bears out
 
 _DROP, _OPEN, _TICK = range(3)  # in the order in which they happen at one event
 

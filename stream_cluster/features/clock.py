@@ -106,12 +106,13 @@ def advance_stream(
         _hear(voter, time, math.nan, False, horizons)
         turn += 1
         step = _ordinary_part(voter[_NOW] - before, voters, voter, turn)
+        lately = min(voter[_TURN] or turn, turn - 2 * VOTERS)
         voter[_TURN], voter[_HEARD_AT] = turn, clock[_NOW]
 
-        if _is_outvoted(clock, voters, voter, horizons):
+        if _is_outvoted(clock, voters, voter, lately, horizons):
             clock[_NOW] = voter[_NOW]
         paced = min(voter[_PACED], clock[_NOW]) + step
-        reached = _reached_by_most(voters, voter, clock[_NOW], horizons)
+        reached = min(_reached_by_most(voters, voter, clock[_NOW], horizons), time)
         voter[_PACED] = min(max(paced, reached), voter[_NOW])
         _step(clock, max(reached, voter[_PACED]))
         now[event] = clock[_NOW]
@@ -292,8 +293,13 @@ def _reached_by_most(voters: Matrix, speaker: Floats, now: float, horizons: Hori
 
 
 @kernel
-def _is_outvoted(clock: Floats, voters: Matrix, speaker: Floats, horizons: Horizons) -> bool:
-    """Whether most voters are with the speaker, far behind. One record makes half a vote."""
+def _is_outvoted(
+    clock: Floats, voters: Matrix, speaker: Floats, lately: float, horizons: Horizons
+) -> bool:
+    """Whether most voters have been heard since the turn `lately`, far behind with the speaker.
+
+    One record makes half a vote.
+    """
     tolerance = _tolerance(speaker, horizons)
     if clock[_NOW] - speaker[_NOW] <= tolerance:
         return False
@@ -301,5 +307,6 @@ def _is_outvoted(clock: Floats, voters: Matrix, speaker: Floats, horizons: Horiz
     for voter in voters:
         if _is_present(voter, speaker, clock[_NOW], horizons):
             vote = min(voter[_SUPPORT], 2.0)
-            balance += vote if abs(voter[_NOW] - speaker[_NOW]) <= tolerance else -vote
+            agrees = voter[_TURN] > lately and abs(voter[_NOW] - speaker[_NOW]) <= tolerance
+            balance += vote if agrees else -vote
     return balance > 0

@@ -22,6 +22,7 @@ RUNS = {
     "silence": lambda: (Detector(), {"features": "y"}),
 }
 FEW = 12
+SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 24))]
 
 
 def lines(path):
@@ -82,8 +83,7 @@ def troubled(verdicts, run):
     return sum(one["anomaly"] or (run == "window" and one["cluster"] < 0) for one in verdicts)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("run", RUNS)
 def test_wrong_times_of_one_key_do_little_harm(run, seed, tmp_path):
     random = np.random.default_rng([seed, list(RUNS).index(run)])

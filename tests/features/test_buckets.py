@@ -239,3 +239,19 @@ def test_a_recording_of_buckets_replays(tmp_path):
 def test_a_mistake_is_named(options, message):
     with pytest.raises(UsageError, match=message):
         Engine(OnlineKMeans(1), **options).run(minutes(3))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_one_key_after_another_gives_each_the_buckets_that_it_has_alone(seed):
+    random = np.random.default_rng(seed)
+    times = [
+        START + random.uniform(0, 6000) + random.exponential(40, random.integers(20, 90)).cumsum()
+        for _ in range(40)
+    ]
+    frame = pl.concat(pl.DataFrame({"t": own, "host": n, "ms": 1.5}) for n, own in enumerate(times))
+    found, report = buckets(frame, key="host")
+    assert (report.late, report.rejected) == (0, 0)
+    for host, own in enumerate(times):
+        counts = np.bincount((own // 60 - own[0] // 60).astype(int)).tolist()
+        written = [one.records for one in found if one.key == str(host)]
+        assert written[: len(counts)] == counts
