@@ -6,7 +6,7 @@ import pickle
 
 import numpy as np
 
-from stream_cluster import Detector, Engine, IncrementalDBSCAN, OnlineKMeans
+from stream_cluster import Detector, Engine, IncrementalDBSCAN, IncrementalHDBSCAN, OnlineKMeans
 
 logging.disable(logging.WARNING)  # advice on eps means nothing for these random points
 random = np.random.default_rng(0)
@@ -21,13 +21,15 @@ for width in (2, 8, 64):
         IncrementalDBSCAN(metric="manhattan", window=1000),
         IncrementalDBSCAN(metric="chebyshev", window=1000),
         IncrementalDBSCAN(0.01, metric="cosine", window=1000),
+        IncrementalHDBSCAN(window=1000),
+        IncrementalHDBSCAN(10, metric="cosine", window=2000),
     ):
         Engine(model).run(X)
         restored = pickle.loads(pickle.dumps(model))
         restored.update_one(X[0])
         restored.judge(X[:10])
         restored.predict(X[:10])
-        if isinstance(restored, IncrementalDBSCAN):
+        if isinstance(restored, IncrementalDBSCAN | IncrementalHDBSCAN):
             restored.delete(restored.points().ids[:1])
 
 # Embeddings come as float32, and a long window of them is searched by matrix products.

@@ -26,7 +26,7 @@ def write_members(state: RunState, path: Path) -> int:
     """Returns how many there are."""
     suffix = path.suffix.lower()
     if not isinstance(state.models.fitter.template, StoresPoints):
-        raise UsageError("--members is for DBSCAN, the only model that stores its points")
+        raise UsageError("--members is for dbscan and hdbscan, which store their points")
     if suffix not in _SUFFIXES or not path.parent.is_dir():
         raise UsageError(f"--members needs a {' or '.join(_SUFFIXES)} file in a folder that exists")
     _refuse_other_file(path)

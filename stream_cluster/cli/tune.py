@@ -208,18 +208,18 @@ def _print_forgetting(console: Console, forgetting: Forgetting) -> None:
 def _print_density(console: Console, density: Density, min_samples: int) -> None:
     console.print(
         f"DBSCAN: the k-distance curve of {counted(density.points, 'point')}, for --min-samples "
-        f"{min_samples}. Where it turns up, noise begins."
+        f"{min_samples}. The suggested eps comes closest to HDBSCAN's clusters."
     )
     distances = np.percentile(density.curve, _PERCENTILES)
-    knee = np.abs(distances - density.eps).argmin()
+    nearest = np.abs(distances - density.eps).argmin()
     rows = [
-        (f"{share}%", distance, f"◀ --eps {density.eps}" if index == knee else "")
+        (f"{share}%", distance, f"◀ --eps {density.eps}" if index == nearest else "")
         for index, (share, distance) in enumerate(zip(_PERCENTILES, distances, strict=True))
     ]
     _print_bars(console, ("core", "eps"), rows)
     table = make_table("eps", "clusters", "noise", "largest cluster", "")
     for trial in density.trials:
-        note = "◀ suggested" * (trial.eps == density.eps)
+        note = "◀ suggested" if trial.eps == density.eps else ""
         cells = (
             figure(trial.eps),
             f"{trial.clusters:,}",

@@ -87,7 +87,7 @@ def forgetting_of(X: Floats, stride: int, k: int, metric: str) -> Forgetting | N
 
 
 def density_of(X: Floats, min_samples: int, metric: str) -> Density:
-    """The k-distance curve of one window's points, and exact DBSCAN at and around its knee."""
+    """The k-distance curve of one window's points, and DBSCAN around the suggested eps."""
     curve = np.quantile(k_distances(X, min_samples, metric), np.linspace(0, 1, _CURVE_POINTS))
     eps = suggest_eps(X, min_samples, metric)
     trials = []

@@ -73,7 +73,7 @@ class Running(OptionGroup):
 
 @dataclass(frozen=True, kw_only=True)
 class Entities(OptionGroup):
-    """Events that move or remove a stored point. For DBSCAN only."""
+    """Events that move or remove a stored point. For dbscan and hdbscan."""
 
     entity: str | None = None
     """A field that names a thing, such as a vehicle. Its later event replaces its point."""

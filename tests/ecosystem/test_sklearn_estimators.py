@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from sklearn.cluster import DBSCAN, KMeans, MiniBatchKMeans
+from sklearn.cluster import DBSCAN, HDBSCAN, KMeans, MiniBatchKMeans
 from sklearn.datasets import make_blobs, make_moons
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
@@ -16,14 +16,16 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from stream_cluster.sklearn import IncrementalDBSCAN, OnlineKMeans
+from stream_cluster.sklearn import IncrementalDBSCAN, IncrementalHDBSCAN, OnlineKMeans
 
 CENTRES = [[0, 0], [10, 0], [0, 10], [10, 10]]
 BLOBS, BLOB_OF = make_blobs(600, centers=CENTRES, random_state=0)
 MOONS, MOON_OF = make_moons(600, noise=0.06, random_state=0)
 
 
-@pytest.mark.parametrize("estimator", [OnlineKMeans(), IncrementalDBSCAN()], ids=repr)
+@pytest.mark.parametrize(
+    "estimator", [OnlineKMeans(), IncrementalDBSCAN(), IncrementalHDBSCAN()], ids=repr
+)
 def test_passes_check_estimator_with_no_waivers(estimator):
     results = check_estimator(estimator, on_skip=None)
     assert len(results) > 40
@@ -173,7 +175,22 @@ def test_grid_search_finds_the_right_settings():
     assert best(IncrementalDBSCAN(), {"eps": [0.02, 0.2, 2]}, MOONS, MOON_OF) == {"eps": 0.2}
 
 
-@pytest.mark.parametrize("make", [OnlineKMeans, IncrementalDBSCAN])
+def test_hdbscan_has_scikit_learns_labels_after_each_part():
+    model = IncrementalHDBSCAN(15, 2, metric="cityblock", window=400, borders=False)
+    for end in (200, 400, 590):
+        stored = MOONS[max(end - 400, 0) : end]
+        labels = model.partial_fit(MOONS[(end - 1) // 200 * 200 : end]).labels_
+        expected = HDBSCAN(15, 2, metric="cityblock", copy=True).fit_predict(stored)
+        assert adjusted_rand_score(labels, expected) == 1
+        assert set(labels) - {-1} == set(range(expected.max() + 1))
+        assert (model.predict(stored) == labels).mean() > 0.95
+
+
+def test_hdbscan_labels_rows_that_have_left_the_window():
+    assert adjusted_rand_score(BLOB_OF, IncrementalHDBSCAN(window=300).fit_predict(BLOBS)) > 0.98
+
+
+@pytest.mark.parametrize("make", [OnlineKMeans, IncrementalDBSCAN, IncrementalHDBSCAN])
 def test_sparse_input_is_made_dense_up_to_a_limit(make):
     np.testing.assert_array_equal(
         make().fit_predict(sparse.csr_array(BLOBS)), make().fit_predict(BLOBS)

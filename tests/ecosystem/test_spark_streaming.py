@@ -28,7 +28,15 @@ from pyspark import cloudpickle
 from pyspark.errors import StreamingQueryException
 from spark_queries import FEATURES
 
-from stream_cluster import Detector, Engine, IncrementalDBSCAN, OnlineKMeans, load, snapshot
+from stream_cluster import (
+    Detector,
+    Engine,
+    IncrementalDBSCAN,
+    IncrementalHDBSCAN,
+    OnlineKMeans,
+    load,
+    snapshot,
+)
 from stream_cluster.engine.state import RunState
 from stream_cluster.errors import UsageError
 from stream_cluster.spark import GlobalKMeans, judge_by_key
@@ -223,6 +231,7 @@ def requests(count=1200):
     [
         (OnlineKMeans(3, half_life="5m"), ["load", "noise", "log(bytes)", "rate(total)"]),
         (IncrementalDBSCAN("auto", window="5m"), ["load", "status", "vector"]),
+        (IncrementalHDBSCAN(window="5m"), ["load", "vector"]),
         (Detector(), ["load"]),
     ],
     ids=["terms", "text", "detector"],

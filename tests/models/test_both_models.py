@@ -13,7 +13,14 @@ import polars as pl
 import pytest
 from seeds import seeds
 
-from stream_cluster import IncrementalDBSCAN, OnlineKMeans, load, snapshot, suggest_eps
+from stream_cluster import (
+    IncrementalDBSCAN,
+    IncrementalHDBSCAN,
+    OnlineKMeans,
+    load,
+    snapshot,
+    suggest_eps,
+)
 
 MODELS = {
     "k-means": (lambda: OnlineKMeans(5, alert_rate=0.01), 3),
@@ -22,8 +29,9 @@ MODELS = {
     "kl k-means": (lambda: OnlineKMeans(3, metric="kl"), 4),
     "dbscan": (lambda: IncrementalDBSCAN(0.8, 4, window=1500, alert_rate=0.01), 2),
     "long dbscan": (lambda: IncrementalDBSCAN(4.5, 5, window="700s", alert_rate=0.01), 20),
+    "hdbscan": (lambda: IncrementalHDBSCAN(window="1500s", alert_rate=0.01), 2),
 }
-PLAIN = [lambda: OnlineKMeans(3), lambda: IncrementalDBSCAN(1.0, 3)]
+PLAIN = [lambda: OnlineKMeans(3), lambda: IncrementalDBSCAN(1.0, 3), IncrementalHDBSCAN]
 
 
 def stream(events, dimensions, seed=0):

@@ -306,6 +306,17 @@ def test_the_suggested_eps_leaves_one_cloud_in_long_rows_whole(dimensions):
     assert (k_distances(X) <= suggest_eps(X)).mean() > 0.8
 
 
+@pytest.mark.parametrize(("rows", "min_samples"), [(210, 5), (30_000, 5), (5000, 200)])
+def test_the_suggested_eps_finds_separate_balls(rows, min_samples):
+    random = np.random.default_rng(0)
+    y = np.arange(rows) % 7
+    X = np.vstack([np.zeros(3), 10 * np.eye(3), -10 * np.eye(3)])[y]
+    X += random.uniform(-1, 1, X.shape) * np.where(y == 0, 0.1, 1)[:, None]
+    model = IncrementalDBSCAN(suggest_eps(X, min_samples), min_samples)
+    model.insert(X)
+    assert ari_with_lone_noise(y, model.points().labels) > 0.98
+
+
 def test_the_suggested_eps_follows_the_scale():
     X = np.random.default_rng(0).normal(size=(500, 3))
     for metric in ("euclidean", "manhattan", "chebyshev"):

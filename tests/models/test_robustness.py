@@ -14,13 +14,22 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from stream_cluster import Detector, IncrementalDBSCAN, OnlineKMeans, load, snapshot
+from stream_cluster import (
+    Detector,
+    IncrementalDBSCAN,
+    IncrementalHDBSCAN,
+    OnlineKMeans,
+    load,
+    snapshot,
+)
 
 MODELS = {
     "k-means": (lambda: OnlineKMeans(5), 3),
     "automatic k": (lambda: OnlineKMeans("auto", half_life="300s"), 2),
     "dbscan": (lambda: IncrementalDBSCAN(0.5, 4, window=400), 2),
     "long dbscan": (lambda: IncrementalDBSCAN(3.5, 4, window="500s"), 10),
+    "hdbscan": (lambda: IncrementalHDBSCAN(window=400), 2),
+    "long hdbscan": (lambda: IncrementalHDBSCAN(10, window="500s"), 10),
     "detector": (Detector, 1),
     "wide detector": (Detector, 5),
 }

@@ -41,7 +41,7 @@ if (density) {
   );
   chart.streamAxis = () => bottomAxis({ values: (plot, ticks) => ticks.map((tick) => `${tick}%`) });
   const share = shares[curve.findLastIndex((distance) => distance <= eps)] ?? 0;
-  // The last few points can be so far out that the knee would be lost.
+  // The last few points can be so far out that the rest would look flat.
   const top = 1.1 * Math.max(eps, Math.min(curve.at(-1), 4 * eps));
   chart.show(shares, curve, { mark: { x: share, y: eps, label: `eps = ${figure(eps)}` }, top });
   const rows = trials.map((trial) => {
