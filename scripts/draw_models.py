@@ -1,4 +1,4 @@
-"""Draw the pictures of docs/kmeans.md, dbscan.md and anomalies.md from the real models."""
+"""Draw the pictures of docs/kmeans.md, dbscan.md, choosing.md and anomalies.md from the real models."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from example_data import pickups
 
-from stream_cluster import IncrementalDBSCAN, OnlineKMeans
+from stream_cluster import IncrementalDBSCAN, IncrementalHDBSCAN, OnlineKMeans, suggest_eps
 
 DOCS = Path(__file__).parent.parent / "docs"
 COLOURS = np.array(["#3b6ea5", "#e08a1e", "#3f9b6d", "#8a62b3", "#8c6d4f", "#d16ba5", "#2aa6b8"])
@@ -59,6 +59,52 @@ def draw_dbscan():
     figure.savefig(DOCS / "dbscan.png", dpi=100)
 
 
+def shapes():
+    random = np.random.default_rng(0)
+
+    def blob(count, x, y, width):
+        return random.normal([x, y], width, (count, 2))
+
+    def arc(count, radius, turn):
+        angles = random.uniform(0, turn, count)
+        return blob(count, 0, 0, 0.25) + radius * np.column_stack([np.cos(angles), np.sin(angles)])
+
+    noise = random.uniform([-9, -6], [9, 6], (80, 2))
+    parts = {
+        "Round": [blob(400, x, y, 0.9) for x, y in ((-6, -2), (-2, 2.5), (1, -2), (6, 1))],
+        "Curved, in noise": [
+            arc(900, 5, 2 * np.pi),
+            arc(400, 2.6, 4.5),
+            blob(150, 0, 0, 0.3),
+            noise,
+        ],
+        "Dense and sparse": [*(blob(400, -6, y, 0.17) for y in (-1, 0, 1)), blob(400, 3, 0, 2)],
+    }
+    return {name: random.permutation(np.vstack(part)) for name, part in parts.items()}
+
+
+def draw_choosing():
+    figure, axes = plt.subplots(3, 3, figsize=(10, 7), layout="constrained")
+    figure.supxlabel("Each model has its automatic settings. Grey points are noise.", fontsize=10)
+    for row, (name, X) in zip(axes, shapes().items(), strict=True):
+        models = {
+            "k-means": OnlineKMeans("auto"),
+            "DBSCAN": IncrementalDBSCAN(suggest_eps(X)),
+            "HDBSCAN": IncrementalHDBSCAN(),
+        }
+        row[0].set_ylabel(name, fontsize=11)
+        for panel, (title, model) in zip(row, models.items(), strict=True):
+            model.update(X)
+            labels = model.predict(X) if title == "k-means" else model.points().labels
+            ids = np.unique(labels[labels >= 0])
+            numbers = np.where(labels < 0, -1, np.searchsorted(ids, labels))
+            panel.scatter(*X.T, s=5, c=colours(numbers), linewidths=0)
+            panel.set(xticks=[], yticks=[], xlim=(-9.5, 9.5), ylim=(-6.3, 6.3))
+            panel.spines[:].set_color("#cccccc")
+            panel.set_title(f"{title}: {len(ids)} clusters", loc="left", fontsize=11)
+    figure.savefig(DOCS / "choosing.png", dpi=100)
+
+
 def draw_anomalies():
     random = np.random.default_rng(0)
     events = random.normal(size=(6000, 2)) + 8 * random.integers(2, size=(6000, 1))
@@ -81,4 +127,5 @@ def draw_anomalies():
 
 draw_kmeans()
 draw_dbscan()
+draw_choosing()
 draw_anomalies()

@@ -1,16 +1,18 @@
 """The `hdbscan` command, with keys, entities, a state, its members and its map."""
 
 import json
+import re
 import subprocess
 import sys
 
 import numpy as np
 import polars as pl
 import pytest
-from served import served
 from sklearn.metrics import adjusted_rand_score
 
 from stream_cluster import Engine, IncrementalHDBSCAN
+from stream_cluster.dashboard.page import render_report
+from stream_cluster.engine import read_state
 
 TOWNS = np.array([[48.2, 16.4], [47.1, 15.4], [47.8, 13.0]])
 OPTIONS = {"key": "fleet", "time": "time", "entity": "van", "delete_when": "status=off"}
@@ -75,3 +77,12 @@ def test_the_command_exports_each_vans_town(vans, tmp_path):
     for fleet in members.partition_by("key"):
         towns = fleet["entity"].str.slice(1).cast(int) % 3
         assert adjusted_rand_score(towns, fleet["cluster"]) == 1
+
+
+def test_the_page_has_a_map_of_the_vans(vans, tmp_path):
+    run(tmp_path / "vans.csv", tmp_path)
+    page = render_report(read_state(tmp_path / "state"))
+    for view in json.loads(re.search(r'id="data">(.*?)</script>', page)[1])["views"]:
+        assert view["points"]["map"] and view["points"]["entities"]
+        ids = {cluster["id"] for cluster in view["clusters"]}
+        assert len(ids) == 3 and set(view["points"]["labels"]) - {-1} == ids

@@ -227,6 +227,8 @@ OTHER_SETTINGS = {
     "random_state": 1,
     "eps": 9.0,
     "min_samples": 9,
+    "min_cluster_size": 9,
+    "borders": False,
     "window": 9,
     "alert_rate": 0.2,
     "sensitivity": 3.0,
