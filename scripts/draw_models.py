@@ -1,4 +1,4 @@
-"""Draw the pictures of docs/kmeans.md, dbscan.md, choosing.md and anomalies.md from the real models."""
+"""Draw the manual's pictures of the clustering models, from the models themselves."""
 
 from pathlib import Path
 
