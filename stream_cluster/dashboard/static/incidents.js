@@ -16,8 +16,8 @@ function whyNone(total, { is_scored }, { warm_up }) {
   return total ? `${whole(total)} in all, but this state no longer holds them.` : "None so far";
 }
 
-/** The worst of one trouble, or the first of several. */
-const headline = ({ cause, news }) => (news.length > 1 ? news[0] : cause).text;
+/** As its first alert had it. */
+const headline = ({ cause, news }) => (news[0] ?? cause).text;
 
 function incidentItem({ incident, isChosen, withKey }) {
   const { id, key, start, began, is_open, flagged, score, news, outcome } = incident;
