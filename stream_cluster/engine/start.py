@@ -189,7 +189,7 @@ class Start:
             for own in models.by_key.grown.values():
                 own.totals = None  # They were of another input.
         else:
-            template = models.fitter.template if models else self.model.clone()
+            template = models.fitter.template if models else self.model._for_a_run()
             models = Models(template, schema)
         check_schema(schema, models.fitter.template, self.options)
         state = RunState(schema, models)

@@ -162,6 +162,10 @@ class Model(base.Estimator):
         """Whether a setting waits to be chosen. If it can be, the model is `Tunable`."""
         return False
 
+    def _for_a_run(self) -> Self:
+        """A blank model like this one. A run can choose what a bare model needs a default for."""
+        return self.clone()
+
     # Learning and judging
 
     def update(self, X: Any, *, times: Any = None) -> Verdicts:

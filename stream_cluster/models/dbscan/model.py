@@ -26,6 +26,7 @@ from stream_cluster.snapshot import State
 _ROWS_AT_ONCE = 1 << 16  # so that a long call still answers Ctrl-C
 _FEWEST_POINTS_FOR_ADVICE = 100
 _NEARLY_ALL = 0.9
+_DEFAULT_EPS = 0.5  # scikit-learn's. Only this very object means that none was given.
 
 
 class IncrementalDBSCAN(DensityModel):
@@ -38,7 +39,7 @@ class IncrementalDBSCAN(DensityModel):
     ----------
     eps
         Points this far apart or less are neighbours; in km for haversine. "auto" leaves the
-        choice to an `Engine`; see also `suggest_eps`.
+        choice to an `Engine`, and so does giving none; see also `suggest_eps`.
     min_samples
         A point with this many neighbours, itself included, is a core point.
     metric
@@ -69,7 +70,7 @@ class IncrementalDBSCAN(DensityModel):
 
     def __init__(
         self,
-        eps: float | Literal["auto"] = 0.5,
+        eps: float | Literal["auto"] = _DEFAULT_EPS,
         min_samples: int = 5,
         *,
         metric: str = "euclidean",
@@ -84,6 +85,9 @@ class IncrementalDBSCAN(DensityModel):
     @property
     def _needs_tuning(self) -> bool:
         return self.eps == "auto"
+
+    def _for_a_run(self) -> Self:
+        return self.clone({"eps": "auto"} if self.eps is _DEFAULT_EPS else {})
 
     def _tuned(self, vectors: Matrix) -> Self:
         return self.clone({"eps": suggest_eps(vectors, self.min_samples, self.metric)})
