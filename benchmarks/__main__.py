@@ -3,7 +3,17 @@ from importlib import import_module
 from pathlib import Path
 
 USUAL = (
-    *("kmeans", "quality", "dbscan", "anomaly", "watching", "features", "commands", "formats"),
+    *(
+        "kmeans",
+        "quality",
+        "dbscan",
+        "hdbscan",
+        "anomaly",
+        "watching",
+        "features",
+        "commands",
+        "formats",
+    ),
     *("kafka", "serving", "keys", "many_keys", "webhook", "text"),
 )
 ON_REQUEST = ("interfaces", "stress", "soak", "watch_soak", "spark", "patches", "text_noise")

@@ -70,6 +70,7 @@ class KeyModel:
         if self.warm_up:
             seen = self.warm_up.first(len(self.warm_up))
             self._refit(fitter.fit(seen)._replace(is_final=True), seen, fitter)
+        self.model._conclude()
 
     def begin_second_pass(self, fitter: Fitter) -> None:
         """Each event is counted once: by its verdict, and not again for having been learnt."""

@@ -153,6 +153,9 @@ class Model(base.Estimator):
     def _move_clocks(self, seconds: float) -> None:
         """Hear that local time has moved by so much against the times that it is given."""
 
+    def _conclude(self) -> None:
+        """Hear that no more events will be learnt, and catch up on any work that was put off."""
+
     def _advice(self, reports: Sequence[Report]) -> str | None:
         """What to change, if the final reports of models like this one look wrong."""
         return None
