@@ -86,3 +86,12 @@ def test_the_page_has_a_map_of_the_vans(vans, tmp_path):
         assert view["points"]["map"] and view["points"]["entities"]
         ids = {cluster["id"] for cluster in view["clusters"]}
         assert len(ids) == 3 and set(view["points"]["labels"]) - {-1} == ids
+
+
+def test_a_second_pass_knows_a_cluster_that_came_last(tmp_path):
+    random, output = np.random.default_rng(0), tmp_path / "output.jsonl"
+    X = random.normal(size=(3000, 2)) + 20 * (np.arange(3000) >= 2980)[:, None]
+    pl.DataFrame(X, schema=["x", "y"]).write_csv(source := tmp_path / "sorted.csv")
+    report = Engine(IncrementalHDBSCAN(), two_pass=True, output=output).run(source)
+    small = min(report.clusters, key=lambda cluster: cluster.size)
+    assert pl.read_ndjson(output)["cluster"][-20:].to_list() == [small.id] * 20

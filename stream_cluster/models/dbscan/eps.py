@@ -32,7 +32,7 @@ from stream_cluster.models.density.space import (
 )
 from stream_cluster.models.density.store import InputRows
 from stream_cluster.models.density.window import stored_slots
-from stream_cluster.models.hdbscan.hierarchy import find_clusters, resolution
+from stream_cluster.models.hdbscan.hierarchy import build_hierarchy, resolution
 from stream_cluster.models.hdbscan.neighbours import (
     Graph,
     add_unlinked,
@@ -40,6 +40,7 @@ from stream_cluster.models.hdbscan.neighbours import (
     new_graph,
     settle,
 )
+from stream_cluster.models.hdbscan.selection import select_clusters
 from stream_cluster.models.hdbscan.spanning_tree import find_root, spanning_tree
 from stream_cluster.models.validation import NO_COLUMN, as_rows, read_only
 
@@ -104,7 +105,7 @@ def _best_cut(graph: Graph, slots: Indices, step: float) -> float:
     Otherwise, where densities differ widely, the best cut would keep only the densest.
     """
     tree = spanning_tree(graph, slots)
-    wanted = find_clusters(graph, slots, tree, None)[1].members
+    wanted = select_clusters(build_hierarchy(graph, slots, tree, None)).members
     hosts, host_levels = _hosts(graph, slots)
 
     def merit(level: float) -> float:

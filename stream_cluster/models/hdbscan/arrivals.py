@@ -18,7 +18,7 @@ from stream_cluster.models.density.pool import take
 from stream_cluster.models.density.space import PROBE, can_store, length_of, point_at, put
 from stream_cluster.models.density.store import InputRows, add_to_window, note_arrival
 from stream_cluster.models.density.window import is_late, next_expired, place_of
-from stream_cluster.models.hdbscan.hierarchy import NO_LEVEL, Hierarchy, Selection
+from stream_cluster.models.hdbscan.hierarchy import NO_LEVEL, Hierarchy
 from stream_cluster.models.hdbscan.neighbours import (
     Graph,
     Groups,
@@ -32,6 +32,7 @@ from stream_cluster.models.hdbscan.neighbours import (
     note_column,
     remove_point,
 )
+from stream_cluster.models.hdbscan.selection import Selection
 from stream_cluster.models.threshold import observe
 
 Claim = tuple[float, int, int, int]  # a core point's reduced distance, cluster, id and slot

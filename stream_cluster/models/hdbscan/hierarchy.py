@@ -1,4 +1,4 @@
-"""From the spanning tree to the nested clusters, and the choice among them.
+"""From the spanning tree to the nested clusters.
 
 Cutting the tree's edges above some length, the *level*, gives DBSCAN's clusters for that eps. As
 the level falls, a cluster sheds points as noise, until it splits into parts that are clusters
@@ -12,9 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_cluster.common.arrays import Flags, Floats, IndexMatrix, Indices, Ints, Matrix
+from stream_cluster.common.arrays import Flags, Floats, IndexMatrix, Indices, Matrix
 from stream_cluster.compiled import NONE, Struct, entry, inline
-from stream_cluster.models.density.space import metric_distances
 from stream_cluster.models.density.store import given_rows
 from stream_cluster.models.hdbscan.neighbours import Graph, lengths_to_nearest
 from stream_cluster.models.hdbscan.spanning_tree import SpanningTree, find_root
@@ -23,11 +22,12 @@ from stream_cluster.models.metrics import COSINE, EUCLIDEAN
 ROOT = 0
 NO_LEVEL = 1e300  # that of a point which reaches no cluster
 
-_REACH = 4.0  # in a cluster's typical levels. Along a line, its square: as far in density.
+# Under the first, one Gaussian or uniform cloud seldom splits. If the points do, the second is
+# enough, since a cluster that chance has split is nearly always stabler than its parts.
+_DOUBTS = 0.3, 0.15
 _FEW_VALUES = 12  # A feature with no more may well say which cluster a point is in.
 _MOST_DIMENSIONS = 32  # An estimate above this is only a sign of near ties.
 _DIMENSIONS_SAMPLE = 20_000  # points
-_LARGEST_LOG = 600  # keeps sums of densities finite, where points coincide
 
 
 class Branch(NamedTuple):
@@ -55,10 +55,15 @@ class Rule(NamedTuple):
     metric: int = EUCLIDEAN
     power: float = 1.0
 
+    @property
+    def is_automatic(self) -> bool:
+        return self.least_evidence > 0
+
 
 class Hierarchy(NamedTuple):
     """Parents come before their children, and points are in id order."""
 
+    rule: Rule
     # By branch:
     parents: Indices
     sizes: Indices
@@ -68,17 +73,10 @@ class Hierarchy(NamedTuple):
     homes: Indices  # the last branch that it is in
     levels: Floats  # at which it leaves that
 
-
-class Selection(NamedTuple):
-    """The branches that are the clusters, and their points."""
-
-    members: Indices  # by point: its cluster, or NONE
-    core_of: Indices  # the same, but only for the members within their cluster's reach
-    # By cluster:
-    branches: Ints
-    scales: Floats  # the level that is typical of its members; never 0
-    reaches: Floats  # how far from it a point is still close beside it
-    limits: Floats  # the highest level that a member can have
+    @property
+    def highest_level(self) -> float:
+        """That of the spanning tree's longest edge."""
+        return float(max(self.levels.max(initial=0), self.ends.max(initial=0)))
 
 
 class Dendrogram(Struct):
@@ -93,21 +91,23 @@ class Dendrogram(Struct):
     clusters_below: Indices  # how many of its children are
 
 
-def find_clusters(
+def build_hierarchy(
     graph: Graph, slots: Indices, tree: SpanningTree, min_cluster_size: int | None
-) -> tuple[Hierarchy, Selection]:
-    """HDBSCAN on all the points of a settled graph. Without a size, the rule is automatic."""
-    if len(slots) < max(graph.min_samples, min_cluster_size or graph.needed + 1):
-        return _all_noise(len(slots))
-    lengths = lengths_to_nearest(graph, slots, min(graph.needed, len(slots) - 1))
+) -> Hierarchy:
+    """Of all the points of a settled graph. Without a size, the rule is automatic."""
+    points = len(slots)
+    if points < max(graph.min_samples, min_cluster_size or graph.needed + 1):
+        none, no_levels = np.empty(0, np.int32), np.empty(0)
+        homes, levels = np.full(points, NONE, np.int32), np.full(points, NO_LEVEL)
+        return Hierarchy(Rule(0), none, none, no_levels, no_levels, homes, levels)
+    lengths = lengths_to_nearest(graph, slots, min(graph.needed, points - 1))
+    step = 0.0 if min_cluster_size else resolution(graph, slots)
+    joins = _dendrogram(tree.ends, np.maximum(tree.lengths, step), np.maximum(lengths[:, -1], step))
     if min_cluster_size:
-        rule, spacings = Rule(int(min_cluster_size), metric=graph.space.metric), lengths[:, -1]
-    else:
-        rule, step = _automatic_rule(lengths), resolution(graph, slots)
-        spacings = np.maximum(lengths[:, -1], step)
-        tree = SpanningTree(tree.ends, np.maximum(tree.lengths, step))
-    hierarchy = _condense(tree, spacings, rule)
-    return hierarchy, _select(hierarchy, rule)
+        return _condense(joins, Rule(int(min_cluster_size), metric=graph.space.metric))
+    dimensions = _intrinsic_dimensions(lengths)
+    strict, lenient = (_automatic_rule(points, dimensions, doubt) for doubt in _DOUBTS)
+    return _condense(joins, lenient if _mark_clusters(joins, strict) else strict)
 
 
 def resolution(graph: Graph, slots: Indices) -> float:
@@ -127,44 +127,16 @@ def resolution(graph: Graph, slots: Indices) -> float:
     return step
 
 
-def highest_level(hierarchy: Hierarchy) -> float:
-    """That of the spanning tree's longest edge."""
-    return float(max(hierarchy.levels.max(initial=0), hierarchy.ends.max(initial=0)))
-
-
-def _all_noise(points: int) -> tuple[Hierarchy, Selection]:
-    nowhere, no_branches, no_lengths = (
-        np.full(points, NONE, np.int32),
-        np.empty(0, np.int32),
-        np.empty(0),
-    )
-    return (
-        Hierarchy(
-            no_branches, no_branches, no_lengths, no_lengths, nowhere, np.full(points, NO_LEVEL)
-        ),
-        Selection(
-            nowhere,
-            nowhere,
-            np.empty(0, np.int64),
-            no_lengths,
-            no_lengths,
-            no_lengths,
-        ),
-    )
-
-
-def _automatic_rule(lengths: Matrix) -> Rule:
+def _automatic_rule(points: int, dimensions: float, doubt: float) -> Rule:
     """A large group needs to be only a little denser than its surroundings, and a small one much.
 
-    The constants were fitted so that one Gaussian or uniform cloud, of any size, seldom splits.
-    Chance leaves the widest gaps in few dimensions, and more points give it more tries.
-    In many dimensions, levels differ little, so their differences must weigh more.
+    The constants are fitted. Chance leaves the widest gaps in few dimensions, and more points give
+    it more tries. In many dimensions, levels differ little, so their differences must weigh more.
     """
-    points, dimensions = len(lengths), _intrinsic_dimensions(lengths)
     return Rule(
         fewest=max(round(math.log(points)), 5),
         least_evidence=points ** (1 / 3),
-        chance_contrast=0.3 + 1.5 / dimensions**2,
+        chance_contrast=doubt + 1.5 / dimensions**2,
         dimensions=dimensions,
         power=dimensions**2 / 8,
     )
@@ -183,21 +155,27 @@ def _intrinsic_dimensions(lengths: Matrix) -> float:
     return 1 / min(max(float(growth), 1 / _MOST_DIMENSIONS), 1.0)
 
 
-def _condense(tree: SpanningTree, spacings: Floats, rule: Rule) -> Hierarchy:
+def _dendrogram(ends: IndexMatrix, lengths: Floats, spacings: Floats) -> Dendrogram:
     points = len(spacings)
     nodes = 2 * points - 1
     joins = Dendrogram(
         parents=np.full(nodes, NONE, np.int32),
-        levels=np.concatenate([np.full(points, -math.inf), tree.lengths]),
+        levels=np.concatenate([np.full(points, -math.inf), lengths]),
         sizes=np.ones(nodes, np.int32),
         spacings=np.concatenate([spacings, np.zeros(points - 1)]),
         oldest=np.arange(nodes, dtype=np.int32),
         is_cluster=np.zeros(nodes, np.bool_),
         clusters_below=np.zeros(nodes, np.int32),
     )
+    _link(joins, ends, np.arange(nodes, dtype=np.int32))
+    return joins
+
+
+def _condense(joins: Dendrogram, rule: Rule) -> Hierarchy:
+    nodes, points = len(joins.parents), len(joins.parents) // 2 + 1
     tops, levels, ends = np.empty(nodes, np.int32), np.empty(nodes), np.empty(nodes)
-    _link(joins, tree.ends, np.arange(nodes, dtype=np.int32))
-    _follow_branches(joins, rule, tops, levels, ends)
+    _mark_clusters(joins, rule)
+    _follow_branches(joins, tops, levels, ends)
 
     # Each branch is known so far by its top node. They are numbered by what no tie can change.
     branches = np.flatnonzero(tops == np.arange(nodes))
@@ -209,12 +187,14 @@ def _condense(tree: SpanningTree, spacings: Floats, rule: Rule) -> Hierarchy:
     numbers[branches] = np.arange(len(branches))
     parents = np.where(above == NONE, NONE, numbers[tops[above]])
     homes, levels = numbers[tops[:points]], levels[:points]
-    if rule.least_evidence:
+    if rule.is_automatic:
         # A leaf ends when it no longer stands out, which may be far above its points' own levels.
         is_leaf = np.bincount(parents[1:], minlength=len(parents)) == 0
         is_last = is_leaf[homes] & (levels == ends[tops[:points]])
         levels = np.where(is_last, joins.levels[joins.parents[:points]], levels)
-    return Hierarchy(parents, joins.sizes[branches], begins[order], ends[branches], homes, levels)
+    return Hierarchy(
+        rule, parents, joins.sizes[branches], begins[order], ends[branches], homes, levels
+    )
 
 
 @entry
@@ -240,18 +220,26 @@ def _is_left_out(joins: Dendrogram, node: int) -> bool:
 
 
 @entry
-def _follow_branches(
-    joins: Dendrogram, rule: Rule, tops: Indices, levels: Floats, ends: Floats
-) -> None:
+def _mark_clusters(joins: Dendrogram, rule: Rule) -> bool:
+    """A node is a cluster if it stands out or holds one. Returns whether any holds two."""
+    root, splits = len(joins.parents) - 1, False
+    for node in range(root + 1):
+        joins.clusters_below[node] = 0
+    for node in range(root):
+        if _is_left_out(joins, node):
+            continue
+        joins.is_cluster[node] = joins.clusters_below[node] > 0 or _stands_out(joins, node, rule)
+        joins.clusters_below[joins.parents[node]] += joins.is_cluster[node]
+        splits |= joins.clusters_below[joins.parents[node]] > 1
+    joins.is_cluster[root] = True
+    return splits
+
+
+@entry
+def _follow_branches(joins: Dendrogram, tops: Indices, levels: Floats, ends: Floats) -> None:
     """Write each node's branch and the level at which it leaves it, and where each branch ends."""
     root = len(joins.parents) - 1
-    for node in range(root):
-        if not _is_left_out(joins, node):
-            joins.is_cluster[node] = joins.clusters_below[node] > 0 or _stands_out(
-                joins, node, rule
-            )
-            joins.clusters_below[joins.parents[node]] += joins.is_cluster[node]
-    joins.is_cluster[root], tops[root], ends[root] = True, root, joins.levels[root]
+    tops[root], ends[root] = root, joins.levels[root]
     for node in range(root - 1, -1, -1):
         parent = joins.parents[node]
         if joins.is_cluster[node]:
@@ -271,71 +259,3 @@ def _stands_out(joins: Dendrogram, node: int, rule: Rule) -> bool:
     level, spacing = joins.levels[joins.parents[node]], joins.spacings[node] / size
     contrast = rule.dimensions * math.log(level / spacing)
     return bool(size * (contrast - rule.chance_contrast) >= rule.least_evidence)
-
-
-def _select(hierarchy: Hierarchy, rule: Rule) -> Selection:
-    """The branches, none inside another, whose stabilities have the greatest sum.
-
-    The root is taken only if it never splits.
-    """
-    chosen = np.empty(len(hierarchy.parents), np.int32)
-    _choose_stablest(
-        hierarchy.parents, _stabilities(hierarchy, rule), np.zeros(len(chosen)), chosen
-    )
-    branches = np.flatnonzero(chosen == np.arange(len(chosen)))
-    clusters = np.where(chosen == NONE, NONE, np.searchsorted(branches, chosen)).astype(np.int32)
-    members, levels = clusters[hierarchy.homes], hierarchy.levels
-
-    typical = _typical_levels(members, levels, len(branches), rule.fewest)
-    limits = np.nextafter(hierarchy.begins[branches], 0)
-    if branches[0] == ROOT and hierarchy.ends[ROOT] > 0:
-        # Most points may be noise around one dense spot, which is what the root ends as.
-        typical = np.minimum(typical, hierarchy.ends[ROOT])
-    reaches = _REACH ** max(2 / rule.dimensions, 1) * typical
-    if branches[0] == ROOT or rule.least_evidence:
-        limits = np.minimum(limits, reaches)
-    members = np.where(levels <= limits[members], members, NONE)
-    core_of = np.where(levels <= reaches[members], members, NONE)
-    # A cluster of copies has no extent to measure by, but only its distance from the rest.
-    scales = np.where(
-        typical > 0,
-        typical,
-        np.minimum(hierarchy.begins[branches], highest_level(hierarchy) or 1.0) / _REACH,
-    )
-    return Selection(members, core_of, branches, scales, reaches, limits)
-
-
-def _stabilities(hierarchy: Hierarchy, rule: Rule) -> Floats:
-    """For each branch, the sum over its points of how much the density rises while it has them."""
-    parents, sizes, homes = hierarchy.parents, hierarchy.sizes, hierarchy.homes
-    with np.errstate(divide="ignore"):
-        begins = np.log(metric_distances(rule.metric, hierarchy.begins))
-        levels = np.log(metric_distances(rule.metric, hierarchy.levels))
-    is_positive = levels > -math.inf
-    usual = levels[is_positive].mean() if is_positive.any() else 0.0  # so that powers stay in range
-    at_start = np.exp(np.minimum(rule.power * (usual - begins), _LARGEST_LOG))
-    at_leaving = np.exp(np.minimum(rule.power * (usual - levels), _LARGEST_LOG))
-    stabilities = np.zeros(len(parents))
-    np.add.at(stabilities, homes, at_leaving - at_start[homes])
-    np.add.at(stabilities, parents[1:], sizes[1:] * (at_start[1:] - at_start[parents[1:]]))
-    return stabilities
-
-
-@entry
-def _choose_stablest(parents: Indices, stabilities: Floats, below: Floats, chosen: Indices) -> None:
-    """Write for each branch the chosen one that it is in, or NONE."""
-    for branch in range(len(parents) - 1, ROOT, -1):
-        below[parents[branch]] += max(stabilities[branch], below[branch])
-    chosen[ROOT] = ROOT if len(parents) == 1 else NONE
-    for branch in range(ROOT + 1, len(parents)):
-        chosen[branch] = chosen[parents[branch]]
-        if chosen[branch] == NONE and stabilities[branch] >= below[branch]:
-            chosen[branch] = branch
-
-
-def _typical_levels(members: Indices, levels: Floats, clusters: int, fewest: int) -> Floats:
-    """Points that coincide are left out. A cluster with hardly any others has a level of 0."""
-    counted = (members != NONE) & (levels > 0)
-    counts = np.bincount(members[counted], minlength=clusters)
-    logs = np.bincount(members[counted], np.log(levels[counted]), clusters)
-    return np.where(counts >= fewest, np.exp(logs / np.maximum(counts, 1)), 0.0)

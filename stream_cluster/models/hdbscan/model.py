@@ -16,16 +16,10 @@ from stream_cluster.models.density.store import Clustering, InputRows, make_stor
 from stream_cluster.models.density.window import stored_slots
 from stream_cluster.models.hdbscan import arrivals, neighbours
 from stream_cluster.models.hdbscan.arrivals import CLUSTER, Latest
-from stream_cluster.models.hdbscan.hierarchy import (
-    ROOT,
-    Branch,
-    Hierarchy,
-    Selection,
-    find_clusters,
-    highest_level,
-)
+from stream_cluster.models.hdbscan.hierarchy import ROOT, Branch, Hierarchy, build_hierarchy
 from stream_cluster.models.hdbscan.identity import Succession, carry_ids_over
 from stream_cluster.models.hdbscan.neighbours import MOST_MIN_SAMPLES, Graph
+from stream_cluster.models.hdbscan.selection import Selection, select_clusters
 from stream_cluster.models.hdbscan.spanning_tree import spanning_tree
 from stream_cluster.models.results import Change
 from stream_cluster.models.stored import require
@@ -116,7 +110,7 @@ class IncrementalHDBSCAN(DensityModel):
             _, hierarchy, selection, succession = self._present()
             ids = dict(zip(selection.branches.tolist(), succession.ids.tolist(), strict=True))
             # The root has all the points at any distance. It begins where they first come apart.
-            begins = np.minimum(hierarchy.begins, highest_level(hierarchy))
+            begins = np.minimum(hierarchy.begins, hierarchy.highest_level)
             columns = zip(
                 hierarchy.parents.tolist(),
                 hierarchy.sizes.tolist(),
@@ -133,6 +127,13 @@ class IncrementalHDBSCAN(DensityModel):
         """Renew the hierarchy ahead of its time, so that `predict` knows of all stored points."""
         with self._lock:
             return self._renew(self.next_id - 1) if self._dimensions else []
+
+    def _conclude(self) -> None:
+        self.renew()
+
+    def _cluster_ids(self) -> list[int]:
+        """Those that the changes have announced. A report may be ahead of them."""
+        return sorted(self._latest.clusters["id"].tolist()) if self._dimensions else []
 
     def _allocate(self, dimensions: int) -> None:
         self._store = neighbours.new_graph(
@@ -186,7 +187,8 @@ class IncrementalHDBSCAN(DensityModel):
             neighbours.settle(graph)
             slots = stored_slots(graph.window)
             size = None if self.min_cluster_size == "auto" else self.min_cluster_size
-            hierarchy, selection = find_clusters(graph, slots, spanning_tree(graph, slots), size)
+            hierarchy = build_hierarchy(graph, slots, spanning_tree(graph, slots), size)
+            selection = select_clusters(hierarchy)
             old_ids, before = latest.clusters["id"], graph.cores.of_slot[slots]
             succession = carry_ids_over(old_ids, before, selection.core_of, latest.next_cluster_id)
             self._known_present = _Present(slots, hierarchy, selection, succession)

@@ -331,7 +331,8 @@ def _search_products(graph: Graph, slot: int, products: Products, row: int, is_n
         while near:
             other = products.slots[first + lowest_bit(near)]
             near &= near - 1
-            if other != NONE and graph.is_stored[other]:
+            # Copies that have only each other on their lists have no radius, and need not meet.
+            if other != NONE and graph.is_stored[other] and (own_reach or graph.radii[other]):
                 candidates[count] = other
                 count += 1
     here = point_at(space, slot)
