@@ -9,6 +9,7 @@ from threading import Lock
 from stream_cluster.engine.pacing import Pacer
 from stream_cluster.engine.settings import span_of
 from stream_cluster.engine.state import RunState
+from stream_cluster.errors import UsageError
 from stream_cluster.options import Options
 from stream_cluster.pipeline import Batch
 from stream_cluster.sources import Position, Source
@@ -25,6 +26,9 @@ class Reader:
         self._count = state.tally.records
         # A rewound source is the same input, so its limit counts what earlier runs read of it.
         self._limit = (reading.limit or math.inf) + (0 if self._source.rewindable else self._count)
+        # Within one run, a file that is still being written may outgrow the first pass a little.
+        learnt = state.resume_point and self._count and state.resume_point.learnt
+        self._most_judged = learnt or math.inf
         self._stride = int(every.length) if every and not every.timed else None
         is_paced = reading.speed and not state.is_learning_pass
         self._pacer = Pacer(self._source, self._state, reading.speed or 1) if is_paced else None
@@ -73,6 +77,11 @@ class Reader:
         batch.progress, waiting = progress, len(batch.rows) + (progress.lag or 0)
         batch.is_caught_up = self._is_live and waiting < min(_FEW_RECORDS, self._batch_size)
         self._count += len(batch.rows)
+        if self._count > self._most_judged:
+            raise UsageError(
+                f"this state's first pass learnt only {self._most_judged:,} records, and the input "
+                "goes on; --two-pass needs a new --state folder to learn the rest"
+            )
         if self._pacer:
             self._pacer.advance(len(batch.rows))
         return batch, position

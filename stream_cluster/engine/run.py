@@ -185,6 +185,7 @@ class Run:
         assert point is not None and point.first_position is not None
         self.source.seek(point.first_position)
         point.source, point.first_position = point.first_position, None
+        point.learnt = state.tally.records
         for own in state.models.by_key.values():
             own.begin_second_pass(state.models.fitter)
         state.tally = Tally(late=0 if state.schema.every else state.tally.late)

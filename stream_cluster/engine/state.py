@@ -38,6 +38,7 @@ class ResumePoint:
     source: Position
     first_position: Position | None  # while the first pass of `--two-pass` lasts
     sinks: dict[str, SinkPosition] = field(default_factory=dict)
+    learnt: int | None = None  # the records that the first pass read, once it is over
 
 
 @dataclass

@@ -132,3 +132,13 @@ def test_refusals_touch_nothing(records, write_log, tmp_path):
     (folder / "output.jsonl").write_text("{}\n")
     with pytest.raises(UsageError, match="no longer holds"):
         engine_in(folder).run(log)
+
+
+@pytest.mark.parametrize("limit", [300, None])
+def test_a_second_pass_never_judges_what_the_first_did_not_learn(limit, tmp_path):
+    rows = [{"x": i % 7 + 100.0 * (i >= 300)} for i in range(600)]
+    options = {"features": "x", "two_pass": True, "state": tmp_path}
+    for _ in range(2):
+        Engine(OnlineKMeans(2), limit=limit, **options).run(rows if limit else rows[:300])
+    with pytest.raises(UsageError, match="learnt only 300 records"):
+        Engine(OnlineKMeans(2), **options).run(rows)
