@@ -27,7 +27,7 @@ from stream_cluster.alerts.receivers import DeliveryError, inert
 from stream_cluster.alerts.sentences import addressed
 from stream_cluster.alerts.webhook import Endpoint
 from stream_cluster.common.spans import parse_span
-from stream_cluster.pipeline.lines import iso_time
+from stream_cluster.schema.times import iso_time
 
 _RESEND_SECONDS = 10.0
 _LIFE_SECONDS = 300.0  # of an alert that is not sent again

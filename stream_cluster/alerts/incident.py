@@ -11,8 +11,8 @@ import numpy as np
 from stream_cluster.alerts import sentences
 from stream_cluster.alerts.flags import DIRECTIONS, Flag, Symptom
 from stream_cluster.pipeline import Line
-from stream_cluster.pipeline.lines import iso_time
 from stream_cluster.schema import Key
+from stream_cluster.schema.times import iso_time
 
 SILENCE = "silence"
 RECENT_EVENTS = 50  # that show whether a feature has come back
@@ -53,9 +53,9 @@ class Trouble:
         is_level = self.cause not in ("hour", "combination") if self.cause else self.events > 2
         return is_level and not math.isinf(self.least_gap)
 
-    def news(self) -> Line:
+    def news(self, time_format: str | None) -> Line:
         first = self.first.line
-        place = {"position": first["position"], "time": spelled_time(first["time"])}
+        place = {"position": first["position"], "time": spelled_time(first["time"], time_format)}
         return place | {"feature": self.feature, "change": self.change, "text": first["text"]}
 
     def lasting_state(self, times: list[float]) -> str | None:
@@ -204,7 +204,9 @@ class Incident:
         news.sort(key=lambda one: (bool(one.feature), one.cause != "new", -one.excess))
         return [trouble.first for trouble in news]
 
-    def line(self, status: str, position: int | str | None, flags: list[Flag]) -> Line:
+    def line(
+        self, status: str, position: int | str | None, flags: list[Flag], time_format: str | None
+    ) -> Line:
         """It tells of these flags, or else of the worst."""
         told = [flag.line for flag in flags]
         shown = told if told and not self.outcome else [self.worst.line, *told]
@@ -214,15 +216,15 @@ class Incident:
             "incident": self.id,
             "status": status,
             "position": position,
-            "time": spelled_time(self.told_time),
-            "began": spelled_time(self.began),
-            "last": spelled_time(self.last),
+            "time": spelled_time(self.told_time, time_format),
+            "began": spelled_time(self.began, time_format),
+            "last": spelled_time(self.last, time_format),
             "key": self.key,
             "events": self.events,
             "score": self.score,
             "features": list(features.values()),
             "record": None,
-            "news": [trouble.news() for trouble in self.troubles],
+            "news": [trouble.news(time_format) for trouble in self.troubles],
             "text": sentences.addressed(self.key, text),
         }
         if self.outcome:
@@ -247,8 +249,8 @@ class Incident:
         return cls(**saved | parts | {"absence": absence and Absence(*absence)})
 
 
-def spelled_time(seconds: float | None) -> str | None:
-    return None if seconds is None else iso_time(seconds)
+def spelled_time(seconds: float | None, time_format: str | None) -> str | None:
+    return None if seconds is None else iso_time(seconds, time_format)
 
 
 def _stored(one: Incident | Trouble) -> dict[str, Any]:

@@ -117,7 +117,10 @@ class Incidents(Stage):
 
     def open_lines(self) -> list[Line]:
         """A line on each open incident, for a receiver that has just joined."""
-        return [one.line("open", one.worst.line["position"], []) for one in self.open]
+        return [
+            one.line("open", one.worst.line["position"], [], self.schema.time_format)
+            for one in self.open
+        ]
 
     def process(self, batch: Batch) -> Iterable[Batch]:
         if not (self.has_lines or self.log):
@@ -145,7 +148,10 @@ class Incidents(Stage):
             return ()
         waiting = [one for one in self.open if one.wait_for_news() is not None]
         waiting.sort(key=lambda one: one.start)
-        lines = [one.line("worse", self.position, one.take_news()) for one in waiting]
+        lines = [
+            one.line("worse", self.position, one.take_news(), self.schema.time_format)
+            for one in waiting
+        ]
         nothing = self._last_batch.events.take(slice(0))
         return [Batch(self.schema, nothing, incidents=lines)] if lines else ()
 
@@ -509,7 +515,12 @@ class _Passage:
             incident.told_time = max((one for one in times if one is not None), default=None)
         if not self._stage.has_lines:
             return
-        line = incident.line(status, self._position(event), [worse, *news] if worse else news)
+        line = incident.line(
+            status,
+            self._position(event),
+            [worse, *news] if worse else news,
+            self._batch.schema.time_format,
+        )
         self._batch.incidents.append(line)
         keys = self._events.keys
         if has_record and has_event and (keys is None or keys[event] == incident.key):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 from rich.console import Console
@@ -11,6 +11,7 @@ from rich.text import Text
 from stream_cluster.cli.text import counted, printable
 from stream_cluster.engine.observer import IncidentObserver
 from stream_cluster.pipeline import Line
+from stream_cluster.schema.times import seconds_of
 
 _STYLES = {"open": "bold red", "worse": "bold yellow", "resolved": "green"}
 
@@ -41,9 +42,8 @@ class IncidentDisplay(IncidentObserver):
 def _for_people(line: Line, zone: str | None) -> Text:
     when = f"at {line['position']:<7}"
     if time := line["time"]:
-        local = (
-            datetime.fromisoformat(time).astimezone(ZoneInfo(zone)).isoformat() if zone else time
-        )
-        when = local[:19].replace("T", " ")
+        local = datetime.fromtimestamp(seconds_of(time), ZoneInfo(zone) if zone else UTC)
+        date = "%m-%d " if time.startswith("--") else "%Y-%m-%d " if "T" in time else ""
+        when = local.strftime(f"{date}%H:%M:%S")
     status = f"{line['status']:<8}", _STYLES[line["status"]]
     return Text.assemble((printable(when), "dim"), "  ", status, "  ", printable(line["text"]))

@@ -16,8 +16,8 @@ from stream_cluster.engine import Reports
 from stream_cluster.models.frames import commonest
 from stream_cluster.models.results import ClusterReport, Profile, Report
 from stream_cluster.pipeline.columns import layout_of
-from stream_cluster.pipeline.lines import iso_time
 from stream_cluster.schema import Schema
+from stream_cluster.schema.times import iso_time
 
 _MOST_ROWS = 20
 _MOST_COORDINATES = 6
@@ -108,9 +108,9 @@ def _description(cluster: ClusterReport) -> Text:
 
 
 def _time(seconds: float) -> str:
-    """In UTC, to the second."""
+    """In UTC, to the second. Times that came without a year are counted from 1970."""
     written = iso_time(seconds) or ""
-    return re.sub(r"\.\d+|\+00:00$", "", written).replace("T", " ")
+    return re.sub(r"^19(69|7[0-2])-|\.\d+|\+00:00$", "", written).replace("T", " ")
 
 
 def _profile_table(report: Report, whole: Profile) -> Table:

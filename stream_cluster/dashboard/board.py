@@ -83,7 +83,9 @@ class Board(Observer):
             with self._lines:
                 anomalies = batch.latest_anomaly_lines(_LINES_OF_A_BATCH)
                 latest = slice(-_LINES_OF_A_BATCH, None)
-                changes = change_lines(batch.events, verdicts.changes[latest], batch.causes[latest])
+                changes = change_lines(
+                    batch.schema, batch.events, verdicts.changes[latest], batch.causes[latest]
+                )
                 self.backlog.publish("change", changes)
                 self.backlog.publish("anomaly", anomalies)
             skipped -= len(anomalies) + len(changes)

@@ -7,8 +7,9 @@ import numpy as np
 import orjson
 
 from stream_cluster.models.results import Report
-from stream_cluster.pipeline.lines import Line, iso_time
+from stream_cluster.pipeline.lines import Line
 from stream_cluster.schema import Key, Schema
+from stream_cluster.schema.times import iso_time
 
 _COUNTS = ("events", "anomalies", "rejected", "late")  # all that a model without clusters has
 
@@ -76,8 +77,8 @@ class Reports:
     def line(self, key: Key, report: Report) -> Line:
         line: Line = {} if key is None else {"key": key}
         if self.tally.time is not None:
-            time = self.times.get(key)
-            line["time"] = iso_time(self.tally.time if time is None else time)
+            time, time_format = self.times.get(key), self.schema and self.schema.time_format
+            line["time"] = iso_time(self.tally.time if time is None else time, time_format)
         if self.has_clusters:  # As `Report.to_dict`, without its slow deep copy of every number.
             line |= orjson.loads(orjson.dumps(report, option=orjson.OPT_SERIALIZE_NUMPY))
         else:
@@ -92,12 +93,12 @@ class Reports:
         young_events = self.by_key.young_events if isinstance(self.by_key, LazyReports) else 0
         errors = [report.recent_mse for report in reports if report.recent_mse is not None]
         sses = [report.sse for report in reports if report.sse is not None]
-        is_bucketed = self.schema and self.schema.every
+        # The tally has the keys that were dropped, and the models what came before it.
         return Report(
-            events=young_events + sum(report.events for report in reports),
-            anomalies=sum(report.anomalies for report in reports),
+            events=max(self.tally.events, young_events + sum(one.events for one in reports)),
+            anomalies=max(self.tally.anomalies, sum(report.anomalies for report in reports)),
             rejected=self.tally.rejected,
-            late=self.tally.late if is_bucketed else sum(report.late for report in reports),
+            late=max(self.tally.late, sum(report.late for report in reports)),
             noise=sum(report.noise for report in reports),
             sse=sum(sses) if sses else None,
             recent_mse=float(np.mean(errors)) if errors else None,

@@ -88,4 +88,4 @@ class Batch:
 
     @cached_property
     def change_lines(self) -> list[lines.Line]:
-        return lines.change_lines(self.events, self.verdicts.changes, self.causes)
+        return lines.change_lines(self.schema, self.events, self.verdicts.changes, self.causes)

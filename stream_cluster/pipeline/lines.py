@@ -1,7 +1,6 @@
 """Verdicts, anomalies and changes as the lines that outputs get."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import UTC, datetime, timedelta
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from stream_cluster.models.results import Change, Explanation, Verdicts
 from stream_cluster.pipeline.columns import layout_of
 from stream_cluster.pipeline.copied import as_json, copied_json, copied_plainly
 from stream_cluster.schema import Events, Schema
+from stream_cluster.schema.times import iso_time
 from stream_cluster.sinks import Table
 
 Line = dict[str, Any]
@@ -66,7 +66,8 @@ def verdict_table(
     if events.bucket_sizes is not None:
         assert events.times is not None
         starts, places = np.unique(events.times, return_inverse=True)
-        columns["time"] = pl.Series(list(map(iso_time, starts.tolist())), dtype=pl.String)[places]
+        spelled = [iso_time(start, schema.time_format) for start in starts.tolist()]
+        columns["time"] = pl.Series(spelled, dtype=pl.String)[places]
         columns["records"] = pl.Series(events.bucket_sizes)
         values = as_json(_bucket_values(schema, events).to_struct("values"))
         copied = copied_json(schema, events).rename(names)
@@ -142,16 +143,20 @@ def whole_records(schema: Schema, events: Events, chosen: Ints) -> list[Line | N
     assert buckets.times is not None
     copied, values = _parsed(copied_json(schema, buckets)), _bucket_values(schema, buckets)
     parts = zip(buckets.times.tolist(), copied, values.to_dicts(), strict=False)
-    return [{"time": iso_time(time)} | fields | own for time, fields, own in parts]
+    return [
+        {"time": iso_time(time, schema.time_format)} | fields | own for time, fields, own in parts
+    ]
 
 
-def change_lines(events: Events, changes: Sequence[Change], causes: Sequence[int]) -> list[Line]:
+def change_lines(
+    schema: Schema, events: Events, changes: Sequence[Change], causes: Sequence[int]
+) -> list[Line]:
     if not changes:
         return []
     lines: list[Line] = [{"position": at} for at in events.positions[list(causes)]]
     for line, cause, change in zip(lines, causes, changes, strict=True):
         if events.times is not None:
-            line["time"] = iso_time(events.times[cause])
+            line["time"] = iso_time(events.times[cause], schema.time_format)
         if events.keys is not None:
             line["key"] = events.keys[cause]
         line |= change._asdict() | {"others": list(change.others)}
@@ -176,13 +181,6 @@ def event_verdicts(schema: Schema, events: Events, verdicts: Verdicts) -> Iterat
         repeat(None) if sizes is None else _bucket_values(schema, events).to_dicts(),
         verdicts.details.to_frame().to_dicts() if verdicts.details else repeat(None),
     )
-
-
-def iso_time(seconds: float) -> str | None:
-    try:
-        return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)).isoformat()
-    except OverflowError:
-        return None
 
 
 def _bucket_values(schema: Schema, events: Events) -> pl.DataFrame:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 import numpy as np
@@ -99,6 +100,25 @@ def cycle_of(time_format: str | None) -> Literal["year", "day"] | None:
     if not time_format or "%" not in time_format or re.search("%[YyGsFDcxv+]", time_format):
         return None
     return "year" if re.search("%[dej]", time_format) else "day"
+
+
+def iso_time(seconds: float, time_format: str | None = None) -> str | None:
+    """Without the year, or the date, that times read in this format lack: `--03-31T14:05:00`."""
+    try:
+        text = (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)).isoformat()
+    except OverflowError:
+        return None
+    cycle = cycle_of(time_format)
+    if cycle == "year":
+        return "-" + text[4:]
+    return text.partition("T")[2] if cycle else text
+
+
+def seconds_of(text: str) -> float:
+    """Reads what `iso_time` wrote."""
+    if text.startswith("--"):
+        text = "1970" + text[1:].replace("-02-29", "-03-01")
+    return datetime.fromisoformat(text if "T" in text else f"1970-01-01T{text}").timestamp()
 
 
 def described(time_format: str | None) -> str:

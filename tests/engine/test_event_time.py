@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream_cluster import Engine, IncrementalDBSCAN, OnlineKMeans
+from stream_cluster import Detector, Engine, IncrementalDBSCAN, OnlineKMeans
 from stream_cluster.engine import merge_states
 
 START, HOUR, DAY = 1.7e9, 3600, 86_400
@@ -197,3 +197,16 @@ def test_am_for_pm_costs_no_other_record(wrong, gap):
     found = [verdict.records for verdict in engine.stream(rows)]
     assert sum(found) >= 1500 - 2 * len(wrong)
     assert len(wrong) > 1 or len(found) <= 1500 * gap / 60 + 2
+
+
+@pytest.mark.parametrize(
+    ("pattern", "shown"), [("%b %d %H:%M:%S", "--08-05T20:21:00"), ("%H:%M:%S", "20:21:00")]
+)
+def test_what_the_times_lack_is_not_shown(pattern, shown, tmp_path):
+    start, steps = datetime(2024, 8, 5, 20, 21), [*range(600), *range(900, 960)]
+    rows = [{"time": f"{start + timedelta(seconds=i):{pattern}}", "x": 1.5} for i in steps]
+    files = {name: tmp_path / f"{name}.jsonl" for name in ("output", "reports", "incidents")}
+    Engine(Detector(), time="time", every="10s", **files).run(rows)
+    assert json.loads(files["output"].read_text().splitlines()[0])["time"] == f"{shown}+00:00"
+    for file in files.values():
+        assert shown[:-5] in file.read_text() and "1970-" not in file.read_text()

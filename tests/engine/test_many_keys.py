@@ -143,7 +143,7 @@ def test_the_longest_idle_keys_are_dropped_at_the_limit(silence, batch_size, tmp
         key: (len(own), pytest.approx(np.mean(own))) for key, own in lives.items()
     }
     assert engine.reports.tally.dropped_keys == dropped > 0
-    assert engine.reports.tally.events == 200
+    assert engine.reports.overall().events == engine.reports.tally.events == 200
     assert "more keys than --max-keys 8" in caplog.text
 
 

@@ -170,7 +170,7 @@ function timeLabels(plot, ticks, index, space, step) {
           ? [5, 16]
           : [11, step >= 60 ? 16 : 19];
   return ticks.map((tick, rank) =>
-    clock(tick).slice(rank || end > 16 ? start : Math.min(start, 5), end),
+    fullClock(tick).slice(rank || end > 16 ? start : Math.min(start, 5), end),
   );
 }
 

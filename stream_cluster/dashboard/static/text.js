@@ -168,9 +168,12 @@ function spanText(span) {
   return unit ? counted(seconds / length, unit) : span;
 }
 
-function clock(seconds) {
+function fullClock(seconds) {
   const date = new Date(seconds * 1000);
   return isNaN(date) ? figure(seconds) : date.toISOString().slice(0, -5).replace("T", " ");
 }
+
+// Times that came without a year are counted from 1970.
+const clock = (seconds) => fullClock(seconds).replace(/^19(69|7[0-2])-/, "");
 
 const placeText = ({ time, events }) => (time == null ? `event ${whole(events)}` : clock(time));
