@@ -234,7 +234,7 @@ def requests(count=1200):
         (IncrementalHDBSCAN(window="5m"), ["load", "vector"]),
         (Detector(), ["load"]),
     ],
-    ids=["terms", "text", "detector"],
+    ids=["terms", "text", "hdbscan", "detector"],
 )
 def test_terms_scaling_and_a_wild_time_are_as_in_the_engine(spark, tmp_path, model, features):
     rows = requests()
