@@ -219,7 +219,7 @@ def tune(
     kafka: KafkaGroup = Options.kafka,
     html: Annotated[Path | None, Parameter(group=_WRITING)] = None,
 ) -> None:
-    """Suggest k, the half-life and eps from one pass, with the elbow and k-distance curves.
+    """Suggest k, the half-life and eps, with the elbow and k-distance curves.
 
     Parameters
     ----------

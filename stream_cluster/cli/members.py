@@ -10,7 +10,7 @@ import polars as pl
 from stream_cluster.common.places import outline, place_order
 from stream_cluster.engine import RunState
 from stream_cluster.engine.key_model import KeyModel
-from stream_cluster.engine.stages.positions import Positions
+from stream_cluster.engine.stages.positions import KEPT, Positions
 from stream_cluster.errors import UsageError
 from stream_cluster.models.protocols import StoresPoints
 from stream_cluster.pipeline import Line
@@ -65,7 +65,12 @@ def _members(state: RunState) -> pl.DataFrame:
     if not parts:
         return pl.DataFrame(schema={"position": pl.Int64, "cluster": pl.Int64})
     on = ["key", "id"] if state.models.keyed else ["id"]
-    positions = stage.table().select(*on, "position").rename({"id": "@id"})
+    table, kept = stage.table(), []
+    for name in state.schema.keep:
+        if KEPT + name in table.columns and _apart(name) not in parts[0].columns:
+            values = table.get_column(KEPT + name).alias(_apart(name))
+            kept.append(_as_numbers(values) if name in state.schema.unquoted else values)
+    positions = table.select(*on, "position").rename({"id": "@id"}).hstack(kept)
     members = pl.concat(parts).join(positions, [*on[:-1], "@id"], "left", maintain_order="left")
     return members.select("position", pl.exclude("position", "@id"))
 
@@ -95,6 +100,12 @@ def _points_of(state: RunState, key: Key, own: KeyModel) -> pl.DataFrame:
             list(map(entity_of.get, points.ids.tolist())), dtype=pl.String
         )
     return pl.DataFrame(columns)
+
+
+def _as_numbers(texts: pl.Series) -> pl.Series:
+    """If they all are."""
+    tried = (texts.cast(kind, strict=False) for kind in (pl.Int64, pl.Float64))
+    return next((one for one in tried if one.null_count() == texts.null_count()), texts)
 
 
 def _apart(name: str) -> str:

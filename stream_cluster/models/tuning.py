@@ -66,7 +66,7 @@ def elbow_of(model: OnlineKMeans) -> Elbow:
     return Elbow(ks, [own if k == chosen else inside + sse_of_summary(k) for k in ks], chosen)
 
 
-def forgetting_of(X: Floats, stride: int, k: int, metric: str) -> Forgetting | None:
+def forgetting_of(X: Floats, stride: float, k: int, metric: str) -> Forgetting | None:
     """How well k-means follows a stream at several half-lives. `X` is one of every `stride`."""
     lengths = [int(float(f"{len(X) * stride / share:.1g}")) for share in _HALF_LIFE_SHARES]
     half_lives = [None, *(one for one in lengths if one >= _SHORTEST_HALF_LIFE * stride)]
@@ -74,7 +74,7 @@ def forgetting_of(X: Floats, stride: int, k: int, metric: str) -> Forgetting | N
         return None
     errors = []
     for half_life in half_lives:
-        model = OnlineKMeans(k, metric=metric, half_life=half_life and half_life // stride)
+        model = OnlineKMeans(k, metric=metric, half_life=half_life and round(half_life / stride))
         recent = []
         for part in np.array_split(X, min(len(X) // _EVENTS_IN_RECENT_ERROR, 100)):
             model.update(part)

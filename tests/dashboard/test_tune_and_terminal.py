@@ -1,5 +1,6 @@
 """`tune`, and the live view in a pseudo-terminal."""
 
+import json
 import os
 import pty
 import shlex
@@ -86,3 +87,40 @@ def test_a_terminal_gets_the_live_view_with_names_as_text():
     for part in ("SSE", "Largest clusters", "Latest anomalies", "[red]y\\x1b]0;title"):
         assert part.encode() in shown
     assert b"\x1b]0;" not in shown
+
+
+def suggested(tuned, command):
+    return next(
+        shlex.split(line)[1:] for line in tuned.stdout.splitlines() if f"r {command} " in line
+    )
+
+
+@pytest.mark.slow
+def test_what_tune_predicts_for_dbscan_is_what_its_command_gives(tmp_path):
+    """A file that is newest first, has gaps and unlike units, and whose groups come and go."""
+    random, ticks = np.random.default_rng(0), np.arange(4000)
+    groups = random.integers(1 + ticks // 800)
+    x, y = random.normal(size=(2, 4000)) + 12 * groups
+    frame = pl.DataFrame({"t": 1_700_000_000 + 60 * ticks, "x": x, "y": 1000 * y})
+    frame.with_columns(frame["x"].scatter(ticks[::50], None)).reverse().write_csv(
+        tmp_path / "in.csv"
+    )
+    tuned = run(tmp_path, "tune", "in.csv", "--time", "t", "--window", "12h")
+    row = next(line for line in tuned.stdout.splitlines() if "%" in line and "suggested" in line)
+    _, clusters, noise, *_ = row.split()
+    assert run(tmp_path, *suggested(tuned, "dbscan"), "--reports", "r.jsonl").returncode == 0
+    report = json.loads((tmp_path / "r.jsonl").read_text().splitlines()[-1])
+    held = report["noise"] + sum(cluster["size"] for cluster in report["clusters"])
+    assert (clusters, noise) == ("5", f"{report['noise'] / held:.1%}")
+    assert len(report["clusters"]) == 5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["in.csv", "-"])
+def test_tune_chooses_k_under_the_half_life_that_it_suggests(source, tmp_path):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(20_000, 2)) + np.outer(random.integers(2, size=20_000), [12, 0])
+    text = pl.DataFrame(X + np.linspace(0, 60, 20_000)[:, None], ["x", "y"]).write_csv()
+    (tmp_path / "in.csv").write_text(text)
+    command = suggested(run(tmp_path, "tune", source, input=text), "kmeans")
+    assert command[2:5] == ["-k", "2", "--half-life"]

@@ -2,6 +2,8 @@
 
 import json
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -148,3 +150,22 @@ def test_a_loaded_run_on_text_has_its_descriptions(tmp_path):
     loaded = [cluster.description for cluster in load(tmp_path).report().clusters]
     assert loaded == [cluster.description for cluster in report.clusters]
     assert any("disk" in description for description in loaded)
+
+
+def test_an_engine_chooses_eps_and_scaling_unless_eps_was_given(tmp_path):
+    frame = customers()[["age", "spend"]] * [1000, 1]
+    chosen = Engine(IncrementalDBSCAN("auto")).run(frame)
+    for _ in range(2):  # The second resumes.
+        assert Engine(IncrementalDBSCAN(), state=tmp_path).run(frame) == chosen
+    assert chosen.noise < 1000 and Engine(IncrementalDBSCAN(0.5)).run(frame).noise > 2900
+
+
+def test_members_have_their_kept_fields(tmp_path):
+    frame = customers(300).reset_index(names="id")
+    Engine(IncrementalDBSCAN(9), features="age,spend", keep="id,plan", state=tmp_path / "s").run(
+        frame
+    )
+    members = [sys.executable, "-m", "stream_cluster", "inspect", "s", "--members", "m.jsonl"]
+    subprocess.run(members, cwd=tmp_path, check=True, capture_output=True)
+    found = pd.read_json(tmp_path / "m.jsonl", lines=True)
+    assert found[["id", "plan"]].equals(frame[["id", "plan"]])
