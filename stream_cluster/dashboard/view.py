@@ -32,7 +32,6 @@ _CLUSTER_FIGURES = (
     "sse",
     "radius",
     "description",
-    "examples",
     "first_seen",
     "last_seen",
 )
@@ -109,6 +108,7 @@ class Views:
             "clusters": [
                 {name: getattr(cluster, name) for name in _CLUSTER_FIGURES}
                 | {"center": [cluster.center[index] for index in listed] if cluster.center else []}
+                | {"examples": cluster.examples if self._with_records else ()}
                 | {"life": changes.lives.get(cluster.id, Life())}
                 for cluster in clusters
             ],

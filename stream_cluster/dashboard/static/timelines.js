@@ -1,6 +1,7 @@
 // The charts that run along the stream: readings with their incidents, and changes to clusters.
 
-const KINDS = ["died", "moved", "split", "merged", "born"];
+const KINDS = ["died", "changed", "split", "merged", "born"];
+const rowOf = (kind) => KINDS.indexOf(["moved", "widened"].includes(kind) ? "changed" : kind);
 const MOST_PASSES = 5;
 
 /**
@@ -172,7 +173,7 @@ class ReadingsChart extends ExploredChart {
 
 class Timeline extends MarkChart {
   yAxis() {
-    return leftAxis({ splits: () => [...KINDS.keys()], values: () => KINDS, size: 56 });
+    return leftAxis({ splits: () => [...KINDS.keys()], values: () => KINDS, size: 62 });
   }
 
   show(changes, xs, range, timed) {
@@ -183,7 +184,7 @@ class Timeline extends MarkChart {
   paint(context, plot) {
     this.places = this.changes.map(({ kind }, index) => [
       plot.valToPos(this.xs[index], "x"),
-      plot.valToPos(KINDS.indexOf(kind), "y"),
+      plot.valToPos(rowOf(kind), "y"),
     ]);
     Object.assign(context, { strokeStyle: theme.card, lineWidth: 1 });
     this.places.forEach(([x, y], index) => {

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from served import blobs
 from toy_models import Powers
 
-from stream_cluster import Detector, Engine, IncrementalDBSCAN, OnlineKMeans
+from stream_cluster import Detector, Engine, IncrementalDBSCAN, OnlineKMeans, Patterns, Topics
 
 from .pages import MARKUP, MIDNIGHT, command, go, hosts, latencies, pixels, point_at, tile, until
 
@@ -239,3 +239,15 @@ def test_a_card_has_all_that_went_wrong_in_order_and_how_it_ended(page, report):
     )
     expect(page.locator("#incident")).to_contain_text(re.compile(r"settled heat is still about \d"))
     expect(page.locator("#incident")).not_to_contain_text("Ended")
+
+
+@pytest.mark.parametrize(("model", "field"), [(Patterns, "text"), (Topics, "text"), (Topics, None)])
+def test_a_page_of_text_has_its_clusters_and_no_single_numbers(page, report, model, field):
+    texts = [f"disk {n} is full {MARKUP}" if n % 2 else f"took {n} seconds" for n in range(600)]
+    frame = pl.DataFrame({"text": texts, "vector": np.eye(8)[np.arange(600) % 2]})
+    report(model(), frame, features=[field or "vector"])
+    expect(page.locator("#clusters tbody tr")).to_have_count(2)
+    expect(page.locator("#scatter-card")).to_be_hidden()
+    text = page.locator("main").inner_text()
+    assert "disk" in text and "seconds" in text
+    assert not any(nonsense in text for nonsense in ("NaN", "null", "undefined", "SSE", "vector["))
