@@ -43,13 +43,6 @@ class CsvRecords(LineRecords):
         self.layout = self.parser = layout
         self.header = layout.names
 
-    def is_whole(self, line: bytes) -> bool:
-        try:
-            cells = self._cells(line.decode(errors="replace"))
-        except UnreadableError:
-            return False
-        return len(cells) >= self.layout.required and bool(cells[self.layout.required - 1])
-
     def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
         return self._each(rows, lambda line: self._record(line.decode()))
 

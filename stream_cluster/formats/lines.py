@@ -188,10 +188,6 @@ class LineRecords(Records):
             return Columns(np.empty((0, wanted.width)), nothing, {})
         return self._columns(wanted)
 
-    def is_whole(self, line: bytes) -> bool:
-        """Whether this could be all of a record, rather than the start of one."""
-        return self.with_lines(LineBuffer.of([line])).parsed([0]) != [None]
-
     def cut(self, batches: Iterable[LineBuffer], whole_entries: int) -> Iterator[Self]:
         """The records in these lines. For `whole_entries`, see `FilePosition`."""
         return map(self.with_lines, batches)

@@ -95,10 +95,6 @@ class LogRecords(TracedRecords):
         kinds = line_kinds(text, self.parser.heading, self.parser.opening)
         return kinds, text if self.parser.lends_fields else None
 
-    def is_whole(self, line: bytes) -> bool:
-        """Half a message reads as well as a whole one, and says something else."""
-        return self.parser.heading is None and super().is_whole(line)
-
     def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
         chosen = self.taken(rows)
         lines, broken = chosen.lines.readable()

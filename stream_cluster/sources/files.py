@@ -65,18 +65,16 @@ class FileSource(ResumableSource):
         before, after = (
             offset / max(self._offsets[-1], 1) for offset in self._offsets[index : index + 2]
         )
-        known = position.known(path.name)
         batches = (
-            (
-                ExtendedRecords(records, shared) if records and shared else records,
-                before + share * (after - before),
-            )
-            for records, share in read_file(path, self.reading, known)
+            (records, before + share * (after - before))
+            for records, share in read_file(path, self.reading, position.known(path.name))
         )
+        start = replace(position.rewound(), fraction=before)
         with blaming(path):
-            yield from resumed(
-                counted(batches, replace(position.rewound(), fraction=before)), position
-            )
+            for batch in resumed(counted(batches, start), position):
+                if batch and shared:
+                    batch = batch._replace(records=ExtendedRecords(batch.records, shared))
+                yield batch
 
 
 class PipeSource(ResumableSource):

@@ -120,14 +120,14 @@ def _rest_of(batch: PlacedBatch, position: FilePosition, quiet: bool) -> PlacedB
     start = line[: position.last_size]
     if records.with_lines(LineBuffer.of([start])).digest(last.before.digest) != position.digest:
         raise ChangedError
-    judged = records.is_whole(start) and records.is_whole(line)
-    if not quiet and line[len(start) :].strip():
+    if not line[len(start) :].strip():
+        return rest
+    if not quiet:
         log.warning(
-            "Record %s was only half written when it was read. %s",
+            "Record %s was only half written when it was read. It is read again, in full.",
             records.positions[0],
-            "It is not judged again." if judged else "It is read again, in full.",
         )
-    return rest if judged else from_last
+    return from_last
 
 
 class ResumableSource(ABC):

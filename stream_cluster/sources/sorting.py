@@ -73,7 +73,7 @@ class SortedSource(ResumableSource):
         return position | {_SORTED_BY: sorted_by, _SIZE: size, _ROUNDS: self._rounds}
 
     def seek(self, position: Position) -> None:
-        taken = position.get("taken", 0)
+        taken: int = position.get("taken", 0)
         self._sought, self._rounds = [position.get(_SIZE, taken), taken], position.get(_ROUNDS, [])
         super().seek(position)
 

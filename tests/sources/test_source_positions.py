@@ -120,23 +120,35 @@ def test_swapped_column_names_are_another_input(tmp_path):
         opened(saved(tmp_path, "y,x\n1,2\n"))[0].seek(position)
 
 
+@pytest.mark.parametrize("folder", [".", "day=1"])
 @pytest.mark.parametrize(
-    ("start", "growth", "positions"),
+    ("start", "growth"),
     [
-        ('{"x":1,"y":2}\n{"x":3,"y', '":45}\n{"x":6,"y":7}\n', [1, 2]),
-        ("x,y\n1,2\n3,", "45\n6,7\n", [1, 2]),
-        ("x,y\n1,2\n3,4", "5\n6,7\n", [2]),
+        ('{"x":1,"y":2}\n{"x":3,"y', '":45}\n{"x":6,"y":7}\n'),
+        ("x,y\n1,2\n3,", "45\n6,7\n"),
+        ("x,y\n1,2\n3,4", "5\n6,7\n"),
+        ("x=1 y=2\nx=3 y=4", "5\nx=6 y=7\n"),
+        ("#Fields: x y\n1 2\n3 4", "5\n6 7\n"),
     ],
 )
-def test_a_half_written_line_is_neither_lost_nor_learnt_twice(
-    tmp_path, caplog, start, growth, positions
-):
-    source, fields = opened(saved(tmp_path, start), features="x,y")
+def test_a_half_written_line_is_read_again_in_full(tmp_path, caplog, folder, start, growth):
+    (tmp_path / folder).mkdir(exist_ok=True)
+    saved(tmp_path / folder, start)
+    source, fields = opened(tmp_path, features="x,y")
     chosen = infer(source, fields)
     position = position_after(source, 2)
-    rest = resume(saved(tmp_path, start + growth), position, chosen)
-    assert (rest.positions, rest.rows) == (positions, [[3, 45], [6, 7]][-len(positions) :])
+    saved(tmp_path / folder, start + growth)
+    rest = resume(tmp_path, position, chosen)
+    assert (rest.positions, rest.rows) == ([1, 2], [[3, 45], [6, 7]])
     assert "half written" in caplog.text
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", " \n"])
+def test_a_line_that_only_lacked_its_end_is_not_read_again(tmp_path, ending):
+    source, fields = opened(saved(tmp_path, "x,y\n1,2\n3,4"))
+    chosen = infer(source, fields)
+    position = position_after(source, 2)
+    assert resume(saved(tmp_path, f"x,y\n1,2\n3,4{ending}6,7\n"), position, chosen).rows == [[6, 7]]
 
 
 def test_a_generator_skips_nothing_and_carries_on_the_numbering():
