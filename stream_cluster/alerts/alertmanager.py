@@ -74,7 +74,9 @@ class Alertmanager(Outbox):
     def join(self, unsent: Sequence[Message], situation: Situation, now: float) -> None:
         self._key_fields, self._is_catching_up = situation.key_fields, situation.is_catching_up
         self._held_until = now + _CATCH_UP_SECONDS
-        self._tracked = {one["incident"]: _Tracked(one, None, True) for one in situation.open_lines}
+        # These fired in an earlier run. A replica may have ended them since, as this run will see.
+        for line in situation.open_lines:
+            self._tracked[line["incident"]] = _Tracked(line, -math.inf, is_taken=True)
         self.add([line for line in unsent if not is_digest(line)], now, caught_up=False)
 
     def unsent(self) -> list[Message]:
@@ -88,7 +90,8 @@ class Alertmanager(Outbox):
                 latest.fired_at = -math.inf  # It is long over, and a replica may have paged for it.
             elif latest.is_resolved and before:
                 latest.fired_at = before.fired_at
-        self._is_catching_up &= not caught_up
+        if self._is_catching_up and caught_up:
+            self._is_catching_up, self._resend_at = False, now + _RESEND_SECONDS
         if lines and len(self._tracked) > MOST_WAITING_FOR_A_PAGER:
             ended = [id_ for id_, one in self._tracked.items() if one.is_resolved]
             for id_ in ended[:-MOST_WAITING_FOR_A_PAGER]:

@@ -246,7 +246,8 @@ class Incident:
         ]
         absence, worst = saved.get("absence"), Flag.restored(saved["worst"])
         parts: Line = {"worst": worst, "troubles": troubles}
-        return cls(**saved | parts | {"absence": absence and Absence(*absence)})
+        parts["absence"] = absence and Absence(*absence)
+        return cls(**saved | parts)
 
 
 def spelled_time(seconds: float | None, time_format: str | None) -> str | None:

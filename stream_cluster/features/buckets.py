@@ -323,7 +323,7 @@ class Buckets(Stage):
         return times + offsets_in(self._zone, np.atleast_1d(times)).reshape(np.shape(times))
 
     def _starts(self, indices: Ints) -> Floats:
-        starts = indices * float(self._every)
+        starts: Floats = indices.astype(np.float64) * self._every
         if self._every % _DAY:
             return starts
         return instants_of(self._zone, starts)[0] if self._zone else starts - (self._offset or 0)

@@ -6,7 +6,8 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
 from urllib.request import urlopen
 
 import numpy as np
@@ -65,26 +66,48 @@ def alertmanager(tmp_path):
         server.stop()
 
 
-class Log:
-    """A reading a second, with no time field, so that no pause of the test's is a silence."""
+class Stream:
+    """Readings with no time field, so that no pause of the test's is a silence."""
 
-    def __init__(self, path):
-        self.path, self.count = path, 0
+    def __init__(self, source, append):
+        self.source, self._append, self._count = source, append, 0
         self.write(300)
 
     def write(self, count, level=100):
-        values = np.random.default_rng(self.count).uniform(0.95, 1.05, count) * level
-        with self.path.open("a") as file:
-            file.writelines(f'{{"tags": {{"host": "a"}}, "ms": {value}}}\n' for value in values)
-        self.count += count
+        values = np.random.default_rng(self._count).uniform(0.95, 1.05, count) * level
+        self._append([{"tags": {"host": "a"}, "ms": value} for value in values.tolist()])
+        self._count += count
+
+
+@pytest.fixture
+def log(tmp_path):
+    def append(records):
+        with (tmp_path / "log").open("a") as file:
+            file.writelines(json.dumps(record) + "\n" for record in records)
+
+    return Stream("log --follow", append)
+
+
+@pytest.fixture
+def topic(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent.parent / "kafka")
+    from brokers import MockCluster
+
+    def append(records):
+        cluster.produce("readings", [{"value": record} for record in records])
+
+    with closing(MockCluster()) as cluster:
+        cluster.create("readings", 1)
+        options = "".join(f" --kafka-option {option}" for option in cluster.options)
+        yield Stream(cluster.url("readings") + options, append)
 
 
 @contextmanager
-def replica(name, log, address):
-    words = f"watch {log.path} --follow --key tags.host --state {name} --notify {address}"
+def replica(folder, name, stream, address):
+    words = f"watch {stream.source} --key tags.host --state {name} --notify {address}"
     command = [sys.executable, "-m", "stream_cluster", *words.split()]
     command += ["--incidents", f"{name}.jsonl"]
-    with subprocess.Popen(command, cwd=log.path.parent, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) as process:
         try:
             yield process
         finally:
@@ -97,11 +120,11 @@ def statuses(folder, name):
     return [json.loads(line)["status"] for line in lines]
 
 
-def test_two_replicas_give_one_page_through_a_restart_of_each_side(alertmanager, tmp_path):
-    log, address = Log(tmp_path / "log"), f"{alertmanager.address}?severity=page"
+def test_two_replicas_give_one_page_through_a_restart_of_each_side(alertmanager, topic, tmp_path):
+    address = f"{alertmanager.address}?severity=page"
     with ExitStack() as running:
-        first, _ = (running.enter_context(replica(name, log, address)) for name in "ab")
-        log.write(3, 900)
+        first, _ = (running.enter_context(replica(tmp_path, name, topic, address)) for name in "ab")
+        topic.write(3, 900)
         wait_for(lambda: statuses(tmp_path, "a") == statuses(tmp_path, "b") == ["open"], 200)
         wait_for(lambda: alertmanager.pages() == ["firing"])
         (alert,) = alertmanager.firing()
@@ -115,24 +138,23 @@ def test_two_replicas_give_one_page_through_a_restart_of_each_side(alertmanager,
 
         first.terminate()
         assert first.wait() == 0
-        running.enter_context(replica("a", log, address))
+        running.enter_context(replica(tmp_path, "a", topic, address))
         alertmanager.stop()
         alertmanager.start()
         wait_for(alertmanager.firing)  # It had forgotten the alert, and is told again.
 
-        log.write(60)
+        topic.write(60)
         wait_for(lambda: statuses(tmp_path, "a") == statuses(tmp_path, "b") == ["open", "resolved"])
         wait_for(lambda: alertmanager.firing() == [] and alertmanager.pages()[-1] == "resolved")
     assert alertmanager.pages() == ["firing", "resolved"]
 
 
-def test_a_restarted_run_keeps_its_alert_alive_and_ends_it(alertmanager, tmp_path):
-    log = Log(tmp_path / "log")
+def test_a_restarted_run_keeps_its_alert_alive_and_ends_it(alertmanager, log, tmp_path):
     log.write(3, 900)
     options = {"key": "tags.host", "state": tmp_path / "a", "notify": alertmanager.address}
-    incidents(log.path, **options)
+    incidents(tmp_path / "log", **options)
     alertmanager.stop()
-    with replica("a", log, alertmanager.address):
+    with replica(tmp_path, "a", log, alertmanager.address):
         time.sleep(1)
         alertmanager.start()
         wait_for(alertmanager.firing)
@@ -150,12 +172,11 @@ def test_news_pages_even_if_the_incident_is_over_in_a_moment(alertmanager):
     assert len(alertmanager.paged_for()) == 2
 
 
-def test_what_ended_long_before_a_replica_came_back_pages_nobody(alertmanager, tmp_path):
+def test_what_ended_long_before_a_replica_came_back_pages_nobody(alertmanager, log, tmp_path):
     values = np.random.default_rng(0).uniform(95, 105, 1000)
     values[500], values[990] = 900, 1
-    log = Log(tmp_path / "log")
     frame = series(ms=values, tags=[{"host": "a"}] * 1000)
-    frame.with_columns(frame["time"].dt.offset_by("-10y")).write_ndjson(log.path)
-    with replica("a", log, alertmanager.address):
+    frame.with_columns(frame["time"].dt.offset_by("-10y")).write_ndjson(tmp_path / "log")
+    with replica(tmp_path, "a", log, alertmanager.address):
         wait_for(alertmanager.pages, 200)
     assert [text.split(",")[0] for text in alertmanager.paged_for()] == ["a: ms is 1"]

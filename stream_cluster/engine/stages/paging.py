@@ -54,8 +54,7 @@ class Paging(Stage):
     def configure(self, options: Options) -> None:
         """Take up other mutes and addresses. If an address is wrong, nothing changes."""
         self._delivery.change(addresses := options.notifying.addresses())
-        self.incidents.configure(options.alerts)
-        self.incidents.has_lines |= bool(addresses)
+        self.incidents.configure(options.alerts, needs_lines=bool(addresses))
         if self._has_started:
             self._start()
 
