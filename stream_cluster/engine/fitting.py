@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from stream_cluster.common.arrays import Matrix
+from stream_cluster.common.arrays import Ints, Matrix
 from stream_cluster.common.places import place_order
-from stream_cluster.engine.first_window import events_within, first_window, most_events
+from stream_cluster.common.spans import Span
 from stream_cluster.engine.inputs import Inputs
 from stream_cluster.engine.warm_up import MOST_BYTES
 from stream_cluster.features.extraction import Faults
@@ -26,6 +26,9 @@ _ANGLES = ("cosine", "correlation")
 _SCALED_AT = (16, 100, 500)  # events. The last is the end of a model's warm-up.
 _TUNED_AT = (2000, 10_000)  # as eps also depends on how many events the window holds
 _AT_FIRST = (1, 2, 4, 8)
+_MOST_RECORDS = 2_000_000
+_MOST_VALUES = 50_000_000
+_UNSETTLED = 2  # events, by whose end the clock has dealt with a wrong first time
 
 
 class Fit(NamedTuple):
@@ -104,7 +107,7 @@ class Fitter:
         if self.needs_scaling and len(readings):
             fit = fit._replace(scaling=fit_scaling(readings, self.layout, self._scale))
         if self.template._needs_tuning:
-            stored = inputs.readings[first_window(self.template.horizon, inputs)]
+            stored = inputs.readings[_first_window(self.template.horizon, inputs)]
             if len(stored) < 2:  # Any setting suits one point, and it takes two to choose one.
                 stored = np.ones((2, self.layout.width)) + np.eye(1, self.layout.width)
             blank = self.template.clone(self._implied)
@@ -148,3 +151,30 @@ class Fitter:
             vectors, is_level = vectors.copy(), (vectors == vectors[:, :1]).all(axis=1)
             vectors[is_level, 0] += 1e-9 * np.where(vectors[is_level, 0], vectors[is_level, 0], 1)
         return vectors if not vectors.flags.writeable else read_only(vectors)
+
+
+# The points that a window will hold when it is first full. DBSCAN's eps depends on them.
+
+
+def most_events(window: Span | None, width: int) -> int:
+    """How many events to look at, at the most."""
+    counted = int(window.length) if window and not window.timed else _MOST_RECORDS
+    return min(counted, _MOST_RECORDS, _MOST_VALUES // width)
+
+
+def events_within(window: Span | None, inputs: Inputs) -> int:
+    """How many of a stream's first events come before any has left the window."""
+    count = min(len(inputs.readings), most_events(window, inputs.readings.shape[1]))
+    if not (window and window.timed and count > _UNSETTLED and inputs.times is not None):
+        return count
+    times = np.maximum.accumulate(inputs.times[_UNSETTLED:count])
+    return _UNSETTLED + int(np.searchsorted(times, times[0] + window.length))
+
+
+def _first_window(window: Span | None, inputs: Inputs) -> Ints:
+    """The indices of the events that are stored by then: of an entity, only its last."""
+    count = events_within(window, inputs)
+    if inputs.entities is None:
+        return np.arange(count)
+    lasts = np.sort(list({name: at for at, name in enumerate(inputs.entities[:count])}.values()))
+    return lasts if inputs.deletes is None else lasts[~inputs.deletes[lasts]]

@@ -7,6 +7,7 @@ import numpy as np
 
 from stream_cluster.common.arrays import Ints
 from stream_cluster.models.results import Verdicts
+from stream_cluster.schema.events import Groups
 
 
 @dataclass(slots=True)
@@ -65,3 +66,18 @@ def in_arrival_order(grouped: Outcome, order: Ints) -> Outcome:
         details=found.details and found.details.take(back),
     )
     return Outcome(verdicts, causes[by_cause].tolist(), grouped.late)
+
+
+def among_waiting(outcomes: list[Outcome], groups: Groups, known: Ints) -> Outcome:
+    """Add verdicts for the keys that wait, each of which had `known` events. The others' is -1."""
+    sizes = np.diff(groups.bounds)
+    whole = no_verdicts(len(groups.order))
+    whole.ids = np.arange(len(groups.order)) + (known - groups.bounds[:-1]).repeat(sizes)
+    if not outcomes:
+        return Outcome(whole)
+    judged, places = joined(outcomes), np.flatnonzero((known < 0).repeat(sizes))
+    whole.thresholds = whole.thresholds.copy()
+    for column in ("ids", "labels", "scores", "anomalies", "thresholds"):
+        getattr(whole, column)[places] = getattr(judged.verdicts, column)
+    whole.changes, whole.explanations = judged.verdicts.changes, judged.verdicts.explanations
+    return Outcome(whole, places[list(judged.causes)].tolist(), judged.late)

@@ -35,7 +35,7 @@ def _typed(texts: pl.Series, missing: Sequence[str]) -> pl.Series:
     )
     numbers = read_numbers(texts, None, Mark.EITHER)[:, 0]
     is_number = np.isfinite(numbers)
-    if is_number.any() and is_number.sum() >= _NUMERIC_SHARE * (~is_gap).sum():
+    if is_number.any() and is_number.sum() >= _NUMERIC_SHARE * int((~is_gap).sum()):
         is_number &= ~np.isin(numbers, missing_numbers(missing))
         return pl.Series(texts.name, np.where(is_number, numbers, np.nan), nan_to_null=True)
     return texts.set(is_gap.fill_null(False), None)

@@ -62,8 +62,8 @@ class Reservoir:
     def events(self) -> tuple[pl.DataFrame, Matrix]:
         """Each one's `key`, `cluster` on arrival and texts; and its readings. It must have some."""
         table, readings = self._best()
-        is_there = ~np.isnan(readings).all(axis=1)
-        return table.filter(pl.Series(is_there)), readings[is_there]
+        is_there = np.asarray(~np.isnan(readings).all(axis=1))
+        return table.filter(is_there), readings[is_there]
 
     def _most(self) -> int:
         width: int = self._parts[0][1].shape[1]

@@ -4,17 +4,16 @@ A model costs as much as a thousand events, and flags nothing while it warms up.
 depend on batches, so a model that is built late is the very one that the key would have had.
 """
 
-from collections.abc import Callable, Iterator, MutableMapping
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
-from stream_cluster.common.arrays import Ints
 from stream_cluster.engine.key_model import KeyModel
-from stream_cluster.engine.outcome import Outcome, joined, no_verdicts
 from stream_cluster.engine.warm_up import WarmUp, event_bytes
 from stream_cluster.schema import Key
-from stream_cluster.schema.events import Groups
 from stream_cluster.snapshot import DamagedSnapshotError, State
 
 
@@ -80,16 +79,27 @@ class Roster(MutableMapping[Key, KeyModel]):
         self.young = dict(zip(saved["keys"], parts, strict=True))
 
 
-def among_waiting(outcomes: list[Outcome], groups: Groups, known: Ints) -> Outcome:
-    """Add verdicts for the keys that wait, each of which had `known` events. The others' is -1."""
-    sizes = np.diff(groups.bounds)
-    whole = no_verdicts(len(groups.order))
-    whole.ids = np.arange(len(groups.order)) + (known - groups.bounds[:-1]).repeat(sizes)
-    if not outcomes:
-        return Outcome(whole)
-    judged, places = joined(outcomes), np.flatnonzero((known < 0).repeat(sizes))
-    whole.thresholds = whole.thresholds.copy()
-    for column in ("ids", "labels", "scores", "anomalies", "thresholds"):
-        getattr(whole, column)[places] = getattr(judged.verdicts, column)
-    whole.changes, whole.explanations = judged.verdicts.changes, judged.verdicts.explanations
-    return Outcome(whole, places[list(judged.causes)].tolist(), judged.late)
+class CopyOnWrite:
+    """The snapshot's thread copies the models, but for those that the stream changes first."""
+
+    def __init__(self, models: Mapping[Key, KeyModel]) -> None:
+        self._keys = list(models)
+        self._uncopied = dict(models)
+        self._copies: dict[Key, State] = {}
+        self._lock = threading.Lock()
+
+    def secure(self, keys: Iterable[Key]) -> None:
+        for key in keys if self._uncopied else ():
+            if key in self._uncopied:  # It leaves only once its copy is whole.
+                with self._lock:
+                    if own := self._uncopied.get(key):
+                        self._copies[key] = own.snapshot()
+                        del self._uncopied[key]
+
+    def parts(self) -> list[Callable[[], State]]:
+        """A function for each model, in order, that gives its copy once."""
+        return [partial(self._take, key) for key in self._keys]
+
+    def _take(self, key: Key) -> State:
+        self.secure([key])
+        return self._copies.pop(key)

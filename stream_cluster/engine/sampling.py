@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_cluster.engine.first_window import events_within, most_events
+from stream_cluster.engine.fitting import events_within, most_events
 from stream_cluster.engine.inputs import Inputs
 from stream_cluster.engine.preparing import feature_stages, time_stages
 from stream_cluster.engine.state import RunState

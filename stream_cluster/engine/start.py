@@ -76,11 +76,10 @@ class Start:
         chosen = model_settings(state.models.model) | {"features": list(schema.terms)}
         chosen |= {"scale": "auto", "incomplete": asked["incomplete"] and schema.incomplete}
         chosen |= {"keep": asked["keep"]}  # It shapes the lines, but no model.
-        left_out = fixed_settings(
-            self.model, Options()
-        )  # for options that are newer than the state
+        # An option that is newer than the state counts as left out.
+        stored = fixed_settings(self.model, Options()) | point.asked
         origin = f"the state in {self.options.running.state}"
-        reconcile(left_out | point.asked, asked, chosen).refuse_conflicts(origin)
+        reconcile(stored, asked, chosen).refuse_conflicts(origin)
         check_schema(schema, state.models.model, self.options)
         self.source = ordered_as_at(point.source, self.source)
         self.source.seek(point.source)
@@ -195,6 +194,8 @@ class Start:
         state = RunState(schema, models)
         if earlier:
             state.examples = earlier.examples
+            if earlier.schema.profile != schema.profile:
+                state.examples.forget_profiles()
         try:
             models.fitter.faults(schema)(np.ones((1, layout_of(schema).width)))
         except ValueError as error:
@@ -206,11 +207,9 @@ class Start:
     def _inherit(self, earlier: RunState, origin: object) -> None:
         """Take on what a model that has learnt depends on."""
         schema, fields, needs = earlier.schema, self.request.fields, self.request.needs
-        fixed = (
-            ["scale", "every"]
-            if are_positional(schema.features)
-            else ["features", "scale", "every"]
-        )
+        fixed = ["scale", "every"]
+        if not are_positional(schema.features):  # Those may be given names.
+            fixed.insert(0, "features")
         reconcile_fields(schema, fields, *fixed).refuse_conflicts(origin)
         inherited = ["every", "key", "missing"]
         is_timed = runs_on_time(earlier.models.fitter.template, self.options)

@@ -90,13 +90,18 @@ class RunState:
         return Reports(by_key, tally, self.schema, times, has_clusters=self.models.has_clusters)
 
     def model_of(self, key: Key) -> Model:
-        """For a user to hold. Its own reports then have what the run's examples add."""
-        model = self.models.by_key[key].model
-        if isinstance(model.preprocessing, Preprocessor):
-            model.preprocessing.describe = lambda report: self.examples.described(
-                {key: report}, self.models
-            )[key]
-        return model
+        """For a user to hold. Its own reports then have what the run knows beside it."""
+        own = self.models.by_key[key]
+        learnt = own.model.next_id
+
+        def completed(report: Report) -> Report:
+            if own.totals and own.model.next_id == learnt:
+                report = own.totals.applied_to(report, descriptions=True)
+            return self.examples.described({key: report}, self.models)[key]
+
+        if isinstance(own.model.preprocessing, Preprocessor):
+            own.model.preprocessing.describe = completed
+        return own.model
 
     def snapshot(self, *, lazily: bool = False) -> State:
         """If `lazily`, it is fit only to be written, once, while the stream goes on."""

@@ -36,7 +36,9 @@ class Preprocessor:
 
     @property
     def logarithms(self) -> Sequence[str]:
-        return [self.columns[index].name for index in np.flatnonzero(self.scaling.log_units)]
+        return [
+            self.columns[index].name for index in np.flatnonzero(self.scaling.log_units).tolist()
+        ]
 
     @property
     def columns(self) -> Sequence[Column]:

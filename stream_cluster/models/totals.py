@@ -114,13 +114,12 @@ def totals_of(model: Clusterer, saved: State | None = None) -> Sizes:
 
 def _errors(metric: int, points: Matrix, centres: Matrix) -> Floats:
     """What each point adds to the SSE."""
-    errors: Floats
     if metric == metrics.KL:
         errors = (points * np.log(points / centres) - points + centres).sum(axis=1)
     else:
         order = {metrics.MANHATTAN: 1, metrics.CHEBYSHEV: np.inf}.get(metric, 2)
         errors = np.linalg.norm(points - centres, order, axis=1) ** 2
-    return errors
+    return np.asarray(errors)
 
 
 @entry

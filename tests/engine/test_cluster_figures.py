@@ -4,6 +4,8 @@ import json
 import pickle
 import subprocess
 import sys
+from dataclasses import replace
+from unittest.mock import ANY
 
 import numpy as np
 import pandas as pd
@@ -91,7 +93,7 @@ def test_profiles_are_those_of_pandas(tmp_path):
         assert profile["returns"] == pytest.approx(returns)
         shares = rows["plan"].value_counts(normalize=True).to_dict()
         assert profile["plan"]["commonest"] == pytest.approx(shares)
-    assert load(tmp_path).report().profile == engine.model.report().profile == report.profile
+    assert load(tmp_path).report() == engine.model.report() == replace(report, anomalies=ANY)
     assert pickle.loads(pickle.dumps(engine.model)).report().events == 3000
     assert json.loads(json.dumps(report.to_dict()))["profiled"] == 3000
     page = report._repr_html_()
@@ -121,6 +123,13 @@ def test_each_key_and_each_pattern_has_its_profile():
         ("b", 100, 101),
         ("b", 100, 150),
     ]
+
+
+def test_a_run_that_starts_from_another_has_profiles_of_its_own(tmp_path):
+    Engine(OnlineKMeans(3), features="age", profile="plan", state=tmp_path).run(customers())
+    for fields in ([], ["returns"], ["plan"]):
+        report = Engine(OnlineKMeans(3), profile=fields, start_from=tmp_path).run(customers(100))
+        assert list(report.profile or ()) == fields
 
 
 def test_a_model_without_clusters_has_no_profiles():

@@ -45,6 +45,9 @@ class Examples(Stage):
     def snapshot(self) -> State:
         return {"texts": self._texts.snapshot(), "profiled": self._profiled.snapshot()}
 
+    def forget_profiles(self) -> None:
+        self._profiled.restore(None)
+
     def process(self, batch: Batch) -> Iterable[Batch]:
         events, labels = batch.events, batch.verdicts.labels
         if len(events) and (fields := describing_fields(batch.schema)):

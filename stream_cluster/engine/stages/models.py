@@ -11,12 +11,11 @@ import numpy as np
 
 from stream_cluster.common.arrays import Floats
 from stream_cluster.common.interrupts import uninterrupted
-from stream_cluster.engine.copy_on_write import CopyOnWrite
 from stream_cluster.engine.fitting import Fit, Fitter
 from stream_cluster.engine.inputs import Inputs
 from stream_cluster.engine.key_model import KeyModel
-from stream_cluster.engine.outcome import Outcome, in_arrival_order, joined
-from stream_cluster.engine.roster import Roster, among_waiting
+from stream_cluster.engine.outcome import Outcome, among_waiting, in_arrival_order, joined
+from stream_cluster.engine.roster import CopyOnWrite, Roster
 from stream_cluster.engine.warm_up import WarmUp, packed
 from stream_cluster.models.base import Model
 from stream_cluster.models.clusterer import Clusterer
