@@ -106,13 +106,17 @@ def advance_stream(
         _hear(voter, time, math.nan, False, horizons)
         turn += 1
         step = _ordinary_part(voter[_NOW] - before, voters, voter, turn)
-        lately = min(voter[_TURN] or turn, turn - 2 * VOTERS)
+        lately = turn - 2 * VOTERS
+        if voter[_TURN]:
+            lately = min(lately, voter[_TURN])
         voter[_TURN], voter[_HEARD_AT] = turn, clock[_NOW]
 
         if _is_outvoted(clock, voters, voter, lately, horizons):
             clock[_NOW] = voter[_NOW]
         paced = min(voter[_PACED], clock[_NOW]) + step
-        reached = min(_reached_by_most(voters, voter, clock[_NOW], horizons), time)
+        reached = time
+        if paced < time:  # Its own pace does not explain this time, so the others must.
+            reached = min(_reached_by_most(voters, voter, clock[_NOW], horizons), time)
         voter[_PACED] = min(max(paced, reached), voter[_NOW])
         _step(clock, max(reached, voter[_PACED]))
         now[event] = clock[_NOW]
