@@ -105,7 +105,7 @@ def advance_stream(
         before = voter[_NOW]
         _hear(voter, time, math.nan, False, horizons)
         turn += 1
-        step = _ordinary_part(voter[_NOW] - before, voters, voter, turn)
+        step = _ordinary_part(voter[_NOW] - before, voters, voter, turn, clock[_NOW])
         lately = turn - 2 * VOTERS
         if voter[_TURN]:
             lately = min(lately, voter[_TURN])
@@ -255,13 +255,14 @@ def _seat(voters: Matrix, seated: Ints, key: int) -> int:
 
 
 @inline
-def _ordinary_part(step: float, voters: Matrix, speaker: Floats, turn: float) -> float:
+def _ordinary_part(step: float, voters: Matrix, speaker: Floats, turn: float, now: float) -> float:
     """As much of a step as is like the key's earlier ones, and like those of keys heard since."""
     if step <= 0:
         return step
     like = speaker[_LONG_STEP]
     for voter in voters:
-        if speaker[_MOVED_AT] < voter[_TURN] != speaker[_TURN]:
+        is_behind = now - voter[_LATEST] > max(_USUAL_GAPS * voter[_USUAL_GAP], MOST_DISORDER)
+        if speaker[_MOVED_AT] < voter[_TURN] != speaker[_TURN] and not is_behind:
             like = min(like, voter[_USUAL_GAP])
     speaker[_LONG_STEP], speaker[_MOVED_AT] = max(step, speaker[_LONG_STEP] - step / _FEW), turn
     return float(min(step, 2 * like))
