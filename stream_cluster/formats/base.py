@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import polars as pl
 
+from stream_cluster.formats.earlier import Earlier
 from stream_cluster.formats.lines import LineBuffer, LineRecords
-from stream_cluster.formats.records import MAX_RECORD_BYTES, Records
+from stream_cluster.formats.records import MAX_RECORD_BYTES, Dialect, Records
 from stream_cluster.options.reading import Reading
 
 HEAD_LINES = 200
@@ -68,14 +69,24 @@ class Head:
         return 2 * voters.str.contains(pattern).sum() > len(voters)
 
 
+class Known(NamedTuple):
+    """What is known of an input before it is read."""
+
+    name: str = ""
+    header: tuple[str, ...] = ()  # of the input before it
+    dialect: Dialect | None = None  # if it has been read before
+    earlier: Earlier = Earlier()
+    is_member: bool = False  # of a zip archive
+
+
 class TextFormat(NamedTuple):
     """One of `records` and `read` is enough."""
 
     fits: Callable[[Head], bool]
     # An empty batch, if each line stands alone. Containers and topics can then carry the format.
     records: Callable[[Reading], LineRecords] | None = None
-    # From blocks of UTF-8, given the header of the input before this one.
-    read: Callable[[Iterator[bytes], Reading, tuple[str, ...]], Batches] | None = None
+    # From blocks of UTF-8, if the format needs more than that.
+    read: Callable[[Iterator[bytes], Reading, Known], Batches] | None = None
     # What the two above will find in `Reading.records`.
     locate: Callable[[Head], str] = lambda head: ""
 

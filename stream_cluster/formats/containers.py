@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import polars as pl
+from crc32c import crc32c
 
 from stream_cluster.common.arrays import Flags, Ints
 from stream_cluster.formats.base import Head
@@ -17,7 +18,7 @@ from stream_cluster.formats.lines import COLOUR, LineBuffer, LineRecords
 from stream_cluster.formats.records import MAX_RECORD_BYTES, Columns, Wanted
 from stream_cluster.formats.stamps import ISO_TIME, LEVEL
 from stream_cluster.formats.tables import columns_of
-from stream_cluster.formats.traces import Kind, TracedRecords
+from stream_cluster.formats.traces import Kind
 
 # Nine decimals tell the runtime's time from one that the program wrote.
 _STAMP = r"(?P<time>[0-9-]{10}T[0-9:]{8}\.[0-9]{9}(?:Z|[+-][0-9:]{5}))(?: |$)"
@@ -57,7 +58,7 @@ class Wrapper:
 
     def inner_head(self, head: Head) -> Head:
         inner = self.unwrap(LineBuffer.of(head.lines)).drop_nulls("line")
-        return replace(head, data=_joined(inner).str.join("").item().encode(), name="")
+        return replace(head, data=_with_endings(inner).str.join("").item().encode(), name="")
 
 
 class _Docker(Wrapper):
@@ -99,7 +100,7 @@ def find_wrapper(head: Head, has_fields: Callable[[Head], bool]) -> str:
     return "" if doubtful and not has_fields(WRAPPERS[name].inner_head(head)) else name
 
 
-class WrappedRecords(TracedRecords):
+class WrappedRecords(LineRecords):
     """The program's fields, and the wrapper's where the program has none of that name."""
 
     def __init__(self, wrapper: Wrapper, inner: LineRecords, *, outer_first: bool) -> None:
@@ -107,20 +108,18 @@ class WrappedRecords(TracedRecords):
         self._wrapper, self._inner, self._outer_first = wrapper, inner, outer_first
         self.parser, self.is_all_text = (wrapper, inner.parser), inner.is_all_text
 
-    def cut(self, batches: Iterable[LineBuffer], whole_entries: int) -> Iterator[Self]:
-        return super().cut(self._wrapper.whole_lines(batches), whole_entries)
-
-    def kinds(self, lines: LineBuffer) -> tuple[Ints, pl.Series | None]:
-        inner, _, broken = self.with_lines(lines)._unwrapped()
-        kinds, text = np.full(len(lines), Kind.HEADING.value), None
-        if isinstance(inner, TracedRecords):
-            kinds, text = inner.kinds(inner.lines)
+    def kinds(self, lines: LineBuffer) -> tuple[Ints, LineBuffer | None]:
+        inner, _, broken = self.with_lines(lines)._layers()
+        kinds, lenders = inner.kinds(inner.lines)
         kinds[blank_rows(inner.lines)] = Kind.BLANK
         kinds[list(broken)] = Kind.OPENING
-        return kinds, text
+        return kinds, lenders
+
+    def digest(self, before: int) -> int:
+        return crc32c(self.lines.first_lines.data, before)
 
     def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
-        inner, outer, broken = self.taken(rows)._unwrapped()
+        inner, outer, broken = self.taken(rows)._layers()
         records = inner.parsed(range(len(inner)))
         for row, fields in enumerate(outer.iter_rows(named=True)):
             if row in broken or (record := records[row]) is None:
@@ -132,12 +131,13 @@ class WrappedRecords(TracedRecords):
         return records
 
     def _columns(self, wanted: Wanted) -> Columns:
-        inner, outer, broken = self._unwrapped()
+        inner, outer, broken = self._layers()
         own, added = inner.columns(wanted), columns_of(outer.to_dict(), wanted, len(self))
         both = overlaid(added, own) if self._outer_first else overlaid(own, added)
         return both._replace(broken=own.broken | broken)
 
-    def _unwrapped(self) -> tuple[LineRecords, pl.DataFrame, dict[int, str]]:
+    def _layers(self) -> tuple[LineRecords, pl.DataFrame, dict[int, str]]:
+        """The program's records, the wrapper's fields, and the rows that have no wrapping."""
         records, broken = self.lines.readable()
         lines = LineBuffer(records.data)
         firsts = np.searchsorted(lines.edges, records.edges)
@@ -145,11 +145,10 @@ class WrappedRecords(TracedRecords):
         bare = outer["line"].gather(firsts[:-1]).is_null().arg_true().to_list()
         broken = dict.fromkeys(bare, f"not a line as {self._wrapper.title} writes them") | broken
         unfinished = outer["part"].clone().scatter(firsts[1:] - 1, False)
-        inner = LineBuffer.of_text(_joined(outer.with_columns(part=unfinished)))
+        inner = LineBuffer.of_text(_with_endings(outer.with_columns(part=unfinished)))
         whole_before = np.append(0, np.cumsum(~unfinished.to_numpy()))
-        own = self._inner.with_lines(LineBuffer(inner.data, inner.edges[whole_before[firsts]]))
-        if isinstance(own, TracedRecords):
-            own.headings = self.headings
+        own_lines = LineBuffer(inner.data, inner.edges[whole_before[firsts]])
+        own = self._inner.with_lines(own_lines, self.headings)
         return own, outer.drop("line", "part")[firsts[:-1]], broken
 
 
@@ -170,7 +169,7 @@ def _with_parts_joined(
     return changes
 
 
-def _joined(outer: pl.DataFrame) -> pl.Series:
+def _with_endings(outer: pl.DataFrame) -> pl.Series:
     """Each line with the newline that ends it, which a part lacks."""
     ending = pl.when("part").then(pl.lit("")).otherwise(pl.lit("\n"))
     return outer.select(pl.col("line").fill_null("") + ending).to_series()

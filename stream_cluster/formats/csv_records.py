@@ -10,14 +10,13 @@ import numpy as np
 import polars as pl
 
 from stream_cluster.common.arrays import Ints
-from stream_cluster.formats.base import Batches, Head, TextFormat
+from stream_cluster.formats.base import Batches, Head, Known, TextFormat
 from stream_cluster.formats.csv_layout import CsvLayout, find_layout, is_table, split_cells
 from stream_cluster.formats.framing import (
     MAX_LINES_IN_ROW,
     blank_rows,
     join_quoted,
     split_lines,
-    without_blanks,
 )
 from stream_cluster.formats.lines import (
     NEWLINE,
@@ -169,29 +168,29 @@ class CsvRecords(LineRecords):
         return {name: frame.get_column(str(at)) for name, at in index.items()}
 
 
-def read_csv(blocks: Iterator[bytes], reading: Reading, earlier: tuple[str, ...]) -> Batches:
+def read_csv(blocks: Iterator[bytes], reading: Reading, known: Known) -> Batches:
     batches, head, found = split_lines(blocks), LineBuffer(b""), None
     for lines in batches:
         if len(lines) > MAX_LINES_IN_ROW and (blank := blank_rows(lines)).mean() > 0.99:
             lines = lines.without(blank)
         if len(lines):
-            head = LineBuffer(head.data + lines.data) if len(head) else lines
-            if found := find_layout(head, reading.separator, earlier, patient=True):
+            head += lines
+            if found := find_layout(head, reading.separator, known.header, patient=True):
                 break
         yield None
-    found = found or find_layout(head, reading.separator, earlier, patient=False)
+    found = found or find_layout(head, reading.separator, known.header, patient=False)
     if found is None:
         return
     layout, above = found
     batches = chain([head.slice(above, len(head))], batches)
     del head
     for rows in join_quoted(batches, layout.separator, len(layout.names)):
-        rows = without_blanks(rows, SPACE + b'"' + layout.separator.encode())
+        rows = rows.without(blank_rows(rows, SPACE + b'"' + layout.separator.encode()))
         yield CsvRecords(rows, layout) if len(rows) else None
 
 
-def _read_tsv(blocks: Iterator[bytes], reading: Reading, earlier: tuple[str, ...]) -> Batches:
-    return read_csv(blocks, replace(reading, separator=reading.separator or "\t"), earlier)
+def _read_tsv(blocks: Iterator[bytes], reading: Reading, known: Known) -> Batches:
+    return read_csv(blocks, replace(reading, separator=reading.separator or "\t"), known)
 
 
 def _fits(head: Head) -> bool:

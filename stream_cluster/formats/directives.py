@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from stream_cluster.errors import UsageError
-from stream_cluster.formats.base import Batches, Head, TextFormat, TooEarlyError
-from stream_cluster.formats.framing import split_lines, without_blanks
+from stream_cluster.formats.base import Batches, Head, Known, TextFormat, TooEarlyError
+from stream_cluster.formats.framing import filled_lines
 from stream_cluster.formats.log_records import LogParser, LogRecords, without
 from stream_cluster.formats.names import distinct_names, match_names
 from stream_cluster.formats.records import MAX_FIELDS
@@ -59,10 +59,10 @@ def _records(reading: Reading) -> LogRecords:
     return LogRecords(_Parser.of(reading.records or ""))
 
 
-def _read(blocks: Iterator[bytes], reading: Reading, header: tuple[str, ...]) -> Batches:
+def _read(blocks: Iterator[bytes], reading: Reading, known: Known) -> Batches:
     """Directives are no records. A server that restarts may name other fields from there on."""
     empty = _records(reading)
-    for lines in map(without_blanks, split_lines(blocks)):
+    for lines in filled_lines(blocks):
         rows = np.flatnonzero(lines.codes[lines.edges[:-1]] == ord("#")).tolist()
         start = 0
         for row, directive in zip([*rows, len(lines)], [*lines.pick(rows), b""], strict=True):

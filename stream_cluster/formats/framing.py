@@ -35,6 +35,11 @@ def split_lines(blocks: Iterable[bytes]) -> Iterator[LineBuffer]:
         yield from _tidy(rest + b"\n")
 
 
+def filled_lines(blocks: Iterable[bytes]) -> Iterator[LineBuffer]:
+    """The lines that are not blank."""
+    return (lines.without(blank_rows(lines)) for lines in split_lines(blocks))
+
+
 def _tidy(data: bytes) -> Iterator[LineBuffer]:
     data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
     newlines = np.frombuffer(data, np.uint8) == NEWLINE
@@ -66,10 +71,6 @@ def blank_rows(lines: LineBuffer, filling: bytes = SPACE) -> Flags:
     rows = rows[is_filling[codes[starts[rows] + 1]] | (codes[starts[rows] + 1] == NEWLINE)]
     blank[rows] = [not line.strip(filling) for line in lines.pick(rows)]
     return blank
-
-
-def without_blanks(lines: LineBuffer, filling: bytes = SPACE) -> LineBuffer:
-    return lines.without(blank_rows(lines, filling))
 
 
 def join_quoted(batches: Iterable[LineBuffer], separator: str, width: int) -> Iterator[LineBuffer]:

@@ -10,10 +10,10 @@ import numpy as np
 import orjson
 
 from stream_cluster.errors import UsageError
-from stream_cluster.formats.base import Batches, Head, TextFormat, TooEarlyError
-from stream_cluster.formats.framing import split_lines, without_blanks
-from stream_cluster.formats.json_places import is_json, records_path, top_value
-from stream_cluster.formats.json_records import JsonRecords, parse_json, structure
+from stream_cluster.formats.base import Batches, Head, Known, TextFormat, TooEarlyError
+from stream_cluster.formats.framing import filled_lines
+from stream_cluster.formats.json_places import records_path, top_value
+from stream_cluster.formats.json_records import JsonRecords, is_json, parse_json, structure
 from stream_cluster.formats.json_values import to_json
 from stream_cluster.formats.json_wrappers import (
     SHAPES,
@@ -22,7 +22,7 @@ from stream_cluster.formats.json_wrappers import (
     rows_of,
     value_at,
 )
-from stream_cluster.formats.lines import SPACE, TOO_LONG, LineBuffer, UnreadableError
+from stream_cluster.formats.lines import SPACE, TOO_LONG, LineBuffer, LineRecords, UnreadableError
 from stream_cluster.formats.recordings import is_recording, stored_header, stored_positions
 from stream_cluster.formats.records import MAX_RECORD_BYTES, in_batches
 from stream_cluster.options.reading import Reading
@@ -76,12 +76,12 @@ def _is_lines(head: Head) -> bool:
     return bool(lines) and 4 * votes >= len(lines)
 
 
-def _read_lines(blocks: Iterator[bytes], reading: Reading, header: tuple[str, ...]) -> Batches:
-    batches = map(without_blanks, split_lines(blocks))
-    return _batches(inner_records(lines, reading.records or "")[0] for lines in batches)
+def _read_lines(blocks: Iterator[bytes], reading: Reading, known: Known) -> Batches:
+    batches = (inner_records(lines, reading.records or "")[0] for lines in filled_lines(blocks))
+    return _replayed(known.earlier.cut(JsonRecords.of([]), batches))
 
 
-def _read_documents(blocks: Iterator[bytes], reading: Reading, header: tuple[str, ...]) -> Batches:
+def _read_documents(blocks: Iterator[bytes], reading: Reading, known: Known) -> Batches:
     path = reading.records or ""
     # The head comes as one block, so the first shows what the top values are.
     first = next(blocks)
@@ -90,10 +90,10 @@ def _read_documents(blocks: Iterator[bytes], reading: Reading, header: tuple[str
     if path not in ("", WHOLE_VALUES) and not in_array:
         blocks, in_array, path = _lists_at(blocks, path), True, path if path in SHAPES else ""
     batches = _split_documents(blocks, in_array=in_array)
-    yield from _batches(inner_records(lines, path)[0] for lines in batches)
+    yield from _replayed(JsonRecords(inner_records(lines, path)[0]) for lines in batches)
 
 
-def _read_table(blocks: Iterator[bytes], reading: Reading, header: tuple[str, ...]) -> Batches:
+def _read_table(blocks: Iterator[bytes], reading: Reading, known: Known) -> Batches:
     """No row is whole before the last column has come."""
     data = bytearray()
     for block in blocks:
@@ -113,15 +113,15 @@ def _read_table(blocks: Iterator[bytes], reading: Reading, header: tuple[str, ..
         yield JsonRecords.of(lines)
 
 
-def _batches(batches: Iterable[LineBuffer]) -> Batches:
+def _replayed(batches: Iterable[LineRecords]) -> Batches:
+    """With a recording's first line taken off, and its stored positions."""
     recording, started = None, False
-    for lines in batches:
-        if len(lines) and not started:
+    for records in batches:
+        if len(records) and not started:
             started = True
-            if is_recording(lines.data):
-                recording = stored_header(lines.pick([0])[0])
-                lines = lines.slice(1, len(lines))
-        records = JsonRecords(lines)
+            if is_recording(records.lines.data):
+                recording = stored_header(records.lines.pick([0])[0])
+                records = records.slice(1, len(records))
         if recording is not None and len(records):
             records.recording = recording
             records.positions = stored_positions(records)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.base import HEAD_BYTES, Head, TooEarlyError
-from stream_cluster.formats.json_records import parse_json, structure
+from stream_cluster.formats.json_records import json_or_none, structure
 from stream_cluster.formats.json_values import to_json
 from stream_cluster.formats.json_wrappers import (
     ROOT,
@@ -20,7 +19,6 @@ from stream_cluster.formats.json_wrappers import (
     rows_of,
     value_at,
 )
-from stream_cluster.formats.lines import UnreadableError
 from stream_cluster.formats.names import leaves
 from stream_cluster.formats.recordings import is_recording
 from stream_cluster.formats.records import MAX_RECORD_BYTES
@@ -40,19 +38,15 @@ class TopValue(NamedTuple):
     is_alone: bool  # whether it is a document of its own, rather than the first of many
 
 
-def is_json(line: bytes) -> bool:
-    return _parsed(line) is not None
-
-
 @lru_cache(maxsize=1)
 def top_value(head: Head) -> TopValue | None:
     start = head.data[: MAX_RECORD_BYTES + 2].lstrip()
     if not re.match(rb"\x1e?\{|\[\s*[-\d]", start) or head.reading.records == WHOLE_VALUES:
         return None
-    if len(head.lines) > 1 and (value := _parsed(head.lines[0])) is not None:
+    if len(head.lines) > 1 and (value := json_or_none(head.lines[0])) is not None:
         return TopValue(value, is_whole=True, is_alone=False)
     text, end = _first_document(start)
-    if (value := _parsed(text)) is None:
+    if (value := json_or_none(text)) is None:
         return None
     if end is not None and start[end:].strip():
         return TopValue(value, is_whole=True, is_alone=False)
@@ -71,7 +65,7 @@ def records_path(head: Head) -> str:
     given, top = head.reading.records, top_value(head)
     if top is None or is_recording(head.data):
         return given or ""
-    values = [top.value, *filter(None, map(_parsed, head.lines[1:_VOTING_LINES]))]
+    values = [top.value, *filter(None, map(json_or_none, head.lines[1:_VOTING_LINES]))]
     values = values[:1] if top.is_alone else values
     places = _places(top.value)
     if given:
@@ -179,9 +173,3 @@ def _only_wrap(values: list[Any], path: str) -> bool:
 
 def _is_prose(value: object) -> bool:
     return isinstance(value, str) and value.count(" ") > 1 and not value[:1].isdecimal()
-
-
-def _parsed(text: bytes) -> Any:
-    with suppress(UnreadableError):
-        return parse_json(text)
-    return None

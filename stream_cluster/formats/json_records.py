@@ -12,11 +12,18 @@ from numpy.typing import NDArray
 
 from stream_cluster.common.arrays import Ints
 from stream_cluster.formats.json_values import MAX_DEPTH, shallow
-from stream_cluster.formats.lines import LineBuffer, LineRecords, UnreadableError, rows_with_gaps
-from stream_cluster.formats.names import key_paths, named_row
-from stream_cluster.formats.numerals import read_numbers
+from stream_cluster.formats.lines import (
+    COLOUR,
+    LineBuffer,
+    LineRecords,
+    UnreadableError,
+    rows_with_gaps,
+)
+from stream_cluster.formats.names import MESSAGE_NAME, key_paths, leaves, named_row
+from stream_cluster.formats.numerals import is_numeral, read_numbers
 from stream_cluster.formats.records import Columns, Wanted
 from stream_cluster.formats.tables import as_matrix
+from stream_cluster.formats.traces import Kind, line_kinds
 
 _FILLER = b"{}"
 _LINES_IN_TRIAL = 128
@@ -27,12 +34,16 @@ _UNWIELDY = re.compile(rb"[0-9]{39}|[0-9][eE][+-]?[0-9]{9}")
 _STRINGS_AND_UNWIELDY = re.compile(
     rb'"(?:[^"\\]++|\\.)*+"|(-?\d{39,}+(?![.eE])|-?[\d.]++[eE][+-]?\d{9,})|[-+.\deE]++'
 )
+_TIME_OR_ID = re.compile(r"(?i)((^|[._@])(t|ts|at|id)|time|stamp|date|(?-i:At|Id))$")
 
 Schema = dict[str, Any]  # key -> polars type, or the schema of a nested object
 
 
 class JsonRecords(LineRecords):
-    """Build one from separate texts with `JsonRecords.of`."""
+    """Build one from separate texts with `JsonRecords.of`.
+
+    Plain text among the lines, such as a stack trace, is a further message of the record above it.
+    """
 
     @classmethod
     def of(cls, texts: list[bytes]) -> "JsonRecords":
@@ -41,11 +52,38 @@ class JsonRecords(LineRecords):
             joined = LineBuffer.of([text.replace(b"\n", b" ") for text in texts])
         return cls(joined)
 
+    def kinds(self, lines: LineBuffer) -> tuple[Ints, LineBuffer | None]:
+        firsts = lines.codes[lines.edges[:-1]]
+        kinds = np.where(firsts == ord("{"), Kind.HEADING.value, Kind.OPENING.value)
+        if len(rows := np.flatnonzero((firsts != ord("{")) & (firsts != ord("[")))):
+            text = LineBuffer.of(lines.pick(rows)).text()
+            kinds[rows] = line_kinds(text, heading=r"^[\s\x00\x1e\ufeff]*\{", opening=r"^\s*\[")
+        return kinds, lines
+
     def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
-        return self._each(rows, lambda line: _as_record(parse_json(line)))
+        records = self._each(rows, lambda line: _as_record(parse_json(line)))
+        if self.headings is not None:
+            for at, (_, record) in self.taken(rows)._messages().items():
+                records[at] = record
+        return records
+
+    def _messages(self) -> dict[int, tuple[str, dict[str, Any]]]:
+        """The rows of plain text: the name of each one's message, and the record that it makes."""
+        headings, messages = self.headed(), {}
+        lines, broken = self.lines.readable() if headings else (self.lines, {})
+        for (row, heading), line in zip(headings.items(), lines.pick(list(headings)), strict=True):
+            fields = _lent_fields(heading) if row not in broken and not is_json(line) else {}
+            if name := _message_name(fields):
+                messages[row] = name, fields | {name: re.sub(COLOUR, "", line.decode())}
+        return messages
 
     def _columns(self, wanted: Wanted) -> Columns:
         lines, broken = self.lines.readable(_FILLER)
+        # To a run that does not read the message, such a line is no record.
+        messages = self._messages().items()
+        lines = lines.edited(
+            {row: orjson.dumps(record) for row, (name, record) in messages if name in wanted.texts}
+        )
         lines, more = lines.mended(_misshapen(lines), _as_object, _FILLER)
         broken |= more
         # One bad line fails all that polars is given. Those that orjson stops at are then mended
@@ -67,6 +105,16 @@ def parse_json(text: bytes) -> Any:
         if nested and np.cumsum(structure(text)[2]).max(initial=0) > MAX_DEPTH
         else value
     )
+
+
+def json_or_none(text: bytes) -> Any:
+    with suppress(UnreadableError):
+        return parse_json(text)
+    return None
+
+
+def is_json(text: bytes) -> bool:
+    return json_or_none(text) is not None
 
 
 def structure(data: bytes) -> tuple[Ints, NDArray[np.uint8], NDArray[np.int8]]:
@@ -105,6 +153,24 @@ def _as_record(value: Any) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise UnreadableError("not a JSON object")
     return value
+
+
+def _lent_fields(heading: bytes) -> dict[str, Any]:
+    """Its texts, times and ids, but no measurement."""
+    record = json_or_none(heading)
+    return {
+        name: value
+        for name, value in leaves(record if isinstance(record, dict) else {})
+        if _TIME_OR_ID.search(name) or (isinstance(value, str) and not is_numeral(value))
+    }
+
+
+def _message_name(fields: dict[str, Any]) -> str | None:
+    """The outermost text that is named as a message, or else the longest sentence."""
+    words = {name: len(text.split()) for name, text in fields.items() if isinstance(text, str)}
+    if named := [name for name in words if MESSAGE_NAME.search(name)]:
+        return min(named, key=lambda name: name.count("."))
+    return max((name for name in words if words[name] > 2), key=words.__getitem__, default=None)
 
 
 def _as_object(line: bytes) -> bytes:

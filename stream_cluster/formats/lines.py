@@ -1,7 +1,7 @@
 """Records that are lines of text, held in one buffer."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from typing import Any, Self
@@ -20,6 +20,8 @@ TOO_LONG = f"longer than the limit of {MAX_RECORD_BYTES // 2**20} MiB for one re
 SPACE = b" \t\r\x1a\x00"  # a DOS file ends in 1A, and a log cut under its writer starts with zeros
 COLOUR = r"\x1b\[[0-9;]*[A-Za-z]"  # a terminal's escape sequence
 _SHOWN_OF_LONG = 1000
+
+Headings = NDArray[np.object_]  # of bytes or None
 
 
 class LineBuffer:
@@ -155,18 +157,36 @@ class LineRecords(Records):
 
     parser: Hashable = None  # equal for batches whose lines are read alike
 
-    def __init__(self, lines: LineBuffer) -> None:
+    def __init__(self, lines: LineBuffer, headings: Headings | None = None) -> None:
         self.lines = lines
+        # For each record that lacks the format's fields, the last line above it that has them.
+        self.headings = headings
         self.positions = row_numbers(len(lines))
 
-    def with_lines(self, lines: LineBuffer) -> Self:
+    def with_lines(self, lines: LineBuffer, headings: Headings | None = None) -> Self:
         """Other records of the same format."""
         other = copy(self)
-        LineRecords.__init__(other, lines)
+        LineRecords.__init__(other, lines, headings)
         return other
+
+    def taken(self, rows: Sequence[int]) -> Self:
+        headings = None if self.headings is None else self.headings[list(rows)]
+        return self.with_lines(LineBuffer.of(self.lines.pick(rows)), headings)
+
+    def headed(self) -> dict[int, bytes]:
+        """The rows that have a heading, each with it."""
+        if self.headings is None:
+            return {}
+        return {row: self.headings[row] for row in np.flatnonzero(self.headings).tolist()}
+
+    def kinds(self, lines: LineBuffer) -> tuple[Ints, LineBuffer | None]:
+        """Each line's `Kind`, and the lines as headings, if others may take fields from them."""
+        return np.zeros(len(lines), np.int64), None
 
     def _narrow(self, start: int, stop: int) -> None:
         self.lines = self.lines.slice(start, stop)
+        if self.headings is not None:
+            self.headings = self.headings[start:stop]
 
     def sizes(self) -> Ints:
         return self.lines.sizes
@@ -187,10 +207,6 @@ class LineRecords(Records):
             nothing = dict.fromkeys(wanted.texts, pl.Series(dtype=pl.String))
             return Columns(np.empty((0, wanted.width)), nothing, {})
         return self._columns(wanted)
-
-    def cut(self, batches: Iterable[LineBuffer], whole_entries: int) -> Iterator[Self]:
-        """The records in these lines. For `whole_entries`, see `FilePosition`."""
-        return map(self.with_lines, batches)
 
     def _each(
         self, rows: Sequence[int], parse: Callable[[bytes], dict[str, Any]]

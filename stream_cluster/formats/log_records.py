@@ -1,24 +1,26 @@
 """Records that are lines of a log, which polars cuts into columns of text."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import polars as pl
+from crc32c import crc32c
 
 from stream_cluster.common.arrays import Ints
-from stream_cluster.formats.lines import COLOUR, NO_LINES, LineBuffer
+from stream_cluster.formats.lines import COLOUR, NO_LINES, LineBuffer, LineRecords
 from stream_cluster.formats.names import match_names
 from stream_cluster.formats.numerals import is_numeral
 from stream_cluster.formats.records import Columns, Wanted
 from stream_cluster.formats.stamps import LEADING_TIME
 from stream_cluster.formats.tables import columns_of
-from stream_cluster.formats.traces import Kind, TracedRecords, line_kinds
+from stream_cluster.formats.traces import line_kinds
 
 # Text in double quotes, within which a backslash escapes.
 QUOTED = r'[^"\\]*(?:\\.[^"\\]*)*'
+_HEADING_BYTES = 1000  # enough for the fields in front of a message
 
 
 class LogParser(ABC):
@@ -70,7 +72,7 @@ class RegexParser(LogParser):
         return fields
 
 
-class LogRecords(TracedRecords):
+class LogRecords(LineRecords):
     """A record's first line gives its fields, and any further lines join its `message`.
 
     A record with a heading is all message. It has the heading's other fields, but for the numbers.
@@ -83,17 +85,14 @@ class LogRecords(TracedRecords):
         super().__init__(NO_LINES)
         self.parser, self.header = parser, parser.header
 
-    def cut(self, batches: Iterable[LineBuffer], whole_entries: int) -> Iterator[Self]:
+    def kinds(self, lines: LineBuffer) -> tuple[Ints, LineBuffer | None]:
         if self.parser.heading is None:
-            return map(self.with_lines, batches)
-        return super().cut(batches, whole_entries)
+            return super().kinds(lines)
+        kinds = line_kinds(lines.text(), self.parser.heading, self.parser.opening)
+        return kinds, lines if self.parser.lends_fields else None
 
-    def kinds(self, lines: LineBuffer) -> tuple[Ints, pl.Series | None]:
-        if self.parser.heading is None:
-            return np.full(len(lines), Kind.HEADING.value), None
-        text = lines.text()
-        kinds = line_kinds(text, self.parser.heading, self.parser.opening)
-        return kinds, text if self.parser.lends_fields else None
+    def digest(self, before: int) -> int:
+        return crc32c(self.lines.first_lines.data, before)
 
     def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
         chosen = self.taken(rows)
@@ -130,13 +129,16 @@ class LogRecords(TracedRecords):
     def _with_headings(self, lines: LineBuffer) -> tuple[pl.Series, dict[int, str]]:
         """The lines to take fields from, and the own lines of the rows where that is a heading."""
         text = lines.first_lines.text()
-        if self.headings is None:
+        if not (headings := self.headed()):
             return text, {}
         # A line with a time of its own is no part of another's entry, though it may not fit.
-        is_headed = self.headings.is_not_null() & ~text.str.contains(LEADING_TIME)
-        own = text.filter(is_headed).str.replace_all(COLOUR, "")
-        headed = dict(zip(is_headed.arg_true().to_list(), own.to_list(), strict=True))
-        return self.headings.zip_with(is_headed, text), headed
+        rows = np.array(list(headings))
+        rows = rows[~text.gather(rows).str.contains(LEADING_TIME).to_numpy()].tolist()
+        own = text.gather(rows).str.replace_all(COLOUR, "").to_list()
+        lent = [headings[row][:_HEADING_BYTES].decode(errors="replace") for row in rows]
+        return text.scatter(rows, pl.Series(lent, dtype=pl.String)), dict(
+            zip(rows, own, strict=True)
+        )
 
 
 def _further_lines(lines: LineBuffer) -> dict[int, str]:

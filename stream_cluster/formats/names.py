@@ -1,5 +1,6 @@
 """Field names: loose matching, dotted paths, and names for values that have none."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 TEXT_FIELD = "text"  # for strings that come without a name
+MESSAGE_NAME = re.compile(r"(?i)(^|[ ._@])(message|msg|text|log|body)$")
 
 _MAX_LOOSE_DOTS = 4
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PurePath
 from tempfile import NamedTemporaryFile
-from typing import IO, NamedTuple, cast
+from typing import IO, cast
 from zipfile import ZipFile
 
 from stream_cluster.errors import UsageError
@@ -17,18 +17,18 @@ from stream_cluster.formats.base import (
     BinaryFormat,
     FileBatches,
     Head,
+    Known,
     TooEarlyError,
 )
-from stream_cluster.formats.framing import split_lines, without_blanks
-from stream_cluster.formats.records import EARLIER_RELEASE, Dialect, Records
+from stream_cluster.formats.earlier import Earlier
+from stream_cluster.formats.records import Dialect, Records
 from stream_cluster.formats.refusals import read_as, refuse_binary
 from stream_cluster.formats.streams import as_utf8, decompressed, decompressor, peek, spooling
 from stream_cluster.formats.table import (
     FORMATS,
     JSON_FORMATS,
-    TEXT_FORMATS,
     binary_format,
-    empty_batch,
+    read_text,
     settled,
     text_dialect,
 )
@@ -37,16 +37,6 @@ from stream_cluster.options.reading import Reading
 _SIGNATURE_BYTES = 512
 _ZIP = "zip"
 _ZIP_SIGNATURE = rb"PK\x03\x04(?!.{26}mimetype)|PK\x05\x06"
-
-
-class Known(NamedTuple):
-    """What is known of an input before it is read."""
-
-    name: str = ""
-    header: tuple[str, ...] = ()  # of the input before it
-    dialect: Dialect | None = None  # if it has been read before
-    whole_entries: int = 0  # see `FilePosition`
-    is_member: bool = False  # of a zip archive
 
 
 def read_file(path: Path, reading: Reading, known: Known) -> Iterator[tuple[Records | None, float]]:
@@ -79,19 +69,13 @@ def read_stream(blocks: Iterator[bytes], reading: Reading, known: Known) -> Batc
             raise TooEarlyError
         lone_returns = b"\r" in top and b"\n" not in top
         data = data.replace(b"\r", b"\n") if lone_returns else data
-        return _dialect(Head(data, reading, ended, known.name), known.dialect), lone_returns
+        return _dialect(Head(data, reading, ended, known.name), known), lone_returns
 
     text = as_utf8(blocks, reading.encoding)
     (dialect, lone_returns), text = yield from peek(text, tell, is_text=True)
     if lone_returns:
         text = (block.replace(b"\r", b"\n") for block in text)
-    entry, reading = TEXT_FORMATS.get(dialect.format), settled(reading, dialect)
-    if entry and entry.read:
-        batches = entry.read(text, reading, known.header)
-    else:
-        lines = map(without_blanks, split_lines(text))
-        batches = empty_batch(reading).cut(lines, known.whole_entries)
-    for records in batches:
+    for records in read_text(text, settled(reading, dialect), known):
         if records:
             records.dialect = dialect
         yield records or None
@@ -105,13 +89,13 @@ def _signature(start: bytes, ended: bool) -> bytes:
     return start[:_SIGNATURE_BYTES]
 
 
-def _dialect(head: Head, earlier: Dialect | None) -> Dialect:
+def _dialect(head: Head, known: Known) -> Dialect:
     """An input is read on as it was begun, unless the options now say otherwise."""
-    reading = head.reading
-    if earlier == EARLIER_RELEASE:
+    reading, begun = head.reading, known.dialect
+    if known.earlier.is_plain:
         as_then = replace(head, reading=replace(reading, records=reading.records or "."))
         return text_dialect(as_then, ["json", "jsonl", "csv"])
-    return earlier if earlier and _is_allowed(earlier, reading) else text_dialect(head)
+    return begun if begun and _is_allowed(begun, reading) else text_dialect(head)
 
 
 def _is_allowed(dialect: Dialect, reading: Reading) -> bool:
@@ -147,13 +131,13 @@ def _read_binary(path: Path, name: str, reading: Reading, known: Known) -> FileB
     if name != _ZIP:
         yield from cast(BinaryFormat, FORMATS[name]).read(path, reading)
         return
-    known = Known(whole_entries=known.whole_entries, is_member=True)
+    known = Known(earlier=Earlier(records=known.earlier.records), is_member=True)
     for member, blocks, share in _members(path):
         try:
             for records in read_stream(blocks, reading, known._replace(name=member)):
                 if records is not None:
-                    left = max(known.whole_entries - len(records), 0)
-                    known = known._replace(header=records.header, whole_entries=left)
+                    earlier = known.earlier.after(len(records))
+                    known = known._replace(header=records.header, earlier=earlier)
                     yield records, share
         except UsageError as error:
             raise UsageError(f"{member!r}: {error}") from None

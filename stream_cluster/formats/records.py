@@ -55,9 +55,6 @@ class Dialect(NamedTuple):
     records: str  # the path to them in JSON, or the line that names their fields
 
 
-EARLIER_RELEASE = Dialect("", "")  # 0.2.0 stored none, and took all text for CSV or plain JSON
-
-
 class Records(ABC):
     """A batch of records as the source found them. Nothing is parsed until it is asked for."""
 

@@ -1,6 +1,7 @@
 """The table of formats, and how an input's content picks one."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 
 from stream_cluster.errors import UsageError
@@ -17,8 +18,16 @@ from stream_cluster.formats import (
     text,
     xlsx,
 )
-from stream_cluster.formats.base import BinaryFormat, Head, TextFormat, TooEarlyError
+from stream_cluster.formats.base import (
+    Batches,
+    BinaryFormat,
+    Head,
+    Known,
+    TextFormat,
+    TooEarlyError,
+)
 from stream_cluster.formats.containers import WRAPPERS, WrappedRecords, find_wrapper
+from stream_cluster.formats.framing import filled_lines
 from stream_cluster.formats.lines import NOT_TEXT, TOO_LONG, LineRecords
 from stream_cluster.formats.records import MAX_RECORD_BYTES, Dialect
 from stream_cluster.formats.refusals import refuse_text
@@ -98,6 +107,17 @@ def text_dialect(head: Head, among: list[str] | None = None) -> Dialect:
 
 def settled(reading: Reading, dialect: Dialect) -> Reading:
     return replace(reading, format=dialect.format, records=dialect.records)
+
+
+def read_text(blocks: Iterator[bytes], reading: Reading, known: Known) -> Batches:
+    """The records in blocks of UTF-8, for a settled format."""
+    wrapper, _, name = (reading.format or "").rpartition(":")
+    if not wrapper and (read := TEXT_FORMATS[name].read):
+        return read(blocks, reading, known)
+    lines = filled_lines(blocks)
+    if wrapper:
+        lines = WRAPPERS[wrapper].whole_lines(lines)
+    return known.earlier.cut(empty_batch(reading), lines)
 
 
 def empty_batch(reading: Reading) -> LineRecords:

@@ -4,19 +4,14 @@ A line is a record as soon as it has come, so a crash is judged at once. Only th
 trace after its first wait: they are one record, which ends at the next line of another kind.
 """
 
-from abc import abstractmethod
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
-from itertools import chain
-from typing import Self
 
 import numpy as np
 import polars as pl
-from crc32c import crc32c
 
 from stream_cluster.common.arrays import Flags, Ints
-from stream_cluster.formats.json_values import json_record
-from stream_cluster.formats.lines import NO_LINES, LineBuffer, LineRecords
+from stream_cluster.formats.lines import NO_LINES, Headings, LineBuffer, LineRecords
 
 _NAME = "[A-Za-z_$][A-Za-z0-9_$]*"
 _TRACE = (
@@ -29,8 +24,7 @@ _EXCEPTION = (
     rf"^(?:(?:{_NAME}\.)+{_NAME}|[A-Z][a-z]+[A-Z][A-Za-z]+|[A-Za-z]*(?:Error|Exception))(?:: |$)"
 )
 
-_MAX_JOINED_BYTES = 256 * 1024
-_HEADING_LETTERS = 1000  # enough for the fields in front of a message
+MAX_JOINED_BYTES = 256 * 1024
 
 
 class Kind(IntEnum):
@@ -58,92 +52,40 @@ def line_kinds(lines: pl.Series, heading: str, opening: str | None) -> Ints:
     return kinds
 
 
-class TracedRecords(LineRecords):
-    """Records of a log that may hold stack traces, and other lines without its fields."""
-
-    # For each record that lacks the log's fields, the last line above it that has them.
-    headings: pl.Series | None = None
-
-    @abstractmethod
-    def kinds(self, lines: LineBuffer) -> tuple[Ints, pl.Series | None]:
-        """Each line's `Kind`, and the lines' text if others can take their fields from it."""
-
-    def with_lines(self, lines: LineBuffer, headings: pl.Series | None = None) -> Self:
-        other = super().with_lines(lines)
-        other.headings = headings
-        return other
-
-    def taken(self, rows: Sequence[int]) -> Self:
-        headings = None if self.headings is None else self.headings.gather(list(rows))
-        return self.with_lines(LineBuffer.of(self.lines.pick(rows)), headings)
-
-    def headed_as_json(self) -> dict[int, bytes]:
-        """The rows that need their headings, in a form that stands alone."""
-        rows = [] if self.headings is None else self.headings.is_not_null().arg_true().to_list()
-        records = zip(rows, self.parsed(rows) if rows else [], strict=True)
-        return {row: json_record(record) for row, record in records if record}
-
-    def _narrow(self, start: int, stop: int) -> None:
-        super()._narrow(start, stop)
-        if self.headings is not None:
-            self.headings = self.headings[start:stop]
-
-    def digest(self, before: int) -> int:
-        return crc32c(self.lines.first_lines.data, before)
-
-    def cut(self, batches: Iterable[LineBuffer], whole_entries: int) -> Iterator[Self]:
-        batches = iter(batches)
-        if whole_entries > 1:
-            # The last of them is cut anew, since its trace may not have been read.
-            rest = yield from self._entries(batches, whole_entries - 1)
-            batches = chain([rest], batches)
-        held, heading, before = NO_LINES, None, None
-        for arrived in batches:
-            if not len(arrived):
-                yield self.with_lines(NO_LINES)
-                continue
-            lines, kinds, text = self._classified(held + arrived)
-            if not len(lines):
-                continue
+def cut_records(empty: LineRecords, batches: Iterable[LineBuffer]) -> Iterator[LineRecords]:
+    """A batch of records in the format of `empty` for each batch of lines."""
+    held, heading, before = NO_LINES, None, None
+    for arrived in batches:
+        if not len(arrived):
+            yield empty.with_lines(NO_LINES)
+            continue
+        lines, kinds, lenders = classified(empty, held + arrived)
+        if not len(lines):
+            continue
+        is_heading = kinds == Kind.HEADING
+        if is_heading.all():
+            yield empty.with_lines(lines)
+            held = NO_LINES
+        else:
             starts, is_open = _starts(kinds == Kind.TRACE, lines.sizes, before)
             edges = np.flatnonzero(starts if is_open else np.append(starts, True))
-            headings = None
-            if text is not None:
-                headings, heading = _headings(text, kinds == Kind.HEADING, heading, edges[:-1])
-            yield self.with_lines(LineBuffer(lines.data, lines.edges[edges]), headings)
+            headings = _headings(lenders, is_heading, heading, edges[:-1]) if lenders else None
+            yield empty.with_lines(LineBuffer(lines.data, lines.edges[edges]), headings)
             held = lines.slice(edges[-1], len(lines))
-            if before is not None or (kinds != Kind.TRACE).any():
-                before = kinds[-1]
-        if len(held):
-            yield self.with_lines(held.as_one(), pl.Series([heading], dtype=pl.String))
+        if lenders and is_heading.any():
+            [heading] = lenders.pick(np.flatnonzero(is_heading)[-1:])
+        if before is not None or (kinds != Kind.TRACE).any():
+            before = kinds[-1]
+    if len(held):
+        yield empty.with_lines(held.as_one(), np.array([heading], object))
 
-    def _classified(self, lines: LineBuffer) -> tuple[LineBuffer, Ints, pl.Series | None]:
-        kinds, text = self.kinds(lines)
-        if not (is_blank := kinds == Kind.BLANK).any():
-            return lines, kinds, text
-        return (
-            lines.without(is_blank),
-            kinds[~is_blank],
-            text if text is None else text.filter(~is_blank),
-        )
 
-    def _entries(
-        self, batches: Iterator[LineBuffer], count: int
-    ) -> Generator[Self, None, LineBuffer]:
-        """`count` records that each have their trace joined on. Returns the lines left over."""
-        held = NO_LINES
-        for arrived in batches:
-            lines, edges = held, [0]
-            if len(arrived):
-                lines, kinds, _ = self._classified(held + arrived)
-                edges = _entry_starts(kinds, lines.sizes)[: count + 1] or edges
-            yield self.with_lines(LineBuffer(lines.data, lines.edges[edges]))
-            held, count = lines.slice(edges[-1], len(lines)), count - len(edges) + 1
-            if not count:
-                return held
-        if len(held):
-            yield self.with_lines(held.as_one())
-        return NO_LINES
+def classified(empty: LineRecords, lines: LineBuffer) -> tuple[LineBuffer, Ints, LineBuffer | None]:
+    """The lines that are not blank, and what `LineRecords.kinds` says of them."""
+    kinds, lenders = empty.kinds(lines)
+    if not (is_blank := kinds == Kind.BLANK).any():
+        return lines, kinds, lenders
+    return lines.without(is_blank), kinds[~is_blank], lenders and lenders.without(is_blank)
 
 
 def _starts(is_trace: Flags, sizes: Ints, before: int | None) -> tuple[Flags, bool]:
@@ -156,37 +98,20 @@ def _starts(is_trace: Flags, sizes: Ints, before: int | None) -> tuple[Flags, bo
     waits = is_trace & has_begun & np.append(before == Kind.TRACE, is_trace[:-1])
     starts, joined = np.ones(len(is_trace), bool), 0
     for row in np.flatnonzero(waits).tolist():
-        starts[row] = not (row and waits[row - 1]) or joined > _MAX_JOINED_BYTES
+        starts[row] = not (row and waits[row - 1]) or joined > MAX_JOINED_BYTES
         joined = sizes[row] if starts[row] else joined + sizes[row]
     return starts, bool(waits[-1])
 
 
 def _headings(
-    text: pl.Series, is_heading: Flags, earlier: str | None, rows: Ints
-) -> tuple[pl.Series | None, str | None]:
-    """The heading above each of these rows that is none itself, and the last heading so far."""
-    if is_heading.all():
-        return None, text[-1][:_HEADING_LETTERS]
+    lines: LineBuffer, is_heading: Flags, earlier: bytes | None, rows: Ints
+) -> Headings | None:
+    """For each of these rows that is no heading itself, the last heading above it."""
     if earlier is None and not is_heading.any():
-        return None, None
-    own = text.filter(is_heading).str.head(_HEADING_LETTERS)
-    known = pl.concat([pl.Series(own.name, [earlier], pl.String), own])
-    above = known.gather(np.cumsum(is_heading)[rows])
-    return above.scatter(np.flatnonzero(is_heading[rows]), None), known[-1]
-
-
-def _entry_starts(kinds: Ints, sizes: Ints) -> list[int]:
-    """The rows that start a record where a trace belongs to the line above it."""
-    starts, first, last, is_traced, joined = [], Kind.TRACE.value, Kind.TRACE.value, False, 0
-    for row, (kind, size) in enumerate(zip(kinds.tolist(), sizes.tolist(), strict=True)):
-        if kind <= Kind.OPENING or first == Kind.TRACE or joined > _MAX_JOINED_BYTES:
-            is_traced = False
-        elif first <= Kind.OPENING:
-            is_traced = is_traced or kind != Kind.PLAIN
-        else:
-            is_traced = kind == Kind.TRACE or (kind == Kind.EXCEPTION and last == Kind.TRACE)
-        if not is_traced:
-            starts.append(row)
-            first, joined = kind, 0
-        last, joined = kind, joined + size
-    return starts
+        return None
+    above = np.maximum.accumulate(np.where(is_heading, np.arange(len(lines)), -1))[rows]
+    is_headed = above != rows
+    needed, which = np.unique(np.append(-1, above[is_headed]), return_inverse=True)
+    headings = np.full(len(rows), None, object)
+    headings[is_headed] = np.array([earlier, *lines.pick(needed[1:])], object)[which[1:]]
+    return headings

@@ -13,7 +13,7 @@ from typing import Any
 
 from stream_cluster.common.extras import needed
 from stream_cluster.errors import UsageError
-from stream_cluster.formats.base import BinaryFormat, FileBatches
+from stream_cluster.formats.base import BinaryFormat, FileBatches, Known
 from stream_cluster.formats.csv_records import read_csv
 from stream_cluster.formats.refusals import read_as
 from stream_cluster.options.reading import Reading
@@ -32,7 +32,7 @@ def _read(path: Path, reading: Reading) -> FileBatches:
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
         sheet = _chosen(book.worksheets, reading.records)
         height, done = sheet.max_row or _ROWS_IN_BATCH, 0
-        for records in read_csv(_as_csv(sheet), replace(reading, separator=","), ()):
+        for records in read_csv(_as_csv(sheet), replace(reading, separator=","), Known()):
             if records is not None:
                 done += len(records)
                 yield records, min(done / height, 1)

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from stream_cluster.common.arrays import Flags
 from stream_cluster.errors import UsageError
+from stream_cluster.formats.names import MESSAGE_NAME
 from stream_cluster.schema.choosing import Choice, Values, shape_of
 from stream_cluster.schema.sample import Sample
 from stream_cluster.schema.schema import Feature
 
 _SHORTEST_EMBEDDING = 8  # that is taken for one unasked
-_MESSAGE_NAME = re.compile(r"(?i)(^|[ ._@])(message|msg|text|log|body)$")
 _WORD = re.compile(r"\b[^\W\d]+\b")
 
 
@@ -35,7 +35,7 @@ def choose_for_text_model(
 def main_text(values: Values) -> str | None:
     """A field that is named as a message; a request's path; or else the one with most to read."""
     letters = _letters_by_field(values)
-    named = [name for name in letters if _MESSAGE_NAME.search(name)]
+    named = [name for name in letters if MESSAGE_NAME.search(name)]
     if not named and {"method", "path"} <= letters.keys():
         return "path"
     worded = [name for name in letters if letters[name] and not name.startswith("@")]

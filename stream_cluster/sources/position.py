@@ -1,11 +1,14 @@
 """Where a file, pipe or collection stands."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Self
 
+import orjson
+
+from stream_cluster.formats.base import Known
+from stream_cluster.formats.earlier import Earlier
 from stream_cluster.formats.lines import LineRecords
-from stream_cluster.formats.reader import Known
-from stream_cluster.formats.records import EARLIER_RELEASE, Dialect, Records
+from stream_cluster.formats.records import Dialect, Records
 from stream_cluster.sources.base import Position
 
 _LINKS = ("first", "older", "newer")
@@ -22,8 +25,7 @@ class FilePosition:
     modified: int = 0  # a followed file's time when it was read, in nanoseconds
     header: tuple[str, ...] = ()
     dialect: Dialect | None = None
-    # The first records of this part that an earlier release read with their stack traces joined on.
-    whole_entries: int = 0
+    earlier: Earlier = field(default_factory=Earlier)
     finished: tuple[tuple[int, ...], ...] = ()  # a fingerprint for each earlier file of a list
     first: Self | None = None  # after the first record of a followed file that is not yet reached
     older: Self | None = None  # in the file before this one, which may still get late lines
@@ -32,38 +34,20 @@ class FilePosition:
 
     @classmethod
     def from_json(cls, stored: Position) -> Self:
-        dialect = stored["dialect"]
-        first, older, newer = (
-            cls.from_json(stored[link]) if stored.get(link) else None for link in _LINKS
-        )
-        return cls(
-            stored["count"],
-            stored["taken"],
-            stored["digest"],
-            stored["last_size"],
-            stored.get("modified", 0),
-            tuple(stored["header"]),
-            Dialect(*dialect) if dialect else None,
-            stored["whole_entries"],
-            tuple(map(tuple, stored["finished"])),
-            first,
-            older,
-            newer,
-        )
+        """Raises KeyError for a position of another kind."""
+        values = {one.name: stored[one.name] for one in fields(cls) if one.name in stored}
+        values |= {link: cls.from_json(stored[link]) for link in _LINKS if stored.get(link)}
+        values |= {
+            "header": tuple(stored["header"]),
+            "dialect": stored["dialect"] and Dialect(*stored["dialect"]),
+            "earlier": Earlier(*stored["earlier"]),
+            "finished": tuple(map(tuple, stored["finished"])),
+        }
+        return cls(**values)
 
     def to_json(self) -> Position:
-        links = {name: link.to_json() for name in _LINKS if (link := getattr(self, name))}
-        return links | {
-            "count": self.count,
-            "taken": self.taken,
-            "digest": self.digest,
-            "last_size": self.last_size,
-            "modified": self.modified,
-            "header": list(self.header),
-            "dialect": self.dialect and list(self.dialect),
-            "whole_entries": self.whole_entries,
-            "finished": list(map(list, self.finished)),
-        }
+        stored: Position = orjson.loads(orjson.dumps(replace(self, fraction=None), default=list))
+        return stored
 
     def after(self, records: Records) -> Self:
         lines = records.lines if isinstance(records, LineRecords) else None
@@ -74,7 +58,7 @@ class FilePosition:
             digest=records.digest(self.digest),
             last_size=int(lines.edges[-1] - lines.edges[-2] - 1) if lines else 0,
             header=records.header,
-            dialect=self._release or records.dialect,
+            dialect=records.dialect,
         )
 
     def rewound(self) -> Self:
@@ -82,15 +66,8 @@ class FilePosition:
         return replace(self, count=self.count - self.taken, taken=0, digest=0)
 
     def next_part(self) -> Self:
-        left = max(self.whole_entries - self.taken, 0)
-        return replace(
-            self, taken=0, digest=0, last_size=0, dialect=self._release, whole_entries=left
-        )
+        earlier = self.earlier.after(self.taken)
+        return replace(self, taken=0, digest=0, last_size=0, dialect=None, earlier=earlier)
 
     def known(self, name: str) -> Known:
-        return Known(name, self.header, self.dialect, self.whole_entries)
-
-    @property
-    def _release(self) -> Dialect | None:
-        """A state that 0.2.0 made goes on being read as it was, since its fields are named so."""
-        return self.dialect if self.dialect == EARLIER_RELEASE else None
+        return Known(name, self.header, self.dialect, self.earlier)

@@ -12,10 +12,9 @@ from stream_cluster.formats.combined import Concatenated
 from stream_cluster.formats.json_records import JsonRecords
 from stream_cluster.formats.json_values import json_record
 from stream_cluster.formats.lines import LineBuffer, LineRecords
-from stream_cluster.formats.records import BATCH_BYTES, EARLIER_RELEASE, Records, Wanted
+from stream_cluster.formats.records import BATCH_BYTES, Records, Wanted
 from stream_cluster.formats.streams import spooling
 from stream_cluster.formats.tables import ExtendedRecords, FrameRecords
-from stream_cluster.formats.traces import TracedRecords
 from stream_cluster.options.fields import Fields
 from stream_cluster.schema.inference import time_fields
 from stream_cluster.schema.order import in_a_row
@@ -78,16 +77,10 @@ class SortedSource(ResumableSource):
         super().seek(position)
 
     def _open(self, position: FilePosition) -> PlacedBatches:
-        is_earlier = position.dialect == EARLIER_RELEASE
-        if (
-            (is_earlier or position.whole_entries)
-            and not self._spool
-            and isinstance(self._source, ResumableSource)
-        ):
-            dialect = EARLIER_RELEASE if is_earlier else None
-            start = FilePosition(dialect=dialect, whole_entries=position.whole_entries)
-            self._source.seek(start.to_json())
-        self._spool = self._spool or _Spool(self._source, self._fields, is_earlier=is_earlier)
+        if self._spool is None:
+            if any(position.earlier) and isinstance(self._source, ResumableSource):
+                self._source.seek(FilePosition(earlier=position.earlier).to_json())
+            self._spool = _Spool(self._source, self._fields, is_plain=position.earlier.is_plain)
         try:
             batches = self._resumed(self._spool, position)
         except ChangedError:
@@ -116,10 +109,10 @@ class SortedSource(ResumableSource):
 class _Spool:
     """Every record as a line in a temporary file, and the order in which to read them back.
 
-    `is_earlier` is for a state of 0.2.0, whose checksum is of lines with durations as text.
+    For `is_plain`, see `Earlier`.
     """
 
-    def __init__(self, source: Source, fields: Fields, *, is_earlier: bool) -> None:
+    def __init__(self, source: Source, fields: Fields, *, is_plain: bool) -> None:
         self._formats: list[LineRecords] = []
         self.order = np.empty(0, np.int64)
         sample = Sample(source.peek(SAMPLE_RECORDS))
@@ -134,14 +127,14 @@ class _Spool:
                 texts = records.columns(Wanted({}, names)).texts
                 times.append(read_times(joined([texts[name] for name in names]), time_format or ""))
                 positions.append(records.positions)
-                if isinstance(records, FrameRecords) and not is_earlier:
+                if isinstance(records, FrameRecords) and not is_plain:
                     records = records.with_seconds()
                 lines = _as_lines(records)
                 text, format_ids = (
                     lines.lines,
                     np.full(len(lines), self._format_of(lines), np.int32),
                 )
-                if isinstance(lines, TracedRecords) and (headed := lines.headed_as_json()):
+                if headed := _headed_as_json(lines):
                     text = text.edited(headed)
                     format_ids[list(headed)] = self._format_of(JsonRecords.of([]))
                 file.write(text.data)
@@ -191,6 +184,13 @@ def _as_lines(records: Records) -> LineRecords:
     return JsonRecords.of(
         [json_record(record) if record else text.encode() for record, text in pairs]
     )
+
+
+def _headed_as_json(records: LineRecords) -> dict[int, bytes]:
+    """The rows that need their headings, in a form that stands alone."""
+    rows = list(records.headed())
+    parsed = zip(rows, records.parsed(rows) if rows else [], strict=True)
+    return {row: json_record(record) for row, record in parsed if record}
 
 
 def _order_of(times: Floats, time_format: str | None) -> Ints:

@@ -11,6 +11,7 @@ from running import run
 from stream_cluster import Engine, OnlineKMeans
 from stream_cluster.errors import UsageError
 from stream_cluster.formats import streams
+from stream_cluster.formats.earlier import Earlier
 from stream_cluster.formats.messages import read_messages, settle_format
 from stream_cluster.formats.records import Wanted
 from stream_cluster.options import Reading
@@ -363,12 +364,62 @@ def test_a_grown_log_resumes(tmp_path, name):
 def test_a_position_that_counted_traces_with_their_lines_resumes(tmp_path):
     first_lines = [f"2024-03-05 12:00:0{n} {entry[0]}" for n, entry in enumerate(ENTRIES[:4])]
     digest = crc32c(text(first_lines).encode())
-    position = FilePosition(4, 4, digest, last_size=200, whole_entries=4)
+    position = FilePosition(4, 4, digest, last_size=200, earlier=Earlier(records=4))
     source = opened(saved(tmp_path, traced_log()))[0]
     source.seek(position.to_json())
     records = source.read(3)
     assert records.positions.to_list() == [4, 5, 6]
     assert [record["message"] for record in records.parsed(range(3))] == [*ENTRIES[3][1:], "up"]
+
+
+def json_log(name="message"):
+    entries = [
+        [json.dumps({"ts": NOON + n, "host": f"web{n}", "ms": 5 + n, name: f"step {n} has failed"})]
+        for n in range(3)
+    ]
+    entries[1] += ["Traceback (most recent call last):", "  one", "  two", "KeyError: 7"]
+    return [line for entry in entries for line in entry]
+
+
+@pytest.mark.parametrize(
+    ("name", "block", "sort", "wrap"),
+    [
+        ("message", 10_000, False, str),
+        ("msg", 7, False, str),
+        ("event", 100, True, str),
+        ("message", 100, False, cri),
+    ],
+)
+def test_a_trace_in_a_json_log_is_judged_under_the_line_above(
+    tmp_path, monkeypatch, name, block, sort, wrap
+):
+    monkeypatch.setattr(streams, "BLOCK_BYTES", block)
+    path = saved(tmp_path, text(map(wrap, json_log(name))))
+    result = run(
+        path, f"host,{name}", features=f"words({name})", time="ts", sort=sort, batch_size=2
+    )
+    trace = ["Traceback (most recent call last):", "  one\n  two", "KeyError: 7"]
+    assert result.rows[2:5] == [("web1", message) for message in trace]
+    assert (result.times, result.rejects) == ([NOON + n for n in (0, 1, 1, 1, 1, 2)], [])
+
+
+@pytest.mark.parametrize("features", ["ms", "category(host)"])
+def test_a_trace_in_a_json_log_is_rejected_if_the_message_is_not_read(tmp_path, features):
+    result = run(saved(tmp_path, text(json_log() + json_log()[:2])), features=features)
+    assert [one["position"] for one in result.rejects] == [2, 3, 4]
+
+
+def test_a_torn_json_line_is_no_message(tmp_path):
+    path = saved(tmp_path, text([*json_log()[:2], '{"message": "step 2 ha']))
+    assert [one["position"] for one in run(path, features="words(message)").rejects] == [2]
+
+
+def test_a_position_that_counted_each_line_of_a_json_log_resumes(tmp_path):
+    lines = json_log()
+    digest, earlier = crc32c(text(lines).encode()), Earlier(records=7)
+    source = opened(saved(tmp_path, text(lines * 2)))[0]
+    source.seek(FilePosition(7, 7, digest, earlier=earlier).to_json())
+    assert source.read(100).positions.to_list() == list(range(7, 13))
 
 
 def test_a_trace_that_has_grown_since_the_last_run_is_read_in_full(tmp_path):
