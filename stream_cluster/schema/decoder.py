@@ -45,6 +45,10 @@ class Decoder:
         edges = [0, *accumulate(feature.length or 1 for feature in features)]
         self.spans = list(starmap(slice, pairwise(edges)))
         self._missing = missing_numbers(schema.missing)
+        widths = np.diff(edges)
+        # By column of the readings. NaN is no marker.
+        self._own_markers = np.array([one.marker for one in features], float).repeat(widths)
+        self._is_read = np.repeat([bool(one.field) and not one.is_text for one in features], widths)
         self._is_number = np.array([not feature.is_text for feature in features], np.bool_)
         self._is_log = any(feature.kind == "words" for feature in features)
         self._most_gaps = 0
@@ -158,13 +162,10 @@ class Decoder:
 
     def _markers(self, readings: Matrix) -> Flags | None:
         """Where a number stands for "no reading"; None if nowhere."""
-        if not len(self._missing) and all(one.marker is None for one in self.schema.features):
+        if not len(self._missing) and np.isnan(self._own_markers).all():
             return None
-        found = np.zeros(readings.shape, np.bool_)
-        for feature, span in zip(self.schema.features, self.spans, strict=True):
-            if feature.field and not feature.is_text:
-                markers = np.append(self._missing, np.array(feature.marker, float))
-                found[:, span] = np.isin(readings[:, span], markers)
+        found: Flags = readings == self._own_markers
+        found |= np.isin(readings, self._missing) & self._is_read
         return found if found.any() else None
 
     def _fault(self, feature: Feature, record: dict[str, Any], numbers: Floats) -> tuple[str, bool]:

@@ -15,6 +15,7 @@ from stream_cluster.common.places import place_order
 from stream_cluster.common.spans import parse_span
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.names import folded
+from stream_cluster.formats.numerals import is_numeral
 from stream_cluster.formats.records import Wanted
 from stream_cluster.options.conditions import Condition, parse_condition, parse_conditions
 from stream_cluster.options.fields import Fields
@@ -27,6 +28,7 @@ from stream_cluster.schema.conditions import canonical, matches
 from stream_cluster.schema.decoder import Decoder, missing_numbers, selected
 from stream_cluster.schema.events import Decoded
 from stream_cluster.schema.features import FeatureFinder
+from stream_cluster.schema.markers import FEWEST_VALUES, find_markers
 from stream_cluster.schema.order import MOST_DISORDER, Disorder, disorder_of, in_a_row
 from stream_cluster.schema.request import Request
 from stream_cluster.schema.sample import Sample, check_width, listed
@@ -42,14 +44,10 @@ from stream_cluster.schema.times import (
 
 JSON_SCALAR = r"^(?:-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?|true|false)$"
 
-_MARKER_SHARE = 0.01
-_LARGE_MARKER = -99
-_USUAL_MARKERS = {-1, -32767, -32768, -(2**31), *(1 - 10**digits for digits in range(1, 10))}
 _ENOUGH_NUMERALS = 20
+_LONGEST_PLAIN_ARRAY = 32  # A longer one is taken for an embedding.
 
 log = logging.getLogger("stream_cluster")
-
-_LONGEST_PLAIN_ARRAY = 32  # A longer one is taken for an embedding.
 
 
 class Inference:
@@ -65,7 +63,6 @@ class Inference:
         self.warnings: list[str] = []
         self._time_doubt = ""
         self._markers: list[float] = []
-        self._lowest: dict[str, float] = {}  # of each number, even one that is then left out
         self._decode(self._infer())
         features = self.schema.features if request.inherited else self._with_values()
         self._markers = [one.marker for one in features if one.marker is not None]
@@ -281,16 +278,26 @@ class Inference:
                 commonest = sorted(text for text, _ in counts.most_common(FEW_VALUES))
                 features[at] = replace(feature, values=tuple(commonest))
             elif feature.field and not (feature.is_text or feature.length) and guesses_markers:
-                numbers[at] = np.concatenate([part.readings[:, span.start] for part in events])
-        self._lowest |= {
-            features[at].term: np.fmin.reduce(own, initial=np.inf) for at, own in numbers.items()
-        }
+                numbers[feature.name] = np.concatenate(
+                    [part.readings[:, span.start] for part in events]
+                )
+        if not numbers or len(self.sample) < FEWEST_VALUES:
+            return tuple(features)
         fewest = 3 if self._request.needs.monitors else 2
-        shared = {low for low, count in Counter(self._lowest.values()).items() if count >= fewest}
-        markers = _markers(list(numbers.values()), shared)
-        for at, marker in zip(numbers, markers, strict=True):
-            features[at] = replace(features[at], marker=marker)
-        return tuple(features)
+        markers = find_markers(numbers | self._other_numbers(), fewest)
+        return tuple(
+            one if one.is_text else replace(one, marker=markers.get(one.name)) for one in features
+        )
+
+    def _other_numbers(self) -> dict[str, Floats]:
+        """The fields that are no features, but may show the writer's marker."""
+        used = {feature.field for feature in self.schema.features}
+        values = {name: own for name, own in self.sample.values.items() if name not in used}
+        names = [name for name, own in values.items() if any(map(_is_negative, own))]
+        if not names:
+            return {}
+        numbers = self.sample.columns(Wanted(dict.fromkeys(names), [])).numbers
+        return dict(zip(names, numbers.T, strict=True))
 
 
 def find_time(sample: Sample, fields: Fields) -> tuple[tuple[str, ...], str | None]:
@@ -333,37 +340,12 @@ def _is_scalar(text: str) -> bool:
     return re.match(JSON_SCALAR, text) is not None
 
 
+def _is_negative(value: object) -> bool:
+    if isinstance(value, str):
+        return value.startswith("-") and is_numeral(value)
+    return isinstance(value, int | float) and value < 0
+
+
 def _lateness(times: Floats) -> float:
     lateness = np.maximum.accumulate(times) - times
     return float(lateness[lateness <= MOST_DISORDER].max(initial=0))
-
-
-def _markers(fields: list[Floats], shared: set[float]) -> list[float | None]:
-    """For each field, the number that stands for "no reading", if one seems to.
-
-    An unusual one may be a real reading, unless it is `shared`, as the lowest of several fields. It
-    is then the writer's own, and also holds for the fields that have yet to show it.
-    """
-    markers = [_recurring_far_below(values) for values in fields]
-    markers = [one if one in _USUAL_MARKERS | shared else None for one in markers]
-    common = next((one for one in markers if one and one in shared and one <= _LARGE_MARKER), None)
-    return [
-        own or (common if common and _is_far_below(common, values) else None)
-        for own, values in zip(markers, fields, strict=True)
-    ]
-
-
-def _recurring_far_below(values: Floats) -> float | None:
-    """A negative whole number that recurs far below all the readings, as -999 does."""
-    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    if len(distinct) <= 10 or counts[0] < max(_MARKER_SHARE * len(values), 5):
-        return None
-    marker = float(distinct[0])
-    return marker if marker < 0 and marker.is_integer() and _is_far_below(marker, values) else None
-
-
-def _is_far_below(marker: float, values: Floats) -> bool:
-    readings = values[~np.isnan(values) & (values != marker)]
-    lowest, highest = (readings.min(), readings.max()) if len(readings) else (0, 0)
-    # Readings may span far more than the gap, if none of them is negative and the marker is large.
-    return bool(lowest - marker > highest - lowest or (lowest >= 0 and marker <= _LARGE_MARKER))

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from reading import infer, opened, read_all, saved
 
+from stream_cluster import Engine, OnlineKMeans
 from stream_cluster.errors import UsageError
 from stream_cluster.options.fields import Fields
 from stream_cluster.options.reading import Reading
@@ -141,3 +142,20 @@ def test_a_marker_that_fields_share_holds_for_one_that_shows_it_later():
         row["b"] = -200
     rows[11_001]["c"] = -200
     assert read_all(rows).reasons[11_001] == "c is missing (-200)"
+
+
+@pytest.mark.parametrize(
+    ("marker", "shown_by", "features"),
+    [(-200, "ab", "a,b,c"), (-200, "ab", "a,c"), (-200, "ab", "c"), (-999, "a", "a,c")],
+)
+def test_a_live_source_knows_a_marker_that_other_fields_have_shown(
+    tmp_path, marker, shown_by, features
+):
+    rows = [{"a": n * 5 % 17, "b": n * 5 % 19, "c": 900 + n * 5 % 23} for n in range(600)]
+    for row in rows[10::20]:
+        row |= dict.fromkeys(shown_by, marker)
+    rows[555]["c"] = marker
+    rejects = tmp_path / "rejects.jsonl"
+    options = {"features": features, "incomplete": "reject", "rejects": rejects}
+    Engine(OnlineKMeans(1), **options).run(iter(rows))
+    assert f"c is missing ({marker})" in rejects.read_text()
