@@ -52,6 +52,15 @@ def upgrade_model(model: Tree) -> None:
     """What a model's `to_state` gave."""
     if model["kind"] == "detector":
         _drop_detector_clusters(model)
+    if model["kind"] == "kmeans" and model["learnt"]:
+        _upgrade_kmeans(model["learnt"])
+
+
+def _upgrade_kmeans(learnt: Tree) -> None:
+    """No crowd has gathered yet, and the next choice of k tells segments from groups."""
+    micros, size = learnt["micro_clusters"], len(learnt["micro_clusters"]["weight"])
+    micros["crowd"], micros["hit_at"] = np.zeros(size), np.zeros(size, np.int64)
+    learnt["schedule"]["is_segmented"] = False
 
 
 def _drop_detector_clusters(model: Tree) -> None:
