@@ -152,6 +152,16 @@ def test_one_pass_is_as_good_as_batch_on_uneven_heavy_tailed_groups(k, seed):
     assert sse(X, learnt(k, X).centers_) < 1.03 * batch
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_series_of_one_feature_in_time_order_is_as_good_as_batch(seed):
+    """Like a processor's load: levels that last a while, a daily wave and spikes."""
+    random = np.random.default_rng(seed)
+    levels = random.uniform(5, 60, 6).repeat(700) + 4 * np.sin(np.arange(4200) / 46)
+    X = line(*levels + random.lognormal(0, 1, 4200).clip(max=40))
+    batch = cluster.KMeans(8, n_init=10, random_state=0).fit(X).inertia_
+    assert sse(X, learnt(8, X).centers_) < 1.02 * batch
+
+
 def test_outliers_at_the_very_end_get_their_centres():
     model = learnt(3, np.vstack([blobs([0], 6000), line(-200, 200)]))
     model.update(line(0))
@@ -180,6 +190,13 @@ def test_one_pass_is_as_good_as_batch_k_means(dimensions, k, spread, in_order):
     assert nearest < 1.03 * cluster.KMeans(k, n_init=5, random_state=0).fit(X).inertia_
     assert nearest * (1 - 1e-9) <= model.report().sse < 1.1 * nearest
     assert (model.predict(X) == distances(X, model.centers_, "euclidean").argmin(1)).all()
+
+
+def test_a_report_says_when_its_figures_are_estimates():
+    X = np.random.default_rng(0).normal(size=(3000, 40))
+    assert learnt(8, X).report().estimated
+    assert not learnt(1, X).report().estimated
+    assert not learnt(2, line(0, 1, 10, 11)).report().estimated
 
 
 def test_the_report_on_separated_clusters_is_exact():

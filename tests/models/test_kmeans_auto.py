@@ -175,3 +175,77 @@ def test_a_birth_survives_a_restore_at_any_event(random):
     assert "born" in [change.kind for change in changes]
     assert changes == whole.update(X[800:860]).changes
     assert (model.centers_ == whole.centers_).all()
+
+
+@pytest.mark.parametrize(("dimensions", "apart"), [(1, 3.4), (2, 3.4), (6, 4)])
+def test_two_groups_that_touch(random, dimensions, apart):
+    groups = random.integers(2, size=3000)
+    X = random.normal(size=(3000, dimensions))
+    X[:, 0] += apart * groups
+    assert len(learnt(X).centers_) == 2
+
+
+def test_two_slabs_with_a_narrow_gap(random):
+    X = random.random((2000, 2)) * [1, 1.6]
+    X[::2, 0] += 1.15
+    assert len(learnt(X).centers_) == 2
+
+
+def test_many_groups_that_overlap(random):
+    places = np.array([(3.8 * i + 1.9 * (j % 2), 3.3 * j) for i in range(5) for j in range(3)])
+    X = places[random.integers(15, size=6000)] + random.normal(size=(6000, 2))
+    assert 14 <= len(learnt(X).centers_) <= 16
+
+
+def card_holders(random, count):
+    """Skewed amounts on a log scale, led by four habits, and zero for services that go unused."""
+    habits = random.normal(size=(count, 4))
+    amounts = np.exp(
+        5 + 0.6 * (habits @ random.normal(size=(4, 14)) + random.normal(size=(count, 14)))
+    )
+    uses = habits @ random.normal(size=(4, 4)) + random.normal(size=(count, 4)) > -0.4
+    amounts[:, :8] *= np.tile(uses, 2)
+    return scale(np.log1p(amounts))
+
+
+def test_a_table_without_groups_gets_one_k_in_any_order(random):
+    X = card_holders(random, 9000)
+    orders = [X[X[:, 9].argsort()], *(random.permutation(X) for _ in range(4))]
+    counts = [len(learnt(rows).centers_) for rows in orders]
+    assert np.median(counts) > 4
+    assert np.abs(counts - np.median(counts)).max() <= 1
+
+
+def test_the_segments_of_half_a_table_last_through_the_rest(random):
+    X = card_holders(random, 9000)
+    model = learnt(X[:4500])
+    ids, labels = set(model.cluster_ids_), model.predict(X)
+    model.update(X[4500:])
+    assert len(ids ^ set(model.cluster_ids_)) <= 1
+    assert (model.predict(X) == labels).mean() > 0.7
+
+
+def test_thinly_spread_places_are_served_as_under_a_fixed_k(random):
+    """Most lie along a few busy belts, and an eighth are all over the globe."""
+    belts = np.array([(37, -120), (61, -150), (19, -155), (18, -66), (32, -103)])
+    places = belts[random.integers(5, size=6000)] + random.standard_t(3, (6000, 2)).clip(-9, 9) * 2
+    places[::8] = random.uniform([-60, -180], [60, 180], (750, 2))
+    places[::8, 0] = 50 * np.sin(np.radians(2 * places[::8, 1])) + random.normal(0, 5, 750)
+    model = learnt(places, metric="haversine")
+    fixed = OnlineKMeans(len(model.centers_), metric="haversine")
+    fixed.update(places)
+    assert model.report().sse < 1.05 * fixed.report().sse
+
+
+@pytest.mark.parametrize("k", ["auto", 8])
+def test_a_new_story_among_headlines_is_flagged(random, k):
+    words = np.array(["".join(random.choice(list("ghijklmnopqrstuvwxyz"), 6)) for _ in range(3000)])
+    stories = [*random.integers(60, size=4000), *[60] * 120]
+    headlines = [
+        " ".join([*random.choice(words[8 * story :][:8], 4, False), *random.choice(words, 3)])
+        for story in stories
+    ]
+    flags = OnlineKMeans(k, metric="cosine").update(word_vectors(pl.Series(headlines))).anomalies
+    assert flags[:4000].mean() < 0.005
+    assert flags[4000:4040].any()
+    assert flags[4000:].sum() >= 20

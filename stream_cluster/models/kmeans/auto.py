@@ -1,175 +1,183 @@
-"""How many clusters a summary holds, and which of its micro-clusters are strays.
+"""How many clusters a summary holds.
 
-Each of Ward's clusterings is rated by its likelihood, less a price for each cluster, as in BIC.
-Round blobs show as a peak in that curve, and other separate groups as an elbow. Where the fit only
-keeps rising, k is where further clusters gain less than the average one.
+Ward's method gives the SSE for every k, and that curve proposes a few: the smallest, each elbow,
+and a number of segments for data that has no groups. The likeliest of these is chosen.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from stream_cluster.common.arrays import Flags, Floats
-from stream_cluster.models.kmeans.curve import Curve, best_count, fit_curve, free_dimensions
+from stream_cluster.common.arrays import Flags, Floats, Ints, Matrix
+from stream_cluster.models import metrics
 from stream_cluster.models.kmeans.state import KMeansState
-from stream_cluster.models.kmeans.strays import event_weight, find_strays
-from stream_cluster.models.kmeans.ward import WeightedPoints, labels_at
+from stream_cluster.models.kmeans.strays import FEWEST_EVENTS, event_weight, find_strays, repeated
+from stream_cluster.models.kmeans.ward import WeightedPoints, build_tree, labels_at
 
+MOST_AUTOMATIC_CLUSTERS = 400
 LATEST_EVENTS = 48
 
-_FEW_CLUSTERS = 24  # the most that a table without round blobs gets
-_TOPICS_PER_DIMENSION = 4  # Text may have more: this many for each dimension that it spreads in...
-_DIMENSIONS_WITHOUT_TOPICS = 18  # ...beyond these.
 _FADED = 1e-3  # of an event: a lighter micro-cluster is left out
-_LOOKAHEAD = 1.5  # A peak at k is judged by the fits at k times this, and at k over this.
-_PEAK = 0.1  # the most gain just after a peak, against that just before
-_FAR_APART = 0.7  # of the whole variance: the gap between two different kinds of text
-# Gains in fit, in nats for each event and dimension:
-_FLAT = 0.004  # counts as none
-_SHARP = 0.5  # is lost at an elbow
-_PLAIN_GAIN = 0.15  # shows groups even in a few events
+_ROUNDING = 1e-12  # relative error
+_WINDOW = 1.25  # The curve's slopes at k are measured to k over this, and to k times this.
+_ELBOW = 2.0  # the slope before an elbow over that after it...
+_HELD_ELBOW = 1.6  # ...and the same at the present k, so that k does not flicker
+_ALWAYS_TRIED = 4  # So few groups make no elbow if they touch.
+_MOST_SEGMENTS = 40
+_FEW_VALUES = 8
+_POOLING = 0.5  # of a cluster's variance comes from the common one, so that none is zero
+_LLOYD_ROUNDS = 6
+# In nats for each event:
+_LEAST_GAIN = 0.01  # over one cluster; an even spread gains about none
+_CLEAR_GAIN = 0.1  # over fewer groups, which are never quite Gaussian
 
 
-def natural_count(state: KMeansState) -> tuple[int, Flags]:
-    """The number of clusters that the summary supports, and the strays that it leaves out."""
-    clustering, size, present = state.clustering, state.clustering.size, state.clustering.count
-    weights, scatters = clustering.weights[:size], clustering.scatters[:size]
-    event = event_weight(state)
-    summary = WeightedPoints(
-        clustering.metric, clustering.points[:size], weights / event, scatters / event
-    )
-    curve, strays = _fit_without_strays(summary)
-    count = present
-    if curve:
-        count = _choose(curve, present)
-    elif state.latest_count:  # The summary has faded to too little, so the latest events decide.
-        count = 1
-    return max(count, _latest_count(state, count)), strays
+class Choice(NamedTuple):
+    k: int
+    are_groups: bool  # and not one blob, or segments
 
 
-def _latest_count(state: KMeansState, in_summary: int) -> int:
-    """The groups that are plain in the latest events.
+def natural_count(state: KMeansState) -> tuple[int, bool, Flags]:
+    """The number of clusters, whether they only segment a table, and the strays left out."""
+    clustering, size, event = state.clustering, state.clustering.size, event_weight(state)
+    weights, scatters = clustering.weights[:size] / event, clustering.scatters[:size] / event
+    summary = WeightedPoints(clustering.points[:size], weights, scatters)
+    strays = weights < _FADED * min(weights.max(), 1)
+    choice, left_out = _choose_without_strays(state, summary.only(~strays))
+    strays[~strays] = left_out
 
-    Under a half-life the summary may hold too few events to show them, or trails that overlap.
+    # Under a half-life the summary may hold too few events to show the groups, or their trails.
+    if len(latest := state.latest[: state.latest_count]):
+        events = WeightedPoints(latest, np.ones(len(latest)), np.zeros(len(latest)))
+        recent, _ = _choose_without_strays(state, events)
+        if _shows_more_groups(recent, choice):
+            choice = recent
+    return choice.k, choice.k > 1 and not (choice.are_groups or state.is_text), strays
+
+
+def _choose_without_strays(state: KMeansState, sample: WeightedPoints) -> tuple[Choice, Flags]:
+    """Scattered events are noise only if they hide groups. Otherwise they are the data's tails."""
+    sample, present = _in_euclidean_space(state.clustering.metric, sample), state.clustering.count
+    scattered, wild = find_strays(sample)
+    choice = _choose(sample.only(~wild), present, state.is_text)
+    if (scattered != wild).any():
+        dense = _choose(sample.only(~scattered), present, state.is_text)
+        if _shows_more_groups(dense, choice):
+            return dense, scattered
+    return choice, wild
+
+
+def _shows_more_groups(one: Choice, other: Choice) -> bool:
+    return one.are_groups and (one.k > other.k or not other.are_groups)
+
+
+def _in_euclidean_space(metric: int, sample: WeightedPoints) -> WeightedPoints:
+    """About the origin and of about unit size, without the features that vary only by rounding."""
+    # A divergence is close to the squared distance between these roots.
+    points = np.sqrt(2 * sample.points) if metric == metrics.KL else sample.points
+    points = points[:, np.ptp(points, axis=0) > _ROUNDING * np.abs(points).max(axis=0)]
+    offsets = points - points[sample.weights.argmax()]
+    unit = np.abs(offsets).max(initial=0.0) or 1.0
+    return WeightedPoints(offsets / unit, sample.weights, sample.scatters / unit**2)
+
+
+def _choose(sample: WeightedPoints, present: int, is_text: bool) -> Choice:
+    size, events = len(sample.weights), sample.weights.sum()
+    most = int(min(size, events // FEWEST_EVENTS, MOST_AUTOMATIC_CLUSTERS))
+    if most < 2 or not np.ptp(sample.points, axis=0).any():
+        return Choice(1, are_groups=False)
+    tree = build_tree(sample)
+    sses = np.append(tree.costs[::-1].cumsum()[::-1], 0.0)  # for each k, of the points alone
+    sses += _ROUNDING**2 * sses[1]
+    elbows = _elbows(sses, most, present)
+    # The curve may also end in values that recur exactly, such as levels or kinds of log line.
+    values = int(repeated(sample).sum())
+    if 2 <= values <= (most if is_text else min(most, _FEW_VALUES)):
+        elbows.append(values)
+    segments = min(_segments(sses, present, is_text), most)
+
+    counts = sorted({*range(1, min(most, _ALWAYS_TRIED) + 1), segments, *elbows})
+    clusterings = [_refined(sample, labels_at(tree, count)) for count in counts]
+
+    # Detail finer than the summary, or than a few events, has no shape that can be trusted.
+    dimensions, finest = sample.points.shape[1], int(min(size, events // FEWEST_EVENTS))
+    blur = (sses[finest] + sample.scatters.sum()) / dimensions
+    # Only the directions in which centres differ can tell the clusterings apart.
+    centres = _means(sample, clusterings[-1])
+    axes = np.linalg.qr((centres[1:] - centres[0]).T)[0]
+    projected = sample._replace(points=sample.points @ axes)
+    price = math.log1p(2 * (dimensions + 1) / events)  # what a centre gains by chance
+    merits = {
+        count: _likelihood(projected, labels, blur) - price * count
+        for count, labels in zip(counts, clusterings, strict=True)
+    }
+    if merits.get(present, -math.inf) + price * (present - 1) > merits[1] + _CLEAR_GAIN:
+        merits[present] += 2 * price  # Clear clusters are easier to keep than to find.
+    best = 1
+    for count in counts:
+        margin = _LEAST_GAIN if best == 1 or count == segments else _CLEAR_GAIN
+        if merits[count] > merits[best] + margin:
+            best = count
+    return Choice(best, are_groups=best in elbows or 1 < best <= _ALWAYS_TRIED)
+
+
+def _elbows(sses: Floats, most: int, present: int) -> list[int]:
+    """Where the slope of log SSE against log k drops. Without groups it is about constant."""
+    counts = np.arange(2, min(most, int((len(sses) - 1) / _WINDOW)) + 1)
+    fewer = np.minimum(np.round(counts / _WINDOW), counts - 1).astype(int)
+    more = np.ceil(counts * _WINDOW).astype(int)
+    before = np.log(sses[fewer] / sses[counts]) / np.log(counts / fewer)
+    after = np.log(sses[counts] / sses[more]) / np.log(more / counts)
+    bent = counts[before > np.where(counts == present, _HELD_ELBOW, _ELBOW) * after]
+    # A bend spans several k. Its corner is where one cluster's gain most exceeds the next one's.
+    gains = -np.diff(sses) + _ROUNDING * sses[1:]
+    bends = np.split(bent, np.flatnonzero(np.diff(bent) > 1) + 1)
+    return [int(ks[(gains[ks - 1] / gains[ks]).argmax()]) for ks in bends if len(ks)]
+
+
+def _segments(sses: Floats, present: int, is_text: bool) -> int:
+    """The k at which the unexplained share of the variance falls to k / 40; for text, to 1 / 6.
+
+    Where a curve crosses a line depends far less on the events' order than where it peaks does.
     """
-    points, present = state.latest[: state.latest_count], state.clustering.count
-    weights, scatters = np.ones(len(points)), np.zeros(len(points))
-    sample = WeightedPoints(state.clustering.metric, points, weights, scatters)
-    if not len(points) or not (curve := _fit_without_strays(sample)[0]):
-        return 1
-    if 1 < curve.best <= in_summary:
-        return curve.best
-    merits = curve.fits - curve.price * (np.arange(len(curve.fits)) - 1)
-    held = min(present, len(merits) - 1)
-    if merits[curve.best] > max(merits[held], 0) + _PLAIN_GAIN:
-        return curve.best
-    return held if merits[held] > -_PLAIN_GAIN else 1
+    counts = np.arange(1, len(sses))
+    allowed = 1 / 6 if is_text else counts / _MOST_SEGMENTS
+    crossing = float(np.interp(0.0, allowed - sses[1:] / sses[1], counts))
+    return present if abs(crossing - present) < max(1, present / 20) else round(crossing)
 
 
-def _fit_without_strays(sample: WeightedPoints) -> tuple[Curve | None, Flags]:
-    strays = sample.weights < _FADED * min(sample.weights.max(), 1)
-    curve = fit_curve(sample.only(~strays))
-    if curve and curve.best > 1:
-        found = find_strays(curve.sample, labels_at(curve.tree, curve.best), curve.floor)
-        if found.any():
-            strays[~strays] = found
-            curve = fit_curve(sample.only(~strays))
-    return curve, strays
+def _refined(sample: WeightedPoints, labels: Ints) -> Ints:
+    """Ward's borders are rough, so a few rounds of Lloyd's algorithm move them."""
+    for _ in range(_LLOYD_ROUNDS):
+        means = _means(sample, labels)
+        nearest = (np.square(means).sum(axis=1) - 2 * sample.points @ means.T).argmin(axis=1)
+        if (nearest == labels).all():
+            break
+        labels = np.unique(nearest, return_inverse=True)[1]
+    return labels
 
 
-def _choose(curve: Curve, present: int) -> int:
-    """The k at the curve's peak, else at its elbow, else where its gains dwindle."""
-    fits, price, best = curve.fits, curve.price, curve.best
-    has_peak = _has_peak(curve, present)
-    if not has_peak:
-        if elbow := _sharp_elbow(fits, present):
-            return elbow
-        price, best = _where_gains_dwindle(curve)
-    if best > 1 and _is_one_gaussian(curve, fits[best], present):
-        return 1
-    # So that k does not flicker, a change must gain a cluster's price and a share of the whole
-    # fit. Without a peak the choice is less sure, so the share is half a cluster's, up to 5%.
-    share = 0.01 if has_peak else min(0.5 / best, 0.05)
-    gain = fits[best] - fits[min(present, len(fits) - 1)] - price * (best - present)
-    is_worth_changing = gain > max(price, fits[best] * share) or present > 2 * best
-    return best if is_worth_changing else present
+def _likelihood(sample: WeightedPoints, labels: Ints, blur: float) -> float:
+    """An event's log-likelihood, with its label, under Gaussians that differ in place and scale.
 
-
-def _where_gains_dwindle(curve: Curve) -> tuple[float, int]:
-    """A cluster is priced at the average gain of those allowed. Returns that price, and k."""
-    allowed = _FEW_CLUSTERS
-    if curve.is_text:
-        topics = _TOPICS_PER_DIMENSION * int(curve.dimensions - _DIMENSIONS_WITHOUT_TOPICS)
-        allowed = max(allowed, topics)
-    allowed = min(allowed, len(curve.fits) - 1)
-    discount = np.clip(_FEW_CLUSTERS / allowed, 0.4, 1)  # where many are allowed
-    price = max(curve.price, discount * curve.fits[allowed] / allowed)
-    return price, best_count(curve.fits[: allowed + 1], price)
-
-
-def _has_peak(curve: Curve, present: int) -> bool:
-    """Whether the fit all but stops rising at the best count."""
-    fits, best, points = curve.fits, curve.best, len(curve.sample.weights)
-    ahead = min(math.ceil(best * _LOOKAHEAD), points)
-    if ahead >= len(fits):
-        return False
-    if curve.is_text and ahead == points and _are_far_apart(curve):
-        return True  # Nearly every distinct line is a template of its own.
-    gain_before = fits[best] - fits[max(int(best / _LOOKAHEAD), 1)]
-    # Among many clusters, a curve that merely flattens could pass for a peak.
-    share = _PEAK if best <= _FEW_CLUSTERS else _PEAK / 3
-    tolerance = max(share * gain_before, _FLAT)
-    if present * _LOOKAHEAD > best:  # A peak that k has already reached is easier to keep.
-        tolerance *= 2
-    return bool(fits[ahead] - fits[best] <= tolerance)
-
-
-def _are_far_apart(curve: Curve) -> bool:
-    """Whether the last clusters before the best count differ by more than a word or two."""
-    variance = (curve.tree.costs.sum() + curve.sample.scatters.sum()) / curve.sample.weights.sum()
-    axes = curve.tree.axes[int(curve.best / _LOOKAHEAD) : curve.best]
-    return bool(np.median(np.square(axes).sum(axis=1)) > _FAR_APART * variance)
-
-
-def _sharp_elbow(fits: Floats, present: int) -> int | None:
-    """Groups that lie well apart but are not round show as a bend in the rising curve."""
-    counts = np.arange(2, min(len(fits) // 2, _FEW_CLUSTERS + 1))
-    # What the last doubling of k gained beyond what the next would, and the same for one cluster.
-    bends = 2 * fits[counts] - fits[counts // 2] - fits[2 * counts]
-    corners = 2 * fits[counts] - fits[counts - 1] - fits[counts + 1]
-    needed = np.where(counts == present, _SHARP / 2, _SHARP)
-    elbows = counts[(bends > needed) & (corners > needed / 2)]
-    return int(elbows[-1]) if len(elbows) else None
-
-
-def _is_one_gaussian(curve: Curve, rival_gain: float, present: int) -> bool:
-    """Whether one slanted Gaussian explains what round ones need several clusters for.
-
-    It must pass G-means' Anderson-Darling test along the split axis, and fit at least as well.
+    The label's share makes it futile to cut up a blob or an even spread, however that is stretched.
+    `blur` is added to the scatter in every direction.
     """
-    metric, points, weights, scatters = curve.sample
-    events, axis, dimensions = weights.sum(), curve.tree.axes[1], free_dimensions(metric, points)
-    shares = weights / events
-    offsets = points - shares @ points
-    tolerance = 0.003 + 2 / events
-    if present > 1:  # The way back to one cluster is harder than staying there.
-        tolerance /= 2
-    if _anderson_darling(offsets @ (axis / (np.abs(axis).max() or 1.0)), shares) > tolerance:
-        return False
-    variances = np.full(dimensions, scatters.sum() / events / dimensions + 1e-300)
-    between = np.linalg.svd(offsets * np.sqrt(shares)[:, None], compute_uv=False)[:dimensions] ** 2
-    variances[: len(between)] += between
-    luck = dimensions / min(events, len(points))  # what a fitted covariance gains by chance
-    gain_over_round = (np.log(variances.mean()) - np.log(variances).mean()) / 2
-    return bool(gain_over_round - luck / 4 > rival_gain)
-
-
-def _anderson_darling(offsets: Floats, shares: Floats) -> float:
-    """The statistic A² for each event, of weighted values with mean zero, against a normal law."""
-    order = offsets.argsort()
-    scaled = offsets[order] / (math.sqrt(2 * shares @ offsets**2) or 1.0)
-    normal = np.clip([(1 + math.erf(z)) / 2 for z in scaled.tolist()], 1e-12, 1 - 1e-12)
-    below = shares[order].cumsum() - shares[order] / 2
+    offsets, weights = sample.points - _means(sample, labels)[labels], sample.weights
+    shares = np.bincount(labels, weights) / weights.sum()
+    scatters, axes = np.linalg.eigh(offsets.T * weights @ offsets)
+    scatters = np.abs(scatters) + blur
+    # Each cluster's variance, as a multiple of the common one:
+    own = np.bincount(labels, np.square(offsets @ axes) @ (1 / scatters) * weights) / shares
+    sizes = (own + (blur / scatters).sum()) / len(scatters)
+    sizes += _POOLING * (1 - sizes)
     return float(
-        -1 - 2 * shares[order] @ (below * np.log(normal) + (1 - below) * np.log(1 - normal))
+        shares @ (np.log(shares) - len(axes) * np.log(sizes) / 2) - np.log(scatters).sum() / 2
     )
+
+
+def _means(sample: WeightedPoints, labels: Ints) -> Matrix:
+    members = np.zeros((labels.max() + 1, len(labels)))
+    members[labels, np.arange(len(labels))] = sample.weights
+    return members @ sample.points / members.sum(axis=1, keepdims=True)  # type: ignore[no-any-return]

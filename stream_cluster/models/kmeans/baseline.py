@@ -34,6 +34,8 @@ VISIT_PERIOD = 4 * BLOCK
 REGULAR_VISITS = 5  # of the last 64 periods
 VISITED_REGULARLY = 2**REGULAR_VISITS - 1  # the `visits` of one that was hit in the latest ones
 _ISLAND_EVENTS = 3.0
+_CROWD = 8.0  # Chance brings this many about once in a hundred million hits...
+_CROWD_DRAIN = 4.0  # ...when they drain at this multiple of their rate.
 _EVENTS_PER_REFRESH = 400  # at most one micro-cluster is refreshed this often, once all are old
 _WORK_FOR_EACH_EVENT = 600  # multiplications
 _WORK_OF_RANKING = 30  # for each micro-cluster
@@ -47,6 +49,8 @@ HISTORY = np.dtype(
         ("pending_hits", np.float64),
         ("recent_hits", np.float64),
         ("visits", np.int64),  # a bit for each period with a hit
+        ("crowd", np.float64),
+        ("hit_at", np.int64),
         ("opened_at", np.int64),
         ("refreshed_at", np.int64),
         ("stale_at", np.int64),
@@ -109,6 +113,19 @@ def is_commonplace(
 
 
 @inline
+def join_crowd(baseline: Baseline, micro: int, now: int) -> bool:
+    """Count a hit, and say whether hits have been coming far faster than they used to.
+
+    The crowd is a leaky bucket, which drains at several times the micro-cluster's recent rate.
+    """
+    history = baseline.history[micro]
+    rate = (history.recent_hits + 2) / (baseline.recent_total + 1)
+    left = history.crowd - _CROWD_DRAIN * rate * (now - history.hit_at)
+    history.crowd, history.hit_at = min(max(left, 0.0), _CROWD) + 1, now
+    return bool(history.crowd > _CROWD)
+
+
+@inline
 def refresh_if_stale(baseline: Baseline, clustering: Clustering, micro: int, now: int) -> None:
     """A refresh reads the whole summary. The larger that is, the fewer events may ask for one."""
     if now >= baseline.history[micro].stale_at:
@@ -140,6 +157,7 @@ def inherit(baseline: Baseline, micro: int, neighbour: int, now: int) -> None:
     history = baseline.history[micro]
     history.new_hits, history.pending_hits, history.recent_hits = 1.0, 0.0, 0.0
     history.visits, history.opened_at = 0, now
+    history.crowd, history.hit_at = baseline.history[neighbour].crowd if micro else 0.0, now
     history.stale_at = max(now, BLOCK)
 
 

@@ -41,7 +41,8 @@ _WIDEST = 2.0  # the group's variance
 def watch_for_birth(state: KMeansState, micro: int, to_centre: float) -> None:
     """After an event has gone into `micro`, stop the stream if that completes a new group."""
     is_far = to_centre > _gap_limit(state, _FAR)
-    if is_far and _is_young(state, micro) and _is_new_group(state, micro):
+    may_be_new = is_far and not state.schedule.is_segmented and _is_young(state, micro)
+    if may_be_new and _is_new_group(state, micro):
         state.schedule.newborn = micro
         solve_at_once(state)
 

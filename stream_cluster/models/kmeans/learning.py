@@ -11,6 +11,7 @@ from stream_cluster.models.drift import note_error
 from stream_cluster.models.kmeans.baseline import (
     close_block,
     is_commonplace,
+    join_crowd,
     refresh_for_flag,
     refresh_soon,
     score_point,
@@ -139,9 +140,15 @@ def _learn(state: KMeansState, point: Floats, place: int, time: float, weight: f
 
     same_value = _SAME_DIRECTION if clustering.metric >= COSINE else 0.0
     is_new_value = min(to_centre, to_micro) > same_value
+    # All texts lie far apart, so a new story is no farther. It shows as a crowd in a quiet place.
+    may_crowd = state.is_text and is_new_value and arrival.limit < math.inf
+    if may_crowd and join_crowd(state.baseline, micro, arrival.id):
+        _flag(state, point, micro)
     may_be_wild = is_new_value and to_centre > _WILD * state.variance
     if may_be_wild and _is_lone_and_wild(state, point, cluster, to_centre):
-        _set_aside(state, point, micro)
+        _flag(state, point, micro)
+        arrival.label = NOISE
+        state.noise += 1
     else:
         if clustering.count:
             note_error(arrival.errors, to_centre)
@@ -230,12 +237,10 @@ def _is_lone_and_wild(state: KMeansState, point: Floats, cluster: int, to_centre
 
 
 @kernel
-def _set_aside(state: KMeansState, point: Floats, micro: int) -> None:
-    arrival = state.arrival
-    arrival.label = NOISE
-    arrival.limit = min(arrival.limit, arrival.score / 2)
+def _flag(state: KMeansState, point: Floats, micro: int) -> None:
+    """Flag the arrival whatever its score."""
+    state.arrival.limit = min(state.arrival.limit, state.arrival.score / 2)
     explain(state, point, micro)
-    state.noise += 1
 
 
 @kernel

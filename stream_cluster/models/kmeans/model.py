@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 from typing import Any, Literal, NamedTuple, Self
@@ -30,7 +30,7 @@ from stream_cluster.models.kmeans.state import (
     new_state,
 )
 from stream_cluster.models.protocols import Preprocessing
-from stream_cluster.models.results import Change, ClusterReport, Verdicts
+from stream_cluster.models.results import Change, ClusterReport, Report, Verdicts
 from stream_cluster.models.threshold import WARM_UP, is_calibrated
 from stream_cluster.models.validation import NO_COLUMN, as_rows, as_weights, seconds
 from stream_cluster.snapshot import State
@@ -349,6 +349,15 @@ class OnlineKMeans(MetricClusterer):
     def _describe(self) -> tuple[list[ClusterReport], int, float | None]:
         clusters, davies_bouldin = describe(self._state, self._dimensions or 0)
         return clusters, self._state.noise, davies_bouldin
+
+    def _report(self, descriptions: bool) -> Report:
+        """A micro-cluster may hold events from both sides of a border between clusters."""
+        report = super()._report(descriptions)
+        has_borders = len(report.clusters) > 1
+        is_estimated = (
+            has_borders and self._state.clustering.scatters[: self._state.clustering.size].any()
+        )
+        return replace(report, estimated=bool(is_estimated))
 
     def _cluster_ids(self) -> list[int]:
         return list(self.cluster_ids_.tolist())

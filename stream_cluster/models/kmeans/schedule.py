@@ -40,7 +40,7 @@ def plan_next_solve(state: KMeansState) -> None:
     schedule.stale_unit = state.fading.unit * math.sqrt(2)  # after half of a half-life
     schedule.usual_gap = USUAL_EXCESS * mse
     schedule.surprise = 0.0
-    schedule.most_surprise = mse * max(_SURPRISE_SHARE * _mass(state), 30 * state.fading.unit)
+    schedule.most_surprise = mse * max(_SURPRISE_SHARE * _mass(state), 10 * state.fading.unit)
     schedule.urgent_surprise = 3 * schedule.most_surprise if schedule.spare_solves > 0 else math.inf
 
 

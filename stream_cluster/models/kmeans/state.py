@@ -18,11 +18,13 @@ from stream_cluster.models.kmeans.clustering import (
     regroup,
 )
 from stream_cluster.models.kmeans.swaps import Swaps, new_swaps
-from stream_cluster.models.metrics import embedded_dimensions
+from stream_cluster.models.metrics import CORRELATION, COSINE, embedded_dimensions
 from stream_cluster.models.stored import count_rows, require
 from stream_cluster.snapshot import State
 
 MOST_CLUSTERS = 10_000
+
+_TABLE_COLUMNS = 200
 
 
 class Fading(Struct):
@@ -52,6 +54,7 @@ class Schedule(Struct):
     most_surprise: float  # this much brings a solve forward to `earliest`
     urgent_surprise: float  # this much brings a solve at once...
     spare_solves: int  # ...while any of these are left
+    is_segmented: bool  # the clusters cut up a table without groups, so none is born
     newborn: int  # a micro-cluster of a group that is to become a cluster, or NONE
     has_changed: bool  # the last block showed a lasting change
 
@@ -75,6 +78,7 @@ class KMeansState(Struct):
     next_cluster_id: int
     wanted_clusters: int  # until there are this many, each new value starts one
     automatic: bool  # k follows the stream
+    is_text: bool  # or like it: directions, or rows as long as an embedding
     pinned: bool  # the centres stay where `fit` put them
     opening_gap: float  # an event this far from its micro-cluster opens another
     variance: float  # of the whole stream, when last worked out
@@ -105,6 +109,7 @@ def new_state(
             unit=1.0,
         ),
         schedule=Schedule(urgent_surprise=math.inf, stray_gap=math.inf, newborn=NONE),
+        is_text=metric in (COSINE, CORRELATION) or dimensions > _TABLE_COLUMNS,
         width=width,
         group=zeros((GROUP_SIZE, width)),
         latest=zeros((0, width)),

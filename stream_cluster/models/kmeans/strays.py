@@ -6,42 +6,46 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from stream_cluster.common.arrays import Flags, Floats, Ints
+from stream_cluster.common.arrays import Flags, Floats
 from stream_cluster.models.kmeans.clustering import gaps_to_owners
-from stream_cluster.models.kmeans.curve import REPEATED, weighted_median
 from stream_cluster.models.kmeans.state import KMeansState
-from stream_cluster.models.kmeans.ward import WeightedPoints, gaps_between
+from stream_cluster.models.kmeans.ward import WeightedPoints
 
-_FEWEST_EVENTS = 5
-_DIFFUSE = 6.0  # times the typical cluster's variance, or less for a light one
-_APART = 12.0  # the gap to the nearest cluster that makes a diffuse one real, in its variances
+FEWEST_EVENTS = 5  # that make a group
+
 _MOST_SHARE = 0.15  # of the events can be strays
+_SPARSE = 4.0  # times the gap within which all other events find a group's worth of neighbours
+_APART = 100.0  # A sparse group is real if the dense events are this many of its own gaps away.
 _WEIGHTLESS = 1e-100
 
 
-def find_strays(sample: WeightedPoints, labels: Ints, floor: float) -> Flags:
-    """The points of those clusters that are tiny, or light and diffuse with no room around them."""
-    weights = np.bincount(labels, sample.weights).astype(np.float64)
-    offsets = sample.coordinates - sample.coordinates[sample.weights.argmax()]
-    shares = np.zeros((len(weights), len(labels)))
-    shares[labels, np.arange(len(labels))] = sample.weights / weights[labels]
-    means = shares @ offsets
-    spreads = np.square(offsets - means[labels]).sum(axis=1) + sample.scatters / sample.weights
-    variances = shares @ spreads
-    to_nearest = gaps_between(means).min(axis=1)
+def find_strays(sample: WeightedPoints) -> tuple[Flags, Flags]:
+    """The points with few events near them, and those of them that are wild: far from all."""
+    points, weights, scatters = sample
+    squares = np.square(points).sum(axis=1)
+    gaps = np.maximum(squares + squares[:, None] - 2 * points @ points.T, 0.0)
+    reaches = np.where(repeated(sample), 0.0, _gaps_to_a_group(gaps, weights) + scatters / weights)
+    order = reaches.argsort(kind="stable")
+    usual = reaches[order[weights[order].cumsum().searchsorted((1 - _MOST_SHARE) * weights.sum())]]
+    dense = reaches <= _SPARSE * usual
+    scattered = ~dense & (gaps[:, dense].min(axis=1) < _APART * reaches)
+    shares = np.where(dense, weights, 0.0) / weights[dense].sum()
+    variance = shares @ gaps @ shares / 2
+    return scattered, scattered & (reaches > variance)
 
-    is_repeated = (variances <= 1e-20 * to_nearest) & (weights > REPEATED)
-    fewest = np.clip(0.02 * weights.sum(), REPEATED, _FEWEST_EVENTS - 0.5)  # fewer while young
-    is_tiny = (weights < fewest) & ~is_repeated
-    # Both are ratios to the cluster of the typical event.
-    width = variances / (weighted_median(variances, weights) + floor)
-    lightness = np.maximum(weighted_median(weights, weights) / weights, 1)
-    is_diffuse = (width > 2) & (width * np.sqrt(lightness) > _DIFFUSE)
-    # A few scattered events can lie together by chance.
-    is_crowded = to_nearest < _APART * (1 + (20 / weights) ** 2) * variances
-    suspects = np.flatnonzero(is_tiny | (is_diffuse & is_crowded))
-    suspects = suspects[weights[suspects].argsort(kind="stable")]
-    return np.isin(labels, suspects[weights[suspects].cumsum() <= _MOST_SHARE * weights.sum()])
+
+def repeated(sample: WeightedPoints) -> Flags:
+    """The points that stand for several events, all of one value."""
+    return (sample.weights > 1.5) & (sample.scatters <= 1e-24 * sample.weights)
+
+
+def _gaps_to_a_group(gaps: Floats, weights: Floats) -> Floats:
+    """How far each point must look, itself included, to find `FEWEST_EVENTS`."""
+    reaches, light = np.zeros(len(weights)), np.flatnonzero(weights < FEWEST_EVENTS)
+    order = gaps[light].argsort(axis=1, kind="stable")
+    found = weights[order].cumsum(axis=1) >= FEWEST_EVENTS - 0.5
+    reaches[light] = gaps[light, order[np.arange(len(light)), found.argmax(axis=1)]]
+    return reaches
 
 
 def note_reach(state: KMeansState, strays: Flags) -> None:

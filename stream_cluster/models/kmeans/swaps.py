@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from stream_cluster.common.arrays import Flags, Floats, Indices, Ints, Matrix
-from stream_cluster.compiled import NONE, Struct, inline, kernel, zeros
+from stream_cluster.compiled import NONE, Struct, entry, inline, kernel, zeros
 from stream_cluster.compiled.simd import padded
 from stream_cluster.models.kmeans.bounds import GROUP_SIZE, compute_bounds, is_void, least_gap, void
 from stream_cluster.models.kmeans.clustering import (
@@ -25,6 +25,7 @@ from stream_cluster.models.kmeans.clustering import (
     place_centre,
     prepare_search,
     regroup,
+    total_sse,
 )
 from stream_cluster.models.kmeans.geometry import (
     absorb,
@@ -136,6 +137,26 @@ def _try_jump(
         return sse
     _save(clustering, swaps)
     place_centre(clustering, jumper, clustering.points[target])
+    return _keep_if_better(clustering, swaps, divided, iterations, sse)
+
+
+@entry
+def try_centres(clustering: Clustering, swaps: Swaps, centres: Matrix) -> None:
+    """Just after a solve, put all the centres elsewhere, and keep the outcome if it is better."""
+    sse, widest = total_sse(clustering), 0
+    _save(clustering, swaps)
+    for cluster in range(clustering.count):
+        place_centre(clustering, cluster, centres[cluster])
+        if swaps.options[cluster].gain > swaps.options[widest].gain:
+            widest = cluster
+    _keep_if_better(clustering, swaps, widest, _ITERATIONS, sse)
+
+
+@kernel
+def _keep_if_better(
+    clustering: Clustering, swaps: Swaps, divided: int, iterations: int, sse: float
+) -> float:
+    """Go back to the saved centres, unless these lead to a lower SSE. Returns the SSE."""
     new_sse = lloyd(clustering, iterations, 0.0, sse)
     if not (new_sse < sse * _WORTHWHILE and _keeps_distinct(clustering, swaps, divided)):
         _restore(clustering, swaps)

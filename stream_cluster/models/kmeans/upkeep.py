@@ -7,11 +7,11 @@ import numpy as np
 from stream_cluster.common.arrays import Flags
 from stream_cluster.common.interrupts import uninterrupted
 from stream_cluster.compiled import NONE, entry
-from stream_cluster.models.kmeans.auto import natural_count
+from stream_cluster.models.kmeans.auto import MOST_AUTOMATIC_CLUSTERS, natural_count
 from stream_cluster.models.kmeans.births import give_birth
 from stream_cluster.models.kmeans.clustering import SMALL_SUMMARY, Clustering, place_centre
-from stream_cluster.models.kmeans.curve import MOST_AUTOMATIC_CLUSTERS
 from stream_cluster.models.kmeans.geometry import absorb
+from stream_cluster.models.kmeans.line import best_centres
 from stream_cluster.models.kmeans.recalibrate import accept_change
 from stream_cluster.models.kmeans.schedule import (
     LONGEST_INTERVAL,
@@ -22,9 +22,10 @@ from stream_cluster.models.kmeans.schedule import (
 )
 from stream_cluster.models.kmeans.state import KMeansState, cluster_columns, make_room
 from stream_cluster.models.kmeans.strays import beyond_reach, have_multiplied, ignoring, note_reach
-from stream_cluster.models.kmeans.swaps import solve
+from stream_cluster.models.kmeans.swaps import solve, try_centres
 from stream_cluster.models.results import Change
 
+_MOST_EXACT = 100  # clusters
 _MOST_JUMPS = 16
 _PASSES_PER_JUMP = 5
 _JUMP_SHARE = 0.1
@@ -76,8 +77,20 @@ def solve_summary(state: KMeansState, *, thorough: bool = True) -> list[Change]:
 
 def _search(state: KMeansState) -> list[Change]:
     """Among few clusters, jumps find most of what further trials of swaps would."""
+    clustering = state.clustering
+    if clustering.dimensions == 1 and 1 < clustering.count <= min(clustering.size, _MOST_EXACT):
+        return _solve_on_a_line(state)
     trials = 2 if state.clustering.count < 12 else 4
     return _improve(state, trials, _affordable_jumps(state))
+
+
+def _solve_on_a_line(state: KMeansState) -> list[Change]:
+    changes, clustering = _improve(state, trials=0), state.clustering
+    values, weights = clustering.points[: clustering.size, 0], clustering.weights[: clustering.size]
+    centres = clustering.means[: clustering.count].copy()
+    centres[centres[:, 0].argsort(kind="stable"), 0] = best_centres(values, weights, len(centres))
+    try_centres(clustering, state.swaps, centres)
+    return changes + _report_moves(state)
 
 
 def _affordable_jumps(state: KMeansState) -> int:
@@ -100,7 +113,9 @@ def _recount_due(state: KMeansState) -> bool:
 
 def _recount(state: KMeansState, *, may_shrink: bool) -> list[Change]:
     schedule, now = state.schedule, state.arrival.id
-    wanted, strays = natural_count(state)
+    wanted, schedule.is_segmented, strays = natural_count(state)
+    if schedule.is_segmented:
+        state.swaps.protected_until[:] = 0
     present = state.clustering.count
     if wanted > present:
         schedule.keep_count_until = now + min(now // 2, LONGEST_INTERVAL // 8)
@@ -114,7 +129,7 @@ def _recount(state: KMeansState, *, may_shrink: bool) -> list[Change]:
     # Choosing k costs as much as some 40,000 events, so a settled stream does it rarely.
     longest = LONGEST_INTERVAL // 4 if state.fading.half_life else 4 * LONGEST_INTERVAL
     is_settled = wanted == present and now >= _YOUNG_EVENTS
-    schedule.next_count = now + min(max(now // (2 if is_settled else 6), 64), longest)
+    schedule.next_count = now + min(max(now // (2 if is_settled else 6), 32), longest)
     # A rise of 5% brings it forward. The error of a young stream wavers by more than that.
     schedule.recount_gap = (1.05 + 20 / now) * mean_error(state)
     return changes
@@ -132,6 +147,10 @@ def bound_summary(state: KMeansState) -> None:
 def _improve(state: KMeansState, trials: int, jumps: int = 0) -> list[Change]:
     """Solve on the summary, and report the centres that were relocated."""
     _solve_within_budget(state, trials, jumps)
+    return _report_moves(state)
+
+
+def _report_moves(state: KMeansState) -> list[Change]:
     moved = state.clustering.moved.nonzero()[0]
     if not len(moved):
         return []
