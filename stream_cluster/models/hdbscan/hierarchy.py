@@ -17,14 +17,12 @@ from stream_cluster.compiled import NONE, Struct, entry, inline
 from stream_cluster.models.density.store import given_rows
 from stream_cluster.models.hdbscan.neighbours import Graph, lengths_to_nearest
 from stream_cluster.models.hdbscan.spanning_tree import SpanningTree, find_root
-from stream_cluster.models.metrics import COSINE, EUCLIDEAN
+from stream_cluster.models.metrics import COSINE, EUCLIDEAN, embedded
 
 ROOT = 0
 NO_LEVEL = 1e300  # that of a point which reaches no cluster
 
-# Under the first, one Gaussian or uniform cloud seldom splits. If the points do, the second is
-# enough, since a cluster that chance has split is nearly always stabler than its parts.
-_DOUBTS = 0.3, 0.15
+_CLEAR_DIP = 3  # standard deviations
 _FEW_VALUES = 12  # A feature with no more may well say which cluster a point is in.
 _MOST_DIMENSIONS = 32  # An estimate above this is only a sign of near ties.
 _DIMENSIONS_SAMPLE = 20_000  # points
@@ -48,7 +46,8 @@ class Rule(NamedTuple):
     """
 
     fewest: int  # points
-    least_evidence: float = 0.0  # 0 if size alone decides
+    enough: float  # A group of this many points needs no evidence.
+    least_evidence: float = 0.0
     chance_contrast: float = 0.0
     dimensions: float = 2.0
     # For stability, the density at a level is its distance in this metric, to the minus this power.
@@ -99,15 +98,20 @@ def build_hierarchy(
     if points < max(graph.min_samples, min_cluster_size or graph.needed + 1):
         none, no_levels = np.empty(0, np.int32), np.empty(0)
         homes, levels = np.full(points, NONE, np.int32), np.full(points, NO_LEVEL)
-        return Hierarchy(Rule(0), none, none, no_levels, no_levels, homes, levels)
+        return Hierarchy(Rule(0, 0.0), none, none, no_levels, no_levels, homes, levels)
     lengths = lengths_to_nearest(graph, slots, min(graph.needed, points - 1))
     step = 0.0 if min_cluster_size else resolution(graph, slots)
     joins = _dendrogram(tree.ends, np.maximum(tree.lengths, step), np.maximum(lengths[:, -1], step))
     if min_cluster_size:
-        return _condense(joins, Rule(int(min_cluster_size), metric=graph.space.metric))
-    dimensions = _intrinsic_dimensions(lengths)
-    strict, lenient = (_automatic_rule(points, dimensions, doubt) for doubt in _DOUBTS)
-    return _condense(joins, lenient if _mark_clusters(joins, strict) else strict)
+        size = int(min_cluster_size)
+        return _condense(joins, Rule(size, float(size), metric=graph.space.metric))
+    rule = _automatic_rule(points, _intrinsic_dimensions(lengths))
+    hierarchy = _condense(joins, rule)
+    # Size alone would also split a single cloud, so there must be some other sign of several.
+    by_evidence = rule._replace(enough=math.inf)
+    if _mark_clusters(joins, by_evidence) or _has_dip(graph, slots, hierarchy):
+        return hierarchy
+    return _condense(joins, by_evidence)
 
 
 def resolution(graph: Graph, slots: Indices) -> float:
@@ -127,7 +131,7 @@ def resolution(graph: Graph, slots: Indices) -> float:
     return step
 
 
-def _automatic_rule(points: int, dimensions: float, doubt: float) -> Rule:
+def _automatic_rule(points: int, dimensions: float) -> Rule:
     """A large group needs to be only a little denser than its surroundings, and a small one much.
 
     The constants are fitted. Chance leaves the widest gaps in few dimensions, and more points give
@@ -135,11 +139,37 @@ def _automatic_rule(points: int, dimensions: float, doubt: float) -> Rule:
     """
     return Rule(
         fewest=max(round(math.log(points)), 5),
+        enough=1.75 * math.sqrt(points),
         least_evidence=points ** (1 / 3),
-        chance_contrast=doubt + 1.5 / dimensions**2,
+        chance_contrast=0.3 + 1.5 / dimensions**2,
         dimensions=dimensions,
         power=dimensions**2 / 8,
     )
+
+
+def _has_dip(graph: Graph, slots: Indices, hierarchy: Hierarchy) -> bool:
+    """Whether clearly fewer points lie midway between the two largest leaves than around either.
+
+    That cannot be so in a Gaussian cloud, an even convex one, or any other that is log-concave.
+    """
+    leaves = np.setdiff1d(np.arange(len(hierarchy.parents)), hierarchy.parents)
+    if len(leaves) < 2:
+        return False
+    points = embedded(graph.space.metric, given_rows(graph, slots), graph.space.rows.shape[1])
+    largest = leaves[hierarchy.sizes[leaves].argsort(kind="stable")[-2:]]
+    a, b = (_central(points[hierarchy.homes == leaf]) for leaf in largest)
+    radius = np.linalg.norm(a - b) / 4
+    near_a, near_b, midway = (
+        np.count_nonzero(np.linalg.norm(points - centre, axis=1) <= radius)
+        for centre in (a, b, (a + b) / 2)
+    )
+    fewer = min(near_a, near_b)
+    return bool(fewer - midway > _CLEAR_DIP * math.sqrt(fewer + midway))
+
+
+def _central(points: Matrix) -> Floats:
+    """The one nearest to their mean."""
+    return points[np.linalg.norm(points - points.mean(axis=0), axis=1).argmin()]  # type: ignore[no-any-return]
 
 
 def _intrinsic_dimensions(lengths: Matrix) -> float:
@@ -254,8 +284,10 @@ def _follow_branches(joins: Dendrogram, tops: Indices, levels: Floats, ends: Flo
 @inline
 def _stands_out(joins: Dendrogram, node: int, rule: Rule) -> bool:
     size = joins.sizes[node]
-    if size < rule.fewest or not rule.least_evidence:
-        return bool(size >= rule.fewest)
+    if size < rule.fewest:
+        return False
+    if size >= rule.enough:
+        return True
     level, spacing = joins.levels[joins.parents[node]], joins.spacings[node] / size
     contrast = rule.dimensions * math.log(level / spacing)
     return bool(size * (contrast - rule.chance_contrast) >= rule.least_evidence)
