@@ -1,6 +1,7 @@
 """An open incident hides nothing, and its lines give its true times and its true end."""
 
 import json
+import re
 from datetime import datetime
 
 import numpy as np
@@ -196,3 +197,40 @@ def test_flagged_for_holds_for_a_silence(hosts):
     frame = fleet(hosts, 600).with_columns(latency=even(600 * hosts)).filter(~is_out)
     opened, _ = incidents(frame, key="host", flagged_for="30m")
     assert minutes(opened, "began") == 399 and minute_of(opened) >= 429
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(8))
+def test_any_trouble_gives_orderly_lines_whatever_the_batches_and_restarts(seed, tmp_path):
+    random, hosts, length = np.random.default_rng(seed), 3, 900
+    values, is_out = random.uniform(95, 105, (2, length, hosts)), np.zeros((length, hosts), bool)
+    for _ in range(25):
+        start, host = random.integers(100, length), random.integers(hosts)
+        span = slice(start, start + random.choice([1, 5, 40, 400]))
+        if random.random() < 0.25:
+            is_out[span, host if random.random() < 0.8 else slice(None)] = True
+        else:
+            values[random.integers(2), span, host] *= random.choice([0, 0.1, 3, 50, np.nan])
+    frame = fleet(hosts, length).with_columns(latency=values[0].ravel(), load=values[1].ravel())
+    source, target = tmp_path / "fleet.csv", tmp_path / "incidents.jsonl"
+    frame.fill_nan(None).filter(~is_out.ravel()).write_csv(source)
+    choices = {
+        "quiet_for": [50, 5, "20m"],
+        "flagged_for": [1, 3, "15m"],
+        "mute": [(), "time>=04:00 and time<07:00", "@feature=load and host=web-01"],
+        "forget_keys_after": [None, "2h"],
+    }
+    options = {name: own[random.integers(len(own))] for name, own in choices.items()}
+    options |= {"key": "host", "features": "latency,load"}
+
+    lines = incidents(source, **options)
+    assert len(having("resolved", lines)) >= 2
+    for id_ in {line["incident"] for line in lines}:
+        own = [line for line in lines if line["incident"] == id_]
+        assert re.fullmatch("ow*r?", "".join(line["status"][0] for line in own))
+        assert all(line["began"] <= line["last"] <= line["time"] for line in own)
+        assert all(one["text"] for one in own[-1]["news"])
+    assert incidents(source, batch_size=23, **options) == lines
+    for limit in (*sorted(random.integers(300, 1500, 3).tolist()), None):
+        incidents(source, state=tmp_path / "state", incidents=target, limit=limit, **options)
+    assert list(map(json.loads, target.read_text().splitlines())) == lines
