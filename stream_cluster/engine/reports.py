@@ -77,7 +77,8 @@ class Reports:
     def line(self, key: Key, report: Report) -> Line:
         line: Line = {} if key is None else {"key": key}
         if self.tally.time is not None:
-            time, time_format = self.times.get(key), self.schema and self.schema.time_format
+            time = self.times.get(key)
+            time_format = self.schema.time_format if self.schema else None
             line["time"] = iso_time(self.tally.time if time is None else time, time_format)
         if self.has_clusters:  # As `Report.to_dict`, without its slow deep copy of every number.
             line |= orjson.loads(orjson.dumps(report, option=orjson.OPT_SERIALIZE_NUMPY))
