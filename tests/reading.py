@@ -7,7 +7,7 @@ from stream_cluster.engine.sampling import backlog_of, infer_schema
 from stream_cluster.options import Fields, Reading
 from stream_cluster.pipeline.copied import copied_json
 from stream_cluster.schema import Decoder, Feature, Schema
-from stream_cluster.schema.request import Request
+from stream_cluster.schema.schema import Request
 from stream_cluster.sources import open_input
 
 

@@ -27,11 +27,10 @@ from stream_cluster.cli.terminal import abandon_standard_output
 from stream_cluster.cli.text import printable
 from stream_cluster.errors import OutputClosedError, RunError, UsageError
 from stream_cluster.options import Entities, Fields, Kafka, Options, Reading, Running, Writing
-from stream_cluster.options.alerts import Alerts
+from stream_cluster.options.alerts import Alerts, Notifying
 from stream_cluster.options.checking import checked, from_command_line
 from stream_cluster.options.config import read_config
 from stream_cluster.options.kafka import client_options
-from stream_cluster.options.notifying import Notifying
 
 _MODEL, _ALERTS, _FIELDS, _READING, _WRITING, _RUNNING, _KAFKA = map(
     Group.create_ordered, ("Model", "Alerts", "Fields", "Reading", "Writing", "Running", "Kafka")

@@ -14,7 +14,7 @@ from stream_cluster.engine.state import RunState
 from stream_cluster.formats.numerals import is_numeral
 from stream_cluster.options import Options
 from stream_cluster.pipeline import Batch
-from stream_cluster.schema import Key, listed
+from stream_cluster.schema import Key, name_list
 from stream_cluster.schema.inference import Inference
 
 log = logging.getLogger("stream_cluster")
@@ -53,7 +53,7 @@ class FitNotice(Observer):
                 for name, unit in zip(fitter.layout.names, scaling.log_units, strict=True)
                 if unit
             ]
-            steps = [f"took the logarithm of {listed(logs, 8)}"] if logs else []
+            steps = [f"took the logarithm of {name_list(logs, 8)}"] if logs else []
             if (scaling.spreads != 1).any():
                 steps.append("evened out the features' spreads")
             undo = " --scale none keeps the units." if fitter.schema.scale == "auto" else ""
@@ -136,8 +136,9 @@ def advise(inference: Inference) -> None:
     ):
         advice.warning(
             "%s",
-            f"{listed([numbers[0].name])} differs widely from one {listed([field])} to another. "
-            "If those are separate series, name that field in --key, or pick one with --where.",
+            f"{name_list([numbers[0].name])} differs widely from one {name_list([field])} to "
+            "another. If those are separate series, name that field in --key, or pick one with "
+            "--where.",
         )
 
 

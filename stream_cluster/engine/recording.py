@@ -22,7 +22,7 @@ from stream_cluster.formats.records import Recording
 from stream_cluster.models.base import Model
 from stream_cluster.pipeline.columns import layout_of
 from stream_cluster.schema import Events, Key, Schema
-from stream_cluster.schema.request import Request
+from stream_cluster.schema.schema import Request
 from stream_cluster.sinks import to_json
 from stream_cluster.snapshot.version1 import upgrade_recording
 from stream_cluster.snapshot.version2 import upgrade_schema

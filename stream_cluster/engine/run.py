@@ -26,7 +26,7 @@ from stream_cluster.engine.state import RunState
 from stream_cluster.models.protocols import StoresPoints
 from stream_cluster.options import Options
 from stream_cluster.pipeline import Pipeline, Stage
-from stream_cluster.schema.request import Request
+from stream_cluster.schema.schema import Request
 from stream_cluster.sources import Position, Source
 
 

@@ -17,9 +17,9 @@ from stream_cluster.features.scaling import FEWEST_EVENTS
 from stream_cluster.formats.records import Records
 from stream_cluster.options import Options
 from stream_cluster.pipeline import Pipeline
-from stream_cluster.schema import SAMPLE_RECORDS, Events, Key, Sample, listed
+from stream_cluster.schema import SAMPLE_RECORDS, Events, Key, Sample, name_list
 from stream_cluster.schema.inference import Inference
-from stream_cluster.schema.request import Request
+from stream_cluster.schema.schema import Request
 from stream_cluster.schema.series import keyed_by_series
 from stream_cluster.sources import Source
 from stream_cluster.sources.sorting import SortedSource, can_sort
@@ -72,7 +72,7 @@ def in_time_order(
     if not (can_sort(source) and (disorder := inference.disorder)):
         return None
     schema = inference.schema
-    log.info("%s", f"Sorting the records by {listed(schema.time)}, which {disorder}.")
+    log.info("%s", f"Sorting the records by {name_list(schema.time)}, which {disorder}.")
     fields = replace(request.fields, time=",".join(schema.time), time_format=schema.time_format)
     return SortedSource(source, fields), replace(request, fields=fields)
 

@@ -30,7 +30,7 @@ from stream_cluster.pipeline.columns import layout_of
 from stream_cluster.schema import SAMPLE_RECORDS, Sample, Schema
 from stream_cluster.schema.features import are_positional
 from stream_cluster.schema.inference import Inference
-from stream_cluster.schema.request import Request
+from stream_cluster.schema.schema import Request
 from stream_cluster.sources import Source
 from stream_cluster.sources.sorting import ordered_as_at
 

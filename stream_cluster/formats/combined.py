@@ -1,6 +1,6 @@
 """The two ways to make one batch of several: end to end, and one over the other."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -8,6 +8,8 @@ import numpy as np
 import polars as pl
 
 from stream_cluster.common.arrays import Ints
+from stream_cluster.formats.frames import columns_of
+from stream_cluster.formats.names import match_names
 from stream_cluster.formats.records import Columns, Records, Wanted, row_numbers
 
 
@@ -50,6 +52,45 @@ class Concatenated(Records):
             own = chosen[places] - self._starts[owner]
             answers[places] = ask(self._batches[owner], own.tolist())
         return list(answers)
+
+
+class Overlaid(Records):
+    """Records with fields that all of them share, as those of a partition do."""
+
+    def __init__(self, records: Records, fields: Mapping[str, str | None]) -> None:
+        self._records, self._fields = records, fields
+        self.positions, self.dialect = records.positions, records.dialect
+        self.header = records.header
+
+    def _narrow(self, start: int, stop: int) -> None:
+        self._records = self._records.slice(start, stop)
+
+    def columns(self, wanted: Wanted) -> Columns:
+        own = self._records.columns(wanted)
+        if not match_names([*wanted.numbers, *wanted.texts], list(self._fields)):
+            return own
+        shared = {
+            name: pl.repeat(text, len(self), dtype=pl.String, eager=True)
+            for name, text in self._fields.items()
+        }
+        return overlaid(own, columns_of(shared, wanted, len(self)))
+
+    def texts(self, rows: Sequence[int]) -> list[str]:
+        return self._records.texts(rows)
+
+    def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
+        records = self._records.parsed(rows)
+        for record in filter(None, records):
+            record |= {
+                name: text for name, text in self._fields.items() if record.get(name) is None
+            }
+        return records
+
+    def sizes(self) -> Ints:
+        return self._records.sizes()
+
+    def digest(self, before: int) -> int:
+        return self._records.digest(before)
 
 
 def concatenated(parts: Sequence[Columns]) -> Columns:

@@ -12,12 +12,12 @@ from stream_cluster.common.arrays import Flags, Ints
 from stream_cluster.formats.base import Head
 from stream_cluster.formats.combined import overlaid
 from stream_cluster.formats.csv_layout import is_table
+from stream_cluster.formats.frames import columns_of
 from stream_cluster.formats.framing import blank_rows
 from stream_cluster.formats.json_records import JsonRecords
 from stream_cluster.formats.lines import COLOUR, LineBuffer, LineRecords
 from stream_cluster.formats.records import MAX_RECORD_BYTES, Columns, Wanted
 from stream_cluster.formats.stamps import ISO_TIME, LEVEL
-from stream_cluster.formats.tables import columns_of
 from stream_cluster.formats.traces import Kind
 
 # Nine decimals tell the runtime's time from one that the program wrote.
@@ -58,7 +58,7 @@ class Wrapper:
 
     def inner_head(self, head: Head) -> Head:
         inner = self.unwrap(LineBuffer.of(head.lines)).drop_nulls("line")
-        return replace(head, data=_with_endings(inner).str.join("").item().encode(), name="")
+        return replace(head, data=_inner_text(inner), name="")
 
 
 class _Docker(Wrapper):
@@ -145,7 +145,7 @@ class WrappedRecords(LineRecords):
         bare = outer["line"].gather(firsts[:-1]).is_null().arg_true().to_list()
         broken = dict.fromkeys(bare, f"not a line as {self._wrapper.title} writes them") | broken
         unfinished = outer["part"].clone().scatter(firsts[1:] - 1, False)
-        inner = LineBuffer.of_text(_with_endings(outer.with_columns(part=unfinished)))
+        inner = LineBuffer(_inner_text(outer.with_columns(part=unfinished)))
         whole_before = np.append(0, np.cumsum(~unfinished.to_numpy()))
         own_lines = LineBuffer(inner.data, inner.edges[whole_before[firsts]])
         own = self._inner.with_lines(own_lines, self.headings)
@@ -169,7 +169,9 @@ def _with_parts_joined(
     return changes
 
 
-def _with_endings(outer: pl.DataFrame) -> pl.Series:
-    """Each line with the newline that ends it, which a part lacks."""
+def _inner_text(outer: pl.DataFrame) -> bytes:
+    """The program's lines, each with the newline that ends it, which a part lacks."""
     ending = pl.when("part").then(pl.lit("")).otherwise(pl.lit("\n"))
-    return outer.select(pl.col("line").fill_null("") + ending).to_series()
+    lines = outer.select(pl.col("line").fill_null("") + ending).to_series()
+    text: bytes = lines.str.join("").cast(pl.Binary).item()
+    return text

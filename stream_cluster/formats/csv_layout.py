@@ -27,9 +27,8 @@ _NO_VALUE = {"", "na", "n/a", "nan", "null", "none", "-", "?", "#n/a", "inf", "-
 _USUAL_NAME = re.compile(r"time(stamp)?|date(time)?|value|id|[xyz]|lat(itude)?|lon(gitude)?", re.I)
 _RAGGED_SHARE = 0.25
 _LEVEL = re.compile(LEVEL.replace("(?-u:", "(?:"))
-_MILLISECONDS = re.compile(
-    r"\[?[\d/-]+[ T]\d\d:\d\d:\d\d,\d{3}[ \]]"
-)  # as Python and Java log them
+# As Python and Java log them.
+_MILLISECONDS = re.compile(r"\[?[\d/-]+[ T]\d\d:\d\d:\d\d,\d{3}[ \]]")
 _TELLING_COLUMNS = 30
 _ROWS_OF_WORDS = 5  # that show a table with no numbers, where more may be on the way
 

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stream_cluster.common.arrays import Ints
+from stream_cluster.common.arrays import Floats, Ints
 from stream_cluster.formats.base import Batches, Head, Known, TextFormat
 from stream_cluster.formats.csv_layout import CsvLayout, find_layout, is_table, split_cells
+from stream_cluster.formats.frames import as_matrix
 from stream_cluster.formats.framing import (
     MAX_LINES_IN_ROW,
     blank_rows,
@@ -24,12 +25,11 @@ from stream_cluster.formats.lines import (
     LineBuffer,
     LineRecords,
     UnreadableError,
-    rows_with_gaps,
+    fill_gaps,
 )
 from stream_cluster.formats.names import match_names
 from stream_cluster.formats.numerals import Mark, read_numbers
 from stream_cluster.formats.records import Columns, Wanted, absent_texts
-from stream_cluster.formats.tables import as_matrix
 from stream_cluster.options.reading import Reading
 
 QUOTE = ord('"')
@@ -115,39 +115,28 @@ class CsvRecords(LineRecords):
         index = match_names([*wanted.numbers, *wanted.texts], self.header)
         marks = {name: self.layout.marks[at] for name, at in index.items()}
         as_text = {index.get(name) for name in wanted.texts}
+        scalars = [name for name, length in wanted.numbers.items() if name in index and not length]
+        # Polars reads these as numbers at once, and the others come as text.
         direct = {
-            name: None
-            for name, length in wanted.numbers.items()
-            if name in index
-            and length is None
-            and marks[name] is not Mark.COMMA
-            and index[name] not in as_text
+            name: index[name]
+            for name in scalars
+            if marks[name] is not Mark.COMMA and index[name] not in as_text
         }
-        found = self._read_cells(lines, index, floats={index[name] for name in direct})
-        numbers = as_matrix(found, Wanted(direct, ()), len(lines))
-        rows = rows_with_gaps(numbers, broken)
-        if len(rows):
-            gaps = np.isnan(numbers[rows])
-            doubtful = {name: at for at, name in enumerate(direct) if gaps[:, at].any()}
-            again = LineBuffer.of(lines.pick(rows))
-            cells = self._read_cells(again, {name: index[name] for name in doubtful}, floats=set())
-            for name, at in doubtful.items():
-                spelled = read_numbers(cells[name], None, marks[name])[:, 0]
-                numbers[rows, at] = np.where(gaps[:, at], spelled, numbers[rows, at])
-        if len(direct) < len(wanted.numbers):
-            spans, plain = wanted.spans(), numbers
-            numbers = np.full((len(lines), wanted.width), np.nan)
-            numbers[:, [spans[name].start for name in direct]] = plain
-            for name in (spans.keys() & index.keys()) - direct.keys():
-                numbers[:, spans[name]] = read_numbers(
-                    found[name], wanted.numbers[name], marks[name]
-                )
-        absent = absent_texts(len(lines))
-        texts = {
-            name: found[name].str.strip_chars().replace("", None) if name in found else absent
-            for name in wanted.texts
-        }
-        return Columns(numbers, texts, broken)
+        found = dict.fromkeys([*wanted.numbers, *wanted.texts], absent_texts(len(lines)))
+        found |= self._read_cells(lines, index, floats=set(direct.values()))
+        texts = {name: found[name].str.strip_chars().replace("", None) for name in wanted.texts}
+        for name in scalars:
+            if name not in direct:
+                found[name] = pl.Series(read_numbers(found[name], None, marks[name])[:, 0])
+        columns = Columns(as_matrix(found, wanted, len(lines)), texts, broken)
+
+        def spelled(lines: LineBuffer, names: list[str]) -> dict[str, Floats]:
+            cells = self._read_cells(lines, {name: index[name] for name in names}, floats=set())
+            return {name: read_numbers(cells[name], None, marks[name]) for name in names}
+
+        spans = {name: span for name, span in wanted.spans().items() if name in direct}
+        fill_gaps(columns, spans, lines, spelled)
+        return columns
 
     def _read_cells(
         self, lines: LineBuffer, index: dict[str, int], floats: set[int]

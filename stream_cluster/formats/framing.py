@@ -84,7 +84,7 @@ def join_quoted(batches: Iterable[LineBuffer], separator: str, width: int) -> It
     whole = re.compile(rb"(?:%s%s){0,%d}+%s%s*\n" % (cell, mark, width - 1, cell, mark))
     unfinished = re.compile(rb'(?:%s%s){0,%d}+ *"%s\Z' % (cell, mark, width - 1, inside))
 
-    def joined(lines: LineBuffer, *, last: bool) -> tuple[LineBuffer, bytes]:
+    def whole_rows(lines: LineBuffer, *, last: bool) -> tuple[LineBuffer, bytes]:
         keep, done = np.ones(len(lines) + 1, bool), 0
         for row in _with_odd_quotes(lines).tolist():
             start = int(lines.edges[row])
@@ -103,10 +103,10 @@ def join_quoted(batches: Iterable[LineBuffer], separator: str, width: int) -> It
     held = b""
     for lines in batches:
         if len(lines):
-            lines, held = joined(LineBuffer(held + lines.data) if held else lines, last=False)
+            lines, held = whole_rows(LineBuffer(held + lines.data) if held else lines, last=False)
         yield lines
     if held:
-        yield joined(LineBuffer(held), last=True)[0]
+        yield whole_rows(LineBuffer(held), last=True)[0]
 
 
 def _with_odd_quotes(lines: LineBuffer) -> Ints:

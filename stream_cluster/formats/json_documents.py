@@ -12,9 +12,9 @@ import orjson
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.base import Batches, Head, Known, TextFormat, TooEarlyError
 from stream_cluster.formats.framing import filled_lines
-from stream_cluster.formats.json_places import records_path, top_value
+from stream_cluster.formats.json_places import VOTING_LINES, records_path, top_value
 from stream_cluster.formats.json_records import JsonRecords, is_json, parse_json, structure
-from stream_cluster.formats.json_values import to_json
+from stream_cluster.formats.json_values import json_bytes
 from stream_cluster.formats.json_wrappers import (
     SHAPES,
     WHOLE_VALUES,
@@ -29,7 +29,6 @@ from stream_cluster.options.reading import Reading
 
 _MAX_TABLE_BYTES = 256 * 2**20
 _ROWS_IN_BATCH = 32_768
-_VOTING_LINES = 20
 _OPENS_ARRAY = re.compile(rb"\s*\[\s*([\[{\]]|$)|\s*\[[ \r]*\n")
 _ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
 
@@ -68,7 +67,7 @@ def _is_documents(head: Head) -> bool:
 def _is_lines(head: Head) -> bool:
     if len(head.data) > MAX_RECORD_BYTES and b"\n" not in head.data[: MAX_RECORD_BYTES + 2]:
         raise UsageError(f"the first line is {TOO_LONG}")
-    lines = [line.strip() for line in head.lines[:_VOTING_LINES]]
+    lines = [line.strip() for line in head.lines[:VOTING_LINES]]
     votes = sum(
         re.match(rb'\x1e?\{\s*["}]', line) is not None or (line[:1] == b"[" and is_json(line))
         for line in lines
@@ -109,7 +108,7 @@ def _read_table(blocks: Iterator[bytes], reading: Reading, known: Known) -> Batc
     except UnreadableError as error:
         raise UsageError(str(error)) from None
     rows = rows_of(value) or iter([value])
-    for lines in in_batches(map(to_json, rows), _ROWS_IN_BATCH):
+    for lines in in_batches(map(json_bytes, rows), _ROWS_IN_BATCH):
         yield JsonRecords.of(lines)
 
 

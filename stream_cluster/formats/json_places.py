@@ -10,7 +10,7 @@ import numpy as np
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.base import HEAD_BYTES, Head, TooEarlyError
 from stream_cluster.formats.json_records import json_or_none, structure
-from stream_cluster.formats.json_values import to_json
+from stream_cluster.formats.json_values import json_bytes
 from stream_cluster.formats.json_wrappers import (
     ROOT,
     SHAPES,
@@ -27,7 +27,7 @@ _USUAL_PLACES = ("Records", "logEvents")
 _FEW = 10  # rows. A list of fewer may be part of a record
 _MANY = 100  # rows
 _LONGER_THAN_A_VECTOR = 5000
-_VOTING_LINES = 20
+VOTING_LINES = 20
 
 
 class TopValue(NamedTuple):
@@ -65,7 +65,7 @@ def records_path(head: Head) -> str:
     given, top = head.reading.records, top_value(head)
     if top is None or is_recording(head.data):
         return given or ""
-    values = [top.value, *filter(None, map(json_or_none, head.lines[1:_VOTING_LINES]))]
+    values = [top.value, *filter(None, map(json_or_none, head.lines[1:VOTING_LINES]))]
     values = values[:1] if top.is_alone else values
     places = _places(top.value)
     if given:
@@ -111,8 +111,8 @@ def _first_document(data: bytes) -> tuple[bytes, int | None]:
 
 
 def _choices(places: dict[str, int]) -> str:
-    listed = [f"--records {path[:80]!r} ({rows:,} seen)" for path, rows in places.items()]
-    return "Choose " + ", or ".join([*listed[:10], "--records . for each top value as it is"])
+    choices = [f"--records {path[:80]!r} ({rows:,} seen)" for path, rows in places.items()]
+    return "Choose " + ", or ".join([*choices[:10], "--records . for each top value as it is"])
 
 
 def _usual_place(value: Any) -> str | None:
@@ -164,7 +164,7 @@ def _only_wrap(values: list[Any], path: str) -> bool:
         if isinstance(value, dict) and isinstance(rows, list):
             measured = any(is_measurement(*leaf) or _is_prose(leaf[1]) for leaf in leaves(value))
             inside = [leaf for row in rows if isinstance(row, dict) for leaf in leaves(row)]
-            fills = 2 * len(to_json(rows)) > len(to_json(value))
+            fills = 2 * len(json_bytes(rows)) > len(json_bytes(value))
             votes += not measured and (
                 any(is_measurement(*leaf) for leaf in inside) or (fills and bool(inside))
             )

@@ -10,19 +10,19 @@ import orjson
 import polars as pl
 from numpy.typing import NDArray
 
-from stream_cluster.common.arrays import Ints
+from stream_cluster.common.arrays import Floats, Ints
+from stream_cluster.formats.frames import as_matrix
 from stream_cluster.formats.json_values import MAX_DEPTH, shallow
 from stream_cluster.formats.lines import (
     COLOUR,
     LineBuffer,
     LineRecords,
     UnreadableError,
-    rows_with_gaps,
+    fill_gaps,
 )
 from stream_cluster.formats.names import MESSAGE_NAME, key_paths, leaves, named_row
 from stream_cluster.formats.numerals import is_numeral, read_numbers
 from stream_cluster.formats.records import Columns, Wanted
-from stream_cluster.formats.tables import as_matrix
 from stream_cluster.formats.traces import Kind, line_kinds
 
 _FILLER = b"{}"
@@ -99,12 +99,10 @@ class JsonRecords(LineRecords):
 def parse_json(text: bytes) -> Any:
     """The value, without what lies too deep to be written again. Raises UnreadableError."""
     value = _loaded(text)[0]
-    nested = text.count(b"[") + text.count(b"{") > MAX_DEPTH
-    return (
-        shallow(value)
-        if nested and np.cumsum(structure(text)[2]).max(initial=0) > MAX_DEPTH
-        else value
-    )
+    may_be_deep = text.count(b"[") + text.count(b"{") > MAX_DEPTH
+    if may_be_deep and np.cumsum(structure(text)[2]).max(initial=0) > MAX_DEPTH:
+        return shallow(value)
+    return value
 
 
 def json_or_none(text: bytes) -> Any:
@@ -204,10 +202,11 @@ def _invalid(lines: LineBuffer) -> list[int]:
             orjson.loads(b"[[" + some.data.replace(b"\n", b"],\n["))
         except orjson.JSONDecodeError as error:
             start += min(error.lineno, len(some))
-            # A bracket that is left open shows only in the next line.
-            rows.update(
-                [max(start - 2, 0), start - 1] if error.lineno <= len(some) else [start - 1]
-            )
+            rows.add(start - 1)
+            if error.lineno <= len(
+                some
+            ):  # A bracket that is left open shows only in the next line.
+                rows.add(max(start - 2, 0))
     return sorted(rows)
 
 
@@ -218,20 +217,14 @@ def _read_valid(lines: LineBuffer, wanted: Wanted, broken: dict[int, str]) -> Co
     }
     found = _read_fields(lines, types | dict.fromkeys(wanted.texts, pl.String))
     numbers = as_matrix(found, wanted, len(lines))
-    rows = rows_with_gaps(numbers, broken)
-    if len(rows):
-        # Numbers written as strings came out as null above.
-        spans = {
-            name: span
-            for name, span in wanted.spans().items()
-            if np.isnan(numbers[rows, span]).any()
-        }
-        again = lines if len(rows) == len(lines) else LineBuffer.of(lines.pick(rows))
-        for name, text in _read_fields(again, dict.fromkeys(spans, pl.String)).items():
-            known = numbers[rows, spans[name]]
-            spelled = read_numbers(text, wanted.numbers[name])
-            numbers[rows, spans[name]] = np.where(np.isnan(known), spelled, known)
-    return Columns(numbers, {name: found[name] for name in wanted.texts}, broken)
+    columns = Columns(numbers, {name: found[name] for name in wanted.texts}, broken)
+
+    def spelled(lines: LineBuffer, names: list[str]) -> dict[str, Floats]:
+        texts = _read_fields(lines, dict.fromkeys(names, pl.String))
+        return {name: read_numbers(text, wanted.numbers[name]) for name, text in texts.items()}
+
+    fill_gaps(columns, wanted.spans(), lines, spelled)
+    return columns
 
 
 def _read_fields(lines: LineBuffer, types: Mapping[str, Any]) -> dict[str, pl.Series]:

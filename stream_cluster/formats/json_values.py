@@ -12,7 +12,7 @@ _TOO_DEEP = "..."
 _JSON_OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
 
 
-def to_json(value: object) -> bytes:
+def json_bytes(value: object) -> bytes:
     return orjson.dumps(value, default=_plain, option=_JSON_OPTIONS)
 
 
@@ -21,7 +21,7 @@ def json_record(record: Any) -> bytes:
     with suppress(TypeError):
         return orjson.dumps(record)
     with suppress(TypeError):
-        return to_json(record)
+        return json_bytes(record)
     fields = record.items() if isinstance(record, dict) else ()
     return b"{%s}" % b",".join(_json_field(key, value) for key, value in fields)
 
@@ -30,9 +30,9 @@ def json_text(value: Any) -> str | None:
     if value is None or isinstance(value, str):
         return value
     try:
-        return _binary_text(value) if isinstance(value, bytes) else to_json(value).decode()
+        return _binary_text(value) if isinstance(value, bytes) else json_bytes(value).decode()
     except TypeError:
-        return _described(value)
+        return _ascii(value)
 
 
 def shallow(value: Any, depth: int = MAX_DEPTH) -> Any:
@@ -48,12 +48,12 @@ def shallow(value: Any, depth: int = MAX_DEPTH) -> Any:
 
 def _json_field(key: object, value: object) -> bytes:
     try:
-        return to_json({key: value})[1:-1]
+        return json_bytes({key: value})[1:-1]
     except TypeError:
-        return to_json({ascii(key).strip("'"): _described(value)})[1:-1]
+        return json_bytes({ascii(key).strip("'"): _ascii(value)})[1:-1]
 
 
-def _described(value: object) -> str:
+def _ascii(value: object) -> str:
     try:
         return ascii(value)
     except RecursionError:

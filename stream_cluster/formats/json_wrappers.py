@@ -8,7 +8,7 @@ import numpy as np
 
 from stream_cluster.common.arrays import Ints
 from stream_cluster.formats.json_records import parse_json
-from stream_cluster.formats.json_values import to_json
+from stream_cluster.formats.json_values import json_bytes
 from stream_cluster.formats.lines import LineBuffer, UnreadableError
 from stream_cluster.formats.names import key_paths, leaves
 from stream_cluster.formats.numerals import is_numeral
@@ -54,7 +54,7 @@ def inner_records(
     for row, line in zip(rows.tolist(), lines.pick(rows), strict=True):
         records = _records_in(line, path) if path or _LIST_OF_OBJECTS.match(line) else None
         if records or (records is not None and not keep_empty):
-            changes[row], counts[row] = b"\n".join(map(to_json, records)) or None, len(records)
+            changes[row], counts[row] = b"\n".join(map(json_bytes, records)) or None, len(records)
     return LineBuffer(lines.edited(changes).data) if changes else lines, counts
 
 
@@ -83,7 +83,7 @@ def _records_in(line: bytes, path: str) -> list[Any] | None:
 
 
 def _sharing(shared: dict[str, Any], records: list[Any]) -> list[Any]:
-    if not shared or len(to_json(shared)) > _MAX_SHARED_BYTES:
+    if not shared or len(json_bytes(shared)) > _MAX_SHARED_BYTES:
         return records
     return [shared | record if isinstance(record, dict) else record for record in records]
 

@@ -1,7 +1,7 @@
 """Records that are lines of text, held in one buffer."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from typing import Any, Self
@@ -45,11 +45,6 @@ class LineBuffer:
     def of(cls, lines: Sequence[bytes]) -> Self:
         sizes = np.fromiter(map(len, lines), np.int64, len(lines))
         return cls(b"\n".join([*lines, b""]), np.append(0, np.cumsum(sizes + 1)))
-
-    @classmethod
-    def of_text(cls, pieces: pl.Series) -> Self:
-        """From text that already has its newlines."""
-        return cls(pieces.str.join("").cast(pl.Binary).item())
 
     def __len__(self) -> int:
         return len(self._bounds) - 1
@@ -224,10 +219,21 @@ class LineRecords(Records):
         """Of at least one record."""
 
 
-def rows_with_gaps(numbers: Floats, broken: Iterable[int]) -> Ints:
-    """Readable rows that lack a number, which may yet be there in an unusual spelling."""
-    gaps = np.isnan(numbers)
-    if not gaps.any():
-        return np.empty(0, np.int64)
-    gaps[list(broken)] = False
-    return np.unique(np.flatnonzero(gaps) // numbers.shape[1])
+def fill_gaps(
+    columns: Columns,
+    spans: Mapping[str, slice],
+    lines: LineBuffer,
+    read: Callable[[LineBuffer, list[str]], dict[str, Floats]],
+) -> None:
+    """Polars leaves a gap for a number in an unusual spelling. `read` takes a second look."""
+    numbers = columns.numbers
+    if not (gaps := np.isnan(numbers)).any():
+        return
+    gaps[list(columns.broken)] = False
+    rows = np.unique(np.flatnonzero(gaps) // numbers.shape[1])
+    gaps = gaps[rows]
+    if names := [name for name, span in spans.items() if gaps[:, span].any()]:
+        again = lines if len(rows) == len(lines) else LineBuffer.of(lines.pick(rows))
+        for name, spelled in read(again, names).items():
+            span = spans[name]
+            numbers[rows, span] = np.where(gaps[:, span], spelled, numbers[rows, span])

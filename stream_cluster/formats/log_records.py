@@ -10,12 +10,12 @@ import polars as pl
 from crc32c import crc32c
 
 from stream_cluster.common.arrays import Ints
+from stream_cluster.formats.frames import columns_of
 from stream_cluster.formats.lines import COLOUR, NO_LINES, LineBuffer, LineRecords
 from stream_cluster.formats.names import match_names
 from stream_cluster.formats.numerals import is_numeral
 from stream_cluster.formats.records import Columns, Wanted
 from stream_cluster.formats.stamps import LEADING_TIME
-from stream_cluster.formats.tables import columns_of
 from stream_cluster.formats.traces import line_kinds
 
 # Text in double quotes, within which a backslash escapes.
@@ -56,6 +56,7 @@ class RegexParser(LogParser):
     pattern: str
     misfit: str
     heading: str | None = None
+    lends_fields: bool = True
 
     def fields(
         self, lines: pl.Series, wanted: Collection[str]

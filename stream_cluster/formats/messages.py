@@ -8,17 +8,17 @@ import numpy as np
 from stream_cluster.common.arrays import Ints
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.base import HEAD_LINES, Head
-from stream_cluster.formats.json_records import JsonRecords
-from stream_cluster.formats.json_wrappers import inner_records
-from stream_cluster.formats.lines import LineBuffer
-from stream_cluster.formats.records import Records
-from stream_cluster.formats.table import (
+from stream_cluster.formats.catalogue import (
     LINE_FORMATS,
     check_format,
     empty_batch,
     settled,
     text_dialect,
 )
+from stream_cluster.formats.json_records import JsonRecords
+from stream_cluster.formats.json_wrappers import inner_records
+from stream_cluster.formats.lines import LineBuffer
+from stream_cluster.formats.records import Records
 from stream_cluster.options.reading import Reading
 
 _JSON = re.compile(rb'\s*(\{|\[\s*[\[{"])')

@@ -1,5 +1,7 @@
 """--pattern: lines of any log, whose fields are the named groups of a regular expression."""
 
+from functools import cache
+
 import polars as pl
 
 from stream_cluster.errors import UsageError
@@ -10,6 +12,7 @@ from stream_cluster.options.reading import Reading
 _LINES_OF_A_BANNER = 20
 
 
+@cache
 def group_names(pattern: str) -> list[str]:
     try:
         groups = pl.Series([""]).str.extract_groups(pattern).struct.fields
@@ -34,15 +37,11 @@ def _fits(head: Head) -> bool:
     return True
 
 
-class _Parser(RegexParser):
-    @property
-    def lends_fields(self) -> bool:  # type: ignore[override]
-        return {"time", "message"} <= set(group_names(self.pattern))
-
-
 def _records(reading: Reading) -> LogRecords:
     pattern = reading.pattern or ""
-    return LogRecords(_Parser(pattern, "the line does not match --pattern", heading=pattern))
+    lends_fields = {"time", "message"} <= set(group_names(pattern))
+    misfit = "the line does not match --pattern"
+    return LogRecords(RegexParser(pattern, misfit, heading=pattern, lends_fields=lends_fields))
 
 
 FORMAT = TextFormat(_fits, _records)

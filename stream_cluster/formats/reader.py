@@ -20,11 +20,7 @@ from stream_cluster.formats.base import (
     Known,
     TooEarlyError,
 )
-from stream_cluster.formats.earlier import Earlier
-from stream_cluster.formats.records import Dialect, Records
-from stream_cluster.formats.refusals import read_as, refuse_binary
-from stream_cluster.formats.streams import as_utf8, decompressed, decompressor, peek, spooling
-from stream_cluster.formats.table import (
+from stream_cluster.formats.catalogue import (
     FORMATS,
     JSON_FORMATS,
     binary_format,
@@ -32,6 +28,10 @@ from stream_cluster.formats.table import (
     settled,
     text_dialect,
 )
+from stream_cluster.formats.earlier import Earlier
+from stream_cluster.formats.records import Dialect, Records
+from stream_cluster.formats.refusals import read_as, refuse_binary
+from stream_cluster.formats.streams import as_utf8, decompressed, decompressor, peek, spooling
 from stream_cluster.options.reading import Reading
 
 _SIGNATURE_BYTES = 512

@@ -14,7 +14,7 @@ from stream_cluster.kafka.messages import DELETE, Messages
 from stream_cluster.options import Fields
 from stream_cluster.schema.inference import find_time
 from stream_cluster.schema.sample import Sample
-from stream_cluster.schema.times import joined, read_times
+from stream_cluster.schema.times import read_times, time_text
 
 WrittenTime = dict[str, Any]  # the time fields as a record had them
 
@@ -48,7 +48,7 @@ class TimeField:
         if self.format is None:
             return np.full(len(messages), np.nan) if self._fields.time else messages.times
         texts = self._as_records(messages).columns(Wanted({}, self.names)).texts
-        times = read_times(joined([texts[name] for name in self.names]), self.format)
+        times = read_times(time_text([texts[name] for name in self.names]), self.format)
         return np.where(messages.kinds == DELETE, np.nan, times)
 
     def last_written(self, messages: Messages, before: WrittenTime) -> WrittenTime:

@@ -1,12 +1,15 @@
-"""The options that say how flags become incidents."""
+"""The options that say how flags become incidents, and who is told of them."""
 
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from stream_cluster.common.spans import SpanLike, parse_span
 from stream_cluster.options.checking import OptionGroup
 from stream_cluster.options.conditions import parse_conditions
 from stream_cluster.options.writing import Target
+
+NOTIFY_VARIABLE = "STREAM_CLUSTER_NOTIFY"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,3 +43,17 @@ class Alerts(OptionGroup):
         parse_span(self.flagged_for, "--flagged-for")
         for text in self.mute:
             parse_conditions(text, "--mute")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Notifying(OptionGroup):
+    """Where incidents are sent. An address is a secret."""
+
+    notify: Sequence[str] = field(default=(), repr=False)
+    (
+        "Send alerts to this webhook, alertmanager:// or Apprise address. May be repeated. "
+        "Default: $STREAM_CLUSTER_NOTIFY."
+    )
+
+    def addresses(self) -> list[str]:
+        return list(dict.fromkeys(self.notify or os.environ.get(NOTIFY_VARIABLE, "").split()))

@@ -6,14 +6,13 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 from stream_cluster.errors import UsageError
-from stream_cluster.options.alerts import Alerts
+from stream_cluster.options.alerts import Alerts, Notifying
 from stream_cluster.options.checking import checked
 from stream_cluster.options.conditions import parse_conditions
 from stream_cluster.options.config import read_config
 from stream_cluster.options.config import unknown_option as unknown_option
 from stream_cluster.options.fields import Fields
 from stream_cluster.options.kafka import Kafka, client_options
-from stream_cluster.options.notifying import Notifying
 from stream_cluster.options.reading import Reading
 from stream_cluster.options.running import Entities, Running
 from stream_cluster.options.writing import Target, Writing
@@ -61,14 +60,8 @@ class Options:
     def named_fields(self) -> set[str]:
         """The fields of a record that any option names, as they were spelled."""
         given, entities = self.fields, self.entities
-        names = [
-            *given.ignore,
-            *given.key,
-            *given.keep,
-            *given.profile,
-            given.describe,
-            entities.entity,
-        ]
+        names: list[str | None] = [*given.ignore, *given.key, *given.keep, *given.profile]
+        names += [given.describe, entities.entity]
         names += (given.time or "").split(",")
         names += [term.rpartition("(")[2].rstrip(")") for term in given.features]
         for text in filter(None, [*given.where, entities.delete_when]):

@@ -2,7 +2,7 @@
 
 from stream_cluster.schema.decoder import Decoder
 from stream_cluster.schema.events import Decoded, Events, Key, Reject
-from stream_cluster.schema.sample import SAMPLE_RECORDS, Sample, listed
+from stream_cluster.schema.sample import SAMPLE_RECORDS, Sample, name_list
 from stream_cluster.schema.schema import Feature, Schema
 
 __all__ = [
@@ -15,5 +15,5 @@ __all__ = [
     "Reject",
     "Sample",
     "Schema",
-    "listed",
+    "name_list",
 ]

@@ -15,7 +15,7 @@ from stream_cluster.formats.numerals import is_numeral
 from stream_cluster.formats.records import Wanted
 from stream_cluster.formats.stamps import MONTH
 from stream_cluster.schema.decoder import NO_READING
-from stream_cluster.schema.sample import Sample, check_width, listed
+from stream_cluster.schema.sample import Sample, check_width, name_list
 from stream_cluster.schema.schema import Feature
 
 Values = Mapping[str, list[Any]]
@@ -229,7 +229,7 @@ def choose_features(
     left_out = {name: kind for name, kind in kinds.items() if name not in chosen}
     if chosen:
         return Choice([_feature(name, kinds[name], shapes, with_text) for name in chosen], left_out)
-    found = listed([f"{name} ({why})" for name, why in left_out.items()] or list(sample.values))
+    found = name_list([f"{name} ({why})" for name, why in left_out.items()] or list(sample.values))
     raise UsageError(
         f"there is no numeric field or free text to cluster on among {found or 'none'}; "
         "name the fields with --features, or check --separator and --format"

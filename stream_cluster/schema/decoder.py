@@ -17,7 +17,7 @@ from stream_cluster.options.running import TOMBSTONE_FIELD
 from stream_cluster.schema.conditions import matches
 from stream_cluster.schema.events import Decoded, Events, rejects_of
 from stream_cluster.schema.schema import Feature, Schema
-from stream_cluster.schema.times import joined, read_times
+from stream_cluster.schema.times import read_times, time_text
 
 NO_READING = frozenset(("", "-", "?", ".", "na", "n/a", "#n/a", "nan", "null", "none", "nil"))
 
@@ -80,7 +80,7 @@ class Decoder:
         reasons = self._refuse_gaps(records, readings, judged) | reasons
         times = None
         if schema.time and schema.time_format:
-            written = joined([texts[name] for name in schema.time])
+            written = time_text([texts[name] for name in schema.time])
             times = read_times(written, schema.time_format)
             is_bad = np.isnan(times) & chosen
             if self._is_log:  # A line without a time keeps NaN, and later takes the one before.

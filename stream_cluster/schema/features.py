@@ -1,5 +1,6 @@
 """A run's features: those of a model that it inherits, those that were named, or a choice."""
 
+import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,14 +10,15 @@ import numpy as np
 from stream_cluster.common.arrays import Flags, Floats
 from stream_cluster.common.places import place_order
 from stream_cluster.errors import UsageError
-from stream_cluster.formats.names import positional_names
-from stream_cluster.schema.choosing import Choice, choose_features
+from stream_cluster.formats.names import MESSAGE_NAME, positional_names
+from stream_cluster.schema.choosing import Choice, Values, choose_features, shape_of
 from stream_cluster.schema.decoder import missing_numbers
-from stream_cluster.schema.request import Request
-from stream_cluster.schema.sample import Sample, listed
-from stream_cluster.schema.schema import Feature
+from stream_cluster.schema.sample import Sample, name_list
+from stream_cluster.schema.schema import Feature, Request
 from stream_cluster.schema.terms import parse_terms
-from stream_cluster.schema.text_field import as_text, choose_for_text_model, is_embedding
+
+_SHORTEST_EMBEDDING = 8  # that is taken for one unasked
+_WORD = re.compile(r"\b[^\W\d]+\b")
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,10 @@ class FeatureFinder:
         if self.request.fields.features:
             features = self._named()
             needs = self.request.needs
-            if needs.encoding == "text" and not (needs.takes_embeddings and is_embedding(features)):
-                return Choice(as_text(features), {})
+            if needs.encoding == "text" and not (
+                needs.takes_embeddings and _is_embedding(features)
+            ):
+                return Choice(_as_text(features), {})
             is_place = self.request.places and len(features) == 2
             return Choice(_latitude_first(features) if is_place else features, {})
         features, left_out = self._chosen()
@@ -67,7 +71,7 @@ class FeatureFinder:
         if widths[0] != widths[1] or any(one.is_text for one in (*trained, *features)):
             raise UsageError(
                 f"the model was trained on {widths[0]} features, "
-                f"but the input has {listed([feature.term for feature in features])}"
+                f"but the input has {name_list([feature.term for feature in features])}"
             )
         return features
 
@@ -93,20 +97,17 @@ class FeatureFinder:
         return measurements._replace(features=[Feature("", aggregate="count"), *means])
 
     def _chosen_for_text_model(self, taken: Collection[str], missing: Floats) -> Choice:
-        sample, among, takes_embeddings = (
-            self.sample,
-            self.among,
-            self.request.needs.takes_embeddings,
-        )
-        if found := choose_for_text_model(sample, among, taken, takes_embeddings=takes_embeddings):
+        sample, among = self.sample, self.among
+        takes_embeddings = self.request.needs.takes_embeddings
+        if found := _choose_for_text_model(sample, among, taken, takes_embeddings=takes_embeddings):
             return found
         if takes_embeddings:  # They may have a column for each number.
             with suppress(UsageError):
                 numbers = choose_features(sample, among, taken, self.kept, missing, with_text=False)
-                if is_embedding(numbers.features):
+                if _is_embedding(numbers.features):
                     return numbers
         raise UsageError(
-            f"there is no text among {listed(list(sample.values)) or 'no fields'}; "
+            f"there is no text among {name_list(list(sample.values)) or 'no fields'}; "
             "name its field with --features, or check --separator and --format"
         )
 
@@ -123,3 +124,51 @@ def _latitude_first(features: list[Feature]) -> list[Feature]:
     """The two coordinates, if the names tell which they are."""
     order = place_order([feature.name for feature in features])
     return [features[index] for index in order] if order else features
+
+
+def _choose_for_text_model(
+    sample: Sample, among: Flags, taken: Collection[str], *, takes_embeddings: bool
+) -> Choice | None:
+    """An array of numbers if that will do, or else the main text. None if there is neither."""
+    values = {name: own for name, own in sample.inspect(among).items() if name not in taken}
+    lengths = {name: shape_of(own) or 0 for name, own in values.items() if takes_embeddings}
+    arrays = [name for name, length in lengths.items() if length >= _SHORTEST_EMBEDDING]
+    if arrays:
+        longest = max(arrays, key=lengths.__getitem__)
+        return Choice([Feature(longest, length=lengths[longest])], {})
+    letters = _letters_by_field(values)
+    if not (chosen := main_text(values)):
+        return None
+    others = (name for name, count in letters.items() if count and name != chosen)
+    return Choice([Feature(chosen, "words")], dict.fromkeys(others, "not the main text"))
+
+
+def main_text(values: Values) -> str | None:
+    """A field that is named as a message; a request's path; or else the one with most to read."""
+    letters = _letters_by_field(values)
+    named = [name for name in letters if MESSAGE_NAME.search(name)]
+    if not named and {"method", "path"} <= letters.keys():
+        return "path"
+    worded = [name for name in letters if letters[name] and not name.startswith("@")]
+    return max(named or worded, key=letters.__getitem__, default=None)
+
+
+def _is_embedding(features: Sequence[Feature]) -> bool:
+    is_plain = all(one.is_number_field and not (one.rate or one.log) for one in features)
+    return is_plain and sum(one.length or 1 for one in features) > 1
+
+
+def _as_text(features: Sequence[Feature]) -> list[Feature]:
+    """The fields that `--features` names, which are joined with spaces."""
+    for feature in features:
+        if feature.length or replace(feature, kind="number") != Feature(feature.field):
+            raise UsageError(f"--features: this model needs text, which {feature.term} is not")
+    return [Feature(feature.field, "words") for feature in features]
+
+
+def _letters_by_field(values: Values) -> dict[str, int]:
+    """In each field's distinct texts, so that a long one that never changes counts for little."""
+    texts = {
+        name: {one[:1000] for one in own if isinstance(one, str)} for name, own in values.items()
+    }
+    return {name: sum(map(len, _WORD.findall(" ".join(own)))) for name, own in texts.items() if own}

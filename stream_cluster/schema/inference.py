@@ -19,27 +19,21 @@ from stream_cluster.formats.numerals import is_numeral
 from stream_cluster.formats.records import Wanted
 from stream_cluster.options.conditions import Condition, parse_condition, parse_conditions
 from stream_cluster.options.fields import Fields
-from stream_cluster.schema.choosing import (
-    FEW_VALUES,
-    time_candidates,
-    usual_row_width,
-)
+from stream_cluster.schema.choosing import FEW_VALUES, time_candidates, usual_row_width
 from stream_cluster.schema.conditions import canonical, matches
 from stream_cluster.schema.decoder import Decoder, missing_numbers, selected
 from stream_cluster.schema.events import Decoded
-from stream_cluster.schema.features import FeatureFinder
+from stream_cluster.schema.features import FeatureFinder, main_text
 from stream_cluster.schema.markers import FEWEST_VALUES, find_markers
 from stream_cluster.schema.order import MOST_DISORDER, Disorder, disorder_of, in_a_row
-from stream_cluster.schema.request import Request
-from stream_cluster.schema.sample import Sample, check_width, listed
-from stream_cluster.schema.schema import Feature, Schema
-from stream_cluster.schema.text_field import main_text
+from stream_cluster.schema.sample import Sample, check_width, name_list
+from stream_cluster.schema.schema import Feature, Request, Schema
 from stream_cluster.schema.times import (
     AmbiguousTimeError,
     assumption,
-    described,
     find_time_format,
-    joined,
+    format_name,
+    time_text,
 )
 
 JSON_SCALAR = r"^(?:-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?|true|false)$"
@@ -79,12 +73,8 @@ class Inference:
     def times(self) -> Floats:
         parts = (batch.events.times for batch in self.decoded)
         times = np.concatenate([np.empty(0), *(part for part in parts if part is not None)])
-        return (
-            pl.Series(times, nan_to_null=True)
-            .forward_fill()
-            .backward_fill()
-            .to_numpy(writable=True)
-        )
+        filled = pl.Series(times, nan_to_null=True).forward_fill().backward_fill()
+        return filled.to_numpy(writable=True)
 
     @property
     def events(self) -> int:
@@ -117,15 +107,19 @@ class Inference:
     def announce(self) -> None:
         schema = self.schema
         terms = [one.term + (f"[{one.length}]" if one.length else "") for one in schema.features]
-        log.info("Features: %s", listed(terms))
+        log.info("Features: %s", name_list(terms))
         if self.left_out:
-            log.info("Left out: %s", listed([f"{n} ({why})" for n, why in self.left_out.items()]))
+            log.info(
+                "Left out: %s", name_list([f"{n} ({why})" for n, why in self.left_out.items()])
+            )
         if marked := [feature for feature in schema.features if feature.marker is not None]:
-            markers = listed([*dict.fromkeys(f"{feature.marker:.15g}" for feature in marked)])
-            fields = listed([feature.field for feature in marked])
+            markers = name_list([*dict.fromkeys(f"{feature.marker:.15g}" for feature in marked)])
+            fields = name_list([feature.field for feature in marked])
             log.info("%s is read as 'no reading' in %s.", markers, fields)
         if schema.time and not self._request.fields.time_format:
-            log.info("Time: %s, read as %s", listed(schema.time), described(schema.time_format))
+            log.info(
+                "Time: %s, read as %s", name_list(schema.time), format_name(schema.time_format)
+            )
         # A third name, since of two the one that tells would be enough.
         is_place = len(terms) == 2 and place_order([*terms, ""])
         if is_place and schema.encoding == "vectors" and not self._request.places:
@@ -141,7 +135,7 @@ class Inference:
         for warning in self.warnings:
             log.warning("%s", warning)
         if self.schema.time_format and not self._request.fields.time_format:
-            texts = joined([self.sample.texts(name) for name in self.schema.time])
+            texts = time_text([self.sample.texts(name) for name in self.schema.time])
             if assumed := assumption(texts, self.schema.time_format):
                 log.warning("%s", assumed)
         if self._time_doubt and not self.schema.time:
@@ -153,7 +147,7 @@ class Inference:
     def _order_fault(self) -> str | None:
         disorder = self.disorder
         is_fault = disorder in (Disorder.REVERSED, Disorder.SHUFFLED)
-        return f"{listed(self.schema.time)} {disorder}" if is_fault else None
+        return f"{name_list(self.schema.time)} {disorder}" if is_fault else None
 
     def _decode(self, schema: Schema) -> None:
         self._decoder = Decoder(schema)
@@ -243,7 +237,7 @@ class Inference:
             seen = columns.texts[name].drop_nulls().unique(maintain_order=True).to_list()
             self.warnings.append(
                 f"--where matches none of the first {len(self.sample):,} records, "
-                f"in which {name} is {listed(seen, 10)}."
+                f"in which {name} is {name_list(seen, 10)}."
             )
         return selected(columns, ())
 
@@ -314,7 +308,7 @@ def find_time(sample: Sample, fields: Fields) -> tuple[tuple[str, ...], str | No
         except UsageError as error:
             doubt = doubt or f"{error}, with --time {shlex.quote(name)}."
     if rising and not doubt:
-        doubt = f"if {listed(rising[:1])} is the time, give --time {shlex.quote(rising[0])}."
+        doubt = f"if {name_list(rising[:1])} is the time, give --time {shlex.quote(rising[0])}."
     if doubt:
         raise AmbiguousTimeError(doubt)
     return (), None
@@ -327,7 +321,7 @@ def time_fields(sample: Sample, fields: Fields) -> tuple[tuple[str, ...], str | 
     names = sample.resolve_all(fields.time.split(","), "--time")
     if len(names) > 2:
         raise UsageError("--time takes one field, or two: a date and a time of day")
-    text = joined([sample.texts(name) for name in names])
+    text = time_text([sample.texts(name) for name in names])
     return names, find_time_format(text, ",".join(names), fields.time_format)
 
 

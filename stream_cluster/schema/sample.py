@@ -102,7 +102,9 @@ class Sample:
         loose |= {folded(field): field for field in present}
         near = get_close_matches(folded(name), loose, n=1, cutoff=0.5)
         hint = f" (did you mean {loose[near[0]]!r}?)" if near else ""
-        raise UsageError(f"{option}: there is no field {name!r}{hint}. Fields: {listed(present)}")
+        raise UsageError(
+            f"{option}: there is no field {name!r}{hint}. Fields: {name_list(present)}"
+        )
 
     def resolve_all(self, names: Sequence[str], option: str) -> tuple[str, ...]:
         found = (self.resolve(name.strip(), option) for name in self.rejoined(names))
@@ -147,7 +149,7 @@ def check_width(width: int) -> None:
         raise UsageError(f"{width:,} features are past the limit of {MAX_FIELDS:,}")
 
 
-def listed(names: Sequence[str], limit: int = _LISTED_FIELDS) -> str:
+def name_list(names: Sequence[str], limit: int = _LISTED_FIELDS) -> str:
     """Names for a message, with any control characters made harmless."""
     shown = [name[:60] if name.isprintable() else ascii(name[:60]) for name in names[:limit]]
     return ", ".join(shown) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")

@@ -3,8 +3,9 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self
 
-from stream_cluster.common.needs import Encoding
+from stream_cluster.common.needs import Encoding, Needs
 from stream_cluster.options.conditions import Condition
+from stream_cluster.options.fields import Fields
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,19 @@ class Schema:
         values["where"] = tuple(map(Condition._make, values["where"]))
         values["delete_when"] = values["delete_when"] and Condition(*values["delete_when"])
         return cls(**values)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the options and the model ask of a schema."""
+
+    fields: Fields
+    needs: Needs = Needs()  # noqa: RUF009 - it is frozen
+    entity: str | None = None
+    delete_when: str | None = None
+    places: bool = False  # The features are a latitude and a longitude.
+    inherited: Schema | None = None  # of a trained model or a recording, whose features stay
+    recorded: Schema | None = None
 
 
 def _nested(kind: type, value: Any) -> Any:

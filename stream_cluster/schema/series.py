@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from stream_cluster.schema.inference import Inference
-from stream_cluster.schema.request import Request
-from stream_cluster.schema.sample import listed
+from stream_cluster.schema.sample import name_list
+from stream_cluster.schema.schema import Request
 
 # Patterns for the names of fields, the likeliest first.
 _METRIC_NAMES = (
@@ -32,11 +32,11 @@ def keyed_by_series(request: Request, inference: Inference) -> Inference:
     if is_long and (metric := _series_field(inference, _METRIC_NAMES)):
         keyed = replace(request, fields=replace(fields, key=[metric]))
         inference = Inference(keyed, inference.sample)
-        inference.notices.append(f"Key: {listed([metric])}, which names each series.")
+        inference.notices.append(f"Key: {name_list([metric])}, which names each series.")
     if source := _series_field(inference, _SOURCE_NAMES):
-        key = listed([shlex.quote(",".join([*inference.schema.key, source]))])
+        key = name_list([shlex.quote(",".join([*inference.schema.key, source]))])
         inference.notices.append(
-            f"To compare each {listed([source])} with its own past, and to hear when one falls "
+            f"To compare each {name_list([source])} with its own past, and to hear when one falls "
             f"silent, add --key {key}."
         )
     return inference

@@ -65,7 +65,7 @@ _OFFSETS = {
 _SHARED_ZONES = ("AST", "CST", "IST")  # Each is the name of several that are in wide use.
 
 
-def joined(parts: Sequence[pl.Series]) -> pl.Series:
+def time_text(parts: Sequence[pl.Series]) -> pl.Series:
     """One text from a time field, or from a date field and a time-of-day field."""
     return parts[0] if len(parts) == 1 else parts[0] + " " + parts[1]
 
@@ -121,7 +121,7 @@ def seconds_of(text: str) -> float:
     return datetime.fromisoformat(text if "T" in text else f"1970-01-01T{text}").timestamp()
 
 
-def described(time_format: str | None) -> str:
+def format_name(time_format: str | None) -> str:
     """A format as a message names it."""
     if time_format in _PER_SECOND:
         return f"{time_format} since 1970"

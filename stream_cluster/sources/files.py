@@ -12,9 +12,9 @@ from pathlib import Path
 from crc32c import crc32c
 
 from stream_cluster.errors import UsageError
+from stream_cluster.formats.combined import Overlaid
 from stream_cluster.formats.reader import read_file, read_stream
 from stream_cluster.formats.streams import BLOCK_BYTES, StoppedError
-from stream_cluster.formats.tables import ExtendedRecords
 from stream_cluster.options.reading import Reading
 from stream_cluster.sources.background import Background
 from stream_cluster.sources.position import FilePosition
@@ -73,7 +73,7 @@ class FileSource(ResumableSource):
         with blaming(path):
             for batch in resumed(counted(batches, start), position):
                 if batch and shared:
-                    batch = batch._replace(records=ExtendedRecords(batch.records, shared))
+                    batch = batch._replace(records=Overlaid(batch.records, shared))
                 yield batch
 
 

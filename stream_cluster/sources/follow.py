@@ -120,7 +120,7 @@ class _Follower:
             newer = self._newest
         # A half-written line that is read again keeps its number, if no other has come between.
         again = batch.before.taken < file.position.taken and file.position.count == self._count
-        first, records = self._count - again, batch.records
+        first, records = self._count - 1 if again else self._count, batch.records
         self._count, file.position = first + len(records), batch.after
         if records.recording is None and first != batch.before.count:
             records.positions = row_numbers(len(records), first)
@@ -172,11 +172,8 @@ class _Follower:
         rotated = [file for files in schemes for file in files]
         for file in rotated:
             if held and file.inode == held.inode:
-                return (
-                    held,
-                    self._without_copies(files_after(schemes, file, file.modified), file),
-                    [],
-                )
+                later = files_after(schemes, file, file.modified)
+                return held, self._without_copies(later, file), []
         if anchor is None:
             return None, [], []
         # After a restart it has most likely not moved, and after a rotation it most likely has.
@@ -230,10 +227,8 @@ class _Follower:
         if holder is None or (held and holder is not current):
             return []
         holder.position = self._newest
-        self._files = [
-            *(file for file in self._files if file.position is not self._newest),
-            holder,
-        ][-2:]
+        others = [file for file in self._files if file.position is not self._newest]
+        self._files = [*others[-1:], holder]
         return [holder]
 
     def _held(self) -> LogFile | None:
@@ -241,9 +236,10 @@ class _Follower:
         return next((f for f in self._files if f.position is self._newest and f.is_intact), None)
 
     def _holder(self, position: FilePosition | None, files: list[RotatedFile]) -> LogFile | None:
-        for rotated in files if position else ():
-            file = self._open(rotated.path)
-            if position and file.holds(position):
+        if position is None:
+            return None
+        for rotated in files:
+            if (file := self._open(rotated.path)).holds(position):
                 return file
             file.close()
         return None

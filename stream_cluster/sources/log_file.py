@@ -8,9 +8,9 @@ from pathlib import Path
 
 from stream_cluster.errors import UsageError
 from stream_cluster.formats import streams
+from stream_cluster.formats.catalogue import binary_format
 from stream_cluster.formats.reader import read_stream
 from stream_cluster.formats.streams import StoppedError
-from stream_cluster.formats.table import binary_format
 from stream_cluster.options.reading import Reading
 from stream_cluster.sources.base import IDLE_WAIT
 from stream_cluster.sources.position import FilePosition

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from stream_cluster.formats.frames import ArrayRecords, FrameRecords, from_array, from_pandas
 from stream_cluster.formats.json_records import JsonRecords
 from stream_cluster.formats.json_values import json_record
 from stream_cluster.formats.names import TEXT_FIELD, named_row
 from stream_cluster.formats.records import Records, in_batches
-from stream_cluster.formats.tables import ArrayRecords, FrameRecords, from_array, from_pandas
 from stream_cluster.sources.background import Background
 from stream_cluster.sources.position import FilePosition
 from stream_cluster.sources.resumable import PlacedBatches, ResumableSource, counted, resumed
@@ -36,7 +36,7 @@ class CollectionSource(ResumableSource):
 
     def _batches(self) -> Iterator[tuple[Records, float]]:
         total = len(self._items)
-        if is_table(self._items):
+        if is_frame_or_matrix(self._items):
             table = _table(self._items)
             step = max(_CELLS_IN_BATCH // max(np.prod(self._items.shape[1:], dtype=int), 1), 1)
             for start in range(0, total, step):
@@ -82,7 +82,7 @@ class IteratorSource(ResumableSource):
 def open_objects(items: Any) -> ResumableSource:
     if isinstance(items, pl.LazyFrame):
         items = items.collect()
-    if is_table(items) or isinstance(items, Collection):
+    if is_frame_or_matrix(items) or isinstance(items, Collection):
         return CollectionSource(items)
     return IteratorSource(items)
 
@@ -90,7 +90,7 @@ def open_objects(items: Any) -> ResumableSource:
 def with_texts_as_records(items: Any) -> Any:
     """For a model of text, the strings in a list, column or iterator are texts, not file names."""
     is_sequence = isinstance(items, Iterable) and not isinstance(items, str | bytes | Mapping)
-    if not is_sequence or is_table(items) or hasattr(items, "fetchmany"):
+    if not is_sequence or is_frame_or_matrix(items) or hasattr(items, "fetchmany"):
         return items
     records = (
         {TEXT_FIELD: item.rstrip("\r\n")} if isinstance(item, str) else item for item in items
@@ -98,7 +98,7 @@ def with_texts_as_records(items: Any) -> Any:
     return list(records) if isinstance(items, Collection) else records
 
 
-def is_table(value: object) -> bool:
+def is_frame_or_matrix(value: object) -> bool:
     return (
         isinstance(value, pl.DataFrame)
         or getattr(value, "ndim", None) == 2
@@ -127,13 +127,13 @@ def _piece(item: Any) -> Piece:
     if isinstance(item, np.ndarray) and item.dtype.kind in "biuf" and item.ndim <= 2:
         # Copied, since a generator may fill the same array again.
         return np.array(item, np.float64, ndmin=2)
-    return _table(item) if is_table(item) else _line(item)
+    return _table(item) if is_frame_or_matrix(item) else _line(item)
 
 
 def _holds_values(value: object) -> bool:
     if type(value) is float:
         return False
-    return isinstance(value, Mapping | list | tuple | np.ndarray) or is_table(value)
+    return isinstance(value, Mapping | list | tuple | np.ndarray) or is_frame_or_matrix(value)
 
 
 def _line(item: Any) -> bytes:

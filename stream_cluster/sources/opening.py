@@ -9,14 +9,14 @@ from urllib.parse import unquote
 import polars as pl
 
 from stream_cluster.errors import UsageError
+from stream_cluster.formats.catalogue import check_format
 from stream_cluster.formats.reader import is_data
-from stream_cluster.formats.table import check_format
 from stream_cluster.options.fields import Fields
 from stream_cluster.options.reading import Reading
 from stream_cluster.sources.base import Source
 from stream_cluster.sources.files import STDIN, FileSource, PipeSource, blaming, near_name
 from stream_cluster.sources.follow import FollowedSource
-from stream_cluster.sources.objects import is_table, open_objects
+from stream_cluster.sources.objects import is_frame_or_matrix, open_objects
 from stream_cluster.sources.sorting import SortedSource
 
 
@@ -40,7 +40,7 @@ def open_source(source: Any, reading: Reading) -> Source:
         return _open_paths([Path(name) for name in names], reading)
     if reading.follow:
         raise UsageError("--follow needs a file")
-    iterable = isinstance(source, Iterable | pl.LazyFrame) or is_table(source)
+    iterable = isinstance(source, Iterable | pl.LazyFrame) or is_frame_or_matrix(source)
     if not iterable or isinstance(source, Mapping | bytes):
         raise UsageError(
             "a source is a path, a Kafka address, or an iterable of dicts, rows, arrays or "

@@ -33,7 +33,7 @@ def rotated_files(path: Path) -> list[list[RotatedFile]]:
         for file in sorted(set(name.parent.iterdir()) - {target}, reverse=True):
             if found := next(filter(None, (one.fullmatch(file.name) for one in patterns)), None):
                 with suppress(FileNotFoundError):
-                    rotated = _described(file, found, name)
+                    rotated = _rotated_file(file, found, name)
                     # A file that is being compressed is there twice. The plain one is met last.
                     schemes.setdefault(rotated.scheme, {})[found["stamp"]] = rotated
     families = [sorted(files.values(), key=cmp_to_key(_newer_first)) for files in schemes.values()]
@@ -50,7 +50,7 @@ def _patterns(path: Path, *, is_linked: bool) -> list[re.Pattern[str]]:
     return [re.compile(pattern + _PACKED) for pattern in patterns]
 
 
-def _described(file: Path, found: re.Match[str], log: Path) -> RotatedFile:
+def _rotated_file(file: Path, found: re.Match[str], log: Path) -> RotatedFile:
     numbers, status = re.findall(r"\d+", found["stamp"]), file.stat()
     is_counter = len(numbers) == 1 and len(numbers[0]) < 4
     stamp = re.sub(

@@ -8,18 +8,18 @@ import numpy as np
 import polars as pl
 
 from stream_cluster.common.arrays import Floats, Ints
-from stream_cluster.formats.combined import Concatenated
+from stream_cluster.formats.combined import Concatenated, Overlaid
+from stream_cluster.formats.frames import FrameRecords
 from stream_cluster.formats.json_records import JsonRecords
 from stream_cluster.formats.json_values import json_record
 from stream_cluster.formats.lines import LineBuffer, LineRecords
 from stream_cluster.formats.records import BATCH_BYTES, Records, Wanted
 from stream_cluster.formats.streams import spooling
-from stream_cluster.formats.tables import ExtendedRecords, FrameRecords
 from stream_cluster.options.fields import Fields
 from stream_cluster.schema.inference import time_fields
 from stream_cluster.schema.order import in_a_row
 from stream_cluster.schema.sample import SAMPLE_RECORDS, Sample
-from stream_cluster.schema.times import joined, read_times
+from stream_cluster.schema.times import read_times, time_text
 from stream_cluster.sources.base import Position, Source
 from stream_cluster.sources.position import FilePosition
 from stream_cluster.sources.resumable import (
@@ -125,7 +125,9 @@ class _Spool:
                 if not len(records):
                     continue
                 texts = records.columns(Wanted({}, names)).texts
-                times.append(read_times(joined([texts[name] for name in names]), time_format or ""))
+                times.append(
+                    read_times(time_text([texts[name] for name in names]), time_format or "")
+                )
                 positions.append(records.positions)
                 if isinstance(records, FrameRecords) and not is_plain:
                     records = records.with_seconds()
@@ -178,7 +180,7 @@ def _as_lines(records: Records) -> LineRecords:
     if isinstance(records, LineRecords):
         return records
     rows = range(len(records))
-    if not isinstance(records, ExtendedRecords):
+    if not isinstance(records, Overlaid):
         return JsonRecords.of([text.encode() for text in records.texts(rows)])
     pairs = zip(records.parsed(rows), records.texts(rows), strict=True)
     return JsonRecords.of(

@@ -14,13 +14,13 @@ from stream_cluster.engine.settings import check_options, runs_on_time
 from stream_cluster.engine.stages.models import Models
 from stream_cluster.engine.state import RunState
 from stream_cluster.errors import UsageError
+from stream_cluster.formats.frames import FrameRecords
 from stream_cluster.formats.records import Records
-from stream_cluster.formats.tables import FrameRecords
 from stream_cluster.models.base import Model
 from stream_cluster.options import Fields, Options
 from stream_cluster.schema import Sample, Schema
 from stream_cluster.schema.inference import Inference
-from stream_cluster.schema.request import Request
+from stream_cluster.schema.schema import Request
 
 Names = str | Sequence[str]
 

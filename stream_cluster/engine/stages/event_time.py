@@ -19,7 +19,7 @@ from stream_cluster.features.clock import (
 from stream_cluster.pipeline import Batch, Stage
 from stream_cluster.pipeline.key_table import KeyTable
 from stream_cluster.schema import Events, Key
-from stream_cluster.schema.cycles import Cycles
+from stream_cluster.schema.order import Cycles
 from stream_cluster.schema.times import cycle_of
 from stream_cluster.snapshot import DamagedSnapshotError, State
 

@@ -8,7 +8,7 @@ from stream_cluster.common.arrays import Floats
 from stream_cluster.engine.stages.models import Models
 from stream_cluster.pipeline import Batch, Stage
 from stream_cluster.pipeline.key_table import KeyTable
-from stream_cluster.schema.times import joined
+from stream_cluster.schema.times import time_text
 from stream_cluster.schema.zones import instants_of, offsets_in, written_offsets
 from stream_cluster.snapshot import State
 
@@ -35,7 +35,7 @@ class LocalTime(Stage):
             return (batch,)
         written = None
         if "%" in schema.time_format:
-            text = joined([events.texts[name] for name in schema.time])
+            text = time_text([events.texts[name] for name in schema.time])
             written = written_offsets(text, events.times, schema.time_format)
         elif self._zone and schema.time_format != "excel":  # A count since 1970 is no local time.
             written = np.zeros(len(events))

@@ -23,7 +23,7 @@ from stream_cluster.pipeline import Batch, Pipeline, Stage
 from stream_cluster.schema import Sample, Schema
 from stream_cluster.schema.conditions import matches
 from stream_cluster.schema.inference import Inference
-from stream_cluster.schema.request import Request
+from stream_cluster.schema.schema import Request
 from stream_cluster.sinks import to_json
 from stream_cluster.snapshot import State
 from stream_cluster.snapshot.version2 import upgrade_schema

@@ -9,9 +9,9 @@ import numpy as np
 
 from stream_cluster.common.arrays import Ints
 from stream_cluster.errors import RunError
+from stream_cluster.formats.frames import FrameRecords
 from stream_cluster.formats.json_records import JsonRecords
 from stream_cluster.formats.records import Records
-from stream_cluster.formats.tables import FrameRecords
 from stream_cluster.kafka.messages import (
     NO_SCHEMA,
     TEXT,

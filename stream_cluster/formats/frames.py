@@ -11,8 +11,7 @@ from crc32c import crc32c
 
 from stream_cluster.common.arrays import Floats, Ints
 from stream_cluster.errors import UsageError
-from stream_cluster.formats.combined import overlaid
-from stream_cluster.formats.json_values import json_record, json_text, to_json
+from stream_cluster.formats.json_values import json_bytes, json_record, json_text
 from stream_cluster.formats.names import match_names, named_row, positional_names
 from stream_cluster.formats.numerals import read_arrays, read_numbers
 from stream_cluster.formats.records import Columns, Records, Wanted, absent_texts, row_numbers
@@ -84,7 +83,7 @@ class ArrayRecords(Records):
         return FrameRecords(frame).columns(wanted)
 
     def texts(self, rows: Sequence[int]) -> list[str]:
-        return [to_json(record).decode() for record in self.parsed(rows)]
+        return [json_bytes(record).decode() for record in self.parsed(rows)]
 
     def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
         chosen = self.matrix[list(rows)]
@@ -96,45 +95,6 @@ class ArrayRecords(Records):
 
     def digest(self, before: int) -> int:
         return _digest(self.matrix, before)
-
-
-class ExtendedRecords(Records):
-    """Records with fields that all of them share, as those of a partition do."""
-
-    def __init__(self, records: Records, fields: Mapping[str, str | None]) -> None:
-        self._records, self._fields = records, fields
-        self.positions, self.dialect = records.positions, records.dialect
-        self.header = records.header
-
-    def _narrow(self, start: int, stop: int) -> None:
-        self._records = self._records.slice(start, stop)
-
-    def columns(self, wanted: Wanted) -> Columns:
-        own = self._records.columns(wanted)
-        if not match_names([*wanted.numbers, *wanted.texts], list(self._fields)):
-            return own
-        shared = {
-            name: pl.repeat(text, len(self), dtype=pl.String, eager=True)
-            for name, text in self._fields.items()
-        }
-        return overlaid(own, columns_of(shared, wanted, len(self)))
-
-    def texts(self, rows: Sequence[int]) -> list[str]:
-        return self._records.texts(rows)
-
-    def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
-        return [
-            record
-            and record
-            | {name: text for name, text in self._fields.items() if record.get(name) is None}
-            for record in self._records.parsed(rows)
-        ]
-
-    def sizes(self) -> Ints:
-        return self._records.sizes()
-
-    def digest(self, before: int) -> int:
-        return self._records.digest(before)
 
 
 def columns_of(present: Mapping[str, pl.Series], wanted: Wanted, height: int) -> Columns:
@@ -224,11 +184,9 @@ def _values(column: pl.Series) -> list[Any]:
     try:
         return _within_calendar(column).to_list()
     except (ValueError, OverflowError, pl.exceptions.PanicException):
-        return (
-            [None]
-            if len(column) == 1
-            else [_values(column[at : at + 1])[0] for at in range(len(column))]
-        )
+        if len(column) == 1:
+            return [None]
+        return [_values(column[at : at + 1])[0] for at in range(len(column))]
 
 
 def _within_calendar(column: pl.Series) -> pl.Series:
