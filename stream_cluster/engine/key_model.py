@@ -146,7 +146,8 @@ class KeyModel:
         old, new, event = set(self.announced), _cluster_ids(self.model), self.model.next_id
         self.announced = None
         deaths = [Change("died", cluster, (), event) for cluster in sorted(old - new)]
-        return deaths + [Change("born", cluster, (), event) for cluster in sorted(new - old)]
+        births = [Change("born", cluster, (), event) for cluster in sorted(new - old)]
+        return deaths + cast(Clusterer, self.model)._with_descriptions(births) if births else deaths
 
     def _learn(self, inputs: Inputs, fitter: Fitter) -> Iterator[Outcome]:
         model = self.model

@@ -15,7 +15,7 @@ from stream_cluster.compiled import NONE
 from stream_cluster.models import metrics
 from stream_cluster.models.arrival import ResultBuffer, new_arrival, new_buffer
 from stream_cluster.models.base import Model
-from stream_cluster.models.descriptions import Column, for_people, plain_columns
+from stream_cluster.models.descriptions import Column, describe_places, for_people, plain_columns
 from stream_cluster.models.drift import has_drifted, recent_mse
 from stream_cluster.models.results import Change, ClusterReport, Explanation, Report, Verdicts
 from stream_cluster.models.stored import require
@@ -30,6 +30,15 @@ class Clusterer(Model, base.Clusterer):
     @abstractmethod
     def _clusters(self, descriptions: bool) -> list[ClusterReport]:
         """In the user's units. It is called only once the model has its features."""
+
+    def _with_descriptions(self, changes: list[Change]) -> list[Change]:
+        """Each birth with the words that its cluster has at this moment."""
+        if not any(change.kind == "born" for change in changes):
+            return changes
+        words = {cluster.id: cluster.description for cluster in self._clusters(descriptions=True)}
+        return [
+            one.described(words.get(one.cluster)) if one.kind == "born" else one for one in changes
+        ]
 
     def _cluster_ids(self) -> list[int]:
         return [cluster.id for cluster in self.report(descriptions=False).clusters]
@@ -115,7 +124,15 @@ class MetricClusterer(Clusterer):
         """The verdicts that `learn` writes as it learns the rows."""
         ids = np.arange(self.next_id, self.next_id + len(rows))
         buffer = new_buffer(len(rows), len(self._arrival.expected))
-        return self._read_buffer(rows, ids, buffer, learn(buffer))
+        changes = learn(buffer)
+        births = [
+            at for at, one in enumerate(changes) if one.kind == "born" and one.description is None
+        ]
+        if births:  # Such a cluster began at its event, which so stands for it.
+            founders = self._readings(rows[[changes[at].event - ids[0] for at in births]])
+            for at, words in zip(births, describe_places(self._columns(), founders), strict=True):
+                changes[at] = changes[at].described(words)
+        return self._read_buffer(rows, ids, buffer, changes)
 
     def _judge(self, rows: Matrix) -> Verdicts:
         buffer = new_buffer(len(rows), len(self._arrival.expected))

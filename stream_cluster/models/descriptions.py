@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -74,6 +75,20 @@ def describe_clusters(
         chosen = notable or sorted(index for index in indices if strengths[row, index] >= 0)
         traits = (_trait(columns[i], readings[row, i], deviations[row, i]) for i in chosen)
         descriptions.append(", ".join(traits))
+    return descriptions
+
+
+def describe_places(columns: Sequence[Column], readings: Matrix) -> list[str]:
+    """Where each row lies, by its first few features, for lack of clusters to compare it with."""
+    named = [(index, column) for index, column in enumerate(columns) if column.kind != "code"]
+    descriptions = []
+    for row in readings:
+        traits = (
+            _trait(one, row[at], 0.0)
+            for at, one in named
+            if one.kind == "number" or row[at] > _MOST_MEMBERS
+        )
+        descriptions.append(", ".join(islice(traits, _MOST_TRAITS)))
     return descriptions
 
 

@@ -12,7 +12,15 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from stream_cluster import Detector, Engine, IncrementalDBSCAN, OnlineKMeans, Patterns, load
+from stream_cluster import (
+    Detector,
+    Engine,
+    IncrementalDBSCAN,
+    IncrementalHDBSCAN,
+    OnlineKMeans,
+    Patterns,
+    load,
+)
 from stream_cluster.errors import UsageError
 
 
@@ -151,6 +159,23 @@ def test_verdicts_and_reports_are_frames_of_either_library(model):
     assert "600 events" in report._repr_html_()
     with pytest.raises(ValueError, match="polars"):
         report.to_frame("arrow")
+
+
+@pytest.mark.parametrize("kind", [list, iter])
+@pytest.mark.parametrize("model", [OnlineKMeans("auto"), IncrementalDBSCAN(), IncrementalHDBSCAN()])
+def test_a_birth_describes_the_new_cluster(model, kind, tmp_path):
+    X = np.random.default_rng(0).normal(size=(4000, 2))
+    X[2000::10, 0] += 15
+    rows = [{"x": x, "y": y} for x, y in X.tolist()]
+    for size in (37, 4000):
+        options = {"changes": tmp_path / f"{size}.jsonl", "batch_size": size, "scale": "none"}
+        Engine(model.clone({"eps": 1} if model.kind == "dbscan" else {}), **options).run(kind(rows))
+    small, large = (pl.read_ndjson(tmp_path / f"{size}.jsonl") for size in (37, 4000))
+    births = small.filter(kind="born")
+    assert small.equals(large) and not births["description"].has_nulls()
+    assert (
+        births.filter(pl.col("position") >= 2000)["description"].str.contains(r"x\D+1[2-7]").any()
+    )
 
 
 def test_a_loaded_run_on_text_has_its_descriptions(tmp_path):

@@ -53,6 +53,12 @@ class Examples(Stage):
         if len(events) and (fields := describing_fields(batch.schema)):
             texts = joined_text(events, fields).str.head(_LONGEST_TEXT)
             self._texts.add(events, labels, {"text": texts})
+            batch.verdicts.changes = [
+                change.described(_quoted(texts[cause]))
+                if change.kind == "born" and labels[cause] == change.cluster
+                else change
+                for change, cause in zip(batch.verdicts.changes, batch.causes, strict=True)
+            ]
         if len(events) and batch.schema.profile:
             values = {
                 _column_of(name): events.texts.get_column(name).str.head(_LONGEST_VALUE)
@@ -119,11 +125,15 @@ def _described(
         members, parts = np.flatnonzero(labels == cluster.id), [telling.get(cluster.id)]
         if fitter.schema.describe and len(members):
             central = members[own.model._nearest_row(vectors[members], centre)]
-            if text := " ".join((examples["text"][int(central)] or "").split()):
-                quote = text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}…"
-                parts.append(f'"{quote}"')
+            parts.append(_quoted(examples["text"][int(central)]))
         words = ": ".join(filter(None, parts))
         # The traits of a lone embedding, or of hashed words, would mean nothing.
         traits = None if words and len(fitter.schema.features) == 1 else cluster.description
         described.append(replace(cluster, description="; ".join(filter(None, [words, traits]))))
     return described
+
+
+def _quoted(text: str | None) -> str:
+    text = " ".join((text or "").split())
+    quote = text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}…"
+    return quote and f'"{quote}"'

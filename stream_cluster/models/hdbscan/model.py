@@ -207,8 +207,9 @@ class IncrementalHDBSCAN(DensityModel):
         self._adopt(slots, selection.core_of, hierarchy.levels, clusters, centres)
         latest.next_cluster_id += int((~is_heir).sum())
         latest.until_renewal = arrivals.renewal_interval(graph)
+        changes = self._with_descriptions([change._replace(event=event) for change in changes])
         self._forget_present()
-        return [change._replace(event=event) for change in changes]
+        return changes
 
     def _adopt(
         self, slots: Indices, core_of: Indices, levels: Floats, clusters: Any, centres: Matrix
