@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+from collections import Counter
 from contextlib import closing
 from functools import cache
 
@@ -180,7 +181,12 @@ def test_dbscan_ends_as_the_unbroken_run_did(resumed, release, name):
         return
     assert_same(found, expected)
     assert_same(*both_runs(folder, "changes"))
-    assert_same(lines(folder / "after"), reports)
+    if "two-pass" in name:  # Its report was the last window's, and is now that of the labels.
+        (report,) = lines(folder / "after")
+        sizes = {one["id"]: one["size"] for one in report["clusters"]} | {-1: report["noise"]}
+        assert Counter(sizes) == Counter(column("cluster", expected))
+    else:
+        assert_same(lines(folder / "after"), reports)
 
 
 @commands(lambda name: name in ("kmeans-young", "dbscan-young"))
