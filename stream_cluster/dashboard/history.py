@@ -1,7 +1,7 @@
 """What the charts remember of a stream. It is kept in snapshots, so it is small and cheap."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence, Set
-from itertools import compress, count, islice
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Self
 
 import numpy as np
@@ -121,7 +121,12 @@ class History(Stage):
             self.changes[key] = ChangeHistory(is_whole=self._is_new(key, span.stop - span.start))
         for key, _ in _newcomers(groups, self.traces, _FIRST_KEYS):
             self.follow(key)
-        spans = _spans_of(groups, self.readings.keys | self.traces.keys())
+        followed = self.readings.keys | self.traces.keys()
+        spans = {
+            key: slice(*groups.bounds[index : index + 2])
+            for index, key in enumerate(groups.keys)
+            if key in followed
+        }
         self.readings.add(batch, before, spans)
         # An entity that is erased must leave no readings here. Its model has the others' points.
         is_drawn = not batch.schema.delete_when and batch.schema.encoding != "text"
@@ -183,12 +188,6 @@ def _newcomers(groups: Groups, known: Collection[Key], most: int) -> Iterator[tu
     """The first keys that are not `known`, until that would have `most`."""
     spans = ((key, span) for key, span in groups.spans() if key not in known)
     return islice(spans, max(most - len(known), 0))
-
-
-def _spans_of(groups: Groups, wanted: Set[Key]) -> dict[Key, slice]:
-    """As `groups.spans`, for a few keys among what may be very many."""
-    found = compress(count(), map(wanted.__contains__, groups.keys))
-    return {groups.keys[index]: slice(*groups.bounds[index : index + 2]) for index in found}
 
 
 def joined_histories(states: Sequence[RunState]) -> dict[str, State]:

@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from stream_cluster.alerts.incident import Incident
+from stream_cluster.alerts.sentences import about_silence
 from stream_cluster.dashboard.changes import ChangeHistory, Life
 from stream_cluster.dashboard.history import MOST_POINTS, History
 from stream_cluster.dashboard.points import Picture, plotted_columns, sample_of
@@ -25,7 +26,7 @@ _CLUSTERS_LISTED = 200
 _COORDINATES_LISTED = 4
 _MAJOR_SHARE = 0.01  # a smaller cluster's centre may be far out, and does not frame the picture
 _OF_AN_INCIDENT = ("id", "key", "start", "end", "began", "last", "score", "outcome", "ending")
-_OF_NEWS = ("time", "events", "text")
+_OF_NEWS = ("time", "events", "score", "text")
 _CLUSTER_FIGURES = (
     "id",
     "size",
@@ -151,15 +152,19 @@ class Views:
         return row | counts | {"is_scored": is_scored, "time": own.time}
 
     def _incident(self, incident: Incident) -> View:
-        absence = incident.absence
+        news = [{name: one.first.line[name] for name in _OF_NEWS} for one in incident.troubles]
+        absence, now, silent_since = incident.absence, self._state.tally.time, None
+        if absence and absence.is_told:
+            silent_since = absence.began
+            if incident.key is not None and now is not None:  # It has grown since it was told of.
+                silences = [item for item in news if item["score"] is None]
+                silences[-1]["text"] = about_silence(now - absence.since, absence.usual)
         return {name: getattr(incident, name) for name in _OF_AN_INCIDENT} | {
             "is_open": self._incidents.current.get(incident.key) is incident,
-            "silent_since": absence.began if absence and absence.is_told else None,
+            "silent_since": silent_since,
             "flagged": incident.events,
             "cause": self._shown(incident.worst.line),
-            "news": [
-                {name: one.first.line[name] for name in _OF_NEWS} for one in incident.troubles
-            ],
+            "news": news,
         }
 
     def _shown(self, line: Line) -> Line:

@@ -60,7 +60,7 @@ def _incident(old: Tree, entity: str | None) -> Tree:
     worst = old["cause"] | {"entity": _entity_in(old["cause"]["record"], entity)}
     troubles = [_trouble(worst)] if worst["features"] else []
     if old["silence"]:
-        flag = worst | {"features": [], "record": None, "entity": None, "text": old["silence"]}
+        flag = worst | {"features": [], "record": None, "score": None, "text": old["silence"]}
         troubles.append({"feature": None, "change": "silence", "first": flag, "is_told": True})
     times = [time for time in (old["since"], old["until"]) if time is not None] or [None]
     return {name: old[name] for name in ("id", "key", "start", "end", "score")} | {

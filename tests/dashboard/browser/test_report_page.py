@@ -110,7 +110,7 @@ def test_an_outage_that_ends_in_silence_keeps_its_reason_and_is_in_the_picture(p
     page.locator("#incidents a").first.click()
     card = page.locator("#incident")
     expect(card.locator("h2")).to_contain_text("usually about 50")
-    expect(card.locator(".news")).to_contain_text("no events for")
+    expect(card.locator(".news")).to_contain_text("no events for 3 minutes")
     expect(card.locator(".facts")).to_contain_text("Silent since2023-11-15 00:11:39 UTC")
     expect(card.locator("pre")).to_contain_text("web-1")
     expect(page.locator("#off-chart")).to_be_hidden()
