@@ -32,7 +32,7 @@ BORN, MERGED, DIED = range(3)
 JOINED, STRAYED, PAIRED = range(3)  # An event goes to a sum, becomes a stray, or takes one along.
 
 # An automatic similarity is a multiple of the usual cosine between unrelated things, within bounds.
-_MULTIPLE = 6.5
+_MULTIPLE = 7
 _FOR_WORDS, _FOR_EMBEDDINGS = (0.08, 0.23), (0.33, 0.52)
 _UNRELATED = 0.5  # of the similarity: a lower cosine is by chance
 FIRST_BACKGROUND = 0.06**2
