@@ -13,13 +13,15 @@ from stream_cluster.compiled.simd import LANES, load, load_first, padded, splat,
 
 _UNIT = 2**15 - 1  # a direction's length, in whole numbers
 _CENTRING = 0.9  # of the mean is taken off. All of it would leave only noise of a single topic.
-_FIRST_WEIGHT = 20  # The mean starts as if from this many events at the origin...
-_MEMORY = 10_000  # ...and follows about this many.
+_FIRST_WEIGHT = 10  # The mean starts as if from this many events at the origin...
+_MEMORY = 2000  # ...and follows about this many.
 
 
 class Dense(Struct):
     sums: SingleMatrix
     mean: Floats  # of the events' directions
+    weight: float  # that the mean stands for
+    latest: Floats  # the direction of the event that was read last
     # Each topic's direction as pairs of int16, with sixteen topics side by side. Sums of whole
     # numbers are quick, and the same in any order.
     directions: IndexMatrix
@@ -31,7 +33,7 @@ class Dense(Struct):
 def new_dense(dimensions: int) -> Dense:
     width = padded(dimensions)
     direction = zeros(width, np.int16)
-    dense = Dense(mean=zeros(width), direction=direction, pairs=direction.view(np.int32))
+    dense = Dense(mean=zeros(width), latest=zeros(width), direction=direction, pairs=direction.view(np.int32))
     dense.sums, dense.directions = zeros((0, width), np.float32), zeros((0, WIDE_LANES), np.int32)
     dense.products = zeros(WIDE_LANES, np.int32)
     return dense
@@ -44,18 +46,26 @@ def make_room(dense: Dense, slots: int, topics: int) -> None:
 
 
 @kernel
-def read(dense: Dense, slot: int, rows: Matrix, row: int, seen: int, learns: bool) -> None:
+def read(dense: Dense, slot: int, rows: Matrix, row: int) -> None:
     """Put a row's direction in the slot, less what all events have in common."""
     mean, width, squares = dense.mean, rows.shape[1], splat(0.0)
     for j in range(0, width, LANES):
         values = load_first(width - j, rows, row, j)
         squares += values * values
     shrinking = 1 / math.sqrt(total(squares)) if total(squares) > 0 else 0.0
-    rate = 1 / min(seen + 1 + _FIRST_WEIGHT, _MEMORY) if learns else 0.0
     for j in range(0, width, LANES):
         values, usual = load_first(width - j, rows, row, j) * shrinking, load(mean, j)
         store(values - usual * _CENTRING, dense.sums, slot, j)
-        store(usual + (values - usual) * rate, mean, j)
+        store(values, dense.latest, j)
+
+
+@kernel
+def add_to_mean(dense: Dense, weight: float) -> None:
+    """Count the event that was read last."""
+    dense.weight = min(dense.weight + weight, _MEMORY)
+    rate = weight / (dense.weight + _FIRST_WEIGHT)
+    for j in range(len(dense.mean)):
+        dense.mean[j] += rate * (dense.latest[j] - dense.mean[j])
 
 
 @kernel

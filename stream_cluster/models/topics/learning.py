@@ -84,6 +84,8 @@ def learn(state: State, events: Events, times: Floats, start: int, results: Resu
             _remove_faded(state, results)
         _read(state, events, row, True)
         _learn_event(state, time, results.verdicts[row], results)
+        if not state.of_words:  # A large topic's events weigh less, or a burst would be the mean.
+            dense.add_to_mean(state.dense, 1 / math.sqrt(results.verdicts[row].size))
         state.events += 1
     return len(results.verdicts)
 
@@ -110,7 +112,7 @@ def _read(state: State, events: Events, row: int, learns: bool) -> None:
         words = events.words[events.bounds[row] : events.bounds[row + 1]]
         sparse.read(state.sparse, EVENT, words, state.events, learns)
     else:
-        dense.read(state.dense, EVENT, events.vectors, row, state.events, learns)
+        dense.read(state.dense, EVENT, events.vectors, row)
     compare(state)
 
 

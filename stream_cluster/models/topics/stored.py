@@ -16,7 +16,7 @@ def export(state: State, vocabulary: Vocabulary) -> Stored:
         "topics": {name: topics[name].copy() for name in TOPIC.names or ()},
     }
     if not state.of_words:
-        return stored | {"sums": state.dense.sums[:slots].copy(), "mean": state.dense.mean.copy()}
+        return stored | state.dense.export("mean", "weight") | {"sums": state.dense.sums[:slots].copy()}
     sparse, words = state.sparse, vocabulary.words
     cells = sparse.cells[filled_cells(sparse)]
     return stored | {
@@ -51,6 +51,7 @@ def restore(state: State, stored: Stored) -> Vocabulary:
     else:
         if not (np.isfinite(stored["sums"]).all() and np.isfinite(stored["mean"]).all()):
             raise ValueError("a vector is not finite")
-        state.dense.sums[:slots], state.dense.mean[:] = stored["sums"], stored["mean"]
+        state.dense.sums[:slots] = stored["sums"]
+        state.dense.assign({name: stored[name] for name in ("mean", "weight")})
     measure_all(state)
     return vocabulary
