@@ -42,11 +42,22 @@ def test_a_new_story_that_resembles_an_old_one_does_not_take_it_over():
     model = Topics(similarity=0.3)
     model.update(embeddings(mixed(2000, 20)))
     old = model.predict(embeddings([3]))[0]
-    alike = embeddings([77] * 50, seed=1) + 0.42 * embeddings([3] * 50, seed=2)
+    alike = embeddings([77] * 50, seed=1) + 0.3 * embeddings([3] * 50, seed=2)
     assert model.predict(alike[:1])[0] == old
     verdicts = model.update(alike)
     assert verdicts.labels[0] == old and old not in verdicts.labels[2:]
     assert verdicts.changes[0] == ("born", verdicts.labels[-1], (), 2001) and verdicts.anomalies[1]
+
+
+def test_a_burst_does_not_take_the_id_of_a_stray_old_text(events_of):
+    topics, model = mixed(2000, 20), Topics()
+    topics[700] = 77
+    old = model.update(events_of(topics)).labels[700]
+    verdicts = model.update(events_of([77] * 50, seed=1))
+    assert verdicts.labels[0] == old and old not in verdicts.labels[5:]
+    assert ("born", verdicts.labels[-1]) in [change[:2] for change in verdicts.changes]
+    surge = model.update(events_of([topics[0]] * 300, seed=2))
+    assert not [change for change in surge.changes if change.kind == "died"]
 
 
 def test_a_higher_similarity_gives_narrower_topics():

@@ -33,7 +33,9 @@ class Dense(Struct):
 def new_dense(dimensions: int) -> Dense:
     width = padded(dimensions)
     direction = zeros(width, np.int16)
-    dense = Dense(mean=zeros(width), latest=zeros(width), direction=direction, pairs=direction.view(np.int32))
+    dense = Dense(
+        mean=zeros(width), latest=zeros(width), direction=direction, pairs=direction.view(np.int32)
+    )
     dense.sums, dense.directions = zeros((0, width), np.float32), zeros((0, WIDE_LANES), np.int32)
     dense.products = zeros(WIDE_LANES, np.int32)
     return dense

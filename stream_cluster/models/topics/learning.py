@@ -4,6 +4,7 @@ An event joins the nearest topic whose cosine with it reaches the *similarity*, 
 Two topics merge when their own cosine reaches a higher bar. A new story that resembles
 an old topic would slowly take it over, so a member that fits badly is held apart as the topic's
 stray. If the next one sides with it, and the two are unlike the topic, they start their own.
+A topic of a few old members has too little to tell by, so a burst that outnumbers them is born anew.
 """
 
 import math
@@ -39,9 +40,12 @@ FIRST_BACKGROUND = 0.06**2
 _MEMORY = 10_000  # events that the background follows
 
 _MERGING_POWER = 0.4  # of the similarity is the cosine at which topics merge
-_FITTING = 1 / 3  # A member fits well from this far along, between those two.
+_FITTING = 1 / 3  # A member fits well from this far along, between those two...
+_SLACK = 0.3  # ...unless that is further than this below the other members.
 _PULL = 0.03  # added to a topic's merit for each factor e in its size
 _SIDING = 0.2  # An event sides with a stray that is nearer than the topic by this share.
+_FEW, _SHORTEST_BURST = 8, 3  # members
+_QUICK = 0.05  # of the usual gap between a topic's members
 _LEAST_SIZE = 0.25  # of a topic that fades
 _TINY = 1e-9  # Rounding must not leave a living topic with the size zero.
 
@@ -141,11 +145,15 @@ def _find_nearest(state: State, verdict: Any) -> tuple[int, int]:
 @kernel
 def _merit(state: State, topic: int) -> float:
     """A large topic is likelier than a small one, and a tight one than a broad one."""
-    own = state.topics[topic]
-    members = max(own.size - own.stray_size, state.lengths[sum_of(topic)])
-    tightness = state.lengths[sum_of(topic)] / members  # the members' mean cosine with the topic
     pull = _PULL * math.log(max(_size_now(state, topic), 1.0))
-    return float(state.cosines[topic] * math.sqrt(tightness) + pull)
+    return float(state.cosines[topic] * math.sqrt(_tightness(state, topic)) + pull)
+
+
+@kernel
+def _tightness(state: State, topic: int) -> float:
+    """The members' mean cosine with the topic."""
+    own, length = state.topics[topic], state.lengths[sum_of(topic)]
+    return float(length / max(own.size - own.stray_size, length))
 
 
 @kernel
@@ -158,6 +166,8 @@ def _learn_event(state: State, time: float, verdict: Any, results: Results) -> N
     if topic != NONE:
         own, fit = state.topics[topic], state.cosines[topic]
         _fade(state, topic)
+        usual = _tightness(state, topic) - 1 / own.joined  # Each member is like itself.
+        fitting = min(max(fitting, usual - _SLACK), merging)
         if own.stray_size and 1 - cosine(state, EVENT, stray_of(topic)) < (1 - _SIDING) * (1 - fit):
             verdict.role, weight = PAIRED, 1 + own.stray_size
             pour(state, EVENT, stray_of(topic))
@@ -173,11 +183,15 @@ def _learn_event(state: State, time: float, verdict: Any, results: Results) -> N
             pour(state, stray_of(topic), EVENT)
             own.stray_size, second = 1.0, NONE
     if topic == NONE:
-        topic = _start(state, time, results)
+        topic = _find_room(state, results)
+        _name(state, topic, time, results)
+    elif _is_overrun(state, topic):
+        _note_change(state, DIED, topic, NONE, results)
+        _name(state, topic, time, results)
 
     own = state.topics[topic]
     pour(state, sum_of(topic), EVENT)
-    own.size, own.last_event = own.size + weight, state.events
+    own.size, own.joined, own.last_event = own.size + weight, own.joined + 1, state.events
     _note_times(own, time, time)
     if second != NONE and cosine(state, sum_of(topic), sum_of(second)) >= merging:
         topic = _merge(state, topic, second, results)
@@ -202,7 +216,7 @@ def _note_background(state: State, similarity: float) -> None:
 
 
 @kernel
-def _start(state: State, time: float, results: Results) -> int:
+def _find_room(state: State, results: Results) -> int:
     """An empty topic. If there is no room, it replaces the smallest for its time of silence."""
     topic, least = NONE, math.inf
     for other in range(state.used):
@@ -219,11 +233,28 @@ def _start(state: State, time: float, results: Results) -> int:
         state.dropped += _size_now(state, topic)
         _note_change(state, DIED, topic, NONE, results)
         _free(state, topic)
+    return topic
+
+
+@kernel
+def _name(state: State, topic: int, time: float, results: Results) -> None:
+    """Give the topic a new id, and begin its history."""
     own = state.topics[topic]
     own.id, own.faded_at, own.first_time, own.last_time = state.next_topic, state.now, time, time
+    own.first_event, own.joined, own.in_burst, own.quick_gap = state.events, 0, 0, 0.0
     state.next_topic += 1
     _note_change(state, BORN, topic, NONE, results)
-    return topic
+
+
+@kernel
+def _is_overrun(state: State, topic: int) -> bool:
+    """Count the event in the topic's latest burst, and say if that outnumbers a few before it."""
+    own = state.topics[topic]
+    if state.events - own.last_event > own.quick_gap:
+        own.in_burst, own.quick_gap = 0, _QUICK * (state.events - own.first_event) / own.joined
+    own.in_burst += 1
+    earlier = own.joined + 1 - own.in_burst
+    return bool(earlier <= _FEW and own.in_burst >= max(earlier, _SHORTEST_BURST))
 
 
 @kernel
@@ -236,6 +267,7 @@ def _merge(state: State, topic: int, other: int, results: Results) -> int:
     pour(state, sum_of(topic), sum_of(other))
     pour(state, sum_of(topic), stray_of(other))
     own.size, own.last_event = own.size + absorbed.size, state.events
+    own.joined += absorbed.joined
     _note_times(own, absorbed.first_time, absorbed.last_time)
     _note_change(state, MERGED, topic, absorbed.id, results)
     _free(state, other)

@@ -169,8 +169,8 @@ class Topics(TextClusterer):
     @uninterrupted
     def _learn_rows(self, rows: Matrix, times: Floats, texts: Any) -> Verdicts:
         state, first, found = self._state, self.events, np.zeros(len(rows), VERDICT)
-        # An event can start one topic, and end one by merging or for lack of room.
-        results = Results(changes=np.empty(2 * len(rows) + state.used, CHANGE))
+        # An event can start one topic, merge one and end one. Any topic may also fade away.
+        results = Results(changes=np.empty(3 * len(rows) + state.used, CHANGE))
         for start, stop in pairwise(
             [0, *range(-first % _BLOCK or _BLOCK, len(rows), _BLOCK), len(rows)]
         ):

@@ -20,7 +20,11 @@ EVENT = 0
 TOPIC = np.dtype(
     [
         ("id", "i8"),
+        ("first_event", "i8"),
         ("last_event", "i8"),
+        ("joined", "i8"),  # events, which do not fade
+        ("in_burst", "i8"),  # the latest of those, that came in quick succession
+        ("quick_gap", "f8"),  # events between two members, below which a burst goes on
         ("size", "f8"),  # as of `faded_at`, with the stray
         ("stray_size", "f8"),
         ("faded_at", "f8"),

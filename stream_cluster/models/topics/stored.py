@@ -16,7 +16,11 @@ def export(state: State, vocabulary: Vocabulary) -> Stored:
         "topics": {name: topics[name].copy() for name in TOPIC.names or ()},
     }
     if not state.of_words:
-        return stored | state.dense.export("mean", "weight") | {"sums": state.dense.sums[:slots].copy()}
+        return (
+            stored
+            | state.dense.export("mean", "weight")
+            | {"sums": state.dense.sums[:slots].copy()}
+        )
     sparse, words = state.sparse, vocabulary.words
     cells = sparse.cells[filled_cells(sparse)]
     return stored | {
@@ -36,6 +40,7 @@ def restore(state: State, stored: Stored) -> Vocabulary:
     for name in TOPIC.names or ():
         state.topics[name][: state.used] = stored["topics"][name]
     require(state.topics["last_event"], "a topic's last event", below=max(state.events, 1))
+    require(state.topics["joined"][: state.used], "a count of members", least=1)
     count_rows({name: state.topics[name] for name in ("size", "stray_size", "faded_at")})
     slots, sparse = 1 + 2 * state.used, state.sparse
     vocabulary = Vocabulary(sparse, stored["words"] if state.of_words else ())
