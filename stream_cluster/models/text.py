@@ -2,11 +2,14 @@
 
 import math
 from collections import Counter
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
 from stream_cluster.common.arrays import Ints
+
+Texts = TypeVar("Texts", pl.Series, pl.Expr)
 
 MASK = "\x1a"  # ASCII's "substitute". A text that holds one has it masked like any other value.
 LONGEST_TEXT = 4096  # characters that are read
@@ -42,7 +45,7 @@ _LEAST_TELLING = 1 / 4  # of the weight of the most telling word
 _RARE = 0.02  # of a cluster's texts: a smaller share counts as about this
 
 
-def masked(texts: pl.Series, values: str = VALUE) -> pl.Series:
+def masked(texts: Texts, values: str = VALUE) -> Texts:
     """With `MASK` for each number, id, date, address and path."""
     return texts.str.replace_all(values, MASK)
 

@@ -54,6 +54,11 @@ def generalise(
 
 
 def _as_member(general: Template, template: Template, number: int, size: int) -> _Member | None:
+    if template is general:
+        count = general.text.count(MASK)
+        return _Member(
+            number, general.takes, size > 1, False, [MASK] * count, [Filling.VALUE] * count
+        )
     places = general.places(template.text)
     if places is None:
         return None
@@ -69,7 +74,7 @@ def _as_member(general: Template, template: Template, number: int, size: int) ->
 
 
 def _filling(value: str, fixed_words: Sequence[str]) -> Filling:
-    if not any(word in fixed_words for word in WORD.findall(value)):
+    if value == MASK or not any(word in fixed_words for word in WORD.findall(value)):
         return Filling.VALUE
     if TROUBLE.search(value):
         return Filling.TROUBLE

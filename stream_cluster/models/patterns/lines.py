@@ -21,6 +21,10 @@ _INDENTED_LINES = r"(?m:^[ \t]+.*)(?:\n[ \t]+.*)*"
 _CALL = r"[A-Za-z0-9_$.<>/]+\([A-Za-z0-9_$]+\.[a-z]+:[0-9][0-9A-Fa-f]*\)"
 _ROOT = "_root_"  # In front of a line that is all one path, this keeps it from being masked whole.
 _VALUES = f"{_INDENTED_LINES}|{_CALL}|{VALUE}"
+_LINE = (
+    pl.first().str.head(_LONGEST_LINE).str.strip_chars_start().str.replace(r"^/\S*$", f"{_ROOT}$0")
+)
+_SHAPE = masked(_LINE, _VALUES).str.strip_prefix(_ROOT).str.head(LONGEST_TEXT)
 
 _OTHER, _LETTER, _HEX_LETTER, _DIGIT = range(4)
 _KINDS = np.zeros(256, np.uint8)  # of each byte
@@ -30,8 +34,7 @@ for _kind, _members in (_LETTER, ascii_letters), (_HEX_LETTER, hexdigits), (_DIG
 
 def shapes_of(lines: list[str]) -> list[str]:
     """The lines with their values masked. Most lines of a log have the shape of an earlier one."""
-    shapes = masked(_prepared(lines), _VALUES).str.strip_prefix(_ROOT)
-    return shapes.str.head(LONGEST_TEXT).to_list()
+    return as_series(lines).to_frame().select_seq(_SHAPE).to_series().to_list()
 
 
 def shapes_of_many(lines: list[str]) -> list[str]:
@@ -72,7 +75,7 @@ def details(notes: np.ndarray) -> pl.DataFrame:
     """Each row of `notes` is a line, and the template that it had on arrival, if any."""
     lines, templates = notes.T.tolist()
     shapes = shapes_of_many(lines)
-    values = _prepared(lines).str.extract_all(_VALUES)
+    values = as_series(lines).to_frame().select(_LINE.str.extract_all(_VALUES)).to_series()
     keys = list(zip(shapes, map(id, templates), strict=True))
     distinct = dict(zip(keys, templates, strict=True))
     forms = {key: template and _forms(template, key[0]) for key, template in distinct.items()}
@@ -92,13 +95,6 @@ def details(notes: np.ndarray) -> pl.DataFrame:
     )
     template_texts = pl.Series([texts[key] for key in keys], dtype=pl.String)
     return pl.DataFrame({"template": template_texts, "parameters": parameters.gather(sources)})
-
-
-def _prepared(lines: list[str]) -> pl.Series:
-    texts = as_series(lines).str.head(_LONGEST_LINE).str.strip_chars_start()
-    if texts.str.starts_with("/").any():
-        return texts.str.replace(r"^/\S*$", f"{_ROOT}$0")
-    return texts
 
 
 def _forms(template: Template, shape: str) -> list[str]:

@@ -4,7 +4,7 @@ An event joins the nearest topic whose cosine with it reaches the *similarity*, 
 Two topics merge when their own cosine reaches a higher bar. A new story that resembles
 an old topic would slowly take it over, so a member that fits badly is held apart as the topic's
 stray. If the next one sides with it, and the two are unlike the topic, they start their own.
-A topic of a few old members has too little to tell by, so a burst that outnumbers them is born anew.
+A few old members are too little to tell by, so a burst that outnumbers them is born anew.
 """
 
 import math
@@ -39,8 +39,8 @@ _UNRELATED = 0.5  # of the similarity: a lower cosine is by chance
 FIRST_BACKGROUND = 0.06**2
 _MEMORY = 10_000  # events that the background follows
 
-_MERGING_POWER = 0.4  # of the similarity is the cosine at which topics merge
-_FITTING = 1 / 3  # A member fits well from this far along, between those two...
+_MERGING_POWER = 1 / 3  # of the similarity is the cosine at which topics merge
+_FITTING = 1 / 4  # A member fits well from this far along, between those two...
 _SLACK = 0.3  # ...unless that is further than this below the other members.
 _PULL = 0.03  # added to a topic's merit for each factor e in its size
 _SIDING = 0.2  # An event sides with a stray that is nearer than the topic by this share.
