@@ -128,11 +128,12 @@ class History(Stage):
             if key in followed
         }
         self.readings.add(batch, before, spans)
-        # An entity that is erased must leave no readings here. Its model has the others' points.
-        is_drawn = not batch.schema.delete_when and batch.schema.encoding != "text"
-        for key in spans.keys() & self.traces.keys() if is_drawn else ():
-            rows = groups.order[spans[key]]
-            self.traces[key].add_points(events.readings, batch.verdicts.anomalies, rows)
+        for key in spans.keys() & self.traces.keys():
+            rows, trace, verdicts = groups.order[spans[key]], self.traces[key], batch.verdicts
+            if events.entities is None:
+                trace.add_points(events.readings, verdicts.anomalies, rows)
+            else:  # The model has each entity's point, and lets go of it when that is deleted.
+                trace.flagged += verdicts.ids[rows[verdicts.anomalies[rows]]].tolist()
         self._add_changes(batch, before)
 
     def _forget(self, key: Key) -> None:

@@ -127,9 +127,11 @@ def sample_of(own: KeyModel, trace: Trace, held: int, most: int, *, entities: bo
         return Drawn(X, flags, None, max(own.events, len(X)))
     if len(X) and not entities:
         return Drawn(X[-held:], flags[-held:], None, held or len(X))
-    points, flagged = model.points(), {row.tobytes() for row in X[flags].round(9)}
-    stored = points.X[-most:].reshape(-1, X.shape[1])
-    flags = np.array([row.tobytes() in flagged for row in stored.round(9)], np.bool_)
+    points = model.points()
+    stored, flags = (
+        points.X[-most:].reshape(-1, X.shape[1]),
+        np.isin(points.ids[-most:], trace.flagged),
+    )
     entity_of = {point: entity for entity, point in own.point_of.items()}
     names = [entity_of.get(point) for point in points.ids[-most:].tolist()] if entities else None
     return Drawn(stored, flags, names, len(points.ids))

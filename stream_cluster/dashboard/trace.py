@@ -1,5 +1,6 @@
 """The latest events of one model and the curves of its errors, in bounded space."""
 
+from collections import deque
 from itertools import groupby
 from typing import NamedTuple, Self
 
@@ -36,6 +37,7 @@ class Trace:
     def __init__(self, capacity: int, dimensions: int) -> None:
         self.capacity = capacity
         self.curve: list[Moment] = []
+        self.flagged: deque[int] = deque(maxlen=capacity)  # with entities, the ids of such points
         self._parts = [(np.empty((0, dimensions)), np.empty(0, np.bool_))]  # events, their flags
         self._length = 0  # of all parts
 
@@ -60,7 +62,12 @@ class Trace:
             self.curve = _thinned(self.curve)
 
     def to_state(self) -> State:
-        return {"capacity": self.capacity, "recent": self.recent(), "curve": list(self.curve)}
+        return {
+            "capacity": self.capacity,
+            "recent": self.recent(),
+            "curve": list(self.curve),
+            "flagged": list(self.flagged),
+        }
 
     @classmethod
     def from_state(cls, state: State) -> Self:
@@ -68,6 +75,7 @@ class Trace:
         trace = cls(state["capacity"], X.shape[1])
         trace.add_points(X, flags, np.arange(len(X)))
         trace.curve = [Moment(*moment) for moment in state["curve"]]
+        trace.flagged += state.get("flagged", ())
         return trace
 
 

@@ -1,11 +1,15 @@
 """Nothing of a deleted entity is left in the next snapshot."""
 
+import json
+import re
 import zipfile
 
 import numpy as np
 import pytest
 
 from stream_cluster import Engine, IncrementalDBSCAN
+from stream_cluster.dashboard.page import render_report
+from stream_cluster.engine import read_state
 
 SECRETS = [b"Erin", b"private", b"71.4142", np.float64(71.4142).tobytes()]
 
@@ -50,3 +54,12 @@ def test_what_is_learnt_again_after_an_erasure_does_not_depend_on_batches(tmp_pa
     )
     assert small == large
     assert small.noise + sum(cluster.size for cluster in small.clusters) == 90
+
+
+def test_the_scatter_marks_a_flagged_entity_that_is_still_there(tmp_path):
+    rows = records(1500)
+    engine(tmp_path).run([*rows, rows[0] | {"x": 500.0}])
+    page = render_report(read_state(tmp_path), "entities", records=True)
+    view = json.loads(re.search(r'id="data">(.*?)</script>', page)[1])["views"][0]
+    points = next(part for part in view.values() if isinstance(part, dict) and "entities" in part)
+    assert points["entities"][-1] == "u0" and points["flags"][-1] and not all(points["flags"])
