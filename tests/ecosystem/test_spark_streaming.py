@@ -34,6 +34,8 @@ from stream_cluster import (
     IncrementalDBSCAN,
     IncrementalHDBSCAN,
     OnlineKMeans,
+    Patterns,
+    Topics,
     load,
     snapshot,
 )
@@ -401,3 +403,20 @@ def test_a_model_that_the_workers_cannot_import_resumes_from_its_checkpoint(spar
     finally:
         cloudpickle.unregister_pickle_by_value(toy_models)
     assert verdicts.filter("anomaly")["n"].to_list() == [89]
+
+
+@pytest.mark.parametrize(
+    ("model", "feature"), [(Patterns, "text"), (Topics, "text"), (Topics, "vector")]
+)
+def test_a_model_of_text_gives_each_key_the_labels_of_a_single_run(spark, tmp_path, model, feature):
+    kinds = np.random.default_rng(0).integers(3, size=90)
+    forms = "disk {} is full", "session opened for a{}x", "took {} seconds"
+    texts = [forms[kind].format(n) for n, kind in enumerate(kinds)]
+    columns = {"n": range(90), "device": ["a", "b"] * 45, "text": texts}
+    rows = pl.DataFrame(columns | {"vector": np.eye(8)[kinds].tolist()})
+    verdicts = judged(
+        spark, tmp_path, rows.iter_slices(30), model(), key="device", features=feature
+    )
+    for start in 0, 1:
+        expected = model().update(rows[feature][start::2]).labels
+        assert verdicts["cluster"][start::2].to_list() == expected.tolist()

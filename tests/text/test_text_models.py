@@ -258,3 +258,16 @@ def test_the_topics_command_on_words_and_on_an_array(tmp_path):
     assert "3 clusters" in command("topics", "vectors.npy", cwd=tmp_path).stdout
     done = command("topics", "texts.csv", "--similarity", "2", cwd=tmp_path)
     assert done.returncode == 2 and "--similarity must be" in done.stderr
+
+
+@pytest.mark.parametrize("make", [Patterns, lambda: Topics(half_life="10m")])
+def test_a_wrong_time_spoils_nothing_and_the_first_event_after_a_pause_keeps_its_own(make):
+    times = [*TIMES[:300], *(TIMES[:20] + 86_400)]
+    times[150] += 1e9
+    texts = [*["disk is full"] * 300, *["link went down"] * 20]
+    engine = Engine(make(), time="time", time_format="s")
+    labels = [one.cluster for one in engine.stream(pl.DataFrame({"time": times, "text": texts}))]
+    assert labels == [0] * 300 + [1] * 20
+    clusters = engine.model.report().clusters
+    assert (clusters[-1].first_seen, clusters[-1].last_seen) == (times[300], times[-1])
+    assert clusters[0].last_seen in (times[299], times[-1])

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, groupby, islice
 from operator import itemgetter
+from typing import NamedTuple
 
 from stream_cluster.models.patterns.evidence import MANY, generalise
 from stream_cluster.models.patterns.template import Filling, Template, join, shared_words
@@ -25,6 +26,11 @@ class Pattern:
     last_time: float = -math.inf
     examples: list[str] = field(default_factory=list)
     heir: "Pattern | None" = None  # the pattern that it was merged into
+
+
+class Relatives(NamedTuple):
+    template: Template  # that covers them all
+    patterns: list[Pattern]
 
 
 class Catalogue:
@@ -55,15 +61,17 @@ class Catalogue:
             else:
                 del self._with_word[word]
 
-    def relatives(self, template: Template, size: int) -> tuple[Template, list[Pattern]] | None:
-        """The nearest patterns that are one with this template, and a template for them all."""
+    def relatives(self, template: Template, size: int) -> Relatives | None:
+        """The nearest patterns that are one with this template."""
         if same := self._by_words.get(template.words):
             takes = max(template.takes, same.template.takes)
-            return join(same.template, template, template.words)._replace(takes=takes), [same]
+            joined = join(same.template, template, template.words)
+            return Relatives(joined._replace(takes=takes), [same])
         for general, patterns in self._families(template):
             templates = [template, *(one.template for one in patterns)]
             if found := generalise(general, templates, [size, *(one.size for one in patterns)]):
-                return found[0], [patterns[number - 1] for number in found[1][1:]]
+                general, (_, *numbers) = found
+                return Relatives(general, [patterns[number - 1] for number in numbers])
         return None
 
     def _families(self, template: Template) -> Iterator[tuple[Template, list[Pattern]]]:

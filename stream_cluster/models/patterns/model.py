@@ -10,7 +10,7 @@ import numpy as np
 from stream_cluster.common.arrays import Floats, Matrix
 from stream_cluster.common.interrupts import uninterrupted
 from stream_cluster.models.arrival import NOISE
-from stream_cluster.models.patterns.catalogue import Catalogue, Pattern
+from stream_cluster.models.patterns.catalogue import Catalogue, Pattern, Relatives
 from stream_cluster.models.patterns.lines import details, shapes_of, shapes_of_many, without_numbers
 from stream_cluster.models.patterns.template import Filling, Template, parse
 from stream_cluster.models.results import Change, ClusterReport, Details, Verdicts
@@ -19,7 +19,7 @@ from stream_cluster.models.text_clusterer import MOST_EXAMPLES, TextClusterer, a
 from stream_cluster.snapshot import State
 
 _THRESHOLD = 0.5  # A line's score is one over its pattern's size, so only a first line passes this.
-_MOST_REMEMBERED = 2**21  # characters of shapes
+_MOST_REMEMBERED, _ENTRY = 2**22, 80  # bytes of shapes, and those that each takes beside its text
 _EXAMPLES_AMONG = 16  # a pattern's first lines
 _DROPPED_AT_ONCE = 0.1  # of the patterns
 
@@ -83,9 +83,8 @@ class Patterns(TextClusterer):
             if time < pattern.first_time:
                 pattern.first_time = time
             if pattern.size <= _EXAMPLES_AMONG:
-                pattern.examples = _first_distinct(
-                    [*pattern.examples, as_example(lines[event - first])]
-                )
+                example = as_example(lines[event - first])
+                pattern.examples = _first_distinct([*pattern.examples, example])
             labels.append(pattern.id)
             sizes.append(pattern.size)
             templates.append(pattern.template)
@@ -99,35 +98,35 @@ class Patterns(TextClusterer):
         if self._cached > _MOST_REMEMBERED:
             self._forget_keys()
         self._by_key[key] = pattern
-        self._cached += len(key)
+        self._cached += _ENTRY + len(key)
         return pattern
 
     def _place(self, shape: str, event: int, changes: list[Change]) -> Pattern:
         """The pattern for a line of a new shape."""
-        template, members = parse(shape), list[Pattern]()
-        while found := self._catalogue.relatives(template, 1 + sum(one.size for one in members)):
-            template, relatives = found
-            if not members and [one.template.words for one in relatives] == [template.words]:
-                members = relatives  # Its words stay, so it can have no new relatives.
-                break
-            self._catalogue.remove(relatives)
-            members += relatives
-        else:
-            members = members or [self._start(template, event, changes)]
-            members.sort(key=lambda one: (-one.size, one.id))
-
-        pattern, *absorbed = members
-        for other in absorbed:
-            _absorb(pattern, other)
-        if absorbed or template.text != pattern.template.text:
-            others = tuple(sorted(one.id for one in absorbed))
-            change = Change("merged" if absorbed else "widened", pattern.id, others, event)
-            changes.append(change.described(str(template)))
-        if template != pattern.template:
-            pattern.template = template
-        if not found:
+        template = parse(shape)
+        found = self._catalogue.relatives(template, 1)
+        if found is None:
+            pattern = self._start(template, event, changes)
             self._catalogue.add(pattern)
+        elif [one.template.words for one in found.patterns] == [found.template.words]:
+            (pattern,) = found.patterns  # Its words stay, so the catalogue need not change.
+            _update(pattern, found.template, [], event, changes)
+        else:
+            pattern = self._merge(found, event, changes)
         self._remember(shape, pattern)
+        return pattern
+
+    def _merge(self, found: Relatives | None, event: int, changes: list[Change]) -> Pattern:
+        """A wider template may have further relatives. The largest of them all keeps its id."""
+        members: list[Pattern] = []
+        while found:
+            template = found.template
+            members += found.patterns
+            self._catalogue.remove(found.patterns)
+            found = self._catalogue.relatives(template, 1 + sum(one.size for one in members))
+        pattern, *absorbed = sorted(members, key=lambda one: (-one.size, one.id))
+        _update(pattern, template, absorbed, event, changes)
+        self._catalogue.add(pattern)
         return pattern
 
     def _start(self, template: Template, event: int, changes: list[Change]) -> Pattern:
@@ -152,7 +151,7 @@ class Patterns(TextClusterer):
         if self._remembered > _MOST_REMEMBERED:
             self._forget_shapes()
         self._by_shape[shape] = pattern
-        self._remembered += len(shape)
+        self._remembered += _ENTRY + len(shape)
 
     def _forget_shapes(self) -> None:
         self._by_shape.clear()
@@ -165,8 +164,11 @@ class Patterns(TextClusterer):
 
     def _redate(self, time: float) -> None:
         for pattern in self._catalogue if self._dimensions else ():
-            if pattern.last_time > time:
-                pattern.first_time, pattern.last_time = min(pattern.first_time, time), time
+            is_latest = pattern.last_event == self.events - 1
+            if is_latest or pattern.last_time > time:
+                pattern.last_time = time
+            if (is_latest and pattern.size == 1) or pattern.first_time > time:
+                pattern.first_time = time
 
     def _judge(self, rows: Matrix) -> Verdicts:
         lines = rows[:, 0].tolist()
@@ -244,7 +246,20 @@ class Patterns(TextClusterer):
             self._catalogue.add(by_id[id_])
         for shape, id_ in zip(learnt["shapes"], learnt["shape_patterns"].tolist(), strict=True):
             self._by_shape[shape] = by_id[id_]
-        self._remembered = sum(map(len, self._by_shape))
+        self._remembered = sum(_ENTRY + len(shape) for shape in self._by_shape)
+
+
+def _update(
+    pattern: Pattern, template: Template, absorbed: list[Pattern], event: int, changes: list[Change]
+) -> None:
+    for other in absorbed:
+        _absorb(pattern, other)
+    if absorbed or template.text != pattern.template.text:
+        others = tuple(sorted(one.id for one in absorbed))
+        change = Change("merged" if absorbed else "widened", pattern.id, others, event)
+        changes.append(change.described(str(template)))
+    if template != pattern.template:  # `details` works once for each template object.
+        pattern.template = template
 
 
 def _absorb(pattern: Pattern, other: Pattern) -> None:

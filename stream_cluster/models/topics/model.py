@@ -78,6 +78,7 @@ class Topics(TextClusterer):
             encoding="text", takes_gaps=False, finds_time=True, takes_embeddings=not embed
         )
         self._embedded_by: Stored | None = None  # what tells that model from any other
+        self._revision: str | None = None  # of a restored model, as the hub may have moved on
 
     @property
     def similarity_(self) -> float | None:
@@ -126,9 +127,7 @@ class Topics(TextClusterer):
     def _embedder(self) -> Embedder:
         assert self.embed
         known = self._embedded_by
-        embedder = load_embedder(
-            self.embed, known["revision"] if known and self._is_restored else None
-        )
+        embedder = load_embedder(self.embed, self._revision)
         if known and known["digest"] != embedder.digest:
             raise UsageError(
                 f"the embedding model {self.embed} has changed since these topics were learnt. "
@@ -137,8 +136,6 @@ class Topics(TextClusterer):
         return embedder
 
     # Learning
-
-    _is_restored = False  # If so, the hub may have moved on from the model that it used.
 
     def _allocate(self, dimensions: int) -> None:
         if self.embed and not self._embedded_by:
@@ -171,17 +168,10 @@ class Topics(TextClusterer):
         state, first, found = self._state, self.events, np.zeros(len(rows), VERDICT)
         # An event can start one topic, merge one and end one. Any topic may also fade away.
         results = Results(changes=np.empty(3 * len(rows) + state.used, CHANGE))
-        for start, stop in pairwise(
-            [0, *range(-first % _BLOCK or _BLOCK, len(rows), _BLOCK), len(rows)]
-        ):
-            events, row = self._events(rows[start:stop], learns=True), 0
+        block_ends = range(_BLOCK - first % _BLOCK, len(rows), _BLOCK)
+        for start, stop in pairwise([0, *block_ends, len(rows)]):
             results.verdicts = found[start:stop]
-            while (
-                row := learning.learn(state, events, times[start:stop], row, results)
-            ) < stop - start:
-                make_room(state, min(2 * state.used, self.most_clusters))
-            if state.events % _BLOCK == 0:
-                self._vocabulary.prune()
+            self._learn_block(rows[start:stop], times[start:stop], results)
         changes = [
             Change(_KINDS[kind], topic, () if other == NONE else (other,), event)
             for kind, topic, other, event in results.changes[: results.change_count].tolist()
@@ -190,9 +180,15 @@ class Topics(TextClusterer):
             own = [None] * len(rows) if texts is None else as_list(texts)
             changes = self._examples.follow(own, found, first, changes)
         self._dropped = round(state.dropped)
-        return self._counted(
-            self._as_verdicts(found, self._past_warm_up(1 - found["cosine"]), changes)
-        )
+        scores = self._past_warm_up(1 - found["cosine"])
+        return self._counted(self._as_verdicts(found, scores, changes))
+
+    def _learn_block(self, rows: Matrix, times: Floats, results: Results) -> None:
+        state, events, row = self._state, self._events(rows, learns=True), 0
+        while (row := learning.learn(state, events, times, row, results)) < len(rows):
+            make_room(state, min(2 * state.used, self.most_clusters))
+        if state.events % _BLOCK == 0:
+            self._vocabulary.prune()
 
     def _judge(self, rows: Matrix) -> Verdicts:
         found = np.zeros(len(rows), VERDICT)
@@ -209,12 +205,16 @@ class Topics(TextClusterer):
         return verdicts
 
     def _redate(self, time: float) -> None:
-        if self._dimensions:
-            state = self._state
-            for name in ("first_time", "last_time", *(["faded_at"] if self._timed else [])):
-                np.minimum(state.topics[name], time, out=state.topics[name])
-            if self._timed:
-                state.now, state.next_death = min(state.now, time), -math.inf
+        if not self.events:
+            return
+        state, topics = self._state, self._state.topics
+        is_latest = topics["last_event"] == self.events - 1
+        is_newest = is_latest & (topics["joined"] == 1)
+        for name, is_moved in ("last_time", is_latest), ("first_time", is_newest):
+            topics[name][is_moved | (topics[name] > time)] = time
+        if self._timed:
+            topics["faded_at"][is_newest | (topics["faded_at"] > time)] = time
+            state.now, state.next_death = time, -math.inf
 
     # Figures and saving
 
@@ -245,7 +245,7 @@ class Topics(TextClusterer):
         if self.embed and state["dimensions"]:
             known = state["learnt"]["embedded_by"]
             self._embedded_by = {name: known[name] for name in ("revision", "digest", "dimensions")}
-            self._is_restored = True
+            self._revision = known["revision"]
         super()._restore(state)
 
     def _import(self, learnt: Stored) -> None:
