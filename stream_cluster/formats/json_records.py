@@ -54,8 +54,9 @@ class JsonRecords(LineRecords):
 
     def kinds(self, lines: LineBuffer) -> tuple[Ints, LineBuffer | None]:
         firsts = lines.codes[lines.edges[:-1]]
-        kinds = np.where(firsts == ord("{"), Kind.HEADING.value, Kind.OPENING.value)
-        if len(rows := np.flatnonzero((firsts != ord("{")) & (firsts != ord("[")))):
+        kinds, rows = np.zeros(len(lines), np.int64), np.flatnonzero(firsts != ord("{"))
+        kinds[rows] = Kind.OPENING
+        if len(rows := rows[firsts[rows] != ord("[")]):
             text = LineBuffer.of(lines.pick(rows)).text()
             kinds[rows] = line_kinds(text, heading=r"^[\s\x00\x1e\ufeff]*\{", opening=r"^\s*\[")
         return kinds, lines

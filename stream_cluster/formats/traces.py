@@ -62,16 +62,17 @@ def cut_records(empty: LineRecords, batches: Iterable[LineBuffer]) -> Iterator[L
         lines, kinds, lenders = classified(empty, held + arrived)
         if not len(lines):
             continue
-        is_heading = kinds == Kind.HEADING
-        if is_heading.all():
+        if not kinds.any():  # all are headings, as they mostly are
             yield empty.with_lines(lines)
-            held = NO_LINES
-        else:
-            starts, is_open = _starts(kinds == Kind.TRACE, lines.sizes, before)
-            edges = np.flatnonzero(starts if is_open else np.append(starts, True))
-            headings = _headings(lenders, is_heading, heading, edges[:-1]) if lenders else None
-            yield empty.with_lines(LineBuffer(lines.data, lines.edges[edges]), headings)
-            held = lines.slice(edges[-1], len(lines))
+            held, before = NO_LINES, Kind.HEADING.value
+            heading = lenders.slice(len(lines) - 1, len(lines)).data[:-1] if lenders else None
+            continue
+        is_heading = kinds == Kind.HEADING
+        starts, is_open = _starts(kinds == Kind.TRACE, lines.sizes, before)
+        edges = np.flatnonzero(starts if is_open else np.append(starts, True))
+        headings = _headings(lenders, is_heading, heading, edges[:-1]) if lenders else None
+        yield empty.with_lines(LineBuffer(lines.data, lines.edges[edges]), headings)
+        held = lines.slice(edges[-1], len(lines))
         if lenders and is_heading.any():
             [heading] = lenders.pick(np.flatnonzero(is_heading)[-1:])
         if before is not None or (kinds != Kind.TRACE).any():
@@ -83,7 +84,7 @@ def cut_records(empty: LineRecords, batches: Iterable[LineBuffer]) -> Iterator[L
 def classified(empty: LineRecords, lines: LineBuffer) -> tuple[LineBuffer, Ints, LineBuffer | None]:
     """The lines that are not blank, and what `LineRecords.kinds` says of them."""
     kinds, lenders = empty.kinds(lines)
-    if not (is_blank := kinds == Kind.BLANK).any():
+    if not (is_blank := kinds == Kind.BLANK.value).any():
         return lines, kinds, lenders
     return lines.without(is_blank), kinds[~is_blank], lenders and lenders.without(is_blank)
 

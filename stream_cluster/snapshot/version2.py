@@ -43,7 +43,8 @@ def _upgrade_position(position: Tree | None) -> None:
         position["connect_types"] = False
     elif position and "taken" in position:
         # In a file, a stack trace was part of the record above it. Sorted input was all read so.
-        position["whole_entries"] = 2**62 if "sorted_by" in position else position["taken"]
+        records = 2**62 if "sorted_by" in position else position["taken"]
+        position["earlier"] = [position["dialect"] == ["", ""], records]
         for link in ("first", "older", "newer"):
             _upgrade_position(position.get(link))
 

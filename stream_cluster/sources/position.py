@@ -35,13 +35,12 @@ class FilePosition:
     @classmethod
     def from_json(cls, stored: Position) -> Self:
         """Raises KeyError for a position of another kind."""
-        earlier = stored.get("earlier") or (stored["dialect"] == ["", ""], stored["whole_entries"])
         values = {one.name: stored[one.name] for one in fields(cls) if one.name in stored}
         values |= {link: cls.from_json(stored[link]) for link in _LINKS if stored.get(link)}
         values |= {
             "header": tuple(stored["header"]),
             "dialect": stored["dialect"] and Dialect(*stored["dialect"]),
-            "earlier": Earlier(*earlier),
+            "earlier": Earlier(*stored["earlier"]),
             "finished": tuple(map(tuple, stored["finished"])),
         }
         return cls(**values)
