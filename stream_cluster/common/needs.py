@@ -14,6 +14,7 @@ class Needs:
     encoding: Encoding = "vectors"
     takes_gaps: bool = True  # If not, a record that lacks a feature is rejected by default.
     takes_embeddings: bool = False  # in place of text
+    largest_batch: int | None = None  # A slow model would keep a stop or a snapshot waiting.
     finds_time: bool = False  # even where `--time` names no field
     # It follows series through time: they are kept apart and put in order, and both its flags and
     # their silences become incidents.

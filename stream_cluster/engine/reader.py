@@ -22,7 +22,8 @@ class Reader:
     def __init__(self, state: RunState, source: Source, options: Options) -> None:
         self._state, self._source = state, source
         reading, every = options.reading, span_of(options.running.snapshot_every)
-        self._batch_size = reading.batch_size
+        largest = state.models.fitter.template.needs.largest_batch
+        self._batch_size = min(reading.batch_size, largest or reading.batch_size)
         self._count = state.tally.records
         # A rewound source is the same input, so its limit counts what earlier runs read of it.
         self._limit = (reading.limit or math.inf) + (0 if self._source.rewindable else self._count)

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import pairwise
 from numbers import Real
 from pathlib import Path
@@ -12,7 +13,6 @@ import numpy as np
 
 from stream_cluster.common.arrays import Floats, Matrix
 from stream_cluster.common.interrupts import uninterrupted
-from stream_cluster.common.needs import Needs
 from stream_cluster.common.spans import SpanLike, parse_span, spell_span
 from stream_cluster.compiled import NONE
 from stream_cluster.errors import UsageError
@@ -55,6 +55,7 @@ class Topics(TextClusterer):
     """
 
     kind = "topics"
+    needs = replace(TextClusterer.needs, takes_embeddings=True)
     most_clusters = 2000
     _metric = metrics.COSINE
     _reads_float32 = True
@@ -74,9 +75,8 @@ class Topics(TextClusterer):
         # A state may be resumed from another working directory.
         self.embed = embed and str(Path(embed).absolute() if Path(embed).is_dir() else embed)
         super().__init__(horizon)
-        self.needs = Needs(
-            encoding="text", takes_gaps=False, finds_time=True, takes_embeddings=not embed
-        )
+        if embed:
+            self.needs = replace(self.needs, takes_embeddings=False, largest_batch=_BLOCK)
         self._embedded_by: Stored | None = None  # what tells that model from any other
         self._revision: str | None = None  # of a restored model, as the hub may have moved on
 
