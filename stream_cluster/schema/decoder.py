@@ -50,7 +50,7 @@ class Decoder:
         self._own_markers = np.array([one.marker for one in features], float).repeat(widths)
         self._is_read = np.repeat([bool(one.field) and not one.is_text for one in features], widths)
         self._is_number = np.array([not feature.is_text for feature in features], np.bool_)
-        self._is_log = any(feature.kind == "words" for feature in features)
+        self._is_words = np.array([feature.kind == "words" for feature in features], np.bool_)
         self._most_gaps = 0
         if schema.incomplete == "fill":
             # A bucket takes whatever values its records have.
@@ -83,7 +83,7 @@ class Decoder:
             written = time_text([texts[name] for name in schema.time])
             times = read_times(written, schema.time_format)
             is_bad = np.isnan(times) & chosen
-            if self._is_log:  # A line without a time keeps NaN, and later takes the one before.
+            if self._is_words.any():  # A line without a time keeps NaN, and takes the one before.
                 is_bad &= written.is_not_null().to_numpy()
             reasons = self._refuse_times(written, is_bad) | reasons
         for name in (*schema.key, *filter(None, [schema.entity])):
@@ -154,10 +154,11 @@ class Decoder:
         return reasons
 
     def _is_too_bare(self, gaps: Flags) -> Flags:
-        """Beside codes each value is judged alone, so its numbers need no text beside them."""
+        """Beside codes each value is judged alone, so the numbers or a message alone will do."""
         is_bare: Flags = gaps.sum(axis=1) > self._most_gaps
         if self.schema.encoding == "codes" and self._most_gaps and self._is_number.any():
             is_bare &= gaps[:, self._is_number].mean(axis=1) > 0.5
+            is_bare &= gaps[:, self._is_words].all(axis=1)
         return is_bare
 
     def _markers(self, readings: Matrix) -> Flags | None:

@@ -8,7 +8,7 @@ from crc32c import crc32c
 from reading import opened, saved
 from running import run
 
-from stream_cluster import Engine, OnlineKMeans
+from stream_cluster import Detector, Engine, OnlineKMeans
 from stream_cluster.errors import UsageError
 from stream_cluster.formats import streams
 from stream_cluster.formats.earlier import Earlier
@@ -407,6 +407,12 @@ def test_a_trace_in_a_json_log_is_judged_under_the_line_above(
 def test_a_trace_in_a_json_log_is_rejected_if_the_message_is_not_read(tmp_path, features):
     result = run(saved(tmp_path, text(json_log() + json_log()[:2])), features=features)
     assert [one["position"] for one in result.rejects] == [2, 3, 4]
+
+
+def test_watch_judges_a_trace_that_has_none_of_the_measurements(tmp_path):
+    line = json.dumps({"msg": "it is done", "a": 1.5, "b": 2.5, "c": 3.5})
+    path = saved(tmp_path, text([line] * 5 + ["KeyError: 7", line]))
+    assert [verdict.position for verdict in Engine(Detector()).stream(path)] == list(range(7))
 
 
 def test_a_torn_json_line_is_no_message(tmp_path):
