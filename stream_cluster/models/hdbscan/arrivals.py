@@ -48,7 +48,7 @@ CLUSTER = np.dtype(
         ("cores", np.int64),
         ("arrivals", np.int64),
         ("scale", np.float64),  # the unit of its events' scores
-        ("reach", np.float64),  # as in `hierarchy.Selection`
+        ("reach", np.float64),  # as in `Selection`
         ("limit", np.float64),
     ]
 )
