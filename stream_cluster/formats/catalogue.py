@@ -1,24 +1,26 @@
-"""The table of formats, and how an input's content picks one."""
+"""The table of formats, and how the content of a file, a pipe or a topic picks one."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
+from stream_cluster.common.arrays import Ints
 from stream_cluster.errors import UsageError
 from stream_cluster.formats import (
-    access,
     avro,
     columnar,
     csv_records,
     directives,
     json_documents,
     logfmt,
-    pattern,
-    syslog,
+    regex_logs,
     text,
     xlsx,
 )
 from stream_cluster.formats.base import (
+    HEAD_LINES,
     Batches,
     BinaryFormat,
     Head,
@@ -28,9 +30,11 @@ from stream_cluster.formats.base import (
 )
 from stream_cluster.formats.containers import WRAPPERS, WrappedRecords, find_wrapper
 from stream_cluster.formats.framing import filled_lines
-from stream_cluster.formats.lines import NOT_TEXT, TOO_LONG, LineRecords
-from stream_cluster.formats.records import MAX_RECORD_BYTES, Dialect
-from stream_cluster.formats.refusals import refuse_text
+from stream_cluster.formats.json_records import JsonRecords
+from stream_cluster.formats.json_wrappers import inner_records
+from stream_cluster.formats.lines import NOT_TEXT, TOO_LONG, LineBuffer, LineRecords
+from stream_cluster.formats.records import MAX_RECORD_BYTES, Dialect, Records
+from stream_cluster.formats.refusals import UNREADABLE_TEXT, refuse
 from stream_cluster.options.reading import Reading
 
 # The first that fits an input is taken.
@@ -40,14 +44,14 @@ FORMATS: dict[str, BinaryFormat | TextFormat] = {
     "avro": avro.FORMAT,
     "npy": columnar.NPY,
     "xlsx": xlsx.FORMAT,
-    "pattern": pattern.FORMAT,
+    "pattern": regex_logs.PATTERN,
     "pandas": json_documents.TABLE,
     "json": json_documents.DOCUMENTS,
     "jsonl": json_documents.LINES,
     "zeek": directives.ZEEK,
     "w3c": directives.W3C,
-    "access": access.FORMAT,
-    "syslog": syslog.FORMAT,
+    "access": regex_logs.ACCESS,
+    "syslog": regex_logs.SYSLOG,
     "logfmt": logfmt.FORMAT,
     "csv": csv_records.CSV,
     "tsv": csv_records.TSV,
@@ -56,6 +60,8 @@ FORMATS: dict[str, BinaryFormat | TextFormat] = {
 TEXT_FORMATS = {name: entry for name, entry in FORMATS.items() if isinstance(entry, TextFormat)}
 LINE_FORMATS = [name for name, entry in TEXT_FORMATS.items() if entry.records]
 JSON_FORMATS = ["pandas", "json", "jsonl"]
+
+_JSON = re.compile(rb'\s*(\{|\[\s*[\[{"])')
 
 
 def check_format(reading: Reading) -> None:
@@ -66,7 +72,7 @@ def check_format(reading: Reading) -> None:
     if reading.format and (name == "pattern") != (reading.pattern is not None):
         raise UsageError("--pattern is a format of its own: give it, and leave out --format")
     if reading.pattern is not None:
-        pattern.group_names(reading.pattern)
+        regex_logs.group_names(reading.pattern)
 
 
 def binary_format(start: bytes, reading: Reading) -> str | None:
@@ -98,8 +104,8 @@ def text_dialect(head: Head, among: list[str] | None = None) -> Dialect:
     name = next((name for name in names if TEXT_FORMATS[name].fits(head)), names[-1])
     if not head.ended and not head.lines and name not in ("pandas", "json"):
         raise TooEarlyError
-    if not given:
-        refuse_text(head, name)
+    if not given and name in ("csv", "text"):
+        refuse(UNREADABLE_TEXT, head.data[: 2**20])
     if name == "text" and not given and not (head.is_full or text.is_surely_a_log(head)):
         raise TooEarlyError  # these lines may be a title above a table
     return Dialect(f"{wrapper}:{name}" if wrapper else name, TEXT_FORMATS[name].locate(head))
@@ -129,6 +135,38 @@ def empty_batch(reading: Reading) -> LineRecords:
         return make(reading)
     # Plain text may give times in several spellings, or none, and its wrapper always has the same.
     return WrappedRecords(WRAPPERS[wrapper], make(reading), outer_first=name == "text")
+
+
+def settle_format(values: list[bytes], reading: Reading) -> Reading:
+    """With `format` and `records` filled in from a topic's first values."""
+    check_format(reading)
+    if reading.format == "json":
+        reading = replace(reading, format="jsonl")
+    if reading.format and reading.format.rpartition(":")[2] not in LINE_FORMATS:
+        choices = ", ".join(name for name in LINE_FORMATS if name != "pattern")
+        raise UsageError(f"a topic's --format is one of {choices}, not {reading.format}")
+    lines = [
+        value.replace(b"\n", b" ") if _JSON.match(value) else value.partition(b"\n")[0]
+        for value in values[:HEAD_LINES]
+        if value.strip() and b"\0" not in value
+    ]
+    if not lines and not (reading.format or reading.pattern):
+        reading = replace(reading, format="jsonl")
+    # A lone message is still one of many, and not a document that stands alone.
+    if len(lines) == 1:
+        lines.append(lines[0])
+    head = Head(b"\n".join([*lines, b""]), replace(reading, separator=None), ended=True)
+    return settled(reading, text_dialect(head, LINE_FORMATS))
+
+
+def read_messages(values: list[bytes], reading: Reading) -> tuple[Records, Ints]:
+    """The records of these values, and how many each gave: at least one. `reading` is settled."""
+    if reading.format in (None, "json", "jsonl"):
+        lines = JsonRecords.of(values).lines
+        lines, counts = inner_records(lines, reading.records or "", keep_empty=True)
+        return JsonRecords(lines), counts
+    lines = LineBuffer.of([value.rstrip(b"\r\n") for value in values])
+    return empty_batch(reading).with_lines(lines), np.ones(len(values), np.int64)
 
 
 def _has_fields(head: Head) -> bool:

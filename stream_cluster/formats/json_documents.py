@@ -12,14 +12,16 @@ import orjson
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.base import Batches, Head, Known, TextFormat, TooEarlyError
 from stream_cluster.formats.framing import filled_lines
-from stream_cluster.formats.json_places import VOTING_LINES, records_path, top_value
 from stream_cluster.formats.json_records import JsonRecords, is_json, parse_json, structure
 from stream_cluster.formats.json_values import json_bytes
 from stream_cluster.formats.json_wrappers import (
     SHAPES,
+    VOTING_LINES,
     WHOLE_VALUES,
     inner_records,
+    records_path,
     rows_of,
+    top_value,
     value_at,
 )
 from stream_cluster.formats.lines import SPACE, TOO_LONG, LineBuffer, LineRecords, UnreadableError

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -47,30 +46,6 @@ class LogParser(ABC):
             else None
             for row, fit in zip(rows, fits, strict=True)
         ]
-
-
-@dataclass(frozen=True)
-class RegexParser(LogParser):
-    """The named groups are the fields. Polars' expressions take linear time on any line."""
-
-    pattern: str
-    misfit: str
-    heading: str | None = None
-    lends_fields: bool = True
-
-    def fields(
-        self, lines: pl.Series, wanted: Collection[str]
-    ) -> tuple[dict[str, pl.Series], pl.Series]:
-        groups = lines.str.extract_groups(self.pattern).struct.unnest()
-        fields = {group.name: group for group in groups if not group.name.isdecimal()}
-        # A line fits if any group took part, and it may if none did.
-        fits = groups.to_series().is_not_null()
-        if not fits.all():
-            fits = lines.str.contains(self.pattern)
-        return self._tidied({name: without(text, "") for name, text in fields.items()}), fits
-
-    def _tidied(self, fields: dict[str, pl.Series]) -> dict[str, pl.Series]:
-        return fields
 
 
 class LogRecords(LineRecords):

@@ -30,7 +30,7 @@ from stream_cluster.formats.catalogue import (
 )
 from stream_cluster.formats.earlier import Earlier
 from stream_cluster.formats.records import Dialect, Records
-from stream_cluster.formats.refusals import read_as, refuse_binary
+from stream_cluster.formats.refusals import UNREADABLE_BINARY, read_as, refuse
 from stream_cluster.formats.streams import as_utf8, decompressed, decompressor, peek, spooling
 from stream_cluster.options.reading import Reading
 
@@ -61,7 +61,7 @@ def read_stream(blocks: Iterator[bytes], reading: Reading, known: Known) -> Batc
             raise UsageError("this is an archive inside an archive; unpack the outer one")
         yield from _read_spooled(blocks, name, reading, known)
         return
-    refuse_binary(start)
+    refuse(UNREADABLE_BINARY, start)
 
     def tell(data: bytes, ended: bool) -> tuple[Dialect, bool]:
         top = data[:HEAD_BYTES].rstrip()

@@ -7,11 +7,10 @@ from contextlib import contextmanager
 import polars as pl
 
 from stream_cluster.errors import RunError, UsageError
-from stream_cluster.formats.base import Head
 
 _EXPORT = "export its table as CSV, JSON Lines or Parquet"
 _UNPACK = "unpack it, and name the folder"
-_BINARY = {
+UNREADABLE_BINARY = {
     rb"\xd0\xcf\x11\xe0": "an old Excel workbook (xls); save it as xlsx or CSV",
     rb"PK\x03\x04.{26}mimetype": "an OpenDocument file; save it as xlsx or CSV",
     rb".{257}ustar[\0 ]": f"a tar archive; {_UNPACK}",
@@ -27,7 +26,7 @@ _BINARY = {
     rb"%PDF-\d": "a PDF document; copy its table into a CSV file",
     rb"\x89PNG|\xff\xd8\xff": "an image; clustering needs a table or a log",
 }
-_TEXT = {
+UNREADABLE_TEXT = {
     rb"(?i)\s*<(\?xml|!doctype|html)|\s*<([a-z][\w:.-]*)[^<>]*>\s*<[a-z]": (
         "XML or HTML; convert it to JSON Lines or CSV, or give --format text to group its lines"
     ),
@@ -37,17 +36,7 @@ _TEXT = {
 }
 
 
-def refuse_binary(start: bytes) -> None:
-    _refuse(_BINARY, start)
-
-
-def refuse_text(head: Head, name: str) -> None:
-    """For text that is about to be taken for the format of this name."""
-    if name in ("csv", "text"):
-        _refuse(_TEXT, head.data[: 2**20])
-
-
-def _refuse(kinds: dict[bytes, str], start: bytes) -> None:
+def refuse(kinds: dict[bytes, str], start: bytes) -> None:
     for signature, advice in kinds.items():
         if re.match(signature, start, re.DOTALL):
             raise UsageError(f"this is {advice}")

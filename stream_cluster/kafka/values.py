@@ -11,10 +11,10 @@ import orjson
 from stream_cluster.common.arrays import Ints
 from stream_cluster.common.extras import needed
 from stream_cluster.errors import UsageError
+from stream_cluster.formats.catalogue import read_messages, settle_format
 from stream_cluster.formats.combined import Concatenated
 from stream_cluster.formats.json_records import JsonRecords
 from stream_cluster.formats.logical_types import CONNECT_DECIMAL, CONNECT_TYPES
-from stream_cluster.formats.messages import read_messages, settle_format
 from stream_cluster.formats.records import Records
 from stream_cluster.kafka.decoder import ValueDecoder, decoded
 from stream_cluster.kafka.envelopes import key_fields, needs_unwrapping, unwrapped

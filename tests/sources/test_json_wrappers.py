@@ -9,7 +9,7 @@ from running import run
 
 from stream_cluster.errors import UsageError
 from stream_cluster.formats import streams
-from stream_cluster.formats.messages import read_messages, settle_format
+from stream_cluster.formats.catalogue import read_messages, settle_format
 from stream_cluster.options import Reading
 
 ROWS = [{"name": f'r"]{n}', "ms": n * 7 % 13 + 0.5} for n in range(24)]

@@ -11,8 +11,8 @@ from running import run
 from stream_cluster import Detector, Engine, OnlineKMeans
 from stream_cluster.errors import UsageError
 from stream_cluster.formats import streams
+from stream_cluster.formats.catalogue import read_messages, settle_format
 from stream_cluster.formats.earlier import Earlier
-from stream_cluster.formats.messages import read_messages, settle_format
 from stream_cluster.formats.records import Wanted
 from stream_cluster.options import Reading
 from stream_cluster.sources.position import FilePosition
