@@ -207,6 +207,9 @@ class IncrementalHDBSCAN(DensityModel):
         self._adopt(slots, selection.core_of, hierarchy.levels, clusters, centres)
         latest.next_cluster_id += int((~is_heir).sum())
         latest.until_renewal = arrivals.renewal_interval(graph)
+        if any(change.kind == "born" for change in changes):
+            # Borders would hardly change a description, and each costs a search.
+            self._present_by_slot = self._cluster_all(borders=False)
         changes = self._with_descriptions([change._replace(event=event) for change in changes])
         self._forget_present()
         return changes
@@ -223,16 +226,16 @@ class IncrementalHDBSCAN(DensityModel):
 
     def _clustering(self, slots: Indices) -> Clustering:
         if self._present_by_slot is None:
-            self._present_by_slot = self._cluster_all()
+            self._present_by_slot = self._cluster_all(borders=self.borders)
         clusters, is_core, ids = self._present_by_slot
         return Clustering(clusters[slots], is_core[slots], ids)
 
-    def _cluster_all(self) -> Clustering:
-        """By slot, with the borders, which a renewal has no need of."""
+    def _cluster_all(self, *, borders: bool) -> Clustering:
+        """By slot."""
         slots, hierarchy, selection, succession = self._present()
         clusters, core_of = np.full((2, self._store.slots.touched), NONE)
         clusters[slots], core_of[slots] = selection.members, selection.core_of
-        if self.borders:
+        if borders:
             clusters[slots] = arrivals.with_borders(self._store, slots, hierarchy, selection)
         return Clustering(clusters, core_of != NONE, succession.ids)
 
