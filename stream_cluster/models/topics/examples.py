@@ -17,7 +17,7 @@ _LONGEST_QUOTE = 120
 _GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread evenly, which stands in for chance.
 
 
-class Examples:
+class Exemplars:
     def __init__(self, saved: State | None = None) -> None:
         self._samples: dict[int, list[str]] = {}
         self._strays: dict[int, str] = {}  # A stray may yet leave its topic.

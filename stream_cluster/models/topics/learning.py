@@ -62,7 +62,7 @@ VERDICT = np.dtype(
 CHANGE = np.dtype([("kind", "i8"), ("topic", "i8"), ("other", "i8"), ("event", "i8")])
 
 
-class Events(NamedTuple):
+class Arrivals(NamedTuple):
     """Either vectors, or the numbers of each text's words, end to end."""
 
     vectors: Any  # float32 or float64
@@ -77,7 +77,7 @@ class Results(Struct):
 
 
 @entry
-def learn(state: State, events: Events, times: Floats, start: int, results: Results) -> int:
+def learn(state: State, events: Arrivals, times: Floats, start: int, results: Results) -> int:
     """Returns the row that it reached, which is short of the end if it needs room for a topic."""
     for row in range(start, len(results.verdicts)):
         if state.used == len(state.topics) and state.used < state.most_topics:
@@ -95,7 +95,7 @@ def learn(state: State, events: Events, times: Floats, start: int, results: Resu
 
 
 @entry
-def judge(state: State, events: Events, results: Results) -> None:
+def judge(state: State, events: Arrivals, results: Results) -> None:
     for row in range(len(results.verdicts)):
         _read(state, events, row, False)
         _find_nearest(state, results.verdicts[row])
@@ -111,7 +111,7 @@ def similarity_of(state: State) -> float:
 
 
 @kernel
-def _read(state: State, events: Events, row: int, learns: bool) -> None:
+def _read(state: State, events: Arrivals, row: int, learns: bool) -> None:
     if state.of_words:
         words = events.words[events.bounds[row] : events.bounds[row + 1]]
         sparse.read(state.sparse, EVENT, words, state.events, learns)

@@ -24,8 +24,8 @@ from stream_cluster.models.text_clusterer import TextClusterer, as_list, as_seri
 from stream_cluster.models.topics import learning, stored
 from stream_cluster.models.topics.dense import Dense, new_dense
 from stream_cluster.models.topics.embedding import Embedder, load_embedder
-from stream_cluster.models.topics.examples import Examples
-from stream_cluster.models.topics.learning import CHANGE, VERDICT, Events, Results
+from stream_cluster.models.topics.examples import Exemplars
+from stream_cluster.models.topics.learning import CHANGE, VERDICT, Arrivals, Results
 from stream_cluster.models.topics.sparse import Sparse
 from stream_cluster.models.topics.state import State, make_room
 from stream_cluster.models.topics.vocabulary import Vocabulary
@@ -115,14 +115,14 @@ class Topics(TextClusterer):
     def _faults(self, rows: Matrix, names: Names | None = None) -> dict[int, str]:
         return super()._faults(rows) if rows.dtype == object else Model._faults(self, rows, names)
 
-    def _events(self, rows: Matrix, *, learns: bool) -> Events:
+    def _events(self, rows: Matrix, *, learns: bool) -> Arrivals:
         if rows.dtype != object:
-            return Events(rows, _NO_NUMBERS, _NO_NUMBERS)
+            return Arrivals(rows, _NO_NUMBERS, _NO_NUMBERS)
         texts = as_series(rows[:, 0].tolist()).str.head(LONGEST_TEXT)
         if self.embed:
             vectors = self._embedder().embed(texts.to_list())
-            return Events(read_only(vectors), _NO_NUMBERS, _NO_NUMBERS)
-        return Events(_NO_VECTORS, *self._vocabulary.number(texts, learns=learns))
+            return Arrivals(read_only(vectors), _NO_NUMBERS, _NO_NUMBERS)
+        return Arrivals(_NO_VECTORS, *self._vocabulary.number(texts, learns=learns))
 
     def _embedder(self) -> Embedder:
         assert self.embed
@@ -156,7 +156,7 @@ class Topics(TextClusterer):
             background=learning.FIRST_BACKGROUND,
         )
         make_room(self._state, min(_FIRST_TOPICS, self.most_clusters))
-        self._vocabulary, self._examples = Vocabulary(self._state.sparse), Examples()
+        self._vocabulary, self._examples = Vocabulary(self._state.sparse), Exemplars()
 
     def _learn(self, rows: Matrix, times: Floats, texts: Any = None) -> Verdicts:
         # Embedding is slow and changes nothing, so it may be interrupted.
@@ -251,7 +251,7 @@ class Topics(TextClusterer):
     def _import(self, learnt: Stored) -> None:
         self._state.events = self.events
         self._vocabulary = stored.restore(self._state, learnt)
-        self._examples, self._dropped = Examples(learnt["examples"]), round(self._state.dropped)
+        self._examples, self._dropped = Exemplars(learnt["examples"]), round(self._state.dropped)
 
 
 def _holds_text(X: Any) -> bool:
