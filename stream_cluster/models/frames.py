@@ -92,11 +92,12 @@ def _of(library: Library, frame: pl.DataFrame) -> Any:
         return frame
     if library != "pandas":
         raise ValueError(f"a frame is of 'polars' or 'pandas', not {library!r}")
-    import pandas as pd  # polars's own to_pandas needs pyarrow too.
+    import narwhals  # polars's own to_pandas would need pyarrow too.
 
-    return pd.DataFrame(
-        {one.name: one.to_numpy() if one.dtype.is_numeric() else one.to_list() for one in frame}
-    )
+    columns = {
+        one.name: one.to_numpy() if one.dtype.is_numeric() else one.to_list() for one in frame
+    }
+    return narwhals.from_dict(columns, backend="pandas").to_native()
 
 
 def _row(tag: str, values: Any) -> str:

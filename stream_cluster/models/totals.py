@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from stream_cluster.common.arrays import Floats, Ints, Matrix
-from stream_cluster.compiled import entry
 from stream_cluster.models import metrics
 from stream_cluster.models.arrival import NOISE
 from stream_cluster.models.clusterer import Clusterer, MetricClusterer
@@ -57,7 +56,8 @@ class Totals(Sizes):
         terms = np.column_stack(
             [points - centres, np.where(is_there, readings, 0), is_there, errors]
         )
-        _add_rows(self._sums, rows, terms)
+        for sums, column in zip(self._sums.T, terms.T, strict=True):
+            np.add.at(sums, rows, column)  # one by one, so that the ends of batches cannot matter
 
     def applied_to(self, report: Report, *, descriptions: bool) -> Report:
         report = super().applied_to(report, descriptions=descriptions)
@@ -120,11 +120,3 @@ def _errors(metric: int, points: Matrix, centres: Matrix) -> Floats:
         order = {metrics.MANHATTAN: 1, metrics.CHEBYSHEV: np.inf}.get(metric, 2)
         errors = np.linalg.norm(points - centres, order, axis=1) ** 2
     return np.asarray(errors)
-
-
-@entry
-def _add_rows(sums: Matrix, rows: Ints, terms: Matrix) -> None:
-    """In order of arrival, so that the sums do not depend on where batches end."""
-    for event in range(len(rows)):
-        for column in range(terms.shape[1]):
-            sums[rows[event], column] += terms[event, column]

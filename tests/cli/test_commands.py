@@ -196,7 +196,10 @@ def test_the_command_line_overrides_the_config_file(X, tmp_path):
 
 def test_an_unknown_config_option_lists_only_real_ones(X, tmp_path):
     (tmp_path / "c.toml").write_text("k = 2")
-    assert "There are: eps, min-samples" in run("dbscan log.csv --config c.toml", tmp_path).stderr
+    assert (
+        "There are: min-samples, metric, window, eps"
+        in run("dbscan log.csv --config c.toml", tmp_path).stderr
+    )
 
 
 def test_users_text_cannot_drive_the_terminal(tmp_path):
