@@ -12,6 +12,7 @@ from stream_cluster.common.arrays import Ints
 Texts = TypeVar("Texts", pl.Series, pl.Expr)
 
 MASK = "\x1a"  # ASCII's "substitute". A text that holds one has it masked like any other value.
+_LONGEST_EXAMPLE = 500
 LONGEST_TEXT = 4096  # characters that are read
 
 # Thai, Lao, Burmese, Khmer, Japanese and Chinese have no spaces, so each character is a word.
@@ -101,3 +102,22 @@ def telling_words(labels: list[int], texts: list[list[str]]) -> dict[int, str]:
         typical = max(members[label], key=lambda words: len(set(words).intersection(best)))
         telling[label] = " ".join(dict.fromkeys([*(w for w in typical if w in best), *best]))
     return telling
+
+
+def as_series(texts: list[str]) -> pl.Series:
+    """Half of a surrogate pair, which Python allows in a string, becomes a question mark."""
+    try:
+        return pl.Series(texts, dtype=pl.String)
+    except UnicodeEncodeError:
+        return pl.Series([_encodable(text) for text in texts], dtype=pl.String)
+
+
+def as_example(text: str) -> str:
+    if len(text) <= _LONGEST_EXAMPLE and text.isascii():
+        return text
+    text = _encodable(text[: _LONGEST_EXAMPLE + 1])
+    return text if len(text) <= _LONGEST_EXAMPLE else text[:_LONGEST_EXAMPLE] + "…"
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()

@@ -16,7 +16,6 @@ from stream_cluster.models.threshold import WARM_UP
 from stream_cluster.models.validation import Names, read_only
 
 MOST_EXAMPLES = 3
-_LONGEST_EXAMPLE = 500
 
 
 class TextClusterer(Clusterer):
@@ -96,27 +95,8 @@ def as_list(X: Any) -> list[Any]:
     return list(X.tolist() if hasattr(X, "tolist") else X)
 
 
-def as_series(texts: list[str]) -> pl.Series:
-    """Half of a surrogate pair, which Python allows in a string, becomes a question mark."""
-    try:
-        return pl.Series(texts, dtype=pl.String)
-    except UnicodeEncodeError:
-        return pl.Series([_encodable(text) for text in texts], dtype=pl.String)
-
-
-def as_example(text: str) -> str:
-    if len(text) <= _LONGEST_EXAMPLE and text.isascii():
-        return text
-    text = _encodable(text[: _LONGEST_EXAMPLE + 1])
-    return text if len(text) <= _LONGEST_EXAMPLE else text[:_LONGEST_EXAMPLE] + "…"
-
-
 def _novelty(events_before: int) -> Finding:
     return Finding("new", math.nan, int(events_before), is_rate=False)
-
-
-def _encodable(text: str) -> str:
-    return text.encode(errors="replace").decode()
 
 
 def _text_field(records: Any) -> Any:

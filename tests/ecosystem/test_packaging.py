@@ -25,6 +25,7 @@ EXTRA_OF_PATH = {
     "formats/avro": "registry",
     "formats/xlsx": "excel",
     "alerts/apprise": "notify",
+    "models/topics/embedding": "embed",
 }
 
 

@@ -11,8 +11,7 @@ import polars as pl
 
 from stream_cluster.compiled import entry
 from stream_cluster.models.patterns.template import Template
-from stream_cluster.models.text import LONGEST_TEXT, MASK, VALUE, masked
-from stream_cluster.models.text_clusterer import as_series
+from stream_cluster.models.text import LONGEST_TEXT, MASK, VALUE, as_series, masked
 
 _LONGEST_LINE = 16 * LONGEST_TEXT  # before masking, so that the end of a long trace is reached
 

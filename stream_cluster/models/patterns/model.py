@@ -15,7 +15,8 @@ from stream_cluster.models.patterns.lines import details, shapes_of, shapes_of_m
 from stream_cluster.models.patterns.template import Filling, Template, parse
 from stream_cluster.models.results import Change, ClusterReport, Details, Verdicts
 from stream_cluster.models.stored import require
-from stream_cluster.models.text_clusterer import MOST_EXAMPLES, TextClusterer, as_example
+from stream_cluster.models.text import as_example
+from stream_cluster.models.text_clusterer import MOST_EXAMPLES, TextClusterer
 from stream_cluster.snapshot import State
 
 _THRESHOLD = 0.5  # A line's score is one over its pattern's size, so only a first line passes this.

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from stream_cluster.models.results import Change
-from stream_cluster.models.text import telling_words, words_of
-from stream_cluster.models.text_clusterer import MOST_EXAMPLES, as_example
+from stream_cluster.models.text import as_example, telling_words, words_of
+from stream_cluster.models.text_clusterer import MOST_EXAMPLES
 from stream_cluster.models.topics.learning import JOINED, STRAYED
 from stream_cluster.snapshot import State
 

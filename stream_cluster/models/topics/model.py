@@ -19,8 +19,8 @@ from stream_cluster.errors import UsageError
 from stream_cluster.models import metrics
 from stream_cluster.models.base import Model
 from stream_cluster.models.results import Change, ChangeKind, ClusterReport, Verdicts
-from stream_cluster.models.text import LONGEST_TEXT
-from stream_cluster.models.text_clusterer import TextClusterer, as_list, as_series
+from stream_cluster.models.text import LONGEST_TEXT, as_series
+from stream_cluster.models.text_clusterer import TextClusterer, as_list
 from stream_cluster.models.topics import learning, stored
 from stream_cluster.models.topics.dense import Dense, new_dense
 from stream_cluster.models.topics.embedding import Embedder, load_embedder
