@@ -1,12 +1,17 @@
 """k-means speed. Every contender starts from nothing, on one thread."""
 
+import numba
 import numpy as np
+import polars as pl
 from betula_cluster import Betula
 from river.cluster import KMeans as RiverKMeans
+from scipy.stats import gmean
 from sklearn.cluster import MiniBatchKMeans
+from sklearn.preprocessing import scale
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import (
+    BATCH,
     blobs,
     data_sets,
     in_batches,
@@ -21,6 +26,7 @@ from stream_cluster import OnlineKMeans
 
 SHAPES = [(2, 15, 2_000_000), (16, 32, 1_000_000), (128, 256, 400_000), (768, 64, 200_000)]
 SLOW_PEER_EVENTS = 20_000
+TABLES = "anomaly/http anomaly/shuttle anomaly/campaign vectors/electricity vectors/donors"
 
 
 def ours(X, k, **settings):
@@ -44,6 +50,29 @@ def betula(X, k):
     return len(X) / seconds(work)
 
 
+@numba.njit(fastmath=True)
+def pull_centres(rows, nearest, centres, counts):
+    for event, cluster in enumerate(nearest):
+        counts[cluster] += 1
+        share = 1 / counts[cluster]
+        for j in range(rows.shape[1]):
+            centres[cluster, j] += share * (rows[event, j] - centres[cluster, j])
+
+
+def bare_loop(X, k):
+    """Running means, found by one float32 product for each batch: no scores, summary or solves."""
+
+    def work():
+        centres, counts = X[:: len(X) // k][:k].astype(np.float32), np.zeros(k)
+        for start in range(0, len(X), BATCH):
+            rows = X[start : start + BATCH].astype(np.float32, copy=False)
+            closeness = rows @ centres.T
+            closeness -= np.square(centres).sum(axis=1) / 2
+            pull_centres(rows, closeness.argmax(axis=1), centres, counts)
+
+    return len(X) / seconds(work, 3)
+
+
 def one_by_one(make_call, X):
     events = [dict(enumerate(x)) for x in X.tolist()]
 
@@ -58,7 +87,28 @@ def one_by_one(make_call, X):
 def compare_update(name, X, k, **settings):
     rate = ours(X, k, **settings)
     peers = mini_batch(X, k), betula(X[: 8_000_000 // X.shape[1]], k)
-    row(name, *map(per_second, (rate, *peers)), f"{rate / max(peers):.1f}x")
+    row(name, *map(per_second, (rate, *peers, bare_loop(X, k))), times(rate / max(peers)))
+
+
+def compare_tables(folder, shrink):
+    columns = "ours", "MiniBatchKMeans", "bare loop", "ratio", "the bare loop's ratio"
+    table("k-means `update` on standardised tables, events/s", "data, order, k", *columns)
+    ratios = {"in order": [], "shuffled": []}
+    for name in TABLES.split():
+        X = scale(pl.read_parquet(folder / f"{name}.parquet").drop("label").to_numpy(order="c"))
+        X = X[: len(X) // shrink]
+        for order, rows in zip(ratios, (X, np.random.default_rng(0).permutation(X)), strict=True):
+            for k in (8, 64):
+                rate, peer, bare = ours(rows, k), mini_batch(rows, k), bare_loop(rows, k)
+                ratios[order].append((rate / peer, bare / peer))
+                cells = *map(per_second, (rate, peer, bare)), *map(times, ratios[order][-1])
+                row(f"{name.split('/')[1]}, {order}, {k}", *cells)
+    for order, found in ratios.items():
+        row(f"geometric mean, {order}", "", "", "", *map(times, gmean(found)))
+
+
+def times(ratio):
+    return f"{ratio:.1f}x"
 
 
 def compare_predict(name, X, k):
@@ -66,25 +116,29 @@ def compare_predict(name, X, k):
     in_batches(model.update, X[:20_000])
     in_batches(peer.partial_fit, X[:20_000])
     rates = [len(X) / seconds(lambda m=m: in_batches(m.predict, X), 2) for m in (model, peer)]
-    row(name, *map(per_second, rates), f"{rates[0] / rates[1]:.1f}x")
+    row(name, *map(per_second, rates), times(rates[0] / rates[1]))
 
 
 def compare_one(X, k):
     rate = one_by_one(lambda: OnlineKMeans(k).update_one, X)
     peer = one_by_one(lambda: RiverKMeans(k, seed=0).learn_predict_one, X[:SLOW_PEER_EVENTS])
-    row(f"{X.shape[1]}, {k}", per_second(rate), per_second(peer), f"{rate / peer:.1f}x")
+    row(f"{X.shape[1]}, {k}", per_second(rate), per_second(peer), times(rate / peer))
 
 
 @threadpool_limits.wrap(limits=1)
 def run(options):
     shrink = 20 if options.quick else 1
     shapes = [(d, k, events // shrink) for d, k, events in SHAPES]
+    if options.data:
+        compare_tables(options.data, shrink)
+
     table(
         "k-means `update`, events/s",
         "data, dimensions, k",
         "ours",
         "MiniBatchKMeans",
         "betula",
+        "bare loop",
         "ratio",
     )
     if (real := real_embeddings(options)) is not None:
