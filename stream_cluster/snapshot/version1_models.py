@@ -15,10 +15,8 @@ _THRESHOLD_NAMES = {
 _NEW_IN_SCHEDULE = {
     "has_changed": False,
     "newborn": -1,
-    "spare_solves": 0,
     "stray_gap": math.inf,
     "stray_share": 0.0,
-    "urgent_surprise": math.inf,
 }
 
 

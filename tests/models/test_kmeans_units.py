@@ -21,6 +21,7 @@ class Standardised:
     log: bool = False
     changes_values = is_scaled = True
     columns = plain_columns(["a", "b"])
+    logarithms = ()
 
     def to_vectors(self, readings):
         values, sample = (np.log(x) if self.log else x for x in (readings, self.sample))
@@ -30,6 +31,9 @@ class Standardised:
         sample = np.log(self.sample) if self.log else self.sample
         values = vectors * sample.std(0) + sample.mean(0)
         return np.exp(values) if self.log else values
+
+    def completed(self, report):
+        return report
 
     def read(self, X):
         return self.to_vectors(np.asarray(X, float))

@@ -193,7 +193,11 @@ def test_dbscan_ends_as_the_unbroken_run_did(resumed, release, name):
 def test_keys_held_as_bare_events_end_as_in_the_unbroken_run(resumed, release, name):
     folder = resumed(release, name)
     reports = substance(name, lines(folder / "../unbroken/inspect.jsonl"))
-    assert_same(lines(folder / "after"), reports)
+    found = lines(folder / "after")
+    if name == "kmeans-young":  # Another release solves at other events, and finds other centres.
+        assert sum(column("sse", found)) < 1.02 * sum(column("sse", reports))
+        reports = only(["key", "events", "noise"], reports)
+    assert_same(found, reports)
 
 
 @labelled("kmeans")

@@ -30,12 +30,17 @@ _POOLING = 0.5  # of a cluster's variance comes from the common one, so that non
 _LLOYD_ROUNDS = 6
 # In nats for each event:
 _LEAST_GAIN = 0.01  # over one cluster; an even spread gains about none
-_CLEAR_GAIN = 0.1  # over fewer groups, which are never quite Gaussian
+_CLEAR_GAIN = 0.075  # over fewer groups, which are never quite Gaussian
 
 
 class Choice(NamedTuple):
     k: int
-    are_groups: bool  # and not one blob, or segments
+    at_elbow: bool
+
+    @property
+    def are_groups(self) -> bool:
+        """And not one blob, or segments."""
+        return self.at_elbow or 1 < self.k <= _ALWAYS_TRIED
 
 
 def natural_count(state: KMeansState) -> tuple[int, bool, Flags]:
@@ -62,8 +67,9 @@ def _choose_without_strays(state: KMeansState, sample: WeightedPoints) -> tuple[
     scattered, wild = find_strays(sample)
     choice = _choose(sample.only(~wild), present, state.is_text)
     if (scattered != wild).any():
-        dense = _choose(sample.only(~scattered), present, state.is_text)
-        if _shows_more_groups(dense, choice):
+        beyond = choice.k if choice.are_groups else 1
+        dense = _choose(sample.only(~scattered), present, state.is_text, needs_elbow_beyond=beyond)
+        if dense.at_elbow and _shows_more_groups(dense, choice):
             return dense, scattered
     return choice, wild
 
@@ -82,11 +88,13 @@ def _in_euclidean_space(metric: int, sample: WeightedPoints) -> WeightedPoints:
     return WeightedPoints(offsets / unit, sample.weights, sample.scatters / unit**2)
 
 
-def _choose(sample: WeightedPoints, present: int, is_text: bool) -> Choice:
+def _choose(
+    sample: WeightedPoints, present: int, is_text: bool, needs_elbow_beyond: int = 0
+) -> Choice:
     size, events = len(sample.weights), sample.weights.sum()
     most = int(min(size, events // FEWEST_EVENTS, MOST_AUTOMATIC_CLUSTERS))
     if most < 2 or not np.ptp(sample.points, axis=0).any():
-        return Choice(1, are_groups=False)
+        return Choice(1, at_elbow=False)
     tree = build_tree(sample)
     sses = np.append(tree.costs[::-1].cumsum()[::-1], 0.0)  # for each k, of the points alone
     sses += _ROUNDING**2 * sses[1]
@@ -95,9 +103,12 @@ def _choose(sample: WeightedPoints, present: int, is_text: bool) -> Choice:
     values = int(repeated(sample).sum())
     if 2 <= values <= (most if is_text else min(most, _FEW_VALUES)):
         elbows.append(values)
+    if max(elbows, default=1) <= needs_elbow_beyond:
+        return Choice(1, at_elbow=False)
     segments = min(_segments(sses, present, is_text), most)
 
-    counts = sorted({*range(1, min(most, _ALWAYS_TRIED) + 1), segments, *elbows})
+    few = 1 if present > _ALWAYS_TRIED and present in elbows else min(most, _ALWAYS_TRIED)
+    counts = sorted({*range(1, few + 1), segments, *elbows})
     clusterings = [_refined(sample, labels_at(tree, count)) for count in counts]
 
     # Detail finer than the summary, or than a few events, has no shape that can be trusted.
@@ -119,7 +130,11 @@ def _choose(sample: WeightedPoints, present: int, is_text: bool) -> Choice:
         margin = _LEAST_GAIN if best == 1 or count == segments else _CLEAR_GAIN
         if merits[count] > merits[best] + margin:
             best = count
-    return Choice(best, are_groups=best in elbows or 1 < best <= _ALWAYS_TRIED)
+    # Where the likelihood is flat, its peak is chance, and would change with the events' order.
+    is_flat = merits[segments] > max(merits[best] - _CLEAR_GAIN, merits[1])
+    if is_flat and best < segments and best not in elbows:
+        best = segments
+    return Choice(best, at_elbow=best in elbows)
 
 
 def _elbows(sses: Floats, most: int, present: int) -> list[int]:

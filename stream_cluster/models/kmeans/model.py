@@ -315,7 +315,7 @@ class OnlineKMeans(MetricClusterer):
                 return changes
             # Centres that the user gave get the warm-up to find their events before any is moved.
             held = state.pinned or (not isinstance(self.init, str) and self.next_id < WARM_UP)
-            changes += upkeep.do_upkeep(state, held=held)
+            changes += self._with_descriptions(upkeep.do_upkeep(state, held=held))
 
     def _allocate(self, dimensions: int) -> None:
         self._state = new_state(self._arrival, self._metric, dimensions, self.horizon)

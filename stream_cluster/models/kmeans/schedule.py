@@ -13,14 +13,11 @@ USUAL_EXCESS = 1.5  # arrival errors up to this many times the mean are no surpr
 
 _SHORTEST_INTERVAL = 128
 _SURPRISE_SHARE = 0.01  # of the SSE, in surprises, brings the next solve forward
-_MOST_SPARE_SOLVES = 16  # A solve that could wait earns one, to be spent on a sudden outlier.
+_URGENT = 10.0  # times that share brings it at once
 _PASS_WORK_PER_EVENT = 20_000  # multiplications
 _STRAY_LIMIT = 50.0  # times the gap at which strays begin
-_MICROS = 256
 _AUTOMATIC_MICROS = 512
 _MOST_AUTOMATIC_MICROS = 1440  # Choosing k takes time as their square.
-_MICROS_PER_CLUSTER = 12
-_MICROS_PER_LONG_CLUSTER = 4  # of over 32 dimensions, where more would resolve little
 _EVENTS_PER_MICRO = 8
 
 
@@ -29,19 +26,14 @@ def plan_next_solve(state: KMeansState) -> None:
     schedule, now = state.schedule, state.arrival.id
     update_variance(state)
     mse = mean_error(state)
-    if now < schedule.earliest:  # This one was urgent.
-        schedule.spare_solves -= 1
-    elif now - schedule.solved_at >= 2 * (schedule.earliest - schedule.solved_at):
-        schedule.spare_solves = min(schedule.spare_solves + 1, _MOST_SPARE_SOLVES)
-    # The next must wait until enough events have paid for it, and longer in an older stream.
-    wait = max(pass_work(state) // _PASS_WORK_PER_EVENT, min(now // 128, 1024), 8)
+    # The next waits until enough events have paid for it, and longer in an older stream.
+    wait = max(_least_wait(state), 4 * state.clustering.count, min(now // 32, 4096))
     schedule.solved_at, schedule.earliest = now, now + wait
-    schedule.latest = now + max(_interval(now), 4 * wait)
+    schedule.latest = now + max(_interval(now), 4 * _least_wait(state), wait)
     schedule.stale_unit = state.fading.unit * math.sqrt(2)  # after half of a half-life
     schedule.usual_gap = USUAL_EXCESS * mse
     schedule.surprise = 0.0
     schedule.most_surprise = mse * max(_SURPRISE_SHARE * _mass(state), 10 * state.fading.unit)
-    schedule.urgent_surprise = 3 * schedule.most_surprise if schedule.spare_solves > 0 else math.inf
 
 
 @inline
@@ -53,8 +45,17 @@ def solve_at_once(state: KMeansState) -> None:
 def is_solve_due(state: KMeansState) -> bool:
     schedule, now = state.schedule, state.arrival.id
     if schedule.surprise > schedule.most_surprise or state.fading.unit > schedule.stale_unit:
-        return now >= schedule.earliest or schedule.surprise > schedule.urgent_surprise
+        is_urgent = schedule.surprise > _URGENT * schedule.most_surprise
+        if is_urgent and now >= schedule.solved_at + _least_wait(state):
+            return True
+        return now >= schedule.earliest
     return now >= schedule.latest
+
+
+@entry
+def is_solve_wanted(state: KMeansState) -> bool:
+    """At a stop, which may be for room alone. An automatic k uses any that it can pay for."""
+    return is_solve_due(state) or (state.automatic and state.arrival.id >= state.schedule.earliest)
 
 
 @entry
@@ -64,12 +65,9 @@ def fit_budget(state: KMeansState) -> int:
     Returns the most room that it will ever need with this many clusters.
     """
     clustering, schedule, now = state.clustering, state.schedule, state.arrival.id
-    per_cluster = _MICROS_PER_CLUSTER if state.width <= 32 else _MICROS_PER_LONG_CLUSTER
-    full = max(_AUTOMATIC_MICROS if state.automatic else _MICROS, per_cluster * clustering.count)
-    if state.automatic:
-        full = min(full, _MOST_AUTOMATIC_MICROS)
+    full = _full_size(state)
     # A model that has outgrown the smallest arrays may as well use those that it has.
-    least = min(per_cluster * clustering.count, 128) if now >= 200 else 0
+    least = min(full // 2, 12 * clustering.count, 128) if now >= 200 else 0
     budget = min(full, max(now // _EVENTS_PER_MICRO, least, 3 * clustering.count, 24))
     was_full = clustering.size >= schedule.room
     if clustering.size > budget:
@@ -81,7 +79,16 @@ def fit_budget(state: KMeansState) -> int:
         state.opening_gap *= 0.6
     schedule.opened_since = now
     schedule.room = budget + max(budget // 4, min(budget, 64))
-    return full * 5 // 4
+    return full + max(full // 4, 64)
+
+
+@inline
+def _full_size(state: KMeansState) -> int:
+    """Of the summary. Long rows get fewer micro-clusters: each costs more, and resolves less."""
+    count, is_short = state.clustering.count, state.width <= 32
+    if state.automatic:
+        return min(max(_AUTOMATIC_MICROS, (12 if is_short else 4) * count), _MOST_AUTOMATIC_MICROS)
+    return 224 + 4 * count if is_short else 104 + 3 * count
 
 
 @entry
@@ -99,6 +106,12 @@ def mean_error(state: KMeansState) -> float:
 def pass_work(state: KMeansState) -> int:
     """The multiplications in one pass of Lloyd's algorithm over the summary."""
     return state.clustering.size * state.clustering.count * state.width
+
+
+@inline
+def _least_wait(state: KMeansState) -> int:
+    """Under a short half-life the SSE is so small that every event could be urgent."""
+    return max(pass_work(state) // _PASS_WORK_PER_EVENT, 16 if state.fading.half_life else 1)
 
 
 @inline

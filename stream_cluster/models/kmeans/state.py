@@ -52,8 +52,6 @@ class Schedule(Struct):
     usual_gap: float  # an event this near to its centre is no surprise
     surprise: float  # recent SSE in excess of the usual
     most_surprise: float  # this much brings a solve forward to `earliest`
-    urgent_surprise: float  # this much brings a solve at once...
-    spare_solves: int  # ...while any of these are left
     is_segmented: bool  # the clusters cut up a table without groups, so none is born
     newborn: int  # a micro-cluster of a group that is to become a cluster, or NONE
     has_changed: bool  # the last block showed a lasting change
@@ -108,7 +106,7 @@ def new_state(
             clock=-math.inf,
             unit=1.0,
         ),
-        schedule=Schedule(urgent_surprise=math.inf, stray_gap=math.inf, newborn=NONE),
+        schedule=Schedule(stray_gap=math.inf, newborn=NONE),
         is_text=metric in (COSINE, CORRELATION) or dimensions > _TABLE_COLUMNS,
         width=width,
         group=zeros((GROUP_SIZE, width)),

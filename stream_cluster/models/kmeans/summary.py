@@ -225,4 +225,3 @@ def rescale(state: KMeansState, factor: float) -> None:
     schedule.surprise *= factor
     schedule.most_surprise *= factor
     schedule.stale_unit *= factor
-    schedule.urgent_surprise = math.inf

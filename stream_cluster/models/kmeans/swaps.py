@@ -37,7 +37,7 @@ from stream_cluster.models.kmeans.geometry import (
 )
 from stream_cluster.models.metrics import KL
 
-_ITERATIONS = 12  # of Lloyd's algorithm; the stream's next solve carries on from there
+_ITERATIONS = 8  # of Lloyd's algorithm; the stream's next solve carries on from there
 _FEWEST_ROUNDS = 3
 _SPLIT_ROUNDS = 3
 _PROMISING = 0.15  # a split that wins back this share of a merge's cost is worth a trial

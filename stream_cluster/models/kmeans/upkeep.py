@@ -1,7 +1,5 @@
 """Between events: solve on the summary, change k, compress, and plan the next stop."""
 
-import math
-
 import numpy as np
 
 from stream_cluster.common.arrays import Flags
@@ -16,6 +14,7 @@ from stream_cluster.models.kmeans.recalibrate import accept_change
 from stream_cluster.models.kmeans.schedule import (
     LONGEST_INTERVAL,
     fit_budget,
+    is_solve_wanted,
     mean_error,
     pass_work,
     plan_next_solve,
@@ -26,18 +25,11 @@ from stream_cluster.models.kmeans.swaps import solve, try_centres
 from stream_cluster.models.results import Change
 
 _MOST_EXACT = 100  # clusters
-_MOST_JUMPS = 16
-_PASSES_PER_JUMP = 5
-_JUMP_SHARE = 0.1
-_MOST_EVENTS_PAYING = 16_384
-_FIRST_EVENTS = 200  # Solves among these are frequent, and soon outdated.
+_MANY_CLUSTERS = 32  # Among these, a doubtful swap gains little, so it waits for a regular solve.
+_JUMPS = 15  # over k, in each solve: they matter only among a few clusters
 _YOUNG_EVENTS = 10_000
-# Work, in multiplications:
-_YOUNG_WORK = 5e5  # that each solve of a young stream may spend on jumps
-_EVENT_WORK = 800  # of an event, apart from the search for its centre
-_POINT_WORK = 100  # the same for a point in a pass of Lloyd's algorithm
 _YOUNG_CAPACITIES = (48, SMALL_SUMMARY)  # Thousands of small models must stay small.
-_SMALL_WORK = 3e7  # multiplications that any solve may spend
+_SMALL_WORK = 1e7  # multiplications that any solve may spend
 
 
 @uninterrupted
@@ -53,10 +45,7 @@ def do_upkeep(state: KMeansState, *, held: bool) -> list[Change]:
     ):
         changes.append(_add_newborn(state))
     state.schedule.has_changed, state.schedule.newborn = False, NONE
-    if (
-        state.arrival.id >= state.schedule.earliest
-        or state.schedule.surprise > state.schedule.urgent_surprise
-    ):
+    if is_solve_wanted(state):
         if state.clustering.size and not held:
             changes += solve_summary(state, thorough=False)
         plan_next_solve(state)
@@ -76,12 +65,12 @@ def solve_summary(state: KMeansState, *, thorough: bool = True) -> list[Change]:
 
 
 def _search(state: KMeansState) -> list[Change]:
-    """Among few clusters, jumps find most of what further trials of swaps would."""
     clustering = state.clustering
     if clustering.dimensions == 1 and 1 < clustering.count <= min(clustering.size, _MOST_EXACT):
         return _solve_on_a_line(state)
-    trials = 2 if state.clustering.count < 12 else 4
-    return _improve(state, trials, _affordable_jumps(state))
+    is_early = state.arrival.id < state.schedule.latest
+    trials = 0 if is_early and clustering.count >= _MANY_CLUSTERS else 2
+    return _improve(state, trials, jumps=_JUMPS // clustering.count)
 
 
 def _solve_on_a_line(state: KMeansState) -> list[Change]:
@@ -91,19 +80,6 @@ def _solve_on_a_line(state: KMeansState) -> list[Change]:
     centres[centres[:, 0].argsort(kind="stable"), 0] = best_centres(values, weights, len(centres))
     try_centres(clustering, state.swaps, centres)
     return changes + _report_moves(state)
-
-
-def _affordable_jumps(state: KMeansState) -> int:
-    """As many as cost a few percent of what the events did, and a fixed sum in a young stream."""
-    now, search = state.arrival.id, state.clustering.count * state.width
-    # A long wait between solves means a settled stream, where jumps seldom find anything.
-    events = min(now - state.schedule.solved_at, _MOST_EVENTS_PAYING)
-    budget = _JUMP_SHARE * events * (search + _EVENT_WORK)
-    youth = min((now / _FIRST_EVENTS) ** 2, 1, _YOUNG_EVENTS / now)  # It rises, holds, and wanes.
-    budget += _YOUNG_WORK * youth
-    passes = budget / (max(state.clustering.size, 1) * (search + _POINT_WORK))
-    chance = now * math.sqrt(2) % 1  # stands in for a random draw, to round a part of a jump
-    return min(int(passes / _PASSES_PER_JUMP + chance), _MOST_JUMPS)
 
 
 def _recount_due(state: KMeansState) -> bool:
@@ -129,7 +105,9 @@ def _recount(state: KMeansState, *, may_shrink: bool) -> list[Change]:
     # Choosing k costs as much as some 40,000 events, so a settled stream does it rarely.
     longest = LONGEST_INTERVAL // 4 if state.fading.half_life else 4 * LONGEST_INTERVAL
     is_settled = wanted == present and now >= _YOUNG_EVENTS
-    schedule.next_count = now + min(max(now // (2 if is_settled else 6), 32), longest)
+    schedule.next_count = now + min(
+        max(now // (2 if is_settled else 6), min(now // 2, 96), 32), longest
+    )
     # A rise of 5% brings it forward. The error of a young stream wavers by more than that.
     schedule.recount_gap = (1.05 + 20 / now) * mean_error(state)
     return changes
