@@ -22,7 +22,7 @@ _FADED = 1e-3  # of an event: a lighter micro-cluster is left out
 _ROUNDING = 1e-12  # relative error
 _WINDOW = 1.25  # The curve's slopes at k are measured to k over this, and to k times this.
 _ELBOW = 2.0  # the slope before an elbow over that after it...
-_HELD_ELBOW = 1.6  # ...and the same at the present k, so that k does not flicker
+_HELD_ELBOW = 1.6  # ...and the same at one that is held, so that k does not flicker
 _ALWAYS_TRIED = 4  # So few groups make no elbow if they touch.
 _MOST_SEGMENTS = 40
 _FEW_VALUES = 8
@@ -98,14 +98,14 @@ def _choose(
     tree = build_tree(sample)
     sses = np.append(tree.costs[::-1].cumsum()[::-1], 0.0)  # for each k, of the points alone
     sses += _ROUNDING**2 * sses[1]
-    elbows = _elbows(sses, most, present)
+    segments = min(_segments(sses, present, is_text), most)
+    elbows = _elbows(sses, most, held=0 if present == segments else present)
     # The curve may also end in values that recur exactly, such as levels or kinds of log line.
     values = int(repeated(sample).sum())
     if 2 <= values <= (most if is_text else min(most, _FEW_VALUES)):
         elbows.append(values)
     if max(elbows, default=1) <= needs_elbow_beyond:
         return Choice(1, at_elbow=False)
-    segments = min(_segments(sses, present, is_text), most)
 
     few = 1 if present > _ALWAYS_TRIED and present in elbows else min(most, _ALWAYS_TRIED)
     counts = sorted({*range(1, few + 1), segments, *elbows})
@@ -137,14 +137,14 @@ def _choose(
     return Choice(best, at_elbow=best in elbows)
 
 
-def _elbows(sses: Floats, most: int, present: int) -> list[int]:
+def _elbows(sses: Floats, most: int, held: int) -> list[int]:
     """Where the slope of log SSE against log k drops. Without groups it is about constant."""
     counts = np.arange(2, min(most, int((len(sses) - 1) / _WINDOW)) + 1)
     fewer = np.minimum(np.round(counts / _WINDOW), counts - 1).astype(int)
     more = np.ceil(counts * _WINDOW).astype(int)
     before = np.log(sses[fewer] / sses[counts]) / np.log(counts / fewer)
     after = np.log(sses[counts] / sses[more]) / np.log(more / counts)
-    bent = counts[before > np.where(counts == present, _HELD_ELBOW, _ELBOW) * after]
+    bent = counts[before > np.where(counts == held, _HELD_ELBOW, _ELBOW) * after]
     # A bend spans several k. Its corner is where one cluster's gain most exceeds the next one's.
     gains = -np.diff(sses) + _ROUNDING * sses[1:]
     bends = np.split(bent, np.flatnonzero(np.diff(bent) > 1) + 1)
