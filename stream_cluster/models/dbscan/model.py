@@ -17,7 +17,7 @@ from stream_cluster.models.dbscan.judging import find_clusters
 from stream_cluster.models.dbscan.store import Store, make_room, new_store, refit_axes
 from stream_cluster.models.density.model import UNJUDGED, DensityModel
 from stream_cluster.models.density.space import new_space
-from stream_cluster.models.density.store import Clustering, InputRows, make_storable
+from stream_cluster.models.density.store import InputRows, Memberships, make_storable
 from stream_cluster.models.density.window import stored_slots
 from stream_cluster.models.results import Change, Report
 from stream_cluster.models.validation import seconds
@@ -158,11 +158,11 @@ class IncrementalDBSCAN(DensityModel):
     def _label(self, rows: Matrix, labels: Ints, buffer: ResultBuffer) -> None:
         learning.judge_rows(self._store, rows, labels, buffer)
 
-    def _clustering(self, slots: Indices, *, borders: bool = True) -> Clustering:
+    def _clustering(self, slots: Indices, *, borders: bool = True) -> Memberships:
         store = self._store
         clusters, is_core = np.empty(len(slots), np.int64), np.empty(len(slots), np.bool_)
         find_clusters(store, slots, borders, clusters, is_core)
-        return Clustering(clusters, is_core, store.clusters["label"][: store.cluster_pool.touched])
+        return Memberships(clusters, is_core, store.clusters["label"][: store.cluster_pool.touched])
 
     def _export(self) -> State:
         store, slots = self._store, stored_slots(self._store.window)

@@ -18,8 +18,8 @@ from stream_cluster.models.arrival import ResultBuffer, new_buffer, scoring_in_w
 from stream_cluster.models.clusterer import MetricClusterer
 from stream_cluster.models.density.space import METRICS
 from stream_cluster.models.density.store import (
-    Clustering,
     InputRows,
+    Memberships,
     PointStore,
     describe,
     given_rows,
@@ -77,7 +77,7 @@ class DensityModel(MetricClusterer):
         """Label rows without storing them, and score them too unless the buffer is `UNJUDGED`."""
 
     @abstractmethod
-    def _clustering(self, slots: Indices) -> Clustering: ...
+    def _clustering(self, slots: Indices) -> Memberships: ...
 
     # Public calls
 

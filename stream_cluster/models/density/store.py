@@ -75,7 +75,7 @@ class InputRows(NamedTuple):
     ids: Ints  # in place of the next ids, to restore a snapshot
 
 
-class Clustering(NamedTuple):
+class Memberships(NamedTuple):
     """Of some stored points."""
 
     clusters: Ints  # by point: an index into `ids`, or NONE
@@ -145,7 +145,7 @@ def note_arrival(store: PointStore, slot: int, centre: Floats, earlier: int, cor
         centre[j] = centre[j] + share * (point[j] - centre[j]) if earlier else point[j]
 
 
-def describe(store: PointStore, slots: Indices, found: Clustering) -> list[ClusterReport]:
+def describe(store: PointStore, slots: Indices, found: Memberships) -> list[ClusterReport]:
     """The clusters in id order."""
     space = store.space
     centres = np.zeros((len(found.ids), space.rows.shape[1]))

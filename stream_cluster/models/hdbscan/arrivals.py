@@ -21,7 +21,7 @@ from stream_cluster.models.density.window import is_late, next_expired, place_of
 from stream_cluster.models.hdbscan.hierarchy import NO_LEVEL, Hierarchy
 from stream_cluster.models.hdbscan.neighbours import (
     Graph,
-    Groups,
+    Partition,
     Products,
     add_point,
     find_neighbours,
@@ -32,7 +32,7 @@ from stream_cluster.models.hdbscan.neighbours import (
     note_column,
     remove_point,
 )
-from stream_cluster.models.hdbscan.selection import Selection
+from stream_cluster.models.hdbscan.selection import ChosenClusters
 from stream_cluster.models.threshold import observe
 
 Claim = tuple[float, int, int, int]  # a core point's reduced distance, cluster, id and slot
@@ -48,7 +48,7 @@ CLUSTER = np.dtype(
         ("cores", np.int64),
         ("arrivals", np.int64),
         ("scale", np.float64),  # the unit of its events' scores
-        ("reach", np.float64),  # as in `Selection`
+        ("reach", np.float64),  # as in `ChosenClusters`
         ("limit", np.float64),
     ]
 )
@@ -147,7 +147,7 @@ def delete_ids(graph: Graph, latest: Latest, ids: Ints, done: int) -> int:
 
 
 def with_borders(
-    graph: Graph, slots: Indices, hierarchy: Hierarchy, selection: Selection
+    graph: Graph, slots: Indices, hierarchy: Hierarchy, selection: ChosenClusters
 ) -> Indices:
     """Each point's cluster. Noise that lies close beside its nearest cluster joins it."""
     clusters, cores = selection.members.copy(), new_groups(graph)
@@ -160,7 +160,12 @@ def with_borders(
 
 @entry
 def _join_borders(
-    graph: Graph, cores: Groups, reaches: Floats, slots: Indices, levels: Floats, clusters: Indices
+    graph: Graph,
+    cores: Partition,
+    reaches: Floats,
+    slots: Indices,
+    levels: Floats,
+    clusters: Indices,
 ) -> None:
     for point in range(len(slots)):
         if clusters[point] == NONE:
@@ -257,7 +262,7 @@ def _id_of(latest: Latest, cluster: int) -> int:
 
 
 @kernel
-def _nearest_core(graph: Graph, cores: Groups, slot: int, is_exact: bool) -> tuple[int, float]:
+def _nearest_core(graph: Graph, cores: Partition, slot: int, is_exact: bool) -> tuple[int, float]:
     """The nearest core point to one that has its list, or NONE, and the length to it.
 
     In a tie it is of the first cluster. Only if `is_exact` is it also the oldest of that cluster,
@@ -285,6 +290,6 @@ def _nearest_core(graph: Graph, cores: Groups, slot: int, is_exact: bool) -> tup
 
 
 @inline
-def _nearer(graph: Graph, cores: Groups, best: Claim, slot: int, apart: float) -> Claim:
+def _nearer(graph: Graph, cores: Partition, best: Claim, slot: int, apart: float) -> Claim:
     claim = apart, int(cores.of_slot[slot]), int(graph.ids[slot]), slot
     return claim if cores.of_slot[slot] != NONE and claim < best else best

@@ -12,14 +12,14 @@ from stream_cluster.compiled import NONE
 from stream_cluster.models.arrival import ResultBuffer
 from stream_cluster.models.density.model import DensityModel, check_min_samples
 from stream_cluster.models.density.space import metric_distances
-from stream_cluster.models.density.store import Clustering, InputRows, make_storable
+from stream_cluster.models.density.store import InputRows, Memberships, make_storable
 from stream_cluster.models.density.window import stored_slots
 from stream_cluster.models.hdbscan import arrivals, neighbours
 from stream_cluster.models.hdbscan.arrivals import CLUSTER, Latest
 from stream_cluster.models.hdbscan.hierarchy import ROOT, Branch, Hierarchy, build_hierarchy
 from stream_cluster.models.hdbscan.identity import Succession, carry_ids_over
 from stream_cluster.models.hdbscan.neighbours import MOST_MIN_SAMPLES, Graph
-from stream_cluster.models.hdbscan.selection import Selection, select_clusters
+from stream_cluster.models.hdbscan.selection import ChosenClusters, select_clusters
 from stream_cluster.models.hdbscan.spanning_tree import spanning_tree
 from stream_cluster.models.results import Change
 from stream_cluster.models.stored import require
@@ -33,7 +33,7 @@ class _Present(NamedTuple):
 
     slots: Indices
     hierarchy: Hierarchy
-    selection: Selection
+    selection: ChosenClusters
     succession: Succession
 
 
@@ -178,7 +178,7 @@ class IncrementalHDBSCAN(DensityModel):
 
     def _forget_present(self) -> None:
         self._known_present: _Present | None = None
-        self._present_by_slot: Clustering | None = None
+        self._present_by_slot: Memberships | None = None
 
     def _present(self) -> _Present:
         """What a renewal would find now. Working it out changes no later result."""
@@ -224,20 +224,20 @@ class IncrementalHDBSCAN(DensityModel):
         graph.cores.of_slot[slots], graph.levels[slots] = core_of, levels
         neighbours.group_tree(graph, graph.cores)
 
-    def _clustering(self, slots: Indices) -> Clustering:
+    def _clustering(self, slots: Indices) -> Memberships:
         if self._present_by_slot is None:
             self._present_by_slot = self._cluster_all(borders=self.borders)
         clusters, is_core, ids = self._present_by_slot
-        return Clustering(clusters[slots], is_core[slots], ids)
+        return Memberships(clusters[slots], is_core[slots], ids)
 
-    def _cluster_all(self, *, borders: bool) -> Clustering:
+    def _cluster_all(self, *, borders: bool) -> Memberships:
         """By slot."""
         slots, hierarchy, selection, succession = self._present()
         clusters, core_of = np.full((2, self._store.slots.touched), NONE)
         clusters[slots], core_of[slots] = selection.members, selection.core_of
         if borders:
             clusters[slots] = arrivals.with_borders(self._store, slots, hierarchy, selection)
-        return Clustering(clusters, core_of != NONE, succession.ids)
+        return Memberships(clusters, core_of != NONE, succession.ids)
 
     def _export(self) -> State:
         graph, latest, slots = self._store, self._latest, stored_slots(self._store.window)

@@ -80,7 +80,7 @@ _MOST_PRODUCTS = 1 << 23  # at once
 _MOST_IN_A_CALL = 1 << 16  # so that a long call still answers Ctrl-C
 
 
-class Groups(Struct):
+class Partition(Struct):
     """A group, or NONE, for each point; and for each node of the tree, that of the points below.
 
     A node's is NONE if none of them has a group, and MIXED if they have several.
@@ -101,7 +101,7 @@ class Graph(PointStore):
     radii: Floats
     is_stored: Flags
     levels: Floats  # at which it reaches a cluster...
-    cores: Groups  # ...and which, if it is a core point
+    cores: Partition  # ...and which, if it is a core point
 
     widest_radii: Floats  # by node: no point below it has a larger radius
     nodes: Indices  # room for `list_nodes`
@@ -137,17 +137,17 @@ def new_graph(
         needed=needed,
         neighbours=zeros((0, places), np.int32),
         distances=zeros((0, places)),
-        cores=Groups(),
+        cores=Partition(),
     )
     _enlarge(graph, FIRST_SLOTS)
     _start_tree(graph)
     return graph
 
 
-def new_groups(graph: Graph) -> Groups:
+def new_groups(graph: Graph) -> Partition:
     """With no point in any."""
     of_slot, of_node = np.full(graph.slots.touched, NONE, np.int32), np.empty_like(graph.nodes)
-    return Groups(of_slot=of_slot, of_node=of_node)
+    return Partition(of_slot=of_slot, of_node=of_node)
 
 
 def make_room(graph: Graph, coming: int) -> None:
@@ -412,7 +412,7 @@ def list_nodes(graph: Graph, top: int) -> int:
 
 
 @kernel
-def group_nodes(graph: Graph, groups: Groups, count: int) -> None:
+def group_nodes(graph: Graph, groups: Partition, count: int) -> None:
     """Work out the groups of the nodes that `list_nodes` listed."""
     for place in range(count - 1, -1, -1):
         index = graph.nodes[place]
@@ -426,7 +426,7 @@ def group_nodes(graph: Graph, groups: Groups, count: int) -> None:
 
 
 @entry
-def group_tree(graph: Graph, groups: Groups) -> None:
+def group_tree(graph: Graph, groups: Partition) -> None:
     group_nodes(graph, groups, list_nodes(graph, graph.root))
 
 

@@ -14,7 +14,7 @@ _REACH = 4.0  # in a cluster's typical levels. Along a line, its square: as far 
 _LARGEST_LOG = 600  # keeps sums of densities finite, where points coincide
 
 
-class Selection(NamedTuple):
+class ChosenClusters(NamedTuple):
     """The branches that are the clusters, and their points."""
 
     members: Indices  # by point: its cluster, or NONE
@@ -26,14 +26,16 @@ class Selection(NamedTuple):
     limits: Floats  # the highest level that a member can have
 
 
-def select_clusters(hierarchy: Hierarchy) -> Selection:
+def select_clusters(hierarchy: Hierarchy) -> ChosenClusters:
     """The branches, none inside another, whose stabilities have the greatest sum.
 
     The root is taken only if it never splits.
     """
     rule = hierarchy.rule
     if not len(hierarchy.parents):
-        return Selection(hierarchy.homes, hierarchy.homes, np.empty(0, np.int64), *np.empty((3, 0)))
+        return ChosenClusters(
+            hierarchy.homes, hierarchy.homes, np.empty(0, np.int64), *np.empty((3, 0))
+        )
     chosen = np.empty(len(hierarchy.parents), np.int32)
     _choose_stablest(hierarchy.parents, _stabilities(hierarchy), np.zeros(len(chosen)), chosen)
     branches = np.flatnonzero(chosen == np.arange(len(chosen)))
@@ -56,7 +58,7 @@ def select_clusters(hierarchy: Hierarchy) -> Selection:
         typical,
         np.minimum(hierarchy.begins[branches], hierarchy.highest_level or 1.0) / _REACH,
     )
-    return Selection(members, core_of, branches, scales, reaches, limits)
+    return ChosenClusters(members, core_of, branches, scales, reaches, limits)
 
 
 def _stabilities(hierarchy: Hierarchy) -> Floats:

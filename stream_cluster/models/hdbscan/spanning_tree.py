@@ -20,7 +20,7 @@ from stream_cluster.models.density.lookup import JUST_UNDER, enter, start_walk, 
 from stream_cluster.models.density.space import ROUNDING, between, length_of, point_at, reduced
 from stream_cluster.models.hdbscan.neighbours import (
     Graph,
-    Groups,
+    Partition,
     group_nodes,
     list_nodes,
     new_groups,
@@ -38,7 +38,7 @@ class SpanningTree(NamedTuple):
 class Boruvka(Struct):
     """Distances are reduced. A component is named by the slot of one of its points."""
 
-    components: Groups
+    components: Partition
     # By slot:
     core_distances: Floats
     floors: Floats  # no edge that leaves the component from here, and is not listed, is shorter
