@@ -317,6 +317,17 @@ def test_the_suggested_eps_finds_separate_balls(rows, min_samples):
     assert ari_with_lone_noise(y, model.points().labels) > 0.98
 
 
+def test_the_suggested_eps_leaves_the_country_between_unequal_cities_as_noise():
+    random = np.random.default_rng(0)
+    sizes = [2500, 600, 300, 200, 100, 100]
+    cities = [random.normal([38 + i, i % 2], 0.02, (size, 2)) for i, size in enumerate(sizes)]
+    X = np.vstack([*cities, random.uniform([37, -3], [44, 4], (1200, 2))])
+    model = IncrementalDBSCAN(suggest_eps(X, 5, "haversine"), metric="haversine")
+    model.insert(X)
+    is_noise = model.points().labels < 0
+    assert is_noise[:-1200].mean() < 0.02 and is_noise[-1200:].mean() > 0.9
+
+
 def test_the_suggested_eps_follows_the_scale():
     X = np.random.default_rng(0).normal(size=(500, 3))
     for metric in ("euclidean", "manhattan", "chebyshev"):

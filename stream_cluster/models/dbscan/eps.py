@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_cluster.common.arrays import Floats, IndexMatrix, Indices, Ints, Matrix
+from stream_cluster.common.arrays import Floats, IndexMatrix, Indices, Matrix
 from stream_cluster.compiled import NONE, entry
 from stream_cluster.models import metrics
 from stream_cluster.models.arrival import new_arrival
@@ -100,10 +100,6 @@ def _graph_of(metric: int, rows: Matrix, min_samples: int) -> Graph:
 
 
 def _best_cut(graph: Graph, slots: Indices, step: float) -> float:
-    """Agreement is weighed by the share of points that a cut puts in clusters.
-
-    Otherwise, where densities differ widely, the best cut would keep only the densest.
-    """
     tree = spanning_tree(graph, slots)
     wanted = select_clusters(build_hierarchy(graph, slots, tree, None)).members
     hosts, host_levels = _hosts(graph, slots)
@@ -111,9 +107,7 @@ def _best_cut(graph: Graph, slots: Indices, step: float) -> float:
     def merit(level: float) -> float:
         roots = np.arange(len(slots), dtype=np.int32)
         _find_components(tree.ends[: np.searchsorted(tree.lengths, level, side="right")], roots)
-        is_clustered = host_levels <= level
-        found = np.where(is_clustered, roots[hosts], NONE)
-        return _agreement(wanted, found) * float(is_clustered.mean())
+        return _agreement(wanted, np.where(host_levels <= level, roots[hosts], NONE))
 
     return max(_levels_to_try(np.maximum(tree.lengths, step)).tolist(), key=merit)  # type: ignore[no-any-return]
 
@@ -151,15 +145,15 @@ def _find_components(ends: IndexMatrix, roots: Indices) -> None:
 
 
 def _agreement(a: Indices, b: Indices) -> float:
-    """The F1 score over pairs of points that share a cluster."""
+    """The sum, over the points that both put in a cluster, of those two clusters' Dice coefficient.
+
+    Counting pairs of points would let the largest cluster decide alone.
+    """
     in_both = (a != NONE) & (b != NONE)
-    overlaps = np.unique(a[in_both].astype(np.int64) * len(a) + b[in_both], return_counts=True)[1]
-    in_either = _pairs(np.bincount(a + 1)[1:]) + _pairs(np.bincount(b + 1)[1:])
-    return (2 * _pairs(overlaps) + 1) / (in_either + 1)
-
-
-def _pairs(sizes: Ints) -> int:
-    return int((sizes * (sizes - 1) // 2).sum())
+    pairs, shared = np.unique(a[in_both].astype(np.int64) * len(a) + b[in_both], return_counts=True)
+    in_a, in_b = np.divmod(pairs, len(a))
+    sizes = np.bincount(a + 1)[in_a + 1] + np.bincount(b + 1)[in_b + 1]
+    return float(shared @ (2 * shared / sizes))
 
 
 def _rescaled(length: float, sampled: Floats, true: Floats) -> float:
