@@ -71,6 +71,7 @@ def steadiness(window):
     streams = {
         "one blob": blobs(events, 2, 1),
         "an even square": np.random.default_rng(0).uniform(size=(events, 2)),
+        "two blobs 3.5 apart": blobs(events, 2, 1) + np.outer(np.arange(events) % 2, [3.5, 0]),
         "2-D blobs in noise": noisy_blobs(2, events),
         "8-D blobs in noise": noisy_blobs(8, events),
     }

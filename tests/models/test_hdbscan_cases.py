@@ -150,6 +150,42 @@ def test_a_steady_stream_does_not_flicker(centres, noise, window):
     assert len(model.report().clusters) == len(centres)
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("shape", "clusters"), [("even square", 1), ("overlapping blobs", 2)])
+def test_chance_does_not_split_or_merge_steady_clusters(shape, clusters, seed):
+    random = np.random.default_rng(seed)
+    if shape == "even square":
+        X = random.uniform(size=(55_000, 2))
+    else:
+        X = blobs(random, 55_000, [[0, 0], [3.6, 0]])[0]
+    model = fitted(X[:5000], window=5000)
+    assert len(model.update(X[5000:]).changes) <= 4  # in 200 renewals
+    assert len(model.report().clusters) == clusters
+
+
+def test_a_faint_split_is_given_out_once_it_has_lasted():
+    random = np.random.default_rng(0)
+    model = fitted(random.uniform(-2, 11, (1000, 2)), window=1000)
+    X = blobs(random, 1000, list(itertools.product([0, 4.5, 9], repeat=2)))[0]
+    model.insert(X)
+    assert len(model.report().clusters) < 9
+    assert "split" in [change.kind for change in model.update(X).changes]
+    assert len(model.report().clusters) == 9
+
+
+def test_held_clusters_are_the_same_across_batches_questions_and_restarts():
+    X = blobs(np.random.default_rng(0), 12_000, [[0, 0], [3, 0]])[0]
+    whole = IncrementalHDBSCAN(window=1000)
+    cut, changes = whole.clone(), []
+    expected = whole.update(X).changes
+    for part in np.array_split(X, 70):
+        changes += cut.update(part).changes
+        cut.report()
+        cut = IncrementalHDBSCAN.from_state(cut.to_state())
+    assert expected and [change[:4] for change in changes] == [change[:4] for change in expected]
+    np.testing.assert_equal(cut.points().labels, whole.points().labels)
+
+
 def test_clusters_keep_their_ids_through_births_merges_splits_and_deaths():
     random, model = np.random.default_rng(0), IncrementalHDBSCAN(window=1500)
     model.update(blobs(random, 1500, [[0, 0], [30, 0]])[0])

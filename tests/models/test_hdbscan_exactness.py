@@ -215,10 +215,20 @@ def test_batches_questions_and_restarts_change_nothing(kind, dimensions, size, w
 
 
 @pytest.mark.parametrize("kind", ["blobs", "grid", "duplicates"])
-def test_the_automatic_clusters_depend_only_on_the_stored_points(kind):
+def test_the_clusters_of_a_given_size_depend_only_on_the_stored_points(kind):
     random = np.random.default_rng(2)
-    model = IncrementalHDBSCAN(window=600)
+    model = IncrementalHDBSCAN(15, window=600)
     for _ in churn(model, stream(random, 1500, 2, kind), random):
-        fresh = IncrementalHDBSCAN()
+        fresh = IncrementalHDBSCAN(15)
         fresh.insert(model.points().X)
         assert same_partition(fresh.points().labels, model.points().labels)
+
+
+@pytest.mark.parametrize("kind", ["blobs", "grid", "duplicates"])
+def test_the_automatic_clusters_of_a_table_do_not_depend_on_its_order(kind):
+    X = stream(np.random.default_rng(2), 1500, 2, kind)
+    order = X[:, 0].argsort()
+    shuffled, in_order = IncrementalHDBSCAN(), IncrementalHDBSCAN()
+    shuffled.insert(X)
+    in_order.insert(X[order])
+    assert same_partition(shuffled.points().labels[order], in_order.points().labels)

@@ -62,6 +62,7 @@ class Latest(Struct):
     next_cluster_id: int
     borders: bool
     until_renewal: int  # events and deletions
+    held_from: int  # the next event's id at the last renewal that favoured no clusters
 
 
 @entry

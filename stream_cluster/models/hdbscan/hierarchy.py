@@ -23,6 +23,7 @@ ROOT = 0
 NO_LEVEL = 1e300  # that of a point which reaches no cluster
 
 _CLEAR_DIP = 3  # standard deviations
+_DOUBT = 3.0  # how many times more it takes to change known clusters than to keep them
 _FEW_VALUES = 12  # A feature with no more may well say which cluster a point is in.
 _MOST_DIMENSIONS = 32  # An estimate above this is only a sign of near ties.
 _DIMENSIONS_SAMPLE = 20_000  # points
@@ -53,21 +54,37 @@ class Rule(NamedTuple):
     # For stability, the density at a level is its distance in this metric, to the minus this power.
     metric: int = EUCLIDEAN
     power: float = 1.0
+    doubt: float = 1.0  # A group that holds no known cluster needs this many times as much.
 
     @property
     def is_automatic(self) -> bool:
         return self.least_evidence > 0
 
 
+class Dendrogram(Struct):
+    """Single linkage. Its nodes are the points, and then the joins from the lowest up."""
+
+    parents: Indices
+    levels: Floats
+    sizes: Indices
+    spacings: Floats  # the sum of its points'
+    known: Floats  # how many known clusters it holds, counting parts of them
+    oldest: Indices  # its first point
+    is_cluster: Flags  # at the level of its parent
+    clusters_below: Indices  # how many of its children are
+
+
 class Hierarchy(NamedTuple):
     """Parents come before their children, and points are in id order."""
 
     rule: Rule
+    joins: Dendrogram
     # By branch:
     parents: Indices
     sizes: Indices
     begins: Floats
     ends: Floats
+    is_known: Flags  # whether it is much the same as a known cluster
     # By point:
     homes: Indices  # the last branch that it is in
     levels: Floats  # at which it leaves that
@@ -78,18 +95,6 @@ class Hierarchy(NamedTuple):
         return float(max(self.levels.max(initial=0), self.ends.max(initial=0)))
 
 
-class Dendrogram(Struct):
-    """Single linkage. Its nodes are the points, and then the joins from the lowest up."""
-
-    parents: Indices
-    levels: Floats
-    sizes: Indices
-    spacings: Floats  # the sum of its points'
-    oldest: Indices  # its first point
-    is_cluster: Flags  # at the level of its parent
-    clusters_below: Indices  # how many of its children are
-
-
 def build_hierarchy(
     graph: Graph, slots: Indices, tree: SpanningTree, min_cluster_size: int | None
 ) -> Hierarchy:
@@ -98,7 +103,8 @@ def build_hierarchy(
     if points < max(graph.min_samples, min_cluster_size or graph.needed + 1):
         none, no_levels = np.empty(0, np.int32), np.empty(0)
         homes, levels = np.full(points, NONE, np.int32), np.full(points, NO_LEVEL)
-        return Hierarchy(Rule(0, 0.0), none, none, no_levels, no_levels, homes, levels)
+        branches = none, none, no_levels, no_levels, np.empty(0, np.bool_)
+        return Hierarchy(Rule(0, 0.0), Dendrogram(), *branches, homes, levels)
     lengths = lengths_to_nearest(graph, slots, min(graph.needed, points - 1))
     step = 0.0 if min_cluster_size else resolution(graph, slots)
     joins = _dendrogram(tree.ends, np.maximum(tree.lengths, step), np.maximum(lengths[:, -1], step))
@@ -106,8 +112,23 @@ def build_hierarchy(
         size = int(min_cluster_size)
         return _condense(joins, Rule(size, float(size), metric=graph.space.metric))
     rule = _automatic_rule(points, _intrinsic_dimensions(lengths))
+    return _condense_if_several(graph, slots, joins, rule)
+
+
+def favouring(graph: Graph, slots: Indices, hierarchy: Hierarchy, known: Indices) -> Hierarchy:
+    """An automatic hierarchy again, leaning to the `known` clusters: each point's, or NONE."""
+    joins, rule = hierarchy.joins, hierarchy.rule._replace(doubt=_DOUBT)
+    sizes = np.bincount(known + 1)
+    joins.known[: len(known)] = np.where(known == NONE, 0.0, 1 / sizes[known + 1])
+    _sum_upwards(joins.parents, joins.known)
+    if np.count_nonzero(sizes[1:]) > 1:
+        return _condense(joins, rule)
+    return _condense_if_several(graph, slots, joins, rule)
+
+
+def _condense_if_several(graph: Graph, slots: Indices, joins: Dendrogram, rule: Rule) -> Hierarchy:
+    """Size alone would also split a single cloud, so there must be some other sign of several."""
     hierarchy = _condense(joins, rule)
-    # Size alone would also split a single cloud, so there must be some other sign of several.
     by_evidence = rule._replace(enough=math.inf)
     if _mark_clusters(joins, by_evidence) or _has_dip(graph, slots, hierarchy):
         return hierarchy
@@ -193,6 +214,7 @@ def _dendrogram(ends: IndexMatrix, lengths: Floats, spacings: Floats) -> Dendrog
         levels=np.concatenate([np.full(points, -math.inf), lengths]),
         sizes=np.ones(nodes, np.int32),
         spacings=np.concatenate([spacings, np.zeros(points - 1)]),
+        known=np.zeros(nodes),
         oldest=np.arange(nodes, dtype=np.int32),
         is_cluster=np.zeros(nodes, np.bool_),
         clusters_below=np.zeros(nodes, np.int32),
@@ -222,8 +244,9 @@ def _condense(joins: Dendrogram, rule: Rule) -> Hierarchy:
         is_leaf = np.bincount(parents[1:], minlength=len(parents)) == 0
         is_last = is_leaf[homes] & (levels == ends[tops[:points]])
         levels = np.where(is_last, joins.levels[joins.parents[:points]], levels)
+    sizes, is_known = joins.sizes[branches], joins.known[branches].round() == 1
     return Hierarchy(
-        rule, parents, joins.sizes[branches], begins[order], ends[branches], homes, levels
+        rule, joins, parents, sizes, begins[order], ends[branches], is_known, homes, levels
     )
 
 
@@ -241,6 +264,12 @@ def _link(joins: Dendrogram, ends: IndexMatrix, highest: Indices) -> None:
     for node in range(len(joins.parents) - 2, -1, -1):
         if _is_left_out(joins, joins.parents[node]):
             joins.parents[node] = joins.parents[joins.parents[node]]
+
+
+@entry
+def _sum_upwards(parents: Indices, amounts: Floats) -> None:
+    for node in range(len(parents) - 1):
+        amounts[parents[node]] += amounts[node]
 
 
 @inline
@@ -286,8 +315,9 @@ def _stands_out(joins: Dendrogram, node: int, rule: Rule) -> bool:
     size = joins.sizes[node]
     if size < rule.fewest:
         return False
-    if size >= rule.enough:
+    doubt = 1.0 if joins.known[node] > 0.5 else rule.doubt
+    if size >= doubt * rule.enough:
         return True
     level, spacing = joins.levels[joins.parents[node]], joins.spacings[node] / size
     contrast = rule.dimensions * math.log(level / spacing)
-    return bool(size * (contrast - rule.chance_contrast) >= rule.least_evidence)
+    return bool(size * (contrast - rule.chance_contrast) >= doubt * rule.least_evidence)

@@ -16,7 +16,13 @@ from stream_cluster.models.density.store import InputRows, Memberships, make_sto
 from stream_cluster.models.density.window import stored_slots
 from stream_cluster.models.hdbscan import arrivals, neighbours
 from stream_cluster.models.hdbscan.arrivals import CLUSTER, Latest
-from stream_cluster.models.hdbscan.hierarchy import ROOT, Branch, Hierarchy, build_hierarchy
+from stream_cluster.models.hdbscan.hierarchy import (
+    ROOT,
+    Branch,
+    Hierarchy,
+    build_hierarchy,
+    favouring,
+)
 from stream_cluster.models.hdbscan.identity import Succession, carry_ids_over
 from stream_cluster.models.hdbscan.neighbours import MOST_MIN_SAMPLES, Graph
 from stream_cluster.models.hdbscan.selection import ChosenClusters, select_clusters
@@ -26,6 +32,7 @@ from stream_cluster.models.stored import require
 from stream_cluster.snapshot import State
 
 _STORED_FIGURES = "id", "arrivals", "scale", "reach", "limit"
+_STORED_COUNTS = "next_cluster_id", "until_renewal", "held_from"
 
 
 class _Present(NamedTuple):
@@ -35,20 +42,22 @@ class _Present(NamedTuple):
     hierarchy: Hierarchy
     selection: ChosenClusters
     succession: Succession
+    is_held: bool  # whether the latest renewal's clusters were favoured
 
 
 class IncrementalHDBSCAN(DensityModel):
     """HDBSCAN on a stream: clusters of any shape and density, and noise, with no eps.
 
-    `points`, `labels`, `report` and `hierarchy` describe the points that are stored now, exactly.
-    An arriving event is judged by the latest hierarchy. That is renewed each time 5% of the window
-    has changed, and then the changes to the clusters are given out.
+    `points`, `labels`, `report` and `hierarchy` describe the points that are stored now. An
+    arriving event is judged by the latest hierarchy. That is renewed each time 5% of the window has
+    changed, and then the changes to the clusters are given out.
 
     Parameters
     ----------
     min_cluster_size
         The fewest points that make a cluster. With "auto", a group needs the more points the less
-        it stands out from its surroundings.
+        it stands out from its surroundings, and a split or merge that may be chance waits until it
+        has lasted for a window.
     min_samples
         The density at a point is measured by the distance that holds this many, itself included.
     metric
@@ -107,7 +116,7 @@ class IncrementalHDBSCAN(DensityModel):
         with self._lock:
             if not self._dimensions:
                 return []
-            _, hierarchy, selection, succession = self._present()
+            _, hierarchy, selection, succession, _ = self._present()
             ids = dict(zip(selection.branches.tolist(), succession.ids.tolist(), strict=True))
             # The root has all the points at any distance. It begins where they first come apart.
             begins = np.minimum(hierarchy.begins, hierarchy.highest_level)
@@ -183,20 +192,40 @@ class IncrementalHDBSCAN(DensityModel):
     def _present(self) -> _Present:
         """What a renewal would find now. Working it out changes no later result."""
         if self._known_present is None:
-            graph, latest = self._store, self._latest
+            graph = self._store
             neighbours.settle(graph)
             slots = stored_slots(graph.window)
             size = None if self.min_cluster_size == "auto" else self.min_cluster_size
             hierarchy = build_hierarchy(graph, slots, spanning_tree(graph, slots), size)
-            selection = select_clusters(hierarchy)
-            old_ids, before = latest.clusters["id"], graph.cores.of_slot[slots]
-            succession = carry_ids_over(old_ids, before, selection.core_of, latest.next_cluster_id)
-            self._known_present = _Present(slots, hierarchy, selection, succession)
+            present = self._find_clusters(slots, hierarchy, is_held=False)
+            if self._may_be_chance(present):
+                hierarchy = favouring(graph, slots, hierarchy, graph.cores.of_slot[slots])
+                present = self._find_clusters(slots, hierarchy, is_held=True)
+            self._known_present = present
         return self._known_present
+
+    def _find_clusters(self, slots: Indices, hierarchy: Hierarchy, *, is_held: bool) -> _Present:
+        latest, selection = self._latest, select_clusters(hierarchy)
+        old_ids, before = latest.clusters["id"], self._store.cores.of_slot[slots]
+        succession = carry_ids_over(old_ids, before, selection.core_of, latest.next_cluster_id)
+        return _Present(slots, hierarchy, selection, succession, is_held)
+
+    def _may_be_chance(self, found: _Present) -> bool:
+        """Splits and merges may be, until they have lasted for a whole window of new points.
+
+        While no point has left, nothing is doubted, so the order of a table's rows does not matter.
+        """
+        kinds, stored = {change.kind for change in found.succession.changes}, len(found.slots)
+        return (
+            found.hierarchy.rule.is_automatic
+            and not kinds.isdisjoint({"split", "merged"})
+            and "born" not in kinds
+            and self.next_id - self._latest.held_from < stored < self.next_id
+        )
 
     @uninterrupted
     def _renew(self, event: int) -> list[Change]:
-        slots, hierarchy, selection, (ids, forebears, changes) = self._present()
+        slots, hierarchy, selection, (ids, forebears, changes), is_held = self._present()
         graph, latest = self._store, self._latest
         clusters = np.zeros(len(ids), CLUSTER)
         clusters["id"], clusters["scale"] = ids, selection.scales
@@ -205,6 +234,8 @@ class IncrementalHDBSCAN(DensityModel):
         clusters["arrivals"][is_heir] = latest.clusters["arrivals"][forebears[is_heir]]
         centres[is_heir] = latest.arrival_centres[forebears[is_heir]]
         self._adopt(slots, selection.core_of, hierarchy.levels, clusters, centres)
+        if not is_held:
+            latest.held_from = self.next_id
         latest.next_cluster_id += int((~is_heir).sum())
         latest.until_renewal = arrivals.renewal_interval(graph)
         if any(change.kind == "born" for change in changes):
@@ -232,7 +263,7 @@ class IncrementalHDBSCAN(DensityModel):
 
     def _cluster_all(self, *, borders: bool) -> Memberships:
         """By slot."""
-        slots, hierarchy, selection, succession = self._present()
+        slots, hierarchy, selection, succession, _ = self._present()
         clusters, core_of = np.full((2, self._store.slots.touched), NONE)
         clusters[slots], core_of[slots] = selection.members, selection.core_of
         if borders:
@@ -245,7 +276,7 @@ class IncrementalHDBSCAN(DensityModel):
         columns = {"core_of": graph.cores.of_slot[slots], "level": graph.levels[slots]}
         return self._export_points(slots, **columns) | {
             "clusters": clusters | {"arrival_centre": latest.arrival_centres.copy()},
-            **latest.export("next_cluster_id", "until_renewal"),
+            **latest.export(*_STORED_COUNTS),
         }
 
     def _import(self, learnt: State) -> None:
@@ -253,6 +284,7 @@ class IncrementalHDBSCAN(DensityModel):
         self._check_stored(learnt)
         require(points["core_of"], "a point's cluster", least=NONE, below=len(saved["id"]))
         require(learnt["until_renewal"], "the count until a renewal")
+        require(learnt["held_from"], "the event from which its clusters are held")
         if len(np.unique(saved["id"])) < len(saved["id"]) or (saved["scale"] <= 0).any():
             raise ValueError("its clusters are not such as the model finds")
         neighbours.make_room(graph, len(points["id"]))
@@ -264,5 +296,5 @@ class IncrementalHDBSCAN(DensityModel):
             clusters[name] = saved[name]
         slots = stored_slots(graph.window)
         self._adopt(slots, points["core_of"], points["level"], clusters, saved["arrival_centre"])
-        self._latest.assign({name: learnt[name] for name in ("next_cluster_id", "until_renewal")})
+        self._latest.assign({name: learnt[name] for name in _STORED_COUNTS})
         graph.window.assign({name: learnt[name] for name in ("clock", "late")})

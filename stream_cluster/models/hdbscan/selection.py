@@ -37,7 +37,9 @@ def select_clusters(hierarchy: Hierarchy) -> ChosenClusters:
             hierarchy.homes, hierarchy.homes, np.empty(0, np.int64), *np.empty((3, 0))
         )
     chosen = np.empty(len(hierarchy.parents), np.int32)
-    _choose_stablest(hierarchy.parents, _stabilities(hierarchy), np.zeros(len(chosen)), chosen)
+    stabilities = _stabilities(hierarchy)
+    stabilities[hierarchy.is_known] *= rule.doubt
+    _choose_stablest(hierarchy.parents, stabilities, np.zeros(len(chosen)), chosen)
     branches = np.flatnonzero(chosen == np.arange(len(chosen)))
     clusters = np.where(chosen == NONE, NONE, np.searchsorted(branches, chosen)).astype(np.int32)
     members, levels = clusters[hierarchy.homes], hierarchy.levels
