@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from datetime import UTC, datetime
+from numbers import Integral
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ ArrayT = TypeVar("ArrayT", bound=np.ndarray)
 
 MOST_FEATURES = 65_536
 NO_COLUMN: Floats = np.frombuffer(b"")  # read-only, like the columns that it stands in for
+NO_IDS: Ints = np.frombuffer(b"", np.int64)
 
 _HEAVIEST = 1e30
 _SHORT = 32  # features
@@ -152,3 +154,10 @@ def _unreadable_value(x: Any, names: Names | None) -> str:
 
 def _wrong_width(row: int, width: int, dimensions: int | None) -> str:
     return f"row {row} has the wrong width: {width} features, not {dimensions}"
+
+
+def check_min_samples(min_samples: Any, most: int = 2**31 - 1) -> None:
+    if not isinstance(min_samples, Integral) or int(min_samples) < 1:
+        raise ValueError(f"min_samples must be a positive whole number, not {min_samples!r}")
+    if int(min_samples) > most:
+        raise ValueError(f"min_samples must be at most {most:,}, not {min_samples:,}")

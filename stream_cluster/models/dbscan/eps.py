@@ -18,7 +18,6 @@ from stream_cluster.models.density.forest import (
 )
 from stream_cluster.models.density.heap import Heap
 from stream_cluster.models.density.lookup import keep_closest
-from stream_cluster.models.density.model import NO_IDS, check_min_samples
 from stream_cluster.models.density.sketches import AXES_SAMPLE, choose_axes
 from stream_cluster.models.density.space import (
     METRICS,
@@ -42,7 +41,13 @@ from stream_cluster.models.hdbscan.neighbours import (
 )
 from stream_cluster.models.hdbscan.selection import select_clusters
 from stream_cluster.models.hdbscan.spanning_tree import find_root, spanning_tree
-from stream_cluster.models.validation import NO_COLUMN, as_rows, read_only
+from stream_cluster.models.validation import (
+    NO_COLUMN,
+    NO_IDS,
+    as_rows,
+    check_min_samples,
+    read_only,
+)
 
 _QUERIES = 4000  # for the k-distance curve
 _MOST_SHORT_ROWS, _MOST_LONG_ROWS = 10_000, 4000  # in the hierarchy

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -28,20 +27,12 @@ from stream_cluster.models.density.window import slots_of, stored_slots
 from stream_cluster.models.results import Change, ClusterReport, Points, Verdicts
 from stream_cluster.models.stored import count_rows, require
 from stream_cluster.models.threshold import is_calibrated
-from stream_cluster.models.validation import as_ids, read_only
+from stream_cluster.models.validation import NO_IDS, as_ids, check_min_samples, read_only
 from stream_cluster.snapshot import State
 
-NO_IDS = as_ids([])
 UNJUDGED = new_buffer(0, 0)
 
 _ROWS_RESTORED_AT_ONCE = 4096  # so that float32 rows are never all held as float64
-
-
-def check_min_samples(min_samples: Any, most: int = 2**31 - 1) -> None:
-    if not isinstance(min_samples, Integral) or int(min_samples) < 1:
-        raise ValueError(f"min_samples must be a positive whole number, not {min_samples!r}")
-    if int(min_samples) > most:
-        raise ValueError(f"min_samples must be at most {most:,}, not {min_samples:,}")
 
 
 class DensityModel(MetricClusterer):

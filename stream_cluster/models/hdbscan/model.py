@@ -10,7 +10,7 @@ from stream_cluster.common.interrupts import uninterrupted
 from stream_cluster.common.spans import SpanLike
 from stream_cluster.compiled import NONE
 from stream_cluster.models.arrival import ResultBuffer
-from stream_cluster.models.density.model import DensityModel, check_min_samples
+from stream_cluster.models.density.model import DensityModel
 from stream_cluster.models.density.space import metric_distances
 from stream_cluster.models.density.store import InputRows, Memberships, make_storable
 from stream_cluster.models.density.window import stored_slots
@@ -29,6 +29,7 @@ from stream_cluster.models.hdbscan.selection import ChosenClusters, select_clust
 from stream_cluster.models.hdbscan.spanning_tree import spanning_tree
 from stream_cluster.models.results import Change
 from stream_cluster.models.stored import require
+from stream_cluster.models.validation import check_min_samples
 from stream_cluster.snapshot import State
 
 _STORED_FIGURES = "id", "arrivals", "scale", "reach", "limit"
