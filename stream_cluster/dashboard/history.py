@@ -128,7 +128,8 @@ class History(Stage):
             if key in followed
         }
         self.readings.add(batch, before, spans)
-        for key in spans.keys() & self.traces.keys():
+        has_points = batch.schema.encoding != "text"
+        for key in spans.keys() & self.traces.keys() if has_points else ():
             rows, trace, verdicts = groups.order[spans[key]], self.traces[key], batch.verdicts
             if events.entities is None:
                 trace.add_points(events.readings, verdicts.anomalies, rows)

@@ -46,9 +46,12 @@ def select_clusters(hierarchy: Hierarchy) -> ChosenClusters:
 
     typical = _typical_levels(members, levels, len(branches), rule.fewest)
     limits = np.nextafter(hierarchy.begins[branches], 0)
-    if branches[0] == ROOT and hierarchy.ends[ROOT] > 0:
-        # Most points may be noise around one dense spot, which is what the root ends as.
-        typical = np.minimum(typical, hierarchy.ends[ROOT])
+    # Most of a branch's points may be noise around one dense spot, which is what it ends as.
+    ends = hierarchy.ends[branches]
+    is_noisy = (typical > _REACH * ends) & (_REACH * typical > limits) & rule.is_automatic
+    typical = np.where(
+        (is_noisy | (branches == ROOT)) & (ends > 0), np.minimum(typical, ends), typical
+    )
     reaches = _REACH ** max(2 / rule.dimensions, 1) * typical
     if branches[0] == ROOT or rule.is_automatic:
         limits = np.minimum(limits, reaches)

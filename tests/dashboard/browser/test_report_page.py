@@ -204,7 +204,7 @@ def test_the_page_of_tune_says_what_it_is_of(page, tmp_path):
     )
     page.goto((tmp_path / "t.html").as_uri())
     expect(page.locator("#model")).to_have_text("Tuning log.parquet")
-    for fact in (MARKUP, "1,000 records, 1 rejected", "the first 800 of 999", "own units"):
+    for fact in (MARKUP, "1,000 records, 1 rejected", "the last 800 of 999", "own units"):
         expect(page.locator("#about")).to_contain_text(fact)
     expect(page.locator("#advice")).to_contain_text("--key")
     assert "hunter2" not in page.content()

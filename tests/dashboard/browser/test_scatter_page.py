@@ -72,9 +72,9 @@ def test_a_cluster_is_chosen_by_keyboard_touch_or_click_and_has_its_own_past(pag
     expect(card).to_be_hidden()
 
 
-def test_a_watched_cluster_has_its_birth_and_its_merges(page, report, tmp_path):
+def test_a_chosen_cluster_has_its_birth_and_its_merges(page, report, tmp_path):
     long_tailed = np.random.default_rng(0).standard_t(2, (4000, 2))
-    report(Detector(), long_tailed, changes=tmp_path / "changes.jsonl")
+    report(IncrementalDBSCAN(0.3), long_tailed, changes=tmp_path / "changes.jsonl")
     changes = pl.read_ndjson(tmp_path / "changes.jsonl")
     expect(page.locator("#changes-card .note")).to_have_text(f"all {len(changes)}")
     merge = changes.filter(kind="merged").row(-1, named=True)
