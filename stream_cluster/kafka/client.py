@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from stream_cluster.common.arrays import Ints
+from stream_cluster.common.outage import ClientError
 from stream_cluster.kafka.address import Address
 from stream_cluster.kafka.settings import Settings
 
@@ -11,14 +12,6 @@ EARLIEST, LATEST = -2, -1  # the protocol's stand-ins for a time
 POLL_RECORDS = 10_000
 
 Offsets = dict[int, int]  # by partition
-
-
-class ClientError(Exception):
-    """The client library failed. The message has the cause, and no secret."""
-
-
-class RefusedError(ClientError):
-    """The broker will not allow it, so to try again is no use."""
 
 
 class OutOfRangeError(ClientError):

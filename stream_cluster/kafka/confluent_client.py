@@ -20,15 +20,14 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient
 
+from stream_cluster.common.outage import ClientError, RefusedError
 from stream_cluster.errors import UsageError
 from stream_cluster.kafka.address import Address
 from stream_cluster.kafka.client import (
-    ClientError,
     Fetched,
     FetchOptions,
     Offsets,
     OutOfRangeError,
-    RefusedError,
     TopicDescription,
     TopicIdentity,
     schema_ids,

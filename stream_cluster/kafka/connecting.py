@@ -8,10 +8,10 @@ from difflib import get_close_matches
 from threading import Timer
 
 from stream_cluster.common.extras import needed
+from stream_cluster.common.outage import ClientError, Outage, RefusedError
 from stream_cluster.errors import RunError, UsageError
 from stream_cluster.kafka.address import Address
-from stream_cluster.kafka.client import Admin, Client, ClientError, RefusedError, TopicDescription
-from stream_cluster.kafka.outage import Outage
+from stream_cluster.kafka.client import Admin, Client, TopicDescription
 from stream_cluster.kafka.settings import Settings
 from stream_cluster.options.kafka import Kafka
 

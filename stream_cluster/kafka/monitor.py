@@ -10,15 +10,10 @@ from contextlib import ExitStack
 from functools import partial
 from threading import Event, Lock, Thread
 
+from stream_cluster.common.outage import Answer, ClientError, Outage
 from stream_cluster.errors import UsageError
-from stream_cluster.kafka.client import (
-    LATEST,
-    Client,
-    ClientError,
-    Offsets,
-)
+from stream_cluster.kafka.client import LATEST, Client, Offsets
 from stream_cluster.kafka.connecting import wait_for_topic
-from stream_cluster.kafka.outage import Answer, Outage
 from stream_cluster.options.kafka import Kafka
 
 log = logging.getLogger("stream_cluster")

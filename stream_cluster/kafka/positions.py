@@ -73,7 +73,7 @@ def first_positions(monitor: TopicMonitor, ends: Offsets, options: Kafka) -> Pos
         if not (found := monitor.offsets(offsets, when)):
             log.info("No message is as late as --from, so reading starts at the end of the topic.")
         offsets = offsets | found
-    elif options.from_ == "earliest":
+    elif options.from_ != "latest":
         offsets = monitor.offsets(offsets, EARLIEST)
     return {number: PartitionPosition(offset) for number, offset in offsets.items()}
 

@@ -11,17 +11,16 @@ import numpy as np
 from kafka import KafkaConsumer, KafkaProducer, OffsetAndMetadata, TopicPartition, errors
 from kafka.consumer.fetcher import Fetcher
 
+from stream_cluster.common.outage import ClientError, RefusedError
 from stream_cluster.errors import UsageError
 from stream_cluster.kafka.address import Address
 from stream_cluster.kafka.client import (
     EARLIEST,
     LATEST,
-    ClientError,
     Fetched,
     FetchOptions,
     Offsets,
     OutOfRangeError,
-    RefusedError,
     TopicDescription,
     TopicIdentity,
     schema_ids,

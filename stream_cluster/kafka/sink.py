@@ -8,11 +8,11 @@ from contextlib import closing
 from threading import Lock
 from typing import NamedTuple
 
+from stream_cluster.common.outage import ClientError, Outage
 from stream_cluster.errors import RunError
 from stream_cluster.kafka.address import Address
-from stream_cluster.kafka.client import ClientError, Receipt
+from stream_cluster.kafka.client import Receipt
 from stream_cluster.kafka.connecting import connecting, make_client, wait_for_topic
-from stream_cluster.kafka.outage import Outage
 from stream_cluster.kafka.shortening import shortened
 from stream_cluster.options.kafka import Kafka
 from stream_cluster.sinks import Keyed, Lines, SinkPosition

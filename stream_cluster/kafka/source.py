@@ -10,15 +10,11 @@ from pathlib import Path
 import numpy as np
 import orjson
 
+from stream_cluster.common.outage import ClientError
 from stream_cluster.errors import RunError, StoppedError, UsageError
 from stream_cluster.formats.records import BATCH_BYTES, Records
 from stream_cluster.kafka.address import Address
-from stream_cluster.kafka.client import (
-    ClientError,
-    FetchOptions,
-    OutOfRangeError,
-    TopicIdentity,
-)
+from stream_cluster.kafka.client import FetchOptions, OutOfRangeError, TopicIdentity
 from stream_cluster.kafka.connecting import connecting, make_client
 from stream_cluster.kafka.decoder import ValueDecoder
 from stream_cluster.kafka.merging_reader import DivergedError, MergingReader

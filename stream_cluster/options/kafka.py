@@ -1,6 +1,8 @@
-"""The options for reading and writing Kafka topics."""
+"""The options for Kafka topics, of which a Prometheus source shares the first two."""
 
 import os
+import re
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -8,6 +10,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 from urllib.parse import unquote, urlsplit
 
+from stream_cluster.common.spans import parse_span
 from stream_cluster.errors import UsageError
 from stream_cluster.options.checking import OptionGroup
 
@@ -20,15 +23,22 @@ def is_kafka_address(name: object) -> bool:
     return isinstance(name, str) and name.lower().startswith("kafka:/")
 
 
+def is_prometheus_address(name: object) -> bool:
+    return isinstance(name, str) and bool(re.match(r"(?i)prometheuss?:/", name))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Kafka(OptionGroup):
-    """For `kafka://HOST:PORT/TOPIC`. In Python, `--from` is spelled `from_`."""
+    """For topics, and the first two for Prometheus. In Python, `--from` is spelled `from_`."""
 
-    from_: str = "earliest"
-    """Where a first run starts: earliest (the default), latest, or a time as 2030-01-31T12:00Z."""
+    from_: str | None = None
+    (
+        "Where a first run starts: earliest, latest, a time as 2030-01-31T12:00Z, or how long "
+        "ago, as 2d. Default: earliest for a topic, and 12,000 steps ago for Prometheus."
+    )
 
     until_end: bool = False
-    """Stop at the end offsets seen at the start."""
+    """Stop at what was the end when the run started."""
 
     partitions: Sequence[str] = ()
     """Read only these partitions, as 0,1. This is how several workers share a topic."""
@@ -63,9 +73,12 @@ class Kafka(OptionGroup):
 
     def start_time(self) -> int | None:
         """The time in `--from`, in epoch milliseconds. One without a zone is in UTC."""
-        text = str(self.from_).strip()
-        if text in ("earliest", "latest"):
+        if self.from_ in (None, "earliest", "latest"):
             return None
+        text = str(self.from_).strip()
+        with suppress(UsageError):
+            if (ago := parse_span(text, "--from")).timed:
+                return round(1000 * max(0, time.time() - ago.length))
         try:
             if text.replace(".", "", 1).isdigit() and float(text) >= 1e8:
                 number = float(text)
@@ -75,13 +88,13 @@ class Kafka(OptionGroup):
                 moment = datetime.fromisoformat(text)
         except (ValueError, OverflowError, OSError):
             raise UsageError(
-                "--from must be earliest, latest, a time such as 2030-01-31T12:00Z, or seconds or "
-                f"milliseconds since 1970, not {text!r}"
+                "--from must be earliest, latest, a duration such as 2d, a time such as "
+                f"2030-01-31T12:00Z, or seconds or milliseconds since 1970, not {text!r}"
             ) from None
         return max(0, round(1000 * moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()))
 
     def source_options(self) -> list[str]:
-        """Those that were given and make sense only when a topic is read."""
+        """Those that were given and make no sense for a file."""
         names = ("from_", "until_end", "partitions", "group", "accept_loss", "schema_registry")
         return [name.rstrip("_") for name in names if getattr(self, name) != getattr(Kafka, name)]
 

@@ -21,8 +21,9 @@ from brokers import (
 from confluent_kafka import KafkaError
 
 from stream_cluster import Engine, OnlineKMeans, load
+from stream_cluster.common import outage
 from stream_cluster.errors import RunError, UsageError
-from stream_cluster.kafka import KafkaSource, outage, sink
+from stream_cluster.kafka import KafkaSource, sink
 from stream_cluster.options import Options
 
 

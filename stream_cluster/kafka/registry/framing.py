@@ -8,6 +8,7 @@ from uuid import UUID
 import numpy as np
 
 from stream_cluster.common.arrays import Ints
+from stream_cluster.common.outage import Outage
 from stream_cluster.errors import RunError
 from stream_cluster.formats.frames import FrameRecords
 from stream_cluster.formats.json_records import JsonRecords
@@ -21,7 +22,6 @@ from stream_cluster.kafka.messages import (
     Objects,
     as_objects,
 )
-from stream_cluster.kafka.outage import Outage
 from stream_cluster.kafka.registry.avro import AvroSchema
 from stream_cluster.kafka.registry.avro_columns import FlatSchema, flat_schema
 from stream_cluster.kafka.registry.client import (

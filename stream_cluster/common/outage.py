@@ -1,4 +1,4 @@
-"""Waiting for a broker or a registry that does not answer, and saying so."""
+"""Waiting for a service that does not answer, and saying so."""
 
 import logging
 import math
@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from stream_cluster.errors import StoppedError
-from stream_cluster.kafka.client import ClientError, RefusedError
 
 log = logging.getLogger("stream_cluster")
 
@@ -18,8 +17,16 @@ _SECONDS_BETWEEN_WARNINGS = 30.0
 _SECONDS_BETWEEN_TRIES = 0.2
 
 
+class ClientError(Exception):
+    """A call to a service failed. The message has the cause, and no secret."""
+
+
+class RefusedError(ClientError):
+    """The service will not allow it, so to try again is no use."""
+
+
 class Outage:
-    """A run that is to stop at a topic's end `gives_up` after a while. A live one never does."""
+    """A run that is to stop at its source's end `gives_up` after a while. A live one never does."""
 
     def __init__(self, service: str, *, gives_up: bool) -> None:
         self._service, self._gives_up, self._cause = service, gives_up, ""
