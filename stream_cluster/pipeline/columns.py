@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from stream_cluster.common.arrays import Floats
+from stream_cluster.common.arrays import Floats, Ints, Matrix
 from stream_cluster.common.places import place_order
 from stream_cluster.models.descriptions import Column
-from stream_cluster.schema import Feature, Schema
+from stream_cluster.schema import Events, Feature, Schema
 
 WORD_COLUMNS = 256
 SPARE_COLUMNS = 16  # of a category, for the values that have none of their own
@@ -98,6 +98,16 @@ class Layout:
 @lru_cache(maxsize=16)
 def layout_of(schema: Schema) -> Layout:
     return Layout(schema)
+
+
+def layout_at(schema: Schema, events: Events, index: int) -> Layout:
+    """The columns that this event was judged by, which its explanation follows."""
+    return layout_of(schema)
+
+
+def own_readings(schema: Schema, events: Events, rows: Ints) -> tuple[Layout, Matrix]:
+    """Of some events of one key, in the columns that the last of them was judged by."""
+    return layout_of(schema), events.readings[rows]
 
 
 def _single_columns(span: slice) -> list[slice]:

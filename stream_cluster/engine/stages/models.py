@@ -60,6 +60,10 @@ class Models(Stage):
             return self.by_key[None].model
         return self.fitter.model(self.usual_fit)
 
+    def fitter_of(self, key: Key) -> Fitter:
+        """It has the key's own columns."""
+        return self.fitter
+
     @uninterrupted
     def process(self, batch: Batch) -> Iterable[Batch]:
         if len(batch.events):
