@@ -4,13 +4,21 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
-from example_data import pickups
+from example_data import log_lines, orders, pickups
 
-from stream_cluster import IncrementalDBSCAN, IncrementalHDBSCAN, OnlineKMeans, suggest_eps
+from stream_cluster import (
+    Engine,
+    IncrementalDBSCAN,
+    IncrementalHDBSCAN,
+    OnlineKMeans,
+    Patterns,
+    suggest_eps,
+)
 
 DOCS = Path(__file__).parent.parent / "docs"
 COLOURS = np.array(["#3b6ea5", "#e08a1e", "#3f9b6d", "#8a62b3", "#8c6d4f", "#d16ba5", "#2aa6b8"])
 NOISE, FLAG = "#9a9a9a", "#c8372d"
+RING = {"s": 70, "fc": "none", "ec": FLAG, "lw": 1.5}
 
 
 def panels(count, caption, height=3.7, **options):
@@ -24,6 +32,36 @@ def panels(count, caption, height=3.7, **options):
 
 def colours(labels):
     return np.where(labels < 0, NOISE, COLOURS[labels % len(COLOURS)])
+
+
+def draw_clusters():
+    caption = "Colours are clusters, grey is noise, and red is flagged."
+    figure, (numbers, places, logs) = panels(3, caption, height=3.2, width_ratios=[1, 1, 1.3])
+
+    events = orders()
+    verdicts = Engine(OnlineKMeans("auto")).label(events)
+    X, labels = events.select("items", "price").to_numpy(), verdicts["cluster"].to_numpy()
+    numbers.scatter(*X.T, s=5, c=colours(labels), linewidths=0)
+    numbers.scatter(*X[verdicts["anomaly"].to_numpy()].T, **RING)
+    numbers.set_title("kmeans: orders, by items and price", loc="left", fontsize=11)
+
+    model = IncrementalHDBSCAN(metric="haversine", window=1200)
+    model.update(pickups().select("latitude", "longitude")[:2400])
+    points = model.points()
+    places.scatter(*points.X.T[::-1], s=6, c=colours(points.labels), linewidths=0)
+    places.set_title("hdbscan: taxi pickups", loc="left", fontsize=11)
+
+    model = Patterns()
+    verdicts = model.update([line.strip().split(" ", 1)[1] for line in log_lines()])
+    clusters = sorted(model.report().clusters, key=lambda cluster: cluster.size)
+    for row, cluster in enumerate(clusters):
+        colour = FLAG if cluster.id in verdicts.labels[verdicts.anomalies] else COLOURS[cluster.id]
+        logs.barh(row, cluster.size, height=0.3, left=40, color=colour, ec=colour)
+        logs.text(cluster.size + 70, row, f"{cluster.size:,.0f}", va="center", fontsize=9)
+        logs.text(40, row + 0.26, cluster.description, family="monospace", fontsize=9)
+    logs.set(xlim=(0, 2200), ylim=(-0.4, len(clusters) - 0.3))
+    logs.set_title("patterns: a log's lines", loc="left", fontsize=11)
+    figure.savefig(DOCS / "clusters.png", dpi=100)
 
 
 def draw_kmeans():
@@ -112,12 +150,11 @@ def draw_anomalies():
     verdicts = OnlineKMeans(2).update(events)
     flagged = verdicts.anomalies.nonzero()[0]
     figure, (plane, scores) = panels(2, "A red ring is a flagged event.", width_ratios=[1, 2])
-    ring = {"s": 70, "fc": "none", "ec": FLAG, "lw": 1.5}
     plane.scatter(*events.T, s=5, c=colours(verdicts.labels), linewidths=0)
-    plane.scatter(*events[flagged].T, **ring)
+    plane.scatter(*events[flagged].T, **RING)
     plane.set_title("The events, by cluster", loc="left", fontsize=11)
     scores.scatter(verdicts.ids, verdicts.scores, s=5, c=colours(verdicts.labels), linewidths=0)
-    scores.scatter(flagged, verdicts.scores[flagged], **ring)
+    scores.scatter(flagged, verdicts.scores[flagged], **RING)
     scores.axvspan(0, 500, color="#eeeeee")
     scores.text(250, 6, "warm-up", rotation=90, ha="center", va="center")
     scores.set(xticks=range(0, 6001, 1000), yticks=range(0, 13, 4), xlabel="event")
@@ -125,6 +162,7 @@ def draw_anomalies():
     figure.savefig(DOCS / "anomalies.png", dpi=100)
 
 
+draw_clusters()
 draw_kmeans()
 draw_dbscan()
 draw_choosing()

@@ -69,7 +69,7 @@ def options_page():
     for name, by_command in groups.items():
         rows = by_command.get("kmeans")
         sharers = [command for command in by_command if by_command[command] == rows]
-        if name != "Arguments" and len(sharers) > 1:
+        if len(sharers) > 1:
             shared.append(section(f"### {name}", f"For {listed(sharers)}.", rows))
             by_command = {c: rows for c, rows in by_command.items() if c not in sharers}
         for command, rows in by_command.items():
