@@ -1,6 +1,6 @@
 """The two ways to make one batch of several: end to end, and one over the other."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -33,6 +33,15 @@ class Concatenated(Records):
             {name: text.gather(self._rows) for name, text in texts.items()},
             {place: broken[self._rows[place]] for place in places},
         )
+
+    def other_numbers(self, known: Collection[str]) -> pl.DataFrame:
+        numbers = pl.concat(
+            batch.other_numbers(known).with_columns(pl.col("row") + start)
+            for batch, start in zip(self._batches, self._starts.tolist(), strict=False)
+        )
+        places = pl.DataFrame({"place": np.arange(len(self)), "row": self._rows.astype(np.int64)})
+        joined = places.join(numbers, on="row", maintain_order="left_right")
+        return joined.drop("row").rename({"place": "row"})
 
     def texts(self, rows: Sequence[int]) -> list[str]:
         return self._ask(rows, lambda batch, own: batch.texts(own))
@@ -74,6 +83,9 @@ class Overlaid(Records):
             for name, text in self._fields.items()
         }
         return overlaid(own, columns_of(shared, wanted, len(self)))
+
+    def other_numbers(self, known: Collection[str]) -> pl.DataFrame:
+        return self._records.other_numbers(known)
 
     def texts(self, rows: Sequence[int]) -> list[str]:
         return self._records.texts(rows)

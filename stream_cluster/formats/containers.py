@@ -1,6 +1,6 @@
 """Lines that Docker, Compose or Kubernetes has wrapped around a program's own."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from stream_cluster.formats.frames import columns_of
 from stream_cluster.formats.framing import blank_rows
 from stream_cluster.formats.json_records import JsonRecords
 from stream_cluster.formats.lines import COLOUR, LineBuffer, LineRecords
-from stream_cluster.formats.records import MAX_RECORD_BYTES, Columns, Wanted
+from stream_cluster.formats.records import MAX_RECORD_BYTES, NO_NUMBERS, Columns, Wanted
 from stream_cluster.formats.stamps import ISO_TIME, LEVEL
 from stream_cluster.formats.traces import Kind
 
@@ -107,6 +107,7 @@ class WrappedRecords(LineRecords):
         super().__init__(LineBuffer(b""))
         self._wrapper, self._inner, self._outer_first = wrapper, inner, outer_first
         self.parser, self.is_all_text = (wrapper, inner.parser), inner.is_all_text
+        self._unwrapped: tuple[LineBuffer, LineRecords] | None = None  # when columns were read
 
     def kinds(self, lines: LineBuffer) -> tuple[Ints, LineBuffer | None]:
         inner, _, broken = self.with_lines(lines)._layers()
@@ -130,8 +131,14 @@ class WrappedRecords(LineRecords):
                     record[name] = value
         return records
 
+    def other_numbers(self, known: Collection[str]) -> pl.DataFrame:
+        if self._unwrapped and self._unwrapped[0] is self.lines:
+            return self._unwrapped[1].other_numbers(known)
+        return self._layers()[0].other_numbers(known) if len(self) else NO_NUMBERS
+
     def _columns(self, wanted: Wanted) -> Columns:
         inner, outer, broken = self._layers()
+        self._unwrapped = self.lines, inner
         own, added = inner.columns(wanted), columns_of(outer.to_dict(), wanted, len(self))
         both = overlaid(added, own) if self._outer_first else overlaid(own, added)
         return both._replace(broken=own.broken | broken)

@@ -1,6 +1,6 @@
 """Records that are already columns: frames, Parquet files and arrays."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -33,6 +33,15 @@ class FrameRecords(Records):
 
     def columns(self, wanted: Wanted) -> Columns:
         return columns_of(dict(_dotted(self.frame)), wanted, len(self))
+
+    def other_numbers(self, known: Collection[str]) -> pl.DataFrame:
+        names = [
+            name
+            for name, column in _dotted(self.frame)
+            if (column.dtype.is_numeric() or column.dtype in (pl.String, pl.Duration))
+            and column.null_count() < len(column)
+        ]
+        return self._numbers_among(names, known)
 
     def texts(self, rows: Sequence[int]) -> list[str]:
         # Column by column, since a whole frame would wait its turn among Polars' threads.
@@ -81,6 +90,9 @@ class ArrayRecords(Records):
             {name: self.matrix[:, at] for name, at in index.items()} or {"": self.positions}
         )
         return FrameRecords(frame).columns(wanted)
+
+    def other_numbers(self, known: Collection[str]) -> pl.DataFrame:
+        return self._numbers_among(positional_names(self.matrix.shape[1]), known)
 
     def texts(self, rows: Sequence[int]) -> list[str]:
         return [json_bytes(record).decode() for record in self.parsed(rows)]

@@ -1,7 +1,7 @@
 """Records that are JSON objects, one a line."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from stream_cluster.common.arrays import Floats, Ints
 from stream_cluster.formats.frames import as_matrix
+from stream_cluster.formats.json_numbers import other_numbers
 from stream_cluster.formats.json_values import MAX_DEPTH, shallow
 from stream_cluster.formats.lines import (
     COLOUR,
@@ -67,6 +68,9 @@ class JsonRecords(LineRecords):
             for at, (_, record) in self.taken(rows)._messages().items():
                 records[at] = record
         return records
+
+    def other_numbers(self, known: Collection[str]) -> pl.DataFrame:
+        return other_numbers(self.lines, known)
 
     def _messages(self) -> dict[int, tuple[str, dict[str, Any]]]:
         """The rows of plain text: the name of each one's message, and the record that it makes."""

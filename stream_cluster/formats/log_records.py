@@ -25,6 +25,7 @@ _HEADING_BYTES = 1000  # enough for the fields in front of a message
 class LogParser(ABC):
     misfit: str  # why a line that does not fit is rejected
     header: tuple[str, ...] = ()
+    chosen_names: tuple[str, ...] = ()  # of fields that the user made, which may hold anything
     lends_fields = True  # whether a line without them takes those of its heading
     # Patterns for the kinds of line, in a log that may hold stack traces.
     heading: str | None = None
@@ -35,6 +36,10 @@ class LogParser(ABC):
         self, lines: pl.Series, wanted: Collection[str]
     ) -> tuple[dict[str, pl.Series], pl.Series]:
         """At least the wanted fields that there are, as text, and whether each line fits."""
+
+    def other_numbers(self, lines: LineBuffer, known: Collection[str]) -> pl.DataFrame | None:
+        """As `Records` has it, if each line names its own fields."""
+        return None
 
     def records(self, lines: pl.Series) -> list[dict[str, Any] | None]:
         """Each line's fields, without the absent ones; None for a line that does not fit."""
@@ -83,6 +88,11 @@ class LogRecords(LineRecords):
             if (record := records[row]) and "message" in record:
                 record["message"] += more
         return [None if row in broken else record for row, record in enumerate(records)]
+
+    def other_numbers(self, known: Collection[str]) -> pl.DataFrame:
+        if len(self) and (named := self.parser.other_numbers(self.lines, known)) is not None:
+            return named
+        return self._numbers_among(self.header or self.parser.chosen_names, known)
 
     def _columns(self, wanted: Wanted) -> Columns:
         lines, broken = self.lines.readable()

@@ -7,14 +7,17 @@ from typing import Any
 import polars as pl
 
 from stream_cluster.formats.base import Head, TextFormat
+from stream_cluster.formats.lines import LineBuffer
 from stream_cluster.formats.log_records import QUOTED, LogParser, LogRecords, without
-from stream_cluster.formats.records import absent_texts
+from stream_cluster.formats.numerals import read_numbers
+from stream_cluster.formats.records import NO_NUMBERS, absent_texts, number_table
 
 _KEY = r'[^ \t="]+'
 _VALUE = rf'(?:"{QUOTED}"|[^ \t"][^ \t]*)?'
 _ITEM = f"{_KEY}(?:={_VALUE})?"
 _LINE = rf"^[ \t]*(?:{_KEY}[ \t]+)*{_KEY}={_VALUE}(?:[ \t]+{_ITEM})*[ \t]*$"
 _PLAIN_PAIR = f"[A-Za-z_@][A-Za-z0-9_.@/-]*={_VALUE}"
+_NO_NUMERAL = rf'{_KEY}(?:=(?:""|"(?:[^-0-9"\\]|\\.){QUOTED}"|[^-0-9 \t"][^ \t]*)?)?'
 _FEW_KEYS = 50
 
 
@@ -33,6 +36,21 @@ class _Parser(LogParser):
                 found = found.filter(pl.col("row").is_last_distinct())
             fields[str(key)] = absent_texts(len(lines)).scatter(found["row"], _text(found["value"]))
         return fields, lines.str.contains(_LINE)
+
+    def other_numbers(self, lines: LineBuffer, known: Collection[str]) -> pl.DataFrame:
+        text = lines.first_lines.text()
+        # Matching a line is much quicker than taking it apart.
+        keys = [f"{pl.escape_regex(key)}={_VALUE}" for key in sorted(known)[:_FEW_KEYS]]
+        is_plain = text.str.contains(
+            rf"^[ \t]*(?:(?:{'|'.join([*keys, _NO_NUMERAL])})(?:[ \t]+|$))*$"
+        )
+        if not len(rows := (~is_plain).arg_true()):
+            return NO_NUMBERS
+        pairs = _pairs(text.gather(rows), _KEY).filter(
+            ~pl.col("key").is_in(list(known)), pl.col("value").str.contains('^"?[-0-9]')
+        )
+        values = read_numbers(_text(pairs["value"]))[:, 0]
+        return number_table(rows.gather(pairs["row"]), pairs["key"], values)
 
     def records(self, lines: pl.Series) -> list[dict[str, Any] | None]:
         records: list[Any] = [{} if fits else None for fits in lines.str.contains(_LINE)]

@@ -1,7 +1,7 @@
 """A batch of records, as every format gives it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from itertools import accumulate, pairwise, starmap
 from typing import Any, NamedTuple, Self
@@ -11,10 +11,12 @@ import polars as pl
 from crc32c import crc32c
 
 from stream_cluster.common.arrays import Floats, Ints
+from stream_cluster.formats.names import match_names
 
 MAX_RECORD_BYTES = 4 * 2**20
 MAX_FIELDS = 20_000
 BATCH_BYTES = 12 * 2**20  # at which a batch ends, however few records it has
+NO_NUMBERS = pl.DataFrame(schema={"row": pl.Int64, "name": pl.String, "value": pl.Float64})
 
 
 class Wanted(NamedTuple):
@@ -97,6 +99,22 @@ class Records(ABC):
     def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
         """These rows as whole records of JSON values; None for one that cannot be read."""
 
+    def other_numbers(self, known: Collection[str]) -> pl.DataFrame:
+        """The `row`, `name` and `value` of each finite number in any other field, in order of row.
+
+        Arrays are left out. The rows of records that cannot be read may hold anything.
+        """
+        return self._numbers_among(self.header, known)
+
+    def _numbers_among(self, present: Sequence[str], known: Collection[str]) -> pl.DataFrame:
+        taken = set(match_names(list(known), present).values())
+        names = [name for index, name in enumerate(present) if index not in taken]
+        if not names:
+            return NO_NUMBERS
+        numbers = self.columns(Wanted(dict.fromkeys(names), [])).numbers
+        rows, columns = np.nonzero(np.isfinite(numbers))
+        return number_table(rows, pl.Series(names).gather(columns), numbers[rows, columns])
+
     def sizes(self) -> Ints:
         """About how many bytes each record takes."""
         return np.fromiter(map(len, self.texts(range(len(self)))), np.int64, len(self))
@@ -119,6 +137,13 @@ def in_batches(
             batch, filled = [], 0
     if batch:
         yield batch
+
+
+def number_table(rows: Any, names: pl.Series, values: Any) -> pl.DataFrame:
+    """As `Records.other_numbers` gives it."""
+    table = pl.DataFrame({"row": rows, "name": names, "value": values}, NO_NUMBERS.schema)
+    is_finite = table["value"].is_finite().fill_null(False)
+    return table if is_finite.all() else table.filter(is_finite)
 
 
 def row_numbers(count: int, first: int = 0) -> pl.Series:

@@ -51,6 +51,7 @@ class RegexParser(LogParser):
     misfit: str
     heading: str | None = None
     lends_fields: bool = True
+    chosen_names: tuple[str, ...] = ()
 
     def fields(
         self, lines: pl.Series, wanted: Collection[str]
@@ -166,9 +167,10 @@ def _fits_pattern(head: Head) -> bool:
 
 def _pattern_records(reading: Reading) -> LogRecords:
     pattern = reading.pattern or ""
-    lends_fields = {"time", "message"} <= set(group_names(pattern))
+    names = tuple(group_names(pattern))
+    lends_fields = {"time", "message"} <= set(names)
     misfit = "the line does not match --pattern"
-    return LogRecords(RegexParser(pattern, misfit, heading=pattern, lends_fields=lends_fields))
+    return LogRecords(RegexParser(pattern, misfit, pattern, lends_fields, names))
 
 
 PATTERN = TextFormat(_fits_pattern, _pattern_records)

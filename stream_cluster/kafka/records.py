@@ -1,6 +1,6 @@
 """Messages as a batch of records, with fields for what lies outside their values."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -86,6 +86,9 @@ class KafkaRecords(Records):
         for row in broken:
             broken[row] = self._values.better_reason(self._messages.originals[row]) or broken[row]
         return Columns(numbers, texts, broken)
+
+    def other_numbers(self, known: Collection[str]) -> pl.DataFrame:
+        return self._inner.other_numbers(known)
 
     def texts(self, rows: Sequence[int]) -> list[str]:
         return self._taken(rows)._inner.texts(range(len(rows)))
