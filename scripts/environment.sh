@@ -4,6 +4,9 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=${STREAM_CLUSTER_VENV:-$root/.venv}
 
+# uv installs no bytecode. If Python may not write any, every command starts three times as slowly.
+unset PYTHONDONTWRITEBYTECODE
+
 find_python() {
   local candidate
   for candidate in ${PYTHON:-} python3 python3.13 python3.12 python3.11 python; do
