@@ -27,6 +27,7 @@ from stream_cluster.alerts.receivers import DeliveryError, inert
 from stream_cluster.alerts.sentences import addressed
 from stream_cluster.alerts.webhook import Endpoint
 from stream_cluster.common.spans import parse_span
+from stream_cluster.formats.samples import NAME, SERIES, labels_of
 from stream_cluster.schema.times import iso_time
 
 _RESEND_SECONDS = 10.0
@@ -159,6 +160,9 @@ class Alertmanager(Outbox):
 
     def _alerts_of(self, line: Message, end: float, now: float) -> Iterator[Message]:
         key = fields_of_key(self._key_fields, line["key"])
+        if SERIES in key:
+            own = dict(labels_of(key.pop(SERIES)))
+            key |= own if "metric" in own else {"metric": own.pop(NAME, "")} | own
         for news in line.get("news") or [line]:
             labels = {"alertname": "StreamCluster"} | self._own_labels
             about = [("feature", news.get("feature")), ("change", news.get("change"))]

@@ -15,6 +15,7 @@ from stream_cluster.common.arrays import Flags, Floats
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.names import leaves, match_names
 from stream_cluster.formats.records import Wanted
+from stream_cluster.formats.samples import SERIES, label_values
 from stream_cluster.options.conditions import ORDERINGS, TIME_OF_DAY, Condition, parse_conditions
 from stream_cluster.pipeline import Line
 from stream_cluster.schema import Key
@@ -145,7 +146,9 @@ class Mutes:
         return muted
 
     def _fitting_key(self, key_fields: tuple[str, ...], key: Key) -> list[_Mute]:
-        return [mute for mute in self._mutes if mute.fits([fields_of_key(key_fields, key)])[0]]
+        fields = fields_of_key(key_fields, key)
+        fields = label_values(fields[SERIES]) | fields if SERIES in fields else fields
+        return [mute for mute in self._mutes if mute.fits([fields])[0]]
 
 
 def fields_of_key(names: Sequence[str], key: Key) -> Line:

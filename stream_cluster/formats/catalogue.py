@@ -13,6 +13,8 @@ from stream_cluster.formats import (
     columnar,
     csv_records,
     directives,
+    exposition,
+    influx,
     json_documents,
     logfmt,
     regex_logs,
@@ -31,10 +33,11 @@ from stream_cluster.formats.base import (
 from stream_cluster.formats.containers import WRAPPERS, WrappedRecords, find_wrapper
 from stream_cluster.formats.framing import filled_lines
 from stream_cluster.formats.json_records import JsonRecords
-from stream_cluster.formats.json_wrappers import inner_records
+from stream_cluster.formats.json_wrappers import OTLP, PROMETHEUS, inner_records, records_path
 from stream_cluster.formats.lines import NOT_TEXT, TOO_LONG, LineBuffer, LineRecords
 from stream_cluster.formats.records import MAX_RECORD_BYTES, Dialect, Records
 from stream_cluster.formats.refusals import UNREADABLE_TEXT, refuse
+from stream_cluster.formats.sample_lines import SampleLines
 from stream_cluster.options.reading import Reading
 
 # The first that fits an input is taken.
@@ -48,6 +51,8 @@ FORMATS: dict[str, BinaryFormat | TextFormat] = {
     "pandas": json_documents.TABLE,
     "json": json_documents.DOCUMENTS,
     "jsonl": json_documents.LINES,
+    "prometheus": exposition.FORMAT,
+    "influx": influx.FORMAT,
     "zeek": directives.ZEEK,
     "w3c": directives.W3C,
     "access": regex_logs.ACCESS,
@@ -60,6 +65,8 @@ FORMATS: dict[str, BinaryFormat | TextFormat] = {
 TEXT_FORMATS = {name: entry for name, entry in FORMATS.items() if isinstance(entry, TextFormat)}
 LINE_FORMATS = [name for name, entry in TEXT_FORMATS.items() if entry.records]
 JSON_FORMATS = ["pandas", "json", "jsonl"]
+JSON_NAMES = ["json", "otlp"]  # that --format has for any of those
+SAMPLE_FORMATS = ["prometheus", "influx"]  # in which each line of a message is a record
 
 _JSON = re.compile(rb'\s*(\{|\[\s*[\[{"])')
 
@@ -67,8 +74,9 @@ _JSON = re.compile(rb'\s*(\{|\[\s*[\[{"])')
 def check_format(reading: Reading) -> None:
     """Refuse wrong options before any input is waited for."""
     wrapper, _, name = (reading.format or "text").rpartition(":")
-    if name not in FORMATS or (wrapper and (wrapper not in WRAPPERS or name not in LINE_FORMATS)):
-        raise UsageError(f"--format must be one of {', '.join(FORMATS)}, not {reading.format!r}")
+    names = list(dict.fromkeys([*FORMATS, *JSON_NAMES]))
+    if name not in names or (wrapper and (wrapper not in WRAPPERS or name not in LINE_FORMATS)):
+        raise UsageError(f"--format must be one of {', '.join(names)}, not {reading.format!r}")
     if reading.format and (name == "pattern") != (reading.pattern is not None):
         raise UsageError("--pattern is a format of its own: give it, and leave out --format")
     if reading.pattern is not None:
@@ -93,13 +101,17 @@ def text_dialect(head: Head, among: list[str] | None = None) -> Dialect:
     _check_start(head)
     if not given and head.reading.separator:
         given = "csv"
+    if given == "prometheus" and records_path(head).endswith(PROMETHEUS):
+        given = "json"
     if not wrapper and given in ["", *LINE_FORMATS] and given != "jsonl":
         wrapper = find_wrapper(head, _has_fields) if head.reading.records != "." else ""
     if wrapper:
         head, among = WRAPPERS[wrapper].inner_head(head), LINE_FORMATS
     elif not given and head.is_named(".json", ".jsonl", ".ndjson", ".geojson"):
         given = "json"
-    names = JSON_FORMATS if given == "json" else [given] if given else among or list(TEXT_FORMATS)
+    names = [given] if given else among or list(TEXT_FORMATS)
+    if given in JSON_NAMES:
+        names = [name for name in JSON_FORMATS if name in (among or JSON_FORMATS)]
     # A format that was named is still asked, so that it can refuse the input.
     name = next((name for name in names if TEXT_FORMATS[name].fits(head)), names[-1])
     if not head.ended and not head.lines and name not in ("pandas", "json"):
@@ -108,7 +120,12 @@ def text_dialect(head: Head, among: list[str] | None = None) -> Dialect:
         refuse(UNREADABLE_TEXT, head.data[: 2**20])
     if name == "text" and not given and not (head.is_full or text.is_surely_a_log(head)):
         raise TooEarlyError  # these lines may be a title above a table
-    return Dialect(f"{wrapper}:{name}" if wrapper else name, TEXT_FORMATS[name].locate(head))
+    path = TEXT_FORMATS[name].locate(head)
+    if given == "otlp" and not path.endswith(OTLP):
+        if head.lines:
+            raise UsageError("this is not OTLP's JSON: it has no resourceMetrics or resourceLogs")
+        path = OTLP
+    return Dialect(f"{wrapper}:{name}" if wrapper else name, path)
 
 
 def settled(reading: Reading, dialect: Dialect) -> Reading:
@@ -142,11 +159,12 @@ def settle_format(values: list[bytes], reading: Reading) -> Reading:
     check_format(reading)
     if reading.format == "json":
         reading = replace(reading, format="jsonl")
-    if reading.format and reading.format.rpartition(":")[2] not in LINE_FORMATS:
-        choices = ", ".join(name for name in LINE_FORMATS if name != "pattern")
+    names = [*LINE_FORMATS, "otlp"]
+    if reading.format and reading.format.rpartition(":")[2] not in names:
+        choices = ", ".join(name for name in names if name != "pattern")
         raise UsageError(f"a topic's --format is one of {choices}, not {reading.format}")
     lines = [
-        value.replace(b"\n", b" ") if _JSON.match(value) else value.partition(b"\n")[0]
+        value.replace(b"\n", b" ") if _JSON.match(value) else _first_lines(value)
         for value in values[:HEAD_LINES]
         if value.strip() and b"\0" not in value
     ]
@@ -165,8 +183,16 @@ def read_messages(values: list[bytes], reading: Reading) -> tuple[Records, Ints]
         lines = JsonRecords.of(values).lines
         lines, counts = inner_records(lines, reading.records or "", keep_empty=True)
         return JsonRecords(lines), counts
-    lines = LineBuffer.of([value.rstrip(b"\r\n") for value in values])
-    return empty_batch(reading).with_lines(lines), np.ones(len(values), np.int64)
+    lines, empty = LineBuffer.of([value.rstrip(b"\r\n") for value in values]), empty_batch(reading)
+    if isinstance(empty, SampleLines):
+        return empty.of_messages(lines)
+    return empty.with_lines(lines), np.ones(len(values), np.int64)
+
+
+def _first_lines(value: bytes) -> bytes:
+    """Up to the first that is no comment."""
+    found = re.match(rb"(?:#[^\n]*\n\s*)*[^\n]*", value.lstrip(b"\r\n"))
+    return found[0] if found else value
 
 
 def _has_fields(head: Head) -> bool:

@@ -19,6 +19,7 @@ from stream_cluster.formats.json_wrappers import (
     VOTING_LINES,
     WHOLE_VALUES,
     inner_records,
+    place_of,
     records_path,
     rows_of,
     top_value,
@@ -61,7 +62,7 @@ def _is_documents(head: Head) -> bool:
     top = top_value(head)
     if top is None or not isinstance(top.value, dict) or records_path(head) == WHOLE_VALUES:
         return False
-    if top.is_alone and records_path(head):
+    if top.is_alone and place_of(records_path(head)):
         return isinstance(value_at(top.value, records_path(head)), list) or not top.is_whole
     return top.is_whole and bool(head.lines) and not is_json(head.lines[0])
 
@@ -88,8 +89,8 @@ def _read_documents(blocks: Iterator[bytes], reading: Reading, known: Known) -> 
     first = next(blocks)
     in_array, blocks = first.lstrip().startswith(b"["), chain([first], blocks)
     del first
-    if path not in ("", WHOLE_VALUES) and not in_array:
-        blocks, in_array, path = _lists_at(blocks, path), True, path if path in SHAPES else ""
+    if (place := place_of(path)) and not in_array:
+        blocks, in_array, path = _lists_at(blocks, place), True, path if path in SHAPES else ""
     batches = _split_documents(blocks, in_array=in_array)
     yield from _replayed(JsonRecords(inner_records(lines, path)[0]) for lines in batches)
 

@@ -24,6 +24,7 @@ from stream_cluster.formats.lines import (
 from stream_cluster.formats.names import MESSAGE_NAME, key_paths, leaves, named_row
 from stream_cluster.formats.numerals import is_numeral, read_numbers
 from stream_cluster.formats.records import Columns, Wanted
+from stream_cluster.formats.samples import SERIES, telegraf_series, with_telegraf_series
 from stream_cluster.formats.traces import Kind, line_kinds
 
 _FILLER = b"{}"
@@ -63,7 +64,7 @@ class JsonRecords(LineRecords):
         return kinds, lines
 
     def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
-        records = self._each(rows, lambda line: _as_record(parse_json(line)))
+        records = self._each(rows, lambda line: with_telegraf_series(_as_record(parse_json(line))))
         if self.headings is not None:
             for at, (_, record) in self.taken(rows)._messages().items():
                 records[at] = record
@@ -220,7 +221,7 @@ def _read_valid(lines: LineBuffer, wanted: Wanted, broken: dict[int, str]) -> Co
         name: pl.Float64 if length is None else pl.List(pl.Float64)
         for name, length in wanted.numbers.items()
     }
-    found = _read_fields(lines, types | dict.fromkeys(wanted.texts, pl.String))
+    found = _read_with_series(lines, types | dict.fromkeys(wanted.texts, pl.String))
     numbers = as_matrix(found, wanted, len(lines))
     columns = Columns(numbers, {name: found[name] for name in wanted.texts}, broken)
 
@@ -230,6 +231,15 @@ def _read_valid(lines: LineBuffer, wanted: Wanted, broken: dict[int, str]) -> Co
 
     fill_gaps(columns, wanted.spans(), lines, spelled)
     return columns
+
+
+def _read_with_series(lines: LineBuffer, types: Mapping[str, Any]) -> dict[str, pl.Series]:
+    """Telegraf's samples do not spell out their series."""
+    if SERIES not in types:
+        return _read_fields(lines, types)
+    found = _read_fields(lines, dict.fromkeys(["name", "tags"], pl.String) | dict(types))
+    spelled = telegraf_series(*(found[name].cast(pl.String) for name in ("name", "tags")))
+    return found | {SERIES: found[SERIES].cast(pl.String).fill_null(spelled)}
 
 
 def _read_fields(lines: LineBuffer, types: Mapping[str, Any]) -> dict[str, pl.Series]:

@@ -15,13 +15,24 @@ from stream_cluster.formats.json_values import json_bytes
 from stream_cluster.formats.lines import LineBuffer, UnreadableError
 from stream_cluster.formats.names import key_paths, leaves
 from stream_cluster.formats.numerals import is_numeral
+from stream_cluster.formats.otlp import OTLP_LISTS, otlp_records
+from stream_cluster.formats.prometheus_results import saved_samples
 from stream_cluster.formats.recordings import is_recording
 from stream_cluster.formats.records import MAX_RECORD_BYTES
+from stream_cluster.formats.refusals import UNREADABLE_JSON, refuse
+from stream_cluster.formats.samples import is_telegraf
 
 WHOLE_VALUES = "."  # as --records: no value is looked into for records
 ROOT = "$"  # the path of a table that is the whole document
+# These end the path of a list of metrics. Alone, they say that each top value holds metrics.
+OTLP, PROMETHEUS = "[otlp]", "[prometheus]"
 _MAX_SHARED_BYTES = 4096  # of the wrapper's fields, which are copied into each record
 _LIST_OF_OBJECTS = re.compile(rb"\[\s*[{\]]")
+_LIST_OF_SERIES = re.compile(
+    rb'\s*\[\s*\{\s*"(metric"\s*:\s*\{(?:[^"}]|"(?:[^"\\]|\\.)*+")*+\}\s*,\s*"(values?|histograms?)'
+    rb'"\s*:\s*\[|values?"\s*:[\s\[]+[\d.]+\s*,\s*"[^{}]+"metric"\s*:\s*\{)'
+)
+_OTLP_EXPORT = re.compile(rb'\{"resource(Metrics|Logs)":\[\{')
 _LABEL = re.compile(
     r"(?i)(^|[._])(id|ts|t|seq|sequence|count|page|offset|version|batch|date|\w*time|timestamp|at)$"
     r"|(?-i:(Id|At)$)"
@@ -67,6 +78,9 @@ def top_value(head: Head) -> TopValue | None:
 def records_path(head: Head) -> str:
     """The dotted path, or nothing if the top values are the records or lists of them."""
     given, top = head.reading.records, top_value(head)
+    metrics = _metrics_path(head, top)
+    if metrics and given in (None, metrics, place_of(metrics)):
+        return metrics
     if top is None or is_recording(head.data):
         return given or ""
     values = [top.value, *filter(None, map(json_or_none, head.lines[1:VOTING_LINES]))]
@@ -77,6 +91,7 @@ def records_path(head: Head) -> str:
         if found or not top.is_whole or given in SHAPES:
             return given
         raise UsageError(f"--records: there is nothing at {given!r}. {_choices(places)}")
+    refuse(UNREADABLE_JSON, head.data[:1000])
     if isinstance(top.value, list):
         # On one line of a stream, these numbers are a vector.
         is_file = head.is_named(".json") or len(head.lines) > 1
@@ -97,6 +112,30 @@ def records_path(head: Head) -> str:
         )
     path = next(iter(places), "")
     return path if most >= _FEW or path == ROOT or _only_wrap(values, path) else ""
+
+
+def _metrics_path(head: Head, top: TopValue | None) -> str | None:
+    """For OTLP, and for the answer to a Prometheus query or any part of it that has the series."""
+    if top is None:
+        return PROMETHEUS if _LIST_OF_SERIES.match(head.data) else None
+    if not isinstance(top.value, dict):
+        return None
+    lines = head.lines[:VOTING_LINES]
+    if top.is_whole and any(_OTLP_EXPORT.match(line) and line.endswith(b"]}") for line in lines):
+        return OTLP
+    for name in OTLP_LISTS:
+        if isinstance(top.value.get(name), list):
+            return name + OTLP if top.is_alone else OTLP
+    for place in ("data.result", "result"):
+        series = value_at(top.value, place)
+        if isinstance(series, list) and series and saved_samples(series[0]):
+            return place + PROMETHEUS
+    return PROMETHEUS if saved_samples(top.value) else None
+
+
+def place_of(path: str) -> str:
+    """The path without what it says of the records there. Nothing stands for the top values."""
+    return "" if path == WHOLE_VALUES else path.removesuffix(OTLP).removesuffix(PROMETHEUS)
 
 
 def _first_document(data: bytes) -> tuple[bytes, int | None]:
@@ -126,7 +165,9 @@ def _usual_place(value: Any) -> str | None:
         return "features"
     if "schema" in value and isinstance(value.get("data"), list):
         return "data"
-    for path in (*_USUAL_PLACES, *SHAPES):
+    if isinstance(batch := value.get("metrics"), list) and batch and is_telegraf(batch[0]):
+        return "metrics"
+    for path in (*_USUAL_PLACES, "features", "hits.hits", "data.result"):
         rows = value_at(value, path)
         if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows[:1]):
             continue
@@ -183,7 +224,7 @@ def _is_measurement(name: str, value: object) -> bool:
 
 
 def value_at(value: Any, path: str) -> Any:
-    for keys in key_paths(path) if path not in ("", ROOT) else [()]:
+    for keys in key_paths(place_of(path) or path) if path not in ("", ROOT) else [()]:
         inner = value
         for key in keys:
             inner = inner.get(key) if isinstance(inner, dict) else None
@@ -206,7 +247,8 @@ def inner_records(
     for row, line in zip(rows.tolist(), lines.pick(rows), strict=True):
         records = _records_in(line, path) if path or _LIST_OF_OBJECTS.match(line) else None
         if records or (records is not None and not keep_empty):
-            changes[row], counts[row] = b"\n".join(map(json_bytes, records)) or None, len(records)
+            texts = (one if isinstance(one, bytes) else json_bytes(one) for one in records)
+            changes[row], counts[row] = b"\n".join(texts) or None, len(records)
     return LineBuffer(lines.edited(changes).data) if changes else lines, counts
 
 
@@ -293,11 +335,11 @@ def _reshaped(elements: list[Any], path: str) -> list[Any]:
     """The records that the elements of a well-known list stand for."""
     if (shape := SHAPES.get(path)) is None:
         return elements
-    return [
-        record
-        for element in elements
-        for record in (shape(element) if isinstance(element, dict) else None) or [element]
-    ]
+    records = []
+    for element in elements:
+        own = shape(element) if isinstance(element, dict) else None
+        records += [element] if own is None else own
+    return records
 
 
 def _geojson(feature: dict[str, Any]) -> list[Any] | None:
@@ -334,14 +376,15 @@ def _elasticsearch(hit: dict[str, Any]) -> list[Any] | None:
     ]
 
 
-def _prometheus(series: dict[str, Any]) -> list[Any] | None:
+def _unnamed_samples(series: dict[str, Any]) -> list[Any] | None:
+    """Those of a Prometheus query, as a state of 0.3.0 has read them."""
     samples = series.get("values", [series.get("value")])
     if "metric" not in series or not isinstance(samples, list):
         return None
     if not all(isinstance(sample, list) and len(sample) == 2 for sample in samples):
         return None
     records = [{"time": time, "value": value} for time, value in samples]
-    return _sharing(_object(series["metric"]), records)
+    return _sharing(_object(series["metric"]), records) or None
 
 
 def _object(value: object) -> dict[str, Any]:
@@ -351,5 +394,7 @@ def _object(value: object) -> dict[str, Any]:
 SHAPES: dict[str, Callable[[dict[str, Any]], list[Any] | None]] = {
     "features": _geojson,
     "hits.hits": _elasticsearch,
-    "data.result": _prometheus,
+    "data.result": _unnamed_samples,
+    **{place + PROMETHEUS: saved_samples for place in ("", "result", "data.result")},
+    **{place + OTLP: otlp_records for place in ("", *OTLP_LISTS)},
 }

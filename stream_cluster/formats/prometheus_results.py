@@ -25,12 +25,12 @@ def sample_records(
     return JsonRecords(LineBuffer(lines.cast(pl.Binary).item()))
 
 
-def saved_samples(series: dict[str, Any]) -> list[Any] | None:
+def saved_samples(series: Any) -> list[Any] | None:
     """The lines of one series of a range query or an instant one. None if it is no such thing."""
+    if not isinstance(series, dict) or not isinstance(series.get("metric"), dict):
+        return None
     points = series.get("values", [series["value"]] if "value" in series else [])
     histograms = series.get("histograms", [series["histogram"]] if "histogram" in series else [])
-    if not isinstance(series.get("metric"), dict):
-        return None
     try:
         start = line_start(series_text(series["metric"]))
         rests = [{"time": time + 0, "value": value} for time, value in points]

@@ -14,6 +14,7 @@ import polars as pl
 
 SERIES = "@series"
 NAME = "__name__"
+DETAIL = "@detail"  # of a line of Prometheus that is a histogram's "bucket", or a time "created"
 MAX_LABEL_BYTES = 16 * 1024  # of one series, since they are copied into each of its samples
 
 Labels = Mapping[str, Any]
@@ -93,12 +94,21 @@ def line_start(series: str) -> bytes:
     return orjson.dumps(series_fields(series))[:-1] + b","
 
 
-def name_telegraf_series(record: dict[str, Any]) -> None:
-    """Give the record its series, if it is one of Telegraf's."""
-    if "fields" in record and record.keys() - {"tags"} == _TELEGRAF_KEYS:
-        name, tags = record["name"], record.get("tags") or {}
-        if isinstance(name, str) and isinstance(tags, dict) and isinstance(record["fields"], dict):
-            record[SERIES] = series_text({NAME: name}, tags)
+def is_telegraf(record: Any) -> bool:
+    """Whether it is a sample in Telegraf's JSON, which keeps its own names for its fields."""
+    return (
+        isinstance(record, dict)
+        and isinstance(record.get("fields"), dict)
+        and record.keys() - {"tags"} == _TELEGRAF_KEYS
+        and isinstance(record["name"], str)
+        and isinstance(record.get("tags", {}), dict)
+    )
+
+
+def with_telegraf_series(record: dict[str, Any]) -> dict[str, Any]:
+    if is_telegraf(record):
+        record[SERIES] = series_text({NAME: record["name"]}, record.get("tags", {}))
+    return record
 
 
 def telegraf_series(names: pl.Series, tags: pl.Series) -> pl.Series:

@@ -11,11 +11,17 @@ import orjson
 from stream_cluster.common.arrays import Ints
 from stream_cluster.common.extras import needed
 from stream_cluster.errors import UsageError
-from stream_cluster.formats.catalogue import read_messages, settle_format
+from stream_cluster.formats.catalogue import (
+    JSON_NAMES,
+    SAMPLE_FORMATS,
+    read_messages,
+    settle_format,
+)
 from stream_cluster.formats.combined import Concatenated
 from stream_cluster.formats.json_records import JsonRecords
 from stream_cluster.formats.logical_types import CONNECT_DECIMAL, CONNECT_TYPES
 from stream_cluster.formats.records import Records
+from stream_cluster.formats.refusals import UNREADABLE_BINARY, refusal
 from stream_cluster.kafka.decoder import ValueDecoder, decoded
 from stream_cluster.kafka.envelopes import key_fields, needs_unwrapping, unwrapped
 from stream_cluster.kafka.messages import (
@@ -89,7 +95,7 @@ class ValueReader:
         """Go on in the format that was told before, unless an option now names another."""
         given = self._reading
         is_overridden = told and (
-            given.format not in (None, "json", told.format)
+            given.format not in (None, *JSON_NAMES, told.format)
             or given.records not in (None, told.records)
         )
         self.format, self._first_values = None if is_overridden else told, []
@@ -131,10 +137,13 @@ class ValueReader:
             messages.rewrite(messages.kinds == TEXT, _as_plain_unless_json)
         if told.has_envelopes or (messages.kinds == TOMBSTONE).any():
             messages = self._unwrapped(messages.writable(), told)
-        if told.format != "jsonl" or told.records == WHOLE_JSON.records:
+        is_samples = told.format in SAMPLE_FORMATS
+        if not is_samples and (told.format != "jsonl" or told.records == WHOLE_JSON.records):
             return messages
         counts, may_be_many = np.ones(len(messages), np.int32), messages.kinds == TEXT
-        if not told.records:  # Only a list can hold several, and to read every value costs.
+        if not (
+            told.records or is_samples
+        ):  # Only a list can hold several, and to read every value costs.
             may_be_many &= messages.values.astype("S1") == b"["
         if may_be_many.any():
             counts[may_be_many] = self._read(messages.values[may_be_many].tolist())[1]
@@ -157,7 +166,9 @@ class ValueReader:
     def better_reason(self, value: bytes | None) -> str | None:
         """Why this value could not be read, if there is more to say than its format can."""
         is_undecoded = not self.registry and not self._decoder
-        return _FRAMED if is_undecoded and value and _is_framed(value) else None
+        if not (is_undecoded and value):
+            return None
+        return refusal(UNREADABLE_BINARY, value[:512]) or (_FRAMED if _is_framed(value) else None)
 
     def _key_with_fields(self, messages: Messages, row: int) -> bytes:
         """A key is read only where the entity is a field, which a change event's key holds."""

@@ -17,6 +17,7 @@ from stream_cluster.errors import UsageError
 from stream_cluster.formats.names import folded
 from stream_cluster.formats.numerals import is_numeral
 from stream_cluster.formats.records import Wanted
+from stream_cluster.formats.samples import SERIES
 from stream_cluster.options.conditions import Condition, parse_condition, parse_conditions
 from stream_cluster.options.fields import Fields
 from stream_cluster.schema.choosing import FEW_VALUES, time_candidates, usual_row_width
@@ -25,6 +26,7 @@ from stream_cluster.schema.decoder import Decoder, missing_numbers, selected
 from stream_cluster.schema.events import Decoded
 from stream_cluster.schema.features import FeatureFinder, main_text
 from stream_cluster.schema.markers import FEWEST_VALUES, find_markers
+from stream_cluster.schema.metrics import has_series, series_labels, series_time, without_details
 from stream_cluster.schema.order import MOST_DISORDER, Disorder, disorder_of, in_a_row
 from stream_cluster.schema.sample import Sample, check_width, name_list
 from stream_cluster.schema.schema import Feature, Request, Schema
@@ -108,6 +110,8 @@ class Inference:
         schema = self.schema
         terms = [one.term + (f"[{one.length}]" if one.length else "") for one in schema.features]
         log.info("Features: %s", name_list(terms))
+        if SERIES in schema.key:
+            log.info("Key: %s, which is each series' name and all its labels.", SERIES)
         if self.left_out:
             log.info(
                 "Left out: %s", name_list([f"{n} ({why})" for n, why in self.left_out.items()])
@@ -162,6 +166,9 @@ class Inference:
             one._replace(field=sample.resolve(one.field, "--where")) for one in conditions
         )
         key = sample.resolve_all(fields.key, "--key")
+        if request.needs.monitors and has_series(sample):
+            where = without_details(where)
+            key = key or (request.inherited.key if request.inherited else (SERIES,))
         entity = sample.resolve(request.entity, "--entity") if request.entity else None
         describe = sample.resolve(fields.describe, "--describe") if fields.describe else None
         delete_when = self._delete_condition()
@@ -178,6 +185,7 @@ class Inference:
         # A field that is compared with a bound still varies, and so is still worth measuring.
         fixed = [one.field for one in (*where, delete_when) if one and one.operator == "="]
         taken = {*time, *key, *fixed, *filter(None, [entity])}
+        taken |= series_labels(sample)
         if describe and request.needs.encoding != "text":
             taken.add(describe)
         finder = FeatureFinder(request, sample, among, {*taken, *profile}, keep, self._markers)
@@ -264,6 +272,7 @@ class Inference:
         """The features, with each category's commonest values and any marker for "no reading"."""
         events = [batch.events for batch in self.decoded]
         guesses_markers = not (self._request.places or len(missing_numbers(self.schema.missing)))
+        guesses_markers &= not has_series(self.sample)
         features, numbers = list(self.schema.features), {}
         for at, (feature, span) in enumerate(zip(features, self._decoder.spans, strict=True)):
             if feature.kind == "category" and self.schema.encoding == "vectors":
@@ -298,6 +307,8 @@ def find_time(sample: Sample, fields: Fields) -> tuple[tuple[str, ...], str | No
     """The time that --time names, or else the likeliest. Raises AmbiguousTimeError."""
     if fields.time:
         return time_fields(sample, fields)
+    if has_series(sample):
+        return time_fields(sample, Fields(time=series_time(sample)))
     (candidates, rising), doubt = time_candidates(sample), ""
     pair = sorted((name for name in candidates if folded(name) in ("date", "time")), key=folded)
     if len(pair) == 2:

@@ -27,6 +27,8 @@ def keyed_by_series(request: Request, inference: Inference) -> Inference:
     fields = request.fields
     if not request.needs.monitors or request.inherited or request.recorded or fields.key:
         return inference
+    if inference.schema.key:  # Samples of metrics name their series themselves.
+        return inference
     numbers = [one.field for one in inference.schema.features if one.field and not one.is_text]
     is_long = list(map(_last_word, numbers)) == ["value"] and not (fields.features or fields.ignore)
     if is_long and (metric := _series_field(inference, _METRIC_NAMES)):

@@ -165,7 +165,8 @@ class ProvisionalSchema(Stage):
                 inference = Inference(self._request, Sample(parts[-1:]))
         except UsageError:
             return None
-        return inference if inference.events else None
+        is_keyed_alike = bool(inference.schema.key) == bool(self._state.schema.key)
+        return inference if inference.events and is_keyed_alike else None
 
 
 def _kind(value: object) -> str:

@@ -1,0 +1,139 @@
+"""OpenTelemetry's protocol in JSON: a sample for each data point, and a record for each log line.
+
+The JSON follows protobuf's rules. So a 64-bit integer may be a string, and a zero may be left out.
+"""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import orjson
+
+from stream_cluster.formats.samples import (
+    NAME,
+    line_start,
+    remembered,
+    series_fields,
+    series_text,
+)
+
+Message = dict[str, Any]
+
+OTLP_LISTS = ("resourceMetrics", "resourceLogs")
+
+_KINDS = ("gauge", "sum", "histogram", "exponentialHistogram", "summary")
+_DELTA = (1, "AGGREGATION_TEMPORALITY_DELTA")
+_NO_RECORDED_VALUE = 1  # a flag, which is how Prometheus's stale marker travels
+_LEVELS = ("TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL")  # Each has four severity numbers.
+_SERVICE = ("service.namespace", "service.name")
+_DAMAGE = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
+
+
+def otlp_records(message: Message) -> list[Any] | None:
+    """Those of an export, or of one resource in it. None if it is neither, or is damaged."""
+    try:
+        if message.keys().isdisjoint([*OTLP_LISTS, "resource", "scopeMetrics", "scopeLogs"]):
+            return None
+        resources = [one for name in OTLP_LISTS for one in message.get(name) or ()] or [message]
+        return list(chain.from_iterable(map(_records, resources)))
+    except _DAMAGE:
+        return None
+
+
+def _records(resource: Message) -> Iterator[Any]:
+    attributes = (resource.get("resource") or {}).get("attributes")
+    for scope in resource.get("scopeMetrics") or ():
+        shared = orjson.dumps([attributes, (scope.get("scope") or {}).get("name")])
+        for metric in scope.get("metrics") or ():
+            yield from _samples(metric, shared + b"\n" + orjson.dumps(metric["name"]) + b"\n")
+    for scope in resource.get("scopeLogs") or ():
+        yield from _log_records(scope, _attributes(attributes))
+
+
+def _samples(metric: Message, shared: bytes) -> Iterator[bytes]:
+    kind = next((kind for kind in _KINDS if metric.get(kind)), None)
+    data = metric[kind] if kind else {}
+    is_single, is_delta = kind in ("gauge", "sum"), data.get("aggregationTemporality") in _DELTA
+    for point in data.get("dataPoints") or ():
+        if is_single:
+            values = {"value": _number(point.get("asDouble", point.get("asInt")))}
+        else:
+            values = _distribution(point, is_delta=is_delta)
+        if "flags" in point and int(point["flags"]) & _NO_RECORDED_VALUE:
+            values = dict.fromkeys(values)
+        if nanoseconds := int(point.get("timeUnixNano") or 0):
+            values["time"] = nanoseconds / 1e9
+        start = _line_start(shared + orjson.dumps(point.get("attributes")))
+        yield start + orjson.dumps(values)[1:]
+
+
+@remembered
+def _line_start(identity: bytes) -> bytes:
+    """The point's own attributes come first, since they say most and a long key is cut short."""
+    (resource, scope), name, own = map(orjson.loads, identity.split(b"\n"))
+    labels = (_attributes(own), _attributes(resource), {"otel.scope.name": scope})
+    return line_start(series_text({NAME: name}, *labels))
+
+
+def _distribution(point: Message, *, is_delta: bool) -> Message:
+    """What a histogram or a summary says in a few numbers."""
+    count = int(point.get("count") or 0)
+    values: Message = {"count": _number(count)}
+    if "sum" in point or not count:
+        values["sum"] = total = _number(point.get("sum", 0))
+        if is_delta and count and isinstance(total, int | float):
+            values["mean"] = total / count
+    for quantile in point.get("quantileValues") or ():
+        values[f"p{100 * quantile.get('quantile', 0):g}"] = _number(quantile.get("value", 0))
+    return values
+
+
+def _number(value: Any) -> Any:
+    """JSON has no infinity, so that stays text."""
+    if not isinstance(value, str):
+        return value
+    return value if value.endswith("Infinity") else float(value)
+
+
+def _log_records(scope: Message, resource: Message) -> Iterator[Message]:
+    """A service's log is one series, whichever of its hosts or pods a line is from."""
+    service = series_text({NAME: "logs"}, {name: resource.get(name) for name in _SERVICE})
+    line_start(series_text(resource))  # It refuses what is too large to copy into each record.
+    shared = resource | series_fields(service)
+    if name := (scope.get("scope") or {}).get("name"):
+        shared["otel.scope.name"] = name
+    for line in scope.get("logRecords") or ():
+        nanoseconds = int(line.get("timeUnixNano") or 0) or int(
+            line.get("observedTimeUnixNano") or 0
+        )
+        body = _value(line.get("body"))
+        own = {
+            "time": nanoseconds / 1e9 or None,
+            "level": line.get("severityText") or _level(line.get("severityNumber")),
+            "body" if isinstance(body, dict | list) else "message": body,
+            "event": line.get("eventName"),
+            "trace_id": line.get("traceId"),
+            "span_id": line.get("spanId"),
+        }
+        filled = {name: value for name, value in own.items() if value not in (None, "")}
+        yield shared | _attributes(line.get("attributes")) | filled
+
+
+def _level(severity: int | str | None) -> str | None:
+    if isinstance(severity, str):
+        return next((level for level in _LEVELS if level in severity), None)
+    return _LEVELS[(severity - 1) // 4] if severity and 0 < severity <= 4 * len(_LEVELS) else None
+
+
+def _attributes(pairs: list[Message] | None) -> Message:
+    return {pair["key"]: _value(pair.get("value")) for pair in pairs or ()}
+
+
+def _value(tagged: Message | None) -> Any:
+    """An `AnyValue` as plain JSON."""
+    kind, value = next(iter((tagged or {}).items()), (None, None))
+    if kind == "intValue":
+        return number if abs(number := int(value)) <= 2**63 - 1 else str(number)
+    if kind == "arrayValue":
+        return [_value(item) for item in (value or {}).get("values") or ()]
+    return _attributes((value or {}).get("values")) if kind == "kvlistValue" else value
