@@ -1,4 +1,5 @@
 import argparse
+import re
 from importlib import import_module
 from pathlib import Path
 
@@ -23,6 +24,15 @@ parser.add_argument(
     "suites", nargs="*", help=f"default: {', '.join(USUAL)}; also {', '.join(ON_REQUEST)}"
 )
 parser.add_argument("--quick", action="store_true", help="small sizes, for a first look")
+parser.add_argument(
+    "--events", type=int, help="the longest stream of interfaces, stress, soak and watch_soak"
+)
+parser.add_argument(
+    "--only",
+    type=re.compile,
+    default="",
+    help="in those suites, only the rows that this pattern finds, such as (?i)hdbscan|topics",
+)
 parser.add_argument(
     "--data",
     type=Path,

@@ -44,6 +44,10 @@ def data_sets(options, *folders):
             yield path.stem, frame.drop("label").to_numpy(order="c"), frame["label"].to_numpy()
 
 
+def longest_stream(options, usual, quick):
+    return options.events or (quick if options.quick else usual)
+
+
 def seconds(work, repeats=1):
     """The best of `repeats` runs."""
     best = float("inf")

@@ -2,19 +2,32 @@
 
 import subprocess
 import tempfile
-from functools import partial
+from contextlib import ExitStack
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from benchmarks import texts
 from benchmarks.commands import COMMAND, clustering
-from benchmarks.common import BATCH, per_second, row, seconds, table
-from stream_cluster import Detector, Engine, IncrementalDBSCAN, OnlineKMeans, suggest_eps
+from benchmarks.common import BATCH, longest_stream, per_second, row, seconds, table
+from benchmarks.kafka import CLIENTS, backlog, broker
+from stream_cluster import (
+    Detector,
+    Engine,
+    IncrementalDBSCAN,
+    IncrementalHDBSCAN,
+    OnlineKMeans,
+    Patterns,
+    Topics,
+    suggest_eps,
+)
 
 FEATURES = ["latency", "size", "depth"]
 WINDOW = 50_000
-MOST_SINGLE_EVENTS = 300_000
+MOST_SINGLE_EVENTS = 100_000
+MOST_EMBEDDINGS = 1_000_000  # 1.5 GB
 KMEANS, DBSCAN = ["kmeans", "-k", 12], ["dbscan", "--eps", 0.3]
 FORMATS = {
     "jsonl": pl.DataFrame.write_ndjson,
@@ -51,7 +64,22 @@ OPTIONS = [
     (DBSCAN, "--changes @changes.jsonl"),
     (DBSCAN, "--reports @reports.jsonl --report-every 100000"),
     (DBSCAN, "--snapshot-every 100000"),
+    (["hdbscan"], ""),
+    (["hdbscan"], "--time time --window 10m --changes @changes.jsonl"),
+    (["hdbscan"], "--key host --window 1000"),
+    (["patterns"], ""),
+    (["patterns"], "--key host"),
+    (["topics"], ""),
+    (["topics"], "--time time --half-life 10m --changes @changes.jsonl"),
+    (["topics"], "--key host"),
 ]
+# By command: the model that it runs, and the fields that it reads.
+MODELS = {
+    "kmeans": (OnlineKMeans(12), FEATURES),
+    "hdbscan": (IncrementalHDBSCAN(window=WINDOW), FEATURES),
+    "patterns": (Patterns(), ["message"]),
+    "topics": (Topics(), ["text"]),
+}
 
 
 def requests(events):
@@ -67,11 +95,21 @@ def requests(events):
         .dt.to_string("%FT%T%.3fZ"),
         host="web" + pl.Series(random.zipf(1.3, events) % 100).cast(pl.String),
         route=routes.gather(route),
+        message=texts.log_lines(events),
+        text=texts.stories(events),
     )
 
 
-def models(X):
+def log_for(command, frame):
+    """A command of text gets its text alone, and the others get none."""
+    if command in ("patterns", "topics"):
+        return frame.select("time", "host", *MODELS[command][1])
+    return frame.drop("message", "text")
+
+
+def models(frame):
     """Each with the rows that it can take."""
+    X = frame[FEATURES].to_numpy(order="c")
     places = X[:, :2] % 80
     yield "k-means", OnlineKMeans(12), X
     yield "k-means, automatic k", OnlineKMeans("auto"), X
@@ -88,6 +126,12 @@ def models(X):
         yield f"DBSCAN, {metric}", IncrementalDBSCAN(eps, metric=metric, window=WINDOW), rows
     yield "Detector", Detector(), X
     yield "DBSCAN, window 10m", IncrementalDBSCAN(suggest_eps(X[:WINDOW]), window="10m"), X
+    yield "HDBSCAN", IncrementalHDBSCAN(window=WINDOW), X
+    yield "HDBSCAN, haversine", IncrementalHDBSCAN(metric="haversine", window=WINDOW), places
+    yield "Patterns", Patterns(), frame["message"]
+    yield "Topics, words", Topics(), frame["text"]
+    vectors = texts.embeddings(min(len(X), MOST_EMBEDDINGS))
+    yield f"Topics, at most {len(vectors):,} embeddings", Topics(), vectors
 
 
 def batched(model, X):
@@ -101,7 +145,9 @@ def batched(model, X):
 
 
 def singly(model, X):
-    model, events = model.clone(), [dict(enumerate(x)) for x in X[:MOST_SINGLE_EVENTS].tolist()]
+    model, events = model.clone(), list(X[:MOST_SINGLE_EVENTS])
+    if not isinstance(model, Patterns | Topics):
+        events = [dict(enumerate(x.tolist())) for x in events]
 
     def work():
         for at, event in enumerate(events):
@@ -110,60 +156,95 @@ def singly(model, X):
     return per_second(len(events) / seconds(work))
 
 
-def compare_models(frame, sizes):
+def compare_models(frame, sizes, is_wanted):
     table("Models, events/s", "model", *(f"`update`, {size:,}" for size in sizes), "`update_one`")
-    for name, model, X in models(frame[FEATURES].to_numpy(order="c")):
-        singly(model, X[:2000])  # loads the kernels
-        row(name, *(batched(model, X[:size]) for size in sizes), singly(model, X))
+    for name, model, X in models(frame):
+        if is_wanted(name):
+            singly(model, X[:2000]), batched(model, X[:2000])  # loads the kernels
+            row(name, *(batched(model, X[:size]) for size in sizes), singly(model, X))
 
 
-def compare_iterables(frame, sizes):
-    def slices(size):
-        return frame[FEATURES].head(size).iter_slices(BATCH)
-
-    sources = {
-        "dicts": lambda size: (x for part in slices(size) for x in part.to_dicts()),
-        "rows": lambda size: (x for part in slices(size) for x in part.rows()),
-        "arrays": lambda size: (part.to_numpy() for part in slices(size)),
-        "frames": slices,
-    }
-    table("`Engine.run` on a generator, events/s", "of", *(f"{size:,}" for size in sizes))
-    for name, source in sources.items():
-        engines = {size: Engine(OnlineKMeans(12)) for size in sizes}
-        row(name, *(per_second(n / seconds(partial(engines[n].run, source(n)))) for n in sizes))
+def engine_rate(model, source, events, **options):
+    engine = Engine(model.clone(), **options)
+    return per_second(events / seconds(lambda: engine.run(source)))
 
 
-def piped(log):
+def compare_iterables(frame, sizes, is_wanted):
+    def items(columns, size, split):
+        return (
+            item for part in frame[columns].head(size).iter_slices(BATCH) for item in split(part)
+        )
+
+    of_any = {"dicts": pl.DataFrame.to_dicts, "frames": lambda part: [part]}
+    of_numbers = {"rows": pl.DataFrame.rows, "arrays": lambda part: [part.to_numpy()]}
+    of_text = {"strings": pl.DataFrame.to_series}
+    table("`Engine.run` on a generator, events/s", "model", "of", *(f"{size:,}" for size in sizes))
+    for command, (model, columns) in MODELS.items():
+        if is_wanted(command):
+            engine_rate(model, frame[columns].head(1000), 1000)  # loads the kernels
+            for name, split in (of_any | (of_numbers if columns == FEATURES else of_text)).items():
+                row(
+                    command, name, *(engine_rate(model, items(columns, n, split), n) for n in sizes)
+                )
+
+
+def piped(command, log):
     with subprocess.Popen(["cat", log], stdout=subprocess.PIPE) as cat:
-        command = [*COMMAND, *map(str, KMEANS), "-", "--output", "-"]
+        arguments = [*COMMAND, *map(str, command), "-", "--output", "-"]
         quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
-        return seconds(lambda: subprocess.run(command, stdin=cat.stdout, check=True, **quiet))
+        return seconds(lambda: subprocess.run(arguments, stdin=cat.stdout, check=True, **quiet))
 
 
-def command_times(frame, folder):
-    for name, write in FORMATS.items():
-        write(frame, path := folder / f"log.{name}")
-        yield f"`kmeans -k 12` on `.{name}`", clustering(path, command=KMEANS, repeats=1)
-        if name != "jsonl":
+def command_times(frame, folder, is_wanted):
+    def shown(words):
+        return f"`{' '.join(map(str, words))}`"
+
+    @cache
+    def log(command):
+        log_for(command, frame).write_ndjson(path := folder / f"{command}.jsonl")
+        return path
+
+    for suffix, write in FORMATS.items():
+        if is_wanted(name := f"{shown(KMEANS)} on `.{suffix}`"):
+            write(log_for("kmeans", frame), path := folder / f"log.{suffix}")
+            yield name, clustering(path, command=KMEANS, repeats=1)
             path.unlink()
-    yield "JSON Lines from one pipe to another", piped(log := folder / "log.jsonl")
+    for command in KMEANS, ["hdbscan"], ["patterns"], ["topics"]:
+        if is_wanted(name := f"{shown(command)} from one pipe to another"):
+            yield name, piped(command, log(command[0]))
     for command, options in OPTIONS:
-        arguments = [*options.replace("@", f"{folder}/").split(), "--overwrite"]
-        shown = " ".join(map(str, [*command, *options.replace("@", "").split()]))
-        yield f"`{shown}`", clustering(log, *arguments, command=command, repeats=1)
+        if is_wanted(name := shown([*command, *options.replace("@", "").split()])):
+            arguments = [*options.replace("@", f"{folder}/").split(), "--overwrite"]
+            yield name, clustering(log(command[0]), *arguments, command=command, repeats=1)
 
 
-def compare_commands(frame, sizes):
+def compare_commands(frame, sizes, is_wanted):
     table("Whole commands, seconds", "command", *(f"{size:,}" for size in sizes))
     with tempfile.TemporaryDirectory() as folder:
-        times = [dict(command_times(frame.head(size), Path(folder))) for size in sizes]
+        times = [dict(command_times(frame.head(size), Path(folder), is_wanted)) for size in sizes]
     for name in times[0]:
         row(name, *(f"{of_size[name]:.2f}" for of_size in times))
 
 
+def compare_kafka(frame, sizes, is_wanted):
+    table("A Kafka topic, events/s", "model", "client", *(f"{size:,}" for size in sizes))
+    with broker() as cluster:
+        for command in filter(is_wanted, MODELS):
+            model, columns = MODELS[command]
+            with ExitStack() as topics:
+                messages = frame[columns].to_struct().struct.json_encode()
+                urls = {
+                    size: cluster.url(topics.enter_context(backlog(cluster, messages[:size])))
+                    for size in sizes
+                }
+                for client in CLIENTS:
+                    rate = partial(engine_rate, model, until_end=True, kafka_client=client)
+                    rate(urls[sizes[0]], sizes[0])  # loads the kernels and the client
+                    row(command, client, *(rate(url, size) for size, url in urls.items()))
+
+
 def run(options):
-    sizes = (1000, 100_000) if options.quick else (1000, 1_000_000, 10_000_000)
+    sizes = sorted({1000, longest_stream(options, 10_000_000, 100_000)})
     frame = requests(sizes[-1])
-    compare_models(frame, sizes)
-    compare_iterables(frame, sizes)
-    compare_commands(frame, sizes)
+    for compare in compare_models, compare_iterables, compare_commands, compare_kafka:
+        compare(frame, sizes, options.only.search)

@@ -36,9 +36,15 @@ PING_STRETCHES = [slice(120, 370), slice(520, 770)]
 SECONDS_BETWEEN_PINGS = 0.017
 
 
-def run(options) -> None:
+@contextmanager
+def broker() -> Iterator[ApacheCluster]:
     os.environ.setdefault("KAFKA_JVM_FLAGS", "-Xmx1g")  # with the optimising compiler
     with tempfile.TemporaryDirectory() as folder, closing(ApacheCluster(Path(folder))) as cluster:
+        yield cluster
+
+
+def run(options) -> None:
+    with broker() as cluster:
         _backlogs(cluster, {2000: 1} if options.quick else {1000: 3, 1_024_000: 1})
         _avro(cluster, *((2000, 1) if options.quick else (512_000, 1)))
         table("Kafka, p99 on an idle topic", "client", "messages", "ours", "bare client")
@@ -55,7 +61,7 @@ def run(options) -> None:
 def _backlogs(cluster: ApacheCluster, repeats_by_size: dict[int, int]) -> None:
     table("Kafka, events/s", "client", "events", "ours", "bare loop", "share")
     for events, repeats in repeats_by_size.items():
-        with _backlog(cluster, _events(events).to_struct().struct.json_encode()) as topic:
+        with backlog(cluster, _events(events).to_struct().struct.json_encode()) as topic:
             for client in CLIENTS:
                 _our_rate(client, cluster.url(topic), min(events, 1000))  # loads the kernels
                 rates = [
@@ -88,8 +94,8 @@ def _avro(cluster: ApacheCluster, events: int, repeats: int) -> None:
 
     with (
         closing(Registry()) as registry,
-        _backlog(cluster, map(framed, frame.iter_rows(named=True))) as avro,
-        _backlog(cluster, frame.to_struct().struct.json_encode()) as text,
+        backlog(cluster, map(framed, frame.iter_rows(named=True))) as avro,
+        backlog(cluster, frame.to_struct().struct.json_encode()) as text,
     ):
         registry.schemas.append({"schema": json.dumps(schema)})
         for client in CLIENTS:
@@ -111,7 +117,7 @@ def _events(count: int) -> pl.DataFrame:
 
 
 @contextmanager
-def _backlog(cluster: ApacheCluster, values) -> Iterator[str]:
+def backlog(cluster: ApacheCluster, values) -> Iterator[str]:
     topic = cluster.topic(PARTITIONS)
     config = {"queue.buffering.max.messages": 0, "linger.ms": 500, "enable.idempotence": True}
     producer = confluent_kafka.Producer({"bootstrap.servers": cluster.servers} | config)

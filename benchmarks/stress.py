@@ -1,13 +1,23 @@
-"""DBSCAN's worst cases, large windows in many dimensions, and snapshots of a large window."""
+"""The models' worst cases, large windows in many dimensions, and snapshots of large models."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import in_batches, per_second, row, seconds, table
+from benchmarks import hdbscan, texts
+from benchmarks.common import in_batches, longest_stream, per_second, row, seconds, table
 from benchmarks.dbscan import MIN_SAMPLES, latencies, noisy_blobs, slide
-from stream_cluster import IncrementalDBSCAN, load, suggest_eps
+from benchmarks.text_noise import noise
+from stream_cluster import (
+    IncrementalDBSCAN,
+    IncrementalHDBSCAN,
+    Patterns,
+    Topics,
+    load,
+    suggest_eps,
+)
 
 
 def worst_cases(events, window):
@@ -26,8 +36,18 @@ def worst_cases(events, window):
     yield "a stream that wanders for ever", random.normal(size=(events, 2)).cumsum(0) / 4
 
 
-def run(options):
-    windows = (1000, 10_000) if options.quick else (100_000, 1_000_000)
+def worst_texts(events):
+    random = np.random.default_rng(0)
+    yield "lines that never repeat", noise(random, events, 8)
+    yield "copies of one line", ["the disk is full"] * events
+    yield (
+        "one start, and endings that never repeat",
+        [f"could not open the file {line}" for line in noise(random, events, 3)],
+    )
+    yield "lines of 2,000 words", noise(random, events // 200, 2000)
+
+
+def stress_dbscan(windows):
     table("DBSCAN's worst cases", "data", "window", "events/s", "p99", "worst")
     for window in windows:
         for name, X in worst_cases(2 * window + 40_000, window):
@@ -45,12 +65,47 @@ def run(options):
             )
             row(dimensions, f"{window:,}", per_second(rate), *latencies(*delays))
 
-    table(f"A 2-D window of {windows[1]:,} points", "work", "seconds")
-    model = IncrementalDBSCAN(0.035, MIN_SAMPLES, window=windows[1])
-    in_batches(model.update, noisy_blobs(2, 2 * windows[1]))
+
+def stress_hdbscan(window):
+    table(f"HDBSCAN's worst cases, in a window of {window:,}", "data", "events/s", "longest pause")
+    for name, X in worst_cases(2 * window, window):
+        rate, _, longest = hdbscan.slide(X, window, "euclidean")
+        row(name, per_second(rate), f"{longest * 1e3:.0f} ms")
+
+
+def stress_text(kind, events):
+    table(f"The worst cases of `{kind.__name__}`", "data", "lines", "lines/s", "clusters")
+    kind().update(["loads the kernels"])
+    for name, lines in worst_texts(events):
+        model = kind()
+        rate = len(lines) / seconds(partial(in_batches, model.update, lines))
+        row(name, f"{len(lines):,}", per_second(rate), len(model.report().clusters))
+
+
+def time_snapshots(model, X):
+    in_batches(model.update, X)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model")
-        row("a report", f"{seconds(model.report, 2):.3f}")
-        row("the stream's stall for a snapshot", f"{seconds(model.to_state, 2):.3f}")
-        row("`save`", f"{seconds(lambda: model.save(path)):.3f}")
-        row("`load`", f"{seconds(lambda: load(path)):.3f}")
+        works = model.report, model.to_state, lambda: model.save(path), lambda: load(path)
+        row(model, *(f"{seconds(work):.3f}" for work in works))
+
+
+def run(options):
+    events, is_wanted = longest_stream(options, 1_000_000, 10_000), options.only.search
+    if is_wanted("IncrementalDBSCAN"):
+        stress_dbscan((events // 10, events))
+    if is_wanted("IncrementalHDBSCAN"):
+        stress_hdbscan(events // 10)
+    for kind in Patterns, Topics:
+        if is_wanted(kind.__name__):
+            stress_text(kind, events // 10)
+
+    table("Large models, seconds", "model", "a report", "a snapshot's stall", "`save`", "`load`")
+    for model, X in (
+        (IncrementalDBSCAN(0.035, MIN_SAMPLES, window=events), noisy_blobs(2, 2 * events)),
+        (IncrementalHDBSCAN(window=events // 10), noisy_blobs(2, events // 5)),
+        (Patterns(), texts.log_lines(events)),
+        (Topics(), texts.stories(events)),
+    ):
+        if is_wanted(type(model).__name__):
+            time_snapshots(model, X)

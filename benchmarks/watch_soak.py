@@ -1,4 +1,4 @@
-"""`watch` as a service: a followed, rotating log, changing keys, a flaky receiver and kills.
+"""Commands as services: a followed, rotating log, changing keys, a flaky receiver and kills.
 
 Memory must stay flat, and every incident must arrive.
 """
@@ -10,40 +10,50 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from string import ascii_lowercase
 
 from benchmarks.commands import COMMAND
-from benchmarks.common import row, table
+from benchmarks.common import longest_stream, row, table
 from benchmarks.webhook import receiver
 
 HOSTS = 20  # at a time; one is replaced every few ticks
 TICK_SECONDS = 0.1
 MINUTES_PER_TICK = 10
 TICKS_PER_ROTATION = 100
+# Each flags a slow request by its time or its message. Keys are too short-lived for the clusterers.
+COMMANDS = {
+    "watch": "--features ms --key host --forget-keys-after 6h",
+    "hdbscan": "--features ms --window 5000",
+    "patterns": "--features message",
+    "topics": "--features message --half-life 20000",
+}
 
 
 def readings(tick, chance):
     for minute in range(tick * MINUTES_PER_TICK, (tick + 1) * MINUTES_PER_TICK):
         for host in range(tick // 5, tick // 5 + HOSTS):
-            ms = 900 if chance.random() < 1 / 2000 else chance.gauss(100, 5)
-            yield (
-                json.dumps({"t": 1_700_000_000 + 60 * minute, "host": f"h{host}", "ms": ms}) + "\n"
-            )
+            ms, message = chance.gauss(100, 5), f"request {chance.randrange(10**6)} was served"
+            if chance.random() < 1 / 2000:
+                words = ("".join(chance.choices(ascii_lowercase, k=6)) for _ in range(4))
+                ms, message = 900, " ".join(words)
+            at = 1_700_000_000 + 60 * minute
+            yield json.dumps({"t": at, "host": f"h{host}", "ms": ms, "message": message}) + "\n"
 
 
 def resident_megabytes(process):
     return int(Path(f"/proc/{process.pid}/statm").read_text().split()[1]) * 4096 / 1e6
 
 
-def run(options):
-    ticks, chance, flakiness = 400 if options.quick else 2400, random.Random(0), random.Random(1)
+def soak(model, ticks):
+    chance, flakiness = random.Random(0), random.Random(1)
     with (
         tempfile.TemporaryDirectory() as name,
         receiver(lambda: flakiness.choice([200] * 8 + [429, 503])) as (address, taken),
     ):
         folder = Path(name)
         log, incidents = folder / "app.log", folder / "incidents.jsonl"
-        command = [*COMMAND, "watch", log, "--follow", "--time", "t", "--key", "host"]
-        command += ["--features", "ms", "--forget-keys-after", "6h", "--snapshot-every", "1s"]
+        command = [*COMMAND, model, log, "--follow", "--time", "t", "--snapshot-every", "1s"]
+        command += COMMANDS[model].split()
         command += ["--state", folder / "state", "--incidents", incidents, "--notify", address]
         command += ["--output", folder / "verdicts.csv"]
 
@@ -52,7 +62,7 @@ def run(options):
 
         log.write_text("".join(readings(0, chance)))
         process, kills, written = start(), 0, HOSTS * MINUTES_PER_TICK * ticks
-        table("watch, while it is not killed", "events", "memory")
+        table(f"`{model}`, while it is not killed", "events", "memory")
         try:
             for tick in range(1, ticks):
                 time.sleep(TICK_SECONDS)
@@ -89,3 +99,9 @@ def run(options):
     table("In all", "events", "judged", "kills", "incident lines", "messages", "lines lost")
     row(f"{written:,}", f"{judged:,}", kills, len(lines), len(messages), lost)
     assert lines and not lost and judged == written
+
+
+def run(options):
+    ticks = longest_stream(options, 480_000, 80_000) // (HOSTS * MINUTES_PER_TICK)
+    for model in filter(options.only.search, COMMANDS):
+        soak(model, ticks)
