@@ -43,6 +43,7 @@ def test_the_page_of_options_is_up_to_date():
     assert done.returncode == 0, done.stdout
 
 
+@pytest.mark.slow
 def test_stale_output_is_noticed_and_replaced(tmp_path):
     template = (
         "```console\n$ python scripts/example_data.py\n...\n$ echo 1.5\n{}\n```\n\n"

@@ -56,6 +56,7 @@ def test_a_stuck_receiver_holds_up_no_other_and_its_lines_are_in_the_snapshot():
     assert stuck.taken == sound.taken == LINES
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("status", [302, 404])
 def test_a_refusal_is_loud_and_a_mended_address_gets_the_lines(status, caplog):
     caplog.set_level(logging.DEBUG)
@@ -74,6 +75,7 @@ def test_a_refusal_is_loud_and_a_mended_address_gets_the_lines(status, caplog):
     assert right.taken == LINES
 
 
+@pytest.mark.slow
 def test_a_line_that_is_too_large_blocks_no_other():
     lines = [incident(7) | {"record": {"page": "x" * 9000}}, *LINES]
     picky = Hook(status=lambda body: 413 if len(str(body)) > 5000 else 200)
@@ -111,6 +113,7 @@ def test_users_values_become_no_mention_and_no_markup():
     assert hook.taken[-1]["text"] == plain
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.imghdr. is deprecated")
 def test_apprise_retries_and_logs_no_address(caplog):
     caplog.set_level(1)

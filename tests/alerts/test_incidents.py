@@ -214,6 +214,7 @@ def test_the_demos_faults_each_page_once():
     ]
 
 
+@pytest.mark.slow
 def test_a_frozen_or_two_pass_run_pages_for_gross_values(tmp_path):
     frame = troubled_fleet()
     Engine(Detector(), key="host", state=tmp_path / "state").run(fleet(6, 300))

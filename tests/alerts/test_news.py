@@ -74,6 +74,7 @@ def test_a_flood_of_news_is_summed_up_and_none_is_dropped(length):
     assert [one["feature"] for one in lines[-1]["news"]] == flood().columns[1:]
 
 
+@pytest.mark.slow
 def test_news_that_waits_does_not_depend_on_batches_or_restarts(tmp_path):
     source, target = tmp_path / "flood.csv", tmp_path / "incidents.jsonl"
     flood(12).write_csv(source)

@@ -117,6 +117,7 @@ PAGERS = {
 }
 
 
+@pytest.mark.quick_cases(3)
 @pytest.mark.parametrize("address", PAGERS, ids=lambda address: address.partition(":")[0])
 def test_each_incident_of_a_storm_opens_once_and_closes_once_across_a_restart(
     address, service, tmp_path

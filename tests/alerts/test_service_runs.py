@@ -128,6 +128,7 @@ def test_a_webhook_gets_each_line_once_over_two_runs(tmp_path, monkeypatch):
     assert hook.taken == lines_of(tmp_path / "incidents")
 
 
+@pytest.mark.slow
 def test_a_refusal_fails_the_run_and_the_next_one_delivers(tmp_path, caplog):
     frame, options = readings(1000, [500]), {"state": tmp_path / "s"}
     with Hook(status=403) as hook:
@@ -238,6 +239,7 @@ def test_sighup_takes_up_a_config_file_unless_it_is_bad(tmp_path):
     assert paged(new) == [("h1", 1000), ("h1", 1100), ("h0", 9000), ("h1", 9000)]
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize(
     "words",
     [
@@ -262,6 +264,7 @@ def test_each_message_of_a_storm_has_a_link_in_its_text(tmp_path):
     assert all(engine.url in message["text"].split()[-1] for message in hook.taken)
 
 
+@pytest.mark.slow
 def test_metrics_name_the_worst_keys_with_an_open_incident(tmp_path):
     frame = readings(41, [40], hosts=130)
     frame[-1, "ms"], frame[-1 - 130 * np.arange(41), "host"] = 1e6, 'a"b\n'

@@ -146,6 +146,7 @@ def test_a_summary_that_nobody_reads_is_no_failure(X, closed_pipe, tmp_path):
     assert "Error" not in done.stderr
 
 
+@pytest.mark.slow
 def test_a_full_standard_output_is_an_error(X, tmp_path):
     arguments = "kmeans log.csv -k 3 --limit 5 --output -"
     with Path("/dev/full").open("wb") as full:
@@ -154,6 +155,7 @@ def test_a_full_standard_output_is_an_error(X, tmp_path):
     assert done.stderr.splitlines()[-1].startswith("Error: cannot write standard output")
 
 
+@pytest.mark.slow
 def test_a_followed_file_resumes_after_a_stop(tmp_path):
     log = tmp_path / "log.jsonl"
     log.write_text('{"x": 1.5}\n')
@@ -169,6 +171,7 @@ def test_a_followed_file_resumes_after_a_stop(tmp_path):
                     file.write('{"x": 2.5}\n')
 
 
+@pytest.mark.quick_cases(2)
 @pytest.mark.parametrize(
     ("arguments", "hint"),
     [

@@ -106,6 +106,7 @@ def test_the_projection_holds_still_and_any_two_features_can_be_asked_for():
     np.testing.assert_allclose(after["first"][:900], before["first"], atol=1e-9)
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("model", [OnlineKMeans("auto"), IncrementalDBSCAN(0.6, window=700)])
 def test_being_watched_changes_no_verdict(model, tmp_path):
     frame = blobs(4000)
@@ -118,6 +119,7 @@ def test_being_watched_changes_no_verdict(model, tmp_path):
     assert (tmp_path / "watched").read_bytes() == (tmp_path / "alone").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_stalled_client_holds_up_neither_the_stream_nor_its_end():
     frame = blobs(20_000).with_columns(note=pl.lit("n" * 10_000))
     with socket.socket() as stalled, served(OnlineKMeans(3, alert_rate=0.05)) as run:

@@ -161,6 +161,7 @@ def test_verdicts_and_reports_are_frames_of_either_library(model):
         report.to_frame("arrow")
 
 
+@pytest.mark.quick_cases(3)
 @pytest.mark.parametrize("kind", [list, iter])
 @pytest.mark.parametrize("model", [OnlineKMeans("auto"), IncrementalDBSCAN(), IncrementalHDBSCAN()])
 def test_a_birth_describes_the_new_cluster(model, kind, tmp_path):

@@ -34,6 +34,7 @@ def sizes(report):
     return sorted(cluster.size for cluster in report.clusters)
 
 
+@pytest.mark.quick_cases(9)
 @pytest.mark.parametrize("key", [None, "k"])
 @pytest.mark.parametrize("place", [0, 1, 2, 500])
 @pytest.mark.parametrize("shift", WILD.values(), ids=WILD)
@@ -86,6 +87,7 @@ def test_after_a_real_pause_the_window_holds_exactly_the_later_events(pause, key
     assert (engine.reports.tally.rejected, engine.reports.tally.late) == (0, 0)
 
 
+@pytest.mark.quick_cases(2)
 @pytest.mark.parametrize("key", [None, "k"])
 @pytest.mark.parametrize("burst", [2, 10, 100])
 def test_a_burst_of_wild_times_costs_about_as_many_records_as_it_has(burst, key):
@@ -156,6 +158,7 @@ def test_each_key_and_a_merged_state_report_their_own_latest_time(tmp_path):
         assert times == {"silent": "2023-11-14T22:13:20+00:00", "a": "2023-11-14T22:29:50+00:00"}
 
 
+@pytest.mark.slow
 @settings(max_examples=12, deadline=None, derandomize=True, database=None)
 @given(
     wild=st.dictionaries(

@@ -117,6 +117,7 @@ def test_odd_records_are_each_judged_or_rejected_once(seed, tmp_path):
     assert sorted(positions) == list(range(200))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "number", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.slow)]
 )

@@ -197,6 +197,7 @@ def test_a_command_builds_no_models_for_a_crowd_of_young_keys(command, tmp_path)
     assert int(printed.split()[-1]) < 300
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("forgetting", [{"max_keys": 3}, {"forget_keys_after": "2m"}])
 def test_a_forgotten_keys_incident_ends_alike_at_any_batch_size(forgetting, tmp_path):
     """Each host ends in a spike, and is then ousted by those that follow."""

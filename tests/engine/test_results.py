@@ -100,6 +100,7 @@ def test_descriptions_name_what_sets_a_cluster_apart(frame):
         assert trait[:9] in cluster.description
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("batch_size", [50, 10_000])
 def test_describe_gives_embeddings_their_words(batch_size, tmp_path):
     topics = [

@@ -32,6 +32,7 @@ def written(folder):
     return {name: (folder / f"{name}.jsonl").read_bytes() for name in OUTPUTS}
 
 
+@pytest.mark.quick_cases(3)
 @pytest.mark.parametrize("setup", SETUPS)
 def test_small_batches_and_interruptions_change_no_byte(setup, records, write_log, tmp_path):
     log = write_log(records)

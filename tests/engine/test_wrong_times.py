@@ -83,6 +83,7 @@ def troubled(verdicts, run):
     return sum(one["anomaly"] or (run == "window" and one["cluster"] < 0) for one in verdicts)
 
 
+@pytest.mark.quick_cases(8)
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("run", RUNS)
 def test_wrong_times_of_one_key_do_little_harm(run, seed, tmp_path):

@@ -173,6 +173,7 @@ def read_all(source):
         return [record for batch in batches for record in batch.parsed(range(len(batch)))]
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("convert", ["json", "avro"], indirect=True)
 @pytest.mark.parametrize("is_enveloped", [True, False])
 def test_each_logical_type_is_read_as_what_it_stands_for(
@@ -233,6 +234,7 @@ def table(convert, style, ids, deleted=()):
     return [{"key": convert(KEY, {"id": n}), "value": convert(*value)} for n, value in values]
 
 
+@pytest.mark.quick_cases(7)
 @pytest.mark.parametrize("entity", ["id", "@key"])
 @pytest.mark.parametrize("style", STYLES)
 def test_a_delete_removes_its_point(cluster, topic, engine, options, convert, style, entity):
@@ -242,6 +244,7 @@ def test_a_delete_removes_its_point(cluster, topic, engine, options, convert, st
     assert (sorted(model.points().X.ravel()), report.events, report.rejected) == ([0, 1, 2], 7, 0)
 
 
+@pytest.mark.quick_cases(3)
 @pytest.mark.parametrize("style", STYLES)
 def test_without_an_entity_a_delete_is_rejected(
     cluster, topic, engine, options, convert, style, tmp_path
@@ -253,6 +256,7 @@ def test_without_an_entity_a_delete_is_rejected(
     assert report.events == 5 and "--entity" in reject["reason"]
 
 
+@pytest.mark.quick_cases(2)
 @pytest.mark.parametrize("entity", ["id", "@key"])
 def test_a_truncate_removes_every_point(cluster, topic, engine, options, convert, entity, tmp_path):
     options |= {"entity": entity, "features": "x", "state": tmp_path}

@@ -31,6 +31,7 @@ def sent_positions(cluster, topic):
     return {json.loads(message.value())["position"] for message in cluster.consume(topic)}
 
 
+@pytest.mark.slow
 def test_kill_and_resume_learns_each_event_once(cluster, command, tmp_path):
     topic, copies, count = cluster.topic(), cluster.topic(), 6000
     messages, output = points(count), tmp_path / "out.jsonl"
@@ -98,6 +99,7 @@ def test_the_leader_changes(mock, live, caplog, tmp_path):
         assert sent_positions(pair, verdicts) == set(positions(topic, 600, 1))
 
 
+@pytest.mark.quick_cases(1)
 def test_passing_failures_are_retried(mock, engine):
     topic, verdicts = mock.topic(), mock.topic()
     mock.produce(topic, points(300))

@@ -10,6 +10,7 @@ from stream_cluster.errors import UsageError
 OUTPUTS = ("output", "anomalies", "reports", "changes", "rejects", "record")
 
 
+@pytest.mark.quick_cases(1)
 def test_every_output_gives_a_topic_the_lines_of_its_file_keyed_like_the_input(
     cluster, engine, tmp_path
 ):
@@ -70,6 +71,7 @@ def test_a_refused_output_topic_leaves_the_other_outputs_alone(cluster, engine, 
     assert "absent" not in cluster.topics()
 
 
+@pytest.mark.quick_cases(1)
 def test_a_report_too_long_for_a_message_is_shortened(cluster, kafka, caplog):
     reports = cluster.topic(1)
     X = np.random.default_rng(0).normal(size=(200, 768))
@@ -99,6 +101,7 @@ def test_a_line_is_cut_to_the_size_that_the_topic_takes(cluster, kafka, value):
     assert [json.loads(line).get("shortened") for line in sent] == [None, ["note"], None]
 
 
+@pytest.mark.quick_cases(1)
 def test_a_long_binary_value_does_not_stop_a_run_that_sends_rejects(cluster, topic, engine):
     rejects = cluster.topic(1)
     cluster.produce(topic, [*points(30), {"value": b"\x02\xff" * 200_000, "key": b"k" * 400_000}])

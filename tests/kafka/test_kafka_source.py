@@ -135,6 +135,7 @@ def test_a_decoder_reads_binary_values(cluster, engine, tmp_path):
     assert "16 bytes" in reject["reason"]
 
 
+@pytest.mark.quick_cases(3)
 @pytest.mark.parametrize("codec", ["gzip", "snappy", "lz4", "zstd"])
 def test_compressed_topics(cluster, topic, engine, codec):
     cluster.produce(topic, points(300), **{"compression.type": codec})
@@ -210,6 +211,7 @@ def test_starting_after_the_backlog(cluster, topic, kafka, start):
         assert drain(source, 1) == [f"{topic}/0/10"]
 
 
+@pytest.mark.quick_cases(1)
 def test_a_partition_added_during_a_run_is_read(cluster, kafka):
     topic = cluster.topic(1)
     with closing(KafkaSource(cluster.url(topic), Options.from_keywords(kafka))) as source:
@@ -219,6 +221,7 @@ def test_a_partition_added_during_a_run_is_read(cluster, kafka):
         assert sorted(drain(source, 9)) == sorted(positions(topic, 9))
 
 
+@pytest.mark.quick_cases(1)
 def test_an_idle_partition_is_read_during_and_after_the_backlog_of_another(cluster, kafka):
     topic = cluster.topic(2)
     cluster.produce(topic, points(25_000, 1))
@@ -260,6 +263,7 @@ def test_a_message_field_that_no_option_names_is_a_column_but_not_in_the_record(
     assert records.parsed([0])[0].keys() == {"x", "y"}
 
 
+@pytest.mark.quick_cases(1)
 def test_large_messages_are_sampled_read_and_held_by_their_bytes(mock, engine, monkeypatch):
     for module, name in ((kafka_source, "PEEK_BYTES"), (merging_reader, "MOST_WAITING_BYTES")):
         monkeypatch.setattr(module, name, 2_000_000)

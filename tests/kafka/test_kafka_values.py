@@ -79,6 +79,7 @@ def test_a_stray_first_line_does_not_decide_the_format_of_a_live_topic(cluster, 
         assert records.parsed([0]) == [{"x": 1}]
 
 
+@pytest.mark.slow
 def test_plain_text_that_trickles_into_a_new_topic_is_all_judged(cluster, live, tmp_path):
     topic, output = cluster.topic(1), tmp_path / "out.jsonl"
     with live(cluster.url(topic), Detector(), output=output):

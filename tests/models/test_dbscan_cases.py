@@ -133,6 +133,7 @@ def test_copies_have_their_own_ids():
     assert model.stored([0, 1, 2]).tolist() == [False, True, False]
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("spread", [0.0, 0.7])
 def test_200_000_mutual_neighbours_are_one_cluster(spread):
     model = IncrementalDBSCAN(1, 5)
@@ -286,6 +287,7 @@ def ari_with_lone_noise(y, labels):
     return adjusted_rand_score(y, np.where(labels < 0, -1 - np.arange(len(y)), labels))
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize(
     ("rows", "spread", "metric"), [(1500, 4.6, "cosine"), (4500, 3.6, "euclidean")]
 )
@@ -359,6 +361,7 @@ def test_the_k_distances_of_long_rows_are_scikit_learns(metric):
     assert k_distances(X, 5, metric) == pytest.approx(np.sort(expected))
 
 
+@pytest.mark.slow
 def test_the_suggested_eps_keeps_groups_of_exact_repeats_apart():
     """As in a log: a few common lines, and rare ones that share some of their words."""
     random = np.random.default_rng(0)

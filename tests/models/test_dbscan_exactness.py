@@ -154,6 +154,7 @@ class History:
         return (~awake).sum()
 
 
+@pytest.mark.quick_cases(6)
 @pytest.mark.parametrize(
     "window", ["time", *(pytest.param(w, marks=pytest.mark.slow) for w in ("none", "count"))]
 )
@@ -170,6 +171,7 @@ def test_every_step_equals_batch_dbscan(world, window):
     assert sleepers or "crowds" not in world
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("world", ["line of ties", "plane of ties", "singles", "pairs", "crowds"])
 def test_things_that_move_about_equal_the_twin_and_standing_still_changes_nothing(world):
     history = History(world, "none", seed=len(world))
@@ -194,6 +196,7 @@ def assert_equals_scikit_learn(model):
     assert len(set(zip(ours, theirs, strict=True))) == len(set(ours)) == len(set(theirs))
 
 
+@pytest.mark.quick_cases(2)
 @pytest.mark.parametrize(
     ("dimensions", "eps", "min_samples"),
     [(1, 0.05, 5), (2, 0.2, 10), (2, 1.0, 4), (5, 1.3, 25), (40, 7, 6)],
@@ -213,6 +216,7 @@ def test_a_wandering_window_equals_scikit_learn(dimensions, eps, min_samples):
         assert_equals_scikit_learn(model)
 
 
+@pytest.mark.quick_cases(4)
 @pytest.mark.parametrize(
     ("offset", "dtype"), [(0, np.float32), (0, float), (1e3, np.float32), (1e7, float)]
 )
@@ -234,6 +238,7 @@ def test_long_rows_with_many_near_ties_equal_scikit_learn(dimensions, metric, of
         assert len(model.report().clusters) > 5
 
 
+@pytest.mark.quick_cases(3)
 @pytest.mark.parametrize("seed", range(6))
 def test_crowds_that_only_sleepers_link_equal_scikit_learn(seed):
     random = np.random.default_rng(seed)
@@ -243,6 +248,7 @@ def test_crowds_that_only_sleepers_link_equal_scikit_learn(seed):
         assert_equals_scikit_learn(model)
 
 
+@pytest.mark.quick_cases(2)
 @pytest.mark.parametrize(
     ("dimensions", "metric", "eps", "digits"),
     [
@@ -266,6 +272,7 @@ def test_a_long_window_gives_batches_the_verdicts_of_single_events(dimensions, m
     assert together.points().labels.tolist() == alone.points().labels.tolist()
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize(
     ("metric", "offset", "dtype"),
     [("euclidean", 0, float), ("euclidean", 1e7, float), ("cosine", 0, np.float32)],

@@ -124,6 +124,7 @@ def test_one_wild_value_does_not_blind_the_threshold(random, make, place):
     assert make().update(X).anomalies[-1]
 
 
+@pytest.mark.quick_cases(4)
 @pytest.mark.parametrize("before", [5000, 1_000_000])
 @pytest.mark.parametrize(("shift", "scale"), [(100, 1), (3, 1), (0, 30), (0, 0.03), (1e7, 1)])
 def test_a_lasting_change_becomes_the_new_normal(random, before, shift, scale):

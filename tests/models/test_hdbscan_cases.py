@@ -49,6 +49,7 @@ def test_it_finds_shapes_with_no_settings(shape):
     assert agreement(y, fitted(X).points().labels) > 0.92
 
 
+@pytest.mark.quick_cases(4)
 @pytest.mark.parametrize(
     ("cloud", "count", "dimensions"),
     [("normal", 3000, 1), *itertools.product(["normal", "uniform"], [30, 3000], [2, 6])],
@@ -130,6 +131,7 @@ def test_the_hierarchy_nests_the_clusters():
     assert in_km[1].begins == pytest.approx(22 * 111.195, rel=1e-4)
 
 
+@pytest.mark.quick_cases(2)
 @pytest.mark.parametrize(
     ("centres", "noise", "window"),
     [
@@ -150,6 +152,7 @@ def test_a_steady_stream_does_not_flicker(centres, noise, window):
     assert len(model.report().clusters) == len(centres)
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(("shape", "clusters"), [("even square", 1), ("overlapping blobs", 2)])
 def test_chance_does_not_split_or_merge_steady_clusters(shape, clusters, seed):

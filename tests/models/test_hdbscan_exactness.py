@@ -105,6 +105,7 @@ def by_the_paper(X, min_cluster_size, min_samples):
     return labels if labels.max() >= 0 else None
 
 
+@pytest.mark.quick_cases(7)
 @pytest.mark.parametrize("kind", ["blobs", "duplicates", "grid", "hundredfold", "changing"])
 @pytest.mark.parametrize(("dimensions", "window"), [(1, 300), (2, "300s"), (8, None), (20, 300)])
 def test_the_spanning_tree_is_minimal(kind, dimensions, window):
@@ -114,6 +115,7 @@ def test_the_spanning_tree_is_minimal(kind, dimensions, window):
         check_tree(model)
 
 
+@pytest.mark.quick_cases(6)
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("dimensions", [4, 13])
 def test_every_metric_gives_scikit_learns_clusters_where_no_edges_tie(metric, dimensions):
@@ -159,6 +161,7 @@ def test_ties_are_settled_as_in_the_paper(kind):
     assert compared > 3
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize(("metric", "kind"), [("cosine", "blobs"), ("euclidean", "duplicates")])
 def test_the_tree_is_minimal_where_matrix_products_find_the_neighbours(metric, kind):
     random = np.random.default_rng(0)
@@ -183,6 +186,7 @@ def everything(model, verdicts):
     }
 
 
+@pytest.mark.quick_cases(2)
 @pytest.mark.parametrize(
     ("kind", "dimensions", "size", "window"),
     [
@@ -214,6 +218,7 @@ def test_batches_questions_and_restarts_change_nothing(kind, dimensions, size, w
     np.testing.assert_equal(everything(cut, verdicts), expected)
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("kind", ["blobs", "grid", "duplicates"])
 def test_the_clusters_of_a_given_size_depend_only_on_the_stored_points(kind):
     random = np.random.default_rng(2)

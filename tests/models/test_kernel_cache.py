@@ -45,6 +45,7 @@ def test_damage_and_edits_to_its_sources_compile_a_kernel_again_and_nothing_else
     assert run() == "False 1"
 
 
+@pytest.mark.slow
 def test_the_digest_sees_every_import_of_a_kernels_sources():
     entries = [path for path in PACKAGE.rglob("*.py") if "\n@entry" in path.read_text()]
     assert len(entries) > 5

@@ -102,6 +102,7 @@ def test_hundreds_of_groups(random):
     assert adjusted_rand_score(groups, model.predict(X)) > 0.99
 
 
+@pytest.mark.quick_cases(2)
 @pytest.mark.parametrize("half_life", [10, 30, 100])
 @pytest.mark.parametrize(
     "layout", [[(0, 0), (1, 0), (2, 0), (3, 0)], [(0, 0), (0, 2), (2, 0), (2, 2)]]
@@ -155,6 +156,7 @@ def topics_then_a_new_one(random, before, share, dimensions=96):
     return X + random.normal(size=X.shape), topics == 10
 
 
+@pytest.mark.quick_cases(2)
 @pytest.mark.parametrize(("before", "share"), [(800, 0.2), (20_000, 0.02)])
 @pytest.mark.parametrize("metric", ["cosine", "euclidean"])
 def test_a_topic_that_begins_in_mid_stream_is_born_at_once(random, before, share, metric):

@@ -89,6 +89,7 @@ def handlers():
         signal.signal(number, handler)
 
 
+@pytest.mark.quick_cases(3)
 @pytest.mark.parametrize("places", [15, pytest.param(200, marks=pytest.mark.slow)])
 def test_an_interrupted_update_can_be_carried_on(model, X, handlers, places):
     learn(model, X)
@@ -200,6 +201,7 @@ def use_if_accepted(model_class, stored, X):
     return False
 
 
+@pytest.mark.quick_cases(4)
 def test_a_state_out_of_range_is_refused_or_harmless(model, X):
     learn(model, X[:600])
     refused = {

@@ -14,6 +14,7 @@ def times(*written, **options):
     return read_all([{"t": text, "v": 1} for text in written], time="t", **options)
 
 
+@pytest.mark.quick_cases(11)
 @pytest.mark.parametrize(
     "written",
     [
@@ -130,6 +131,7 @@ def watched(path, line, count=300):
     return [verdict.time for verdict in Engine(Detector()).stream(path)]
 
 
+@pytest.mark.quick_cases(4)
 @pytest.mark.parametrize(
     ("line", "offset"),
     [

@@ -31,6 +31,7 @@ def judged(engine, path):
     return [(one.time, one.cluster, one.score) for one in engine.stream(path)]
 
 
+@pytest.mark.quick_cases(2)
 @pytest.mark.parametrize("run", RUNS.values(), ids=RUNS)
 @pytest.mark.parametrize("order", ORDERS.values(), ids=ORDERS)
 def test_verdicts_are_those_of_the_ordered_file_even_across_a_restart(order, run, tmp_path):
@@ -84,6 +85,7 @@ def test_one_key_after_another_keeps_its_order(tmp_path):
     assert not (tmp_path / "pages").read_text()
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("limit", [None, 250])
 def test_a_sorted_file_may_grow_by_older_records(limit, tmp_path):
     path, state = saved_in(ORDERS["shuffled"], tmp_path / "events.csv"), tmp_path / "state"

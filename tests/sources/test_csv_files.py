@@ -50,6 +50,7 @@ SPELLINGS = {
 }
 
 
+@pytest.mark.quick_cases(17)
 @pytest.mark.parametrize("spelling", SPELLINGS)
 @pytest.mark.parametrize("features", ["x,y", ()])
 def test_every_spelling_gives_the_same_events(tmp_path, spelling, features):

@@ -130,6 +130,7 @@ def capped(job, *arguments, seconds):
     return int(done.stdout.split()[-1]) / 1024
 
 
+@pytest.mark.slow
 def test_a_short_fuzz_run(tmp_path):
     assert capped(fuzz, tmp_path, len(SAMPLES), seconds=60) < 600
 

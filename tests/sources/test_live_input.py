@@ -98,6 +98,7 @@ def rotated_twice(path):
     path.write_text(lines(6, 7))
 
 
+@pytest.mark.quick_cases(2)
 @pytest.mark.parametrize("rotate", [renamed, copied_and_truncated, rotated_twice])
 @pytest.mark.parametrize("while_stopped", [False, True])
 def test_rotation_loses_nothing_and_positions_keep_counting(tmp_path, rotate, while_stopped):
@@ -212,6 +213,7 @@ CRASH = [
 ]
 
 
+@pytest.mark.slow
 def test_pauses_do_not_change_where_a_log_is_cut(pipe, tmp_path):
     path, writer = pipe
     source, found = opened(path)[0], []

@@ -188,6 +188,7 @@ def traced_log(lead="2024-03-05 12:00:0{} "):
     return text(lead.format(second) + "\n".join(entry) for second, entry in enumerate(ENTRIES))
 
 
+@pytest.mark.quick_cases(3)
 @pytest.mark.parametrize("block", [7, 100, 10_000])
 @pytest.mark.parametrize("sort", [False, True])
 def test_lines_without_a_time_are_judged_at_the_time_above(tmp_path, monkeypatch, block, sort):
@@ -263,6 +264,7 @@ LINES = {
 }
 
 
+@pytest.mark.quick_cases(4)
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 @pytest.mark.parametrize("inner", LINES)
 def test_containers_wrap_any_format(tmp_path, wrapper, inner):
@@ -277,6 +279,7 @@ def test_containers_wrap_any_format(tmp_path, wrapper, inner):
     assert [one["position"] for one in result.rejects] == [3]
 
 
+@pytest.mark.quick_cases(2)
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 def test_containers_cut_stack_traces_as_a_file_does(tmp_path, wrapper):
     path = saved(tmp_path, text(map(WRAPPERS[wrapper], text(TRACED).splitlines())))
@@ -350,6 +353,7 @@ LOGS = {
 }
 
 
+@pytest.mark.quick_cases(3)
 @pytest.mark.parametrize("name", LOGS)
 def test_a_grown_log_resumes(tmp_path, name):
     head, line = LOGS[name]

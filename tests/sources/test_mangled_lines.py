@@ -62,6 +62,7 @@ def read(path, batch_size, format):
     return drain(open_source(path, Reading(format=format)), SCHEMA, batch_size)
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("format", FORMATS)
 @seeds(4, quick=1)
 def test_records_in_equal_events_plus_rejects_plus_filtered(tmp_path, monkeypatch, format, seed):
@@ -89,6 +90,7 @@ def test_records_in_equal_events_plus_rejects_plus_filtered(tmp_path, monkeypatc
     assert read(path, 7, format) == whole
 
 
+@pytest.mark.quick_cases(5)
 @pytest.mark.parametrize("block", [1, 2, 3, 7, 64])
 @pytest.mark.parametrize(
     "text",

@@ -153,6 +153,7 @@ def test_a_line_that_is_finished_after_the_rotation_is_read_whole(followed):
     assert reader.catch_up() == [0, 1, 2, 3]
 
 
+@pytest.mark.quick_cases(11)
 @pytest.mark.parametrize("restart", [False, True])
 @pytest.mark.parametrize("grows", [0, 4])
 @pytest.mark.parametrize("pack", [False, True])
@@ -257,6 +258,7 @@ def check_random_rotations(followed, seed):
     assert reader.positions == list(range(len(reader.positions)))
 
 
+@pytest.mark.quick_cases(2)
 @pytest.mark.parametrize("seed", range(6))
 def test_random_rotations_lose_nothing_and_repeat_nothing(followed, seed):
     check_random_rotations(followed, seed)

@@ -63,6 +63,7 @@ def resume(source, position, chosen, **options):
     return drain(source, chosen)
 
 
+@pytest.mark.quick_cases(5)
 @every_source
 @sorted_or_not
 def test_resume_at_every_position(tmp_path, kind, sort):

@@ -27,6 +27,7 @@ def names(count, seed=0):
     return [name(random) for _ in range(count)]
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("seed", range(3))
 def test_each_kind_of_line_is_exactly_one_pattern(seed):
     lines, kinds = log(2500, seed)
@@ -140,6 +141,7 @@ def test_an_unknown_line_has_no_pattern_and_asking_changes_nothing():
     assert verdicts.labels[0] == before.clusters[0].id and model.report() == before
 
 
+@pytest.mark.slow
 def test_noise_is_dropped_and_said_but_a_common_pattern_stays():
     random, lines = Random(0), noise(13_000)
     lines[::100] = [f"connection from {address(random)}" for _ in lines[::100]]
@@ -159,6 +161,7 @@ def test_very_long_lines_are_cut_and_cost_little_room():
     assert len(re.sub(r"\s", "", str(model.to_state()))) < 200_000
 
 
+@pytest.mark.slow
 def test_any_mixture_of_tokens_is_covered_by_its_template():
     random = Random(0)
     tokens = [

@@ -146,6 +146,7 @@ def run(model, source, folder, **options):
     return Engine(model, state=folder / "state", time="time", **outputs | options).run(source)
 
 
+@pytest.mark.quick_cases(3)
 @pytest.mark.parametrize("key", [(), "host"])
 def test_a_resumed_run_writes_what_a_whole_one_does(case, key, tmp_path):
     make, events = case
@@ -169,6 +170,7 @@ def test_a_resumed_run_writes_what_a_whole_one_does(case, key, tmp_path):
     )
 
 
+@pytest.mark.quick_cases(1)
 def test_a_recording_replays_to_the_same_verdicts(case, tmp_path):
     make, events = case
     first, again = tmp_path / "first", tmp_path / "again"
