@@ -108,7 +108,7 @@ class BatchFlags:
     def symptoms(self) -> list[list[Symptom]]:
         """For each flag, with the one that is most to blame first."""
         verdicts, found = self.batch.verdicts, list[list[Symptom]]()
-        gaps = np.array([why.gaps for why in verdicts.explanations])
+        gaps = _stacked([why.gaps for why in verdicts.explanations])
         worst = np.abs(np.where(np.isnan(gaps), 0, gaps)).argmax(axis=1).tolist()
         for event, score, why, column in zip(
             self.events, self.scores, verdicts.explanations, worst, strict=True
@@ -150,7 +150,9 @@ class BatchFlags:
     def _symptom(
         self, event: int, column: int, excess: float, usual: np.ndarray, finding: Finding | None
     ) -> Symptom:
-        feature, name = self._layout.feature_at(column)
+        layouts = self.batch.events.layouts
+        layout = self._layout if layouts is None else layouts[event]
+        feature, name = layout.feature_at(column)
         observed = finding.observed if finding else self.batch.events.readings.item(event, column)
         expected = usual.item(column)
         if self.batch.schema.encoding == "text":  # Its flag is the start of a cluster.
@@ -158,7 +160,7 @@ class BatchFlags:
         elif finding and finding.cause in ("noise", "flat", "empty"):
             change = finding.cause
         elif feature.kind == "number" and (finding or not feature.length):
-            change, name = "down" if observed < expected else "up", self._layout.names[column]
+            change, name = "down" if observed < expected else "up", layout.names[column]
         elif finding:
             change = _tag(observed)
         elif feature.kind == "category":
@@ -173,6 +175,14 @@ class BatchFlags:
 
 def times_of(events: Events) -> np.ndarray | None:
     return events.times if events.trusted_times is None else events.trusted_times
+
+
+def _stacked(rows: list[Any]) -> np.ndarray:
+    """Those of keys that have fewer features are filled up with zeros."""
+    widths = np.fromiter(map(len, rows), np.int64, len(rows))
+    matrix = np.zeros((len(rows), widths.max()))
+    matrix[np.arange(widths.max()) < widths[:, None]] = np.concatenate(rows)
+    return matrix
 
 
 def _tag(value: object) -> str:

@@ -21,7 +21,7 @@ from stream_cluster.common.arrays import Floats, Ints
 from stream_cluster.common.spans import Span
 from stream_cluster.options.running import EVERY_ENTITY
 from stream_cluster.pipeline import Line
-from stream_cluster.pipeline.columns import layout_of
+from stream_cluster.pipeline.columns import own_readings
 from stream_cluster.pipeline.lines import whole_records
 from stream_cluster.schema import Key
 
@@ -266,11 +266,10 @@ class Grouping:
             return
         start = max(incident.flagged_at + 1, stop - RECENT_EVENTS, 0)
         rows = self._view.events_of(incident.key)[start:stop]
-        names = layout_of(self._batch.schema).names
+        layout, readings = own_readings(self._batch.schema, self._events, rows)
         for trouble in watched:
-            if trouble.feature in names:
-                readings = self._events.readings[rows, names.index(trouble.feature)].tolist()
-                trouble.recent = (trouble.recent + readings)[-RECENT_EVENTS:]
+            if (column := layout.column_of.get(trouble.feature or "")) is not None:
+                trouble.recent = (trouble.recent + readings[:, column].tolist())[-RECENT_EVENTS:]
         if self._times is not None:
             times = incident.recent_times + self._times[rows].tolist()
             incident.recent_times = times[-RECENT_EVENTS:]

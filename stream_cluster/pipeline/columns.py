@@ -29,6 +29,7 @@ class Layout:
         blocks = list(map(self._columns_of, schema.features, self.labels))
         self.columns = [column for block in blocks for column in block]
         self.names = tuple(column.name for column in self.columns)
+        self.column_of = {name: column for column, name in enumerate(self.names)}
         self.spans = list(starmap(slice, pairwise([0, *accumulate(map(len, blocks))])))
         self.width = len(self.columns)
         # An explanation names one element of an array, but a text feature as a whole.
@@ -102,12 +103,30 @@ def layout_of(schema: Schema) -> Layout:
 
 def layout_at(schema: Schema, events: Events, index: int) -> Layout:
     """The columns that this event was judged by, which its explanation follows."""
-    return layout_of(schema)
+    return layout_of(schema) if events.layouts is None else events.layouts[index]
 
 
 def own_readings(schema: Schema, events: Events, rows: Ints) -> tuple[Layout, Matrix]:
     """Of some events of one key, in the columns that the last of them was judged by."""
-    return layout_of(schema), events.readings[rows]
+    layout = layout_at(schema, events, rows[-1]) if len(rows) else layout_of(schema)
+    return layout, readings_in(layout, schema, events, rows)
+
+
+def readings_in(layout: Layout, schema: Schema, events: Events, rows: Ints) -> Matrix:
+    """The values of these events in the columns of a key. `schema` is the stream's."""
+    if events.layouts is None or layout.schema is schema:
+        return events.readings[rows]
+    readings, usual = np.full((len(rows), layout.width), np.nan), layout_of(schema).column_of
+    if shared := [name for name in layout.names if name in usual]:
+        theirs = [usual[name] for name in shared]
+        ours = [layout.column_of[name] for name in shared]
+        readings[:, ours] = events.readings[np.ix_(rows, theirs)]
+    if events.others and len(shared) < layout.width:
+        places, fields, values = events.others[rows].cells()
+        columns = events.others.fields_named(layout.names)[fields]
+        is_own = columns >= 0
+        readings[places[is_own], columns[is_own]] = values[is_own]
+    return readings
 
 
 def _single_columns(span: slice) -> list[slice]:

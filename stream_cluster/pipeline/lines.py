@@ -8,9 +8,9 @@ import numpy as np
 import orjson
 import polars as pl
 
-from stream_cluster.common.arrays import Floats, Ints
+from stream_cluster.common.arrays import Floats, Ints, Matrix
 from stream_cluster.models.results import Change, Explanation, Verdicts
-from stream_cluster.pipeline.columns import layout_of
+from stream_cluster.pipeline.columns import Layout, layout_of, own_readings, readings_in
 from stream_cluster.pipeline.copied import as_json, copied_json, copied_plainly
 from stream_cluster.schema import Events, Schema
 from stream_cluster.schema.times import iso_time
@@ -81,16 +81,27 @@ def missing_features(schema: Schema, events: Events) -> pl.Series | None:
     """For each event the features that it lacks, or null. None if no event lacks any."""
     if schema.incomplete == "reject" and not schema.is_derived:
         return None
-    rows = np.flatnonzero(np.isnan(events.readings.sum(axis=1)))
-    if not len(rows):
-        return None
-    layout = layout_of(schema)
-    gaps = np.isnan(events.readings[rows][:, [span.start for span in layout.spans]])
-    patterns, places = np.unique(gaps, axis=0, return_inverse=True)
-    names = [[layout.labels[index] for index in np.flatnonzero(pattern)] for pattern in patterns]
-    indices = np.full(len(events), len(names))
-    indices[rows] = places.ravel()
-    return pl.Series("missing", [*names, None], pl.List(pl.String))[indices]
+    names: list[list[str] | None] = [None]
+    indices = np.zeros(len(events), np.int64)
+    for layout, rows, readings in _by_layout(schema, events):
+        if len(lacking := np.flatnonzero(np.isnan(readings.sum(axis=1)))):
+            gaps = np.isnan(readings[lacking][:, [span.start for span in layout.spans]])
+            patterns, places = np.unique(gaps, axis=0, return_inverse=True)
+            indices[rows[lacking]] = len(names) + places.ravel()
+            names += [[layout.labels[at] for at in np.flatnonzero(one)] for one in patterns]
+    return pl.Series("missing", names, pl.List(pl.String))[indices] if names[1:] else None
+
+
+def _by_layout(schema: Schema, events: Events) -> Iterator[tuple[Layout, Ints, Matrix]]:
+    """The events that were judged by the same columns, with their readings in those."""
+    if events.layouts is None:
+        yield layout_of(schema), np.arange(len(events)), events.readings
+        return
+    members: dict[Layout, list[int]] = {}
+    for row, layout in enumerate(events.layouts.tolist()):
+        members.setdefault(layout, []).append(row)
+    for layout, rows in zip(members, map(np.array, members.values()), strict=True):
+        yield layout, rows, readings_in(layout, schema, events, rows)
 
 
 def anomaly_lines(
@@ -120,12 +131,13 @@ def blamed_features(schema: Schema, events: Events, index: int, why: Explanation
         return [{"name": name, "value": text, "expected": None, "share": 1.0}]
     has_text = any(feature.kind != "number" for feature in schema.features)
     texts = events.texts.row(index, named=True) if has_text else None
-    return blame(schema, events.readings[index], texts, why)
+    layout, readings = own_readings(schema, events, np.array([index]))
+    return blame(layout, readings[0], texts, why)
 
 
-def blame(schema: Schema, readings: Floats, texts: Line | None, why: Explanation) -> list[Line]:
+def blame(layout: Layout, readings: Floats, texts: Line | None, why: Explanation) -> list[Line]:
     assert why.gaps is not None
-    features = layout_of(schema).explain(readings, why.expected, why.gaps, texts)
+    features = layout.explain(readings, why.expected, why.gaps, texts)
     if why.finding:
         worst, *others = features
         worst["cause"] = why.finding.cause

@@ -1,9 +1,9 @@
 """Events in columns, and the records that did not become one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -46,6 +46,39 @@ class Groups(NamedTuple):
         return owners
 
 
+@dataclass(frozen=True)
+class OtherNumbers:
+    """The numbers that events have besides the schema's features. Each has a stretch of them."""
+
+    names: list[str]
+    starts: Ints  # by event
+    stops: Ints
+    fields: Ints  # by number: the index of its name
+    values: Floats
+
+    @classmethod
+    def of(cls, names: list[str], count: int, cells: tuple[Ints, Ints, Floats]) -> Self | None:
+        """From the `cells` of so many events. None if there is no number."""
+        events, fields, values = cells
+        bounds = np.searchsorted(events, np.arange(count + 1))
+        return cls(names, bounds[:-1], bounds[1:], fields, values) if len(values) else None
+
+    def __getitem__(self, chosen: Ints | slice) -> Self:
+        return replace(self, starts=self.starts[chosen], stops=self.stops[chosen])
+
+    def cells(self) -> tuple[Ints, Ints, Floats]:
+        """For each number its event, the index of its name and its value, in order of event."""
+        sizes = self.stops - self.starts
+        events = np.arange(len(sizes)).repeat(sizes)
+        places = np.arange(len(events)) + (self.stops - np.cumsum(sizes)).repeat(sizes)
+        return events, self.fields[places], self.values[places]
+
+    def fields_named(self, names: Sequence[str]) -> Ints:
+        """For each of its own names, the index among these, or -1."""
+        index = {name: place for place, name in enumerate(names)}
+        return np.fromiter(map(index.get, self.names, repeat(-1)), np.int64, len(self.names))
+
+
 @dataclass
 class Events:
     """Columns of equal length, in order of arrival. Times are seconds since 1970."""
@@ -55,6 +88,8 @@ class Events:
     positions: pl.Series
     readings: Matrix  # the features in the user's units; NaN is a gap
     texts: pl.DataFrame  # every field that was read as text
+    others: OtherNumbers | None = None  # for a model that follows every number that comes
+    layouts: np.ndarray | None = None  # if any was judged by other columns: see `layout_at`
     documents: pl.Series | None = None  # the text features as one string, for a model of text
     captions: pl.Series | None = None  # the texts of embeddings, for such a model
     keys: pl.Series | None = None  # String, no nulls

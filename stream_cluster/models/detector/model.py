@@ -1,6 +1,7 @@
 """The public face of the detector."""
 
 import math
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from stream_cluster.models.arrival import NOISE, Counts
 from stream_cluster.models.base import NO_VERDICT, Model
 from stream_cluster.models.detector import stream
 from stream_cluster.models.detector.evidence import EVIDENCE, explain
+from stream_cluster.models.detector.rearranging import carry_over
 from stream_cluster.models.detector.state import SAMPLE, export_stream, import_stream, new_stream
 from stream_cluster.models.detector.view import WARM_UP
 from stream_cluster.models.results import Verdicts
@@ -106,6 +108,12 @@ class Detector(Model, base.AnomalyDetector):
         with self._lock:
             if self._dimensions and time < self._stream.time:
                 stream.start_clock(self._stream, time)
+
+    def _rearrange(self, sources: Sequence[int | None], categorical: tuple[int, ...]) -> None:
+        with self._lock:
+            before, self.categorical, self._dimensions = self._stream, categorical, None
+            self._begin(len(sources), self.feature_names)
+            carry_over(before, self._stream, sources)
 
     def to_state(self) -> State:
         return super().to_state() | {"categorical": list(self.categorical)}
