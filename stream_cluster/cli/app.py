@@ -28,7 +28,7 @@ from stream_cluster.cli.text import printable
 from stream_cluster.errors import OutputClosedError, RunError, UsageError
 from stream_cluster.options import Entities, Fields, Kafka, Options, Reading, Running, Writing
 from stream_cluster.options.alerts import Alerts, Notifying
-from stream_cluster.options.checking import checked, from_command_line
+from stream_cluster.options.checking import checked, from_command_line, texts
 from stream_cluster.options.config import read_config
 from stream_cluster.options.kafka import client_options
 
@@ -41,7 +41,8 @@ _HDBSCAN = HDBSCANOptions()
 
 _SOURCES = (
     "Logs, JSON or tables such as CSV and Parquet, in order, or a folder of them; "
-    "- for standard input; or kafka://HOST:PORT/TOPIC."
+    "- for standard input; kafka://HOST:PORT/TOPIC; or "
+    "'prometheus://HOST:PORT?query=PROMQL&step=1m'."
 )
 
 Sources = Annotated[str, Parameter(name="SOURCE", help=_SOURCES)]
@@ -64,7 +65,7 @@ class Shared:
     running: Annotated[Running, Parameter(name="*", group=_RUNNING)] = Options.running
     kafka: KafkaGroup = Options.kafka
     config: Annotated[Path | None, Parameter(group=_RUNNING)] = None
-    """A TOML file of options. The command line overrides it."""
+    """A TOML file of options, which may also name the source. The command line overrides it."""
 
     def options(self, entities: Entities = Options.entities) -> Options:
         """`_gather_options` has already put what the config file holds into the groups."""
@@ -84,7 +85,11 @@ def _gather_options(app: App, commands: tuple[str, ...], arguments: ArgumentColl
     ]
     known = {name: option.name for option in options for name in option.names if name[1] == "-"}
     files = [token for given in arguments if given.name == "--config" for token in given.tokens]
-    found = read_config(files[-1].value, known, commands[0]) if files else {}
+    found = read_config(files[-1].value, [*known, "source"], commands[0]) if files else {}
+    sources = [Token(value=text) for text in texts(found.pop("source", None))]
+    for given in arguments:
+        if given.name == "SOURCE" and not given.tokens:
+            given.tokens = sources
     stored = {known[name]: value for name, value in found.items()}
     for option in options:
         typed, value = option.tokens, stored.get(option.name, UNSET)
@@ -223,7 +228,7 @@ def tune(
     Parameters
     ----------
     sources
-        As for kmeans. A topic is read to its present end. Stop a pipe with --limit or Ctrl-C.
+        As for kmeans. A topic or query is read up to now. Stop a pipe with --limit or Ctrl-C.
     html
         Also write the charts to this self-contained page, or - for standard output.
     """

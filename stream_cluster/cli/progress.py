@@ -84,7 +84,7 @@ class ProgressDisplay(Observer):
     def _describe(self, status: Status, now: float) -> str:
         assert self._first is not None
         since, first, records = self._first
-        tally, (fraction, lag) = status.tally, status.progress
+        tally, fraction, lag = status.tally, status.progress.fraction, status.progress.lag
         parts = [("learning: " if status.learning_pass else "") + counted(tally.events, "event")]
         if now > since:
             parts.append(f"{(tally.records - records) / (now - since):,.0f}/s")

@@ -34,7 +34,8 @@ from stream_cluster.models.tuning import (
     elbow_of,
     forgetting_of,
 )
-from stream_cluster.options import Options, is_kafka_address, spelled
+from stream_cluster.options import Options, is_kafka_address, is_prometheus_address, spelled
+from stream_cluster.sources.prometheus.address import without_login
 
 log = logging.getLogger("stream_cluster")
 
@@ -63,7 +64,7 @@ def run_tune(
     source = source_of(sources)
     if html:
         check_target(html)
-    if is_kafka_address(source) and not options.reading.limit:
+    if (is_kafka_address(source) or is_prometheus_address(source)) and not options.reading.limit:
         options = replace(options, kafka=replace(options.kafka, until_end=True))
     errors, advice = show_notices(), logging.handlers.BufferingHandler(_MOST_ADVICE)
     advice.setLevel(logging.WARNING)
@@ -74,6 +75,7 @@ def run_tune(
     runs, model, _, elbow, forgetting, density = found
 
     console, commands = make_console(stderr=html == STANDARD_OUTPUT), {}
+    shown = [without_login(name) for name in sources]
     groups = options.fields, options.reading, options.kafka
     shared = [argument for group in groups for argument in _as_typed(group)]
     subject = (
@@ -89,13 +91,13 @@ def run_tune(
             _print_forgetting(console, forgetting)
         if model.half_life:
             own += ["--half-life", str(model.half_life)]
-        commands["kmeans"] = shlex.join(["stream-cluster", "kmeans", *sources, *own, *shared])
+        commands["kmeans"] = shlex.join(["stream-cluster", "kmeans", *shown, *own, *shared])
     if density:
         _print_density(console, density, given.min_samples)
         own = ["--eps", str(density.eps), *_as_typed(given)]
         if runs.is_scaled_by_default:
             own += ["--scale", "standard"]
-        commands["dbscan"] = shlex.join(["stream-cluster", "dbscan", *sources, *own, *shared])
+        commands["dbscan"] = shlex.join(["stream-cluster", "dbscan", *shown, *own, *shared])
     if html:
         about = list(_about(found, options.reading.limit))
         said = [line.getMessage() for line in advice.buffer]
@@ -103,6 +105,7 @@ def run_tune(
         curves = {"elbow": elbow, "forgetting": forgetting, "density": density}
         write_page(render("tune", context | curves | {"commands": commands}), html)
     rest = ", with your --kafka-option settings" if options.kafka.kafka_option else ""
+    rest += "" if shown == list(sources) else ", with your login"
     console.print(f"Ready to paste{rest}:", style="bold")
     for command in commands.values():
         console.print(printable(command), soft_wrap=True)

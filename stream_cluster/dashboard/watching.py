@@ -12,8 +12,9 @@ from stream_cluster.alerts.delivery import Delivery
 from stream_cluster.alerts.incidents import Incidents
 from stream_cluster.dashboard.history import History
 from stream_cluster.engine import Observer, RunState
-from stream_cluster.options import Running, is_kafka_address
+from stream_cluster.options import Running, is_kafka_address, is_prometheus_address
 from stream_cluster.pipeline import Stage
+from stream_cluster.sources.prometheus.address import Address
 
 
 class Dashboard(NamedTuple):
@@ -46,6 +47,9 @@ def source_name(source: object) -> str:
     names = source if isinstance(source, list | tuple) else [source]
     if not names or not isinstance(first := names[0], str | os.PathLike):
         return f"a Python {type(source).__name__}"
+    if is_prometheus_address(first):
+        address = Address.parse(str(first))
+        return f"{address.query} at {address.server}"
     if is_kafka_address(first):
         return re.sub(r"//.*@", "//", str(first))
     name = "standard input" if first == "-" else Path(first).absolute().name

@@ -6,7 +6,7 @@
 from stream_cluster.options.checking import spelled
 from stream_cluster.options.fields import Fields
 from stream_cluster.options.groups import Options
-from stream_cluster.options.kafka import Kafka, is_kafka_address
+from stream_cluster.options.kafka import Kafka, is_kafka_address, is_prometheus_address
 from stream_cluster.options.reading import Reading
 from stream_cluster.options.running import Entities, Running
 from stream_cluster.options.writing import Writing
@@ -20,5 +20,6 @@ __all__ = [
     "Running",
     "Writing",
     "is_kafka_address",
+    "is_prometheus_address",
     "spelled",
 ]

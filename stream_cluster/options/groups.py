@@ -40,7 +40,8 @@ class Options:
         known = [name for group in groups.values() for name in vars(group)]
 
         if (config := keywords.pop("config", None)) is not None:
-            stored = read_config(checked("config", Target, config), known)
+            stored = read_config(checked("config", Target, config), [*known, "source"])
+            stored.pop("source", None)  # That is for the command line. A run is given its own.
             settings = [client_options(given.get("kafka_option")) for given in (stored, keywords)]
             keywords = stored | keywords
             if all(settings):  # a secret in the file goes with the settings given beside it

@@ -15,7 +15,8 @@ IDLE_WAIT = 0.05  # seconds that a read may wait before it gives an empty batch
 
 class Progress(NamedTuple):
     fraction: float | None = None  # of a finite input that has been read
-    lag: int | None = None  # records waiting in a topic
+    lag: int | None = None  # records waiting in a topic or on a server
+    is_history: bool = False  # It is reading the past, to learn from. That pages nobody.
 
 
 class Source(Protocol):

@@ -30,6 +30,7 @@ class Paging(Stage):
         self._link, self._stopped, self._has_state = link, stopped, has_state
         self._is_live = not source.finite
         self._is_catching_up = self._is_live and source.rewindable
+        self._source, self._is_in_history = source, source.progress().is_history
         self._has_started = False
         self._lines = 0
 
@@ -60,8 +61,13 @@ class Paging(Stage):
 
     def process(self, batch: Batch) -> Iterable[Batch]:
         self._lines += len(batch.incidents)
-        self._is_catching_up &= not batch.is_caught_up
-        self._delivery.send(list(map(self._linked, batch.incidents)), caught_up=batch.is_caught_up)
+        lines = batch.incidents
+        if self._is_in_history:  # Only what is still open at its end is news.
+            self._is_in_history = self._source.progress().is_history
+            lines = self._open_lines()
+        is_caught_up = batch.is_caught_up and not self._is_in_history
+        self._is_catching_up &= not is_caught_up
+        self._delivery.send(list(map(self._linked, lines)), caught_up=is_caught_up)
         events = batch.events
         if events.deletes is not None and events.entities is not None and events.deletes.any():
             self._delivery.erase(set(events.entities.filter(events.deletes)))
@@ -75,9 +81,12 @@ class Paging(Stage):
         self._delivery.conclude(has_state=self._has_state, was_stopped=self._stopped())
 
     def _start(self) -> None:
-        lines = list(map(self._linked, self.incidents.open_lines()))
+        lines = list(map(self._linked, self._open_lines()))
         self._delivery.start(Situation(self.incidents.schema.key, lines, self._is_catching_up))
         self._has_started = True
+
+    def _open_lines(self) -> list[Line]:
+        return [] if self._is_in_history else self.incidents.open_lines()
 
     def _linked(self, line: Line) -> Line:
         link = self._link(line["incident"])
