@@ -1,0 +1,149 @@
+"""`watch` on metrics, with no options: each series has its own past."""
+
+import os
+import threading
+
+import numpy as np
+import pytest
+from metric_files import (
+    SPIKE,
+    START,
+    STEP,
+    STREAMS,
+    WRITERS,
+    attributes,
+    export,
+    lines,
+    readings,
+    telegraf_sample,
+)
+from paging import Pager, having, incidents
+from reading import saved
+from webhooks import Hook
+
+from stream_cluster import Detector, Engine
+
+B = 'cpu{core="0",host="b"}'
+
+
+def opened(lines):
+    return [line["key"] for line in having("open", lines)]
+
+
+def through_a_pipe(folder, text):
+    os.mkfifo(path := folder / "pipe")
+    threading.Thread(target=path.write_text, args=(text,), daemon=True).start()
+    return path
+
+
+def watched(source, **options):
+    """The keys that paged, the number of events, and the rejects."""
+    pager, rejects = Pager(), source.with_name("rejects")
+    report = Engine(Detector(), observers=[pager], rejects=rejects, **options).run(source)
+    return opened(pager.lines), report.events, rejects.read_text()
+
+
+@pytest.mark.quick_cases(1)
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_value_that_is_usual_for_another_series_pages(tmp_path, name):
+    assert watched(saved(tmp_path, WRITERS[name](readings()))) == ([B], 1200, "")
+
+
+@pytest.mark.quick_cases(1)
+@pytest.mark.parametrize("name", STREAMS)
+def test_in_a_pipe_a_label_that_appears_late_makes_a_new_series(tmp_path, name):
+    def later(time, labels, load):
+        if time >= START + 300 * STEP and labels["host"] == "a":
+            yield time, labels | {"shard": "7"}, load * (100 if time == START + 500 * STEP else 5)
+
+    samples = [one for sample in readings() for one in (sample, *later(*sample))]
+    paged = [B, 'cpu{core="0",host="a",shard="7"}']
+    assert watched(through_a_pipe(tmp_path, STREAMS[name](samples))) == (paged, 1500, "")
+
+
+def test_telegraf_samples_may_come_from_python():
+    assert opened(incidents(telegraf_sample(*one) for one in readings())) == [B]
+
+
+@pytest.mark.quick_cases(1)
+@pytest.mark.parametrize("name", ["influx", "prometheus", "telegraf", "otlp"])
+def test_labels_are_fields(tmp_path, name):
+    """Host b also falls silent, when there is no record to take its labels from."""
+    samples = [one for one in readings() if one[1]["host"] == "a" or one[0] < START + 520 * STEP]
+    path = saved(tmp_path, WRITERS[name](samples))
+    host = "tags.host" if name == "telegraf" else "host"
+
+    assert opened(incidents(path)) == [B, B]
+    assert opened(incidents(path, mute=f"{host}=b")) == []
+    assert opened(incidents(path, where=f"{host}=a")) == []
+    assert opened(incidents(path, key=host)) == ["b", "b"]
+    verdict = next(iter(Engine(Detector(), keep=host).stream(path)))
+    assert verdict.fields[host] == "a"
+
+
+@pytest.mark.quick_cases(1)
+@pytest.mark.parametrize("name", STREAMS)
+def test_a_run_that_stops_inside_a_scrape_carries_on(tmp_path, name):
+    path = saved(tmp_path, STREAMS[name](readings()))
+    parts = [incidents(path, state=tmp_path / "s", limit=limit) for limit in (301, None)]
+    assert parts[0] + parts[1] == incidents(path)
+
+
+@pytest.mark.slow
+def test_each_label_is_one_in_alertmanager(tmp_path):
+    samples = [
+        (time, labels | {"k8s.pod": "p"}, load) for time, labels, load in readings(SPIKE + 2)
+    ]
+    with Hook() as hook:
+        address = f"alertmanager://127.0.0.1:{hook.server_port}"
+        Engine(Detector(), notify=address).run(saved(tmp_path, STREAMS["influx"](samples)))
+    own = {"metric": "cpu", "core": "0", "host": "b", "k8s_pod": "p"}
+    about = {"alertname": "StreamCluster", "feature": "load", "change": "up"}
+    assert hook.taken[0][0]["labels"] == own | about
+
+
+def requests(steps=600):
+    """For each step, the seconds that its requests took. They are slow from SPIKE for a while."""
+    random = np.random.default_rng(1)
+    for step in range(steps):
+        slowness = 10 if SPIKE <= step < SPIKE + 5 else 1
+        yield step, slowness * random.uniform(0.05, 0.15, random.integers(90, 110))
+
+
+def test_a_slow_histogram_pages_once_and_a_restart_never(tmp_path):
+    text, taken, created = "", np.empty(0), START
+    for step, seconds in requests():
+        if step == 200:
+            taken, created = np.empty(0), START + STEP * step
+        taken = np.append(taken, seconds)
+        values = {f'bucket{{le="{edge}"}}': np.sum(taken <= edge) for edge in (0.1, 0.2, np.inf)}
+        values |= {"sum": taken.sum(), "count": len(taken), "created": created}
+        text += "".join(f"wait_{n} {v} {START + STEP * step}000\n" for n, v in values.items())
+    path = saved(tmp_path, text)
+
+    assert watched(path) == (["wait_sum"], 1200, "")
+    assert 'wait_bucket{le="0.2"}' in opened(incidents(path, where="@detail=bucket"))
+
+
+@pytest.mark.parametrize("temporality", [1, 2], ids=["delta", "cumulative"])
+def test_a_slow_histogram_of_otlp_pages_once(tmp_path, temporality):
+    messages, count, total = [], 0, 0.0
+    for step, seconds in requests():
+        if temporality == 1 or step == 200:
+            count, total = 0, 0.0
+        count, total = count + len(seconds), total + seconds.sum()
+        point = {"count": str(count), "sum": total, "timeUnixNano": (START + STEP * step) * 10**9}
+        data = {"aggregationTemporality": temporality, "dataPoints": [point]}
+        messages.append(export({"name": "wait", "histogram": data}))
+    assert watched(saved(tmp_path, lines(messages))) == (["wait"], 600, "")
+
+
+def test_a_new_line_in_the_logs_of_otlp_pages(tmp_path):
+    def message(step):
+        text = "database connection refused" if step == 1500 else f"served item {step} in 5 ms"
+        line = {"timeUnixNano": (START + step) * 10**9, "body": {"stringValue": text}}
+        resource = {"attributes": attributes({"service.name": "shop"})}
+        return {"resourceLogs": [{"resource": resource, "scopeLogs": [{"logRecords": [line]}]}]}
+
+    (line,) = having("open", incidents(saved(tmp_path, lines(map(message, range(1600))))))
+    assert line["text"].startswith('logs{service.name="shop"}: message is "database connection')
