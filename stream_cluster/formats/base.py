@@ -17,6 +17,7 @@ from stream_cluster.options.reading import Reading
 
 HEAD_LINES = 200
 HEAD_BYTES = 256 * 1024  # fewer lines are looked at if they are very wide
+_FEW_LINES = 5
 
 # None stands for a source that is idle.
 Batches = Iterator[Records | None]
@@ -63,10 +64,15 @@ class Head:
     def is_named(self, *suffixes: str) -> bool:
         return not set(suffixes).isdisjoint(Path(self.name.lower()).suffixes[-2:])
 
-    def mostly(self, pattern: str) -> bool:
-        """Whether over half of the lines match. Indented ones may be stack traces, and abstain."""
+    def mostly(self, pattern: str, misses: float = 0.5) -> bool:
+        """Whether over half of the lines match, and under this share do not once one has.
+
+        Indented lines may be stack traces, and abstain.
+        """
         voters = self.text.filter(~self.text.str.contains("^[ \t]")).str.strip_chars_end()
-        return 2 * voters.str.contains(pattern).sum() > len(voters)
+        fits = voters.str.contains(pattern).to_list()
+        after = fits[fits.index(True) :] if 2 * sum(fits) > len(fits) else []
+        return bool(after) and after.count(False) < max(misses * len(after), _FEW_LINES)
 
 
 class Known(NamedTuple):

@@ -27,8 +27,10 @@ _NO_VALUE = {"", "na", "n/a", "nan", "null", "none", "-", "?", "#n/a", "inf", "-
 _USUAL_NAME = re.compile(r"time(stamp)?|date(time)?|value|id|[xyz]|lat(itude)?|lon(gitude)?", re.I)
 _RAGGED_SHARE = 0.25
 _LEVEL = re.compile(LEVEL.replace("(?-u:", "(?:"))
-# As Python and Java log them.
-_MILLISECONDS = re.compile(r"\[?[\d/-]+[ T]\d\d:\d\d:\d\d,\d{3}[ \]]")
+_MOMENT = re.compile(r"\d:\d\d?:\d|(?<![\w.])1\d{9}(?:\d{3})?\b")
+_SHORTEST_MESSAGES = 16  # on average. The names of things are shorter.
+# A syslog priority, or a time with a comma, as Python and Java write it.
+_LOG_START = re.compile(r"<\d{1,3}>|\[?[\d/-]+[ T]\d\d:\d\d:\d\d,\d{3}[ \]]")
 _TELLING_COLUMNS = 30
 _ROWS_OF_WORDS = 5  # that show a table with no numbers, where more may be on the way
 
@@ -42,6 +44,7 @@ class CsvLayout:
     required: int  # cells past this many are unnamed and empty, so a row may lack them
     marks: tuple[Mark, ...]
     ragged: bool  # whether the writer leaves out empty cells at the end of a row
+    has_values: bool  # numbers or dates
 
 
 class _Row(NamedTuple):
@@ -128,7 +131,7 @@ class _Table:
             if 2 * sum(map(_is_value, column)) > sum(map(_is_word, column))
         ]
         self.header = self._find_header()
-        logged = 2 * sum(_MILLISECONDS.match(line) is not None for line in lines) > len(plain)
+        logged = 2 * sum(_LOG_START.match(line) is not None for line in lines) > len(plain)
         self.is_plausible = not logged and self._is_plausible()
         self.has_begun = self.numerals > 0 or (self.is_plausible and len(body) > _ROWS_OF_WORDS)
 
@@ -145,7 +148,10 @@ class _Table:
         names = self.header.cells if self.header else []
         if self.separator == _ONE_COLUMN:
             return numeric > 0
-        if self.width < 2:
+        is_torn = self.separator != " " and 2 * sum(map(_tears_a_tag, body)) > len(body)
+        # A header has no time of its own, but for sar's in front. A log's line has one.
+        is_timed = len(_MOMENT.findall(re.sub(r"^[\d:]{8} ", "", " ".join(names)))) == 1
+        if self.width < 2 or is_torn or is_timed:
             return False
         if self.typed and len(names) >= self.width - (self.separator != " "):
             return even > 0.6 if self.separator == " " else numeric > 0 or even > 0.6
@@ -166,7 +172,8 @@ class _Table:
             return False
         levels = 2 * sum(any(map(_LEVEL.fullmatch, cells)) for cells in body) > len(body)
         if self.separator != " ":
-            return not (levels and any(cell.count(" ") > 1 for cells in body for cell in cells))
+            has_phrases = any(cell.count(" ") > 1 for cells in body for cell in cells)
+            return not ((levels and has_phrases) or _are_log_entries(body))
         words = sum(2 * sum(map(str.isalpha, column)) > len(column) for column in columns)
         return not levels and (not words or (even > 0.9 and (numeric > words or words == 1)))
 
@@ -219,6 +226,7 @@ class _Table:
             required=named,
             marks=tuple(mark or (shown[0][0] if shown else usual) for mark in marks),
             ragged=_is_ragged(body, named),
+            has_values=bool(self.typed),
         )
 
     def _find_header(self) -> _Row | None:
@@ -278,6 +286,25 @@ def _is_value(cell: str) -> bool:
 
 def _is_word(cell: str) -> bool:
     return cell.lower() not in _NO_VALUE and not _is_value(cell)
+
+
+def _tears_a_tag(cells: list[str]) -> bool:
+    """As a comma does in `[os,thread]`."""
+    return any(cell.count("[") > cell.count("]") for cell in cells[:-1])
+
+
+def _are_log_entries(body: list[list[str]]) -> bool:
+    """Whether each row is a moment, some tags or ids, and a message, with nothing measured."""
+    tags, messages = [cell for cells in body for cell in cells[:-1]], [row[-1] for row in body]
+    others = [cell for cell in tags if not _MOMENT.search(cell)]
+    fractions = sum("." in cell for cell in others if is_numeral(cell))
+    kinds = {re.sub(r"\d+", "", message) for message in messages}
+    return (
+        2 * (len(tags) - len(others)) > len(body) > 2 * fractions
+        and sum(map(len, messages)) >= _SHORTEST_MESSAGES * len(body)
+        and 2 * sum(" " in message for message in messages) > len(body)
+        and len(kinds) >= min(len(body), 2)
+    )
 
 
 def _is_numeric_header(row: _Row, following: _Row) -> bool:

@@ -12,6 +12,7 @@ import polars as pl
 from stream_cluster.common.arrays import Floats, Ints
 from stream_cluster.formats.base import Batches, Head, Known, TextFormat
 from stream_cluster.formats.csv_layout import CsvLayout, find_layout, is_table, split_cells
+from stream_cluster.formats.csv_margins import without_margins
 from stream_cluster.formats.frames import as_matrix
 from stream_cluster.formats.framing import (
     MAX_LINES_IN_ROW,
@@ -172,9 +173,15 @@ def read_csv(blocks: Iterator[bytes], reading: Reading, known: Known) -> Batches
         return
     layout, above = found
     batches = chain([head.slice(above, len(head))], batches)
+    heading = head.pick(range(above))
     del head
-    for rows in join_quoted(batches, layout.separator, len(layout.names)):
-        rows = rows.without(blank_rows(rows, SPACE + b'"' + layout.separator.encode()))
+    batches = (
+        rows.without(blank_rows(rows, SPACE + b'"' + layout.separator.encode()))
+        for rows in join_quoted(batches, layout.separator, len(layout.names))
+    )
+    if layout.has_values:  # Among words alone, any row may be a record.
+        batches = without_margins(batches, heading, known.earlier.records)
+    for rows in batches:
         yield CsvRecords(rows, layout) if len(rows) else None
 
 

@@ -1,6 +1,6 @@
 """Records that are already columns: frames, Parquet files and arrays."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -18,12 +18,16 @@ from stream_cluster.formats.records import Columns, Records, Wanted, absent_text
 
 _DAYS_OF_PYTHON = (-719_161, 2_932_895)  # since 1970: the years 1 to 9999, in any zone
 _TICKS_IN_DAY = {"ms": 86_400_000, "us": 86_400_000_000}
+_MONTHS_IN_PERIOD = {"Y": 12, "A": 12, "Q": 3, "M": 1}
+_SECONDS_IN_PERIOD = {"h": 3600, "min": 60, "t": 60, "s": 1}
+_MONTHS = "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC"
+_WEEKDAYS = "SUN MON TUE WED THU FRI SAT"
 
 
 class FrameRecords(Records):
     def __init__(self, frame: pl.DataFrame) -> None:
         if any(isinstance(dtype, pl.BaseExtension) for dtype in frame.dtypes):
-            frame = pl.DataFrame([column.ext.storage() for column in frame])
+            frame = pl.DataFrame([_without_extension(column) for column in frame])
         self.frame = frame
         self.header = tuple(frame.columns)
         self.positions = row_numbers(frame.height)
@@ -32,7 +36,9 @@ class FrameRecords(Records):
         self.frame = self.frame.slice(start, stop - start)
 
     def columns(self, wanted: Wanted) -> Columns:
-        return columns_of(dict(_dotted(self.frame)), wanted, len(self))
+        return columns_of(
+            dict(_dotted(self.frame, [*wanted.numbers, *wanted.texts])), wanted, len(self)
+        )
 
     def other_numbers(self, known: Collection[str]) -> pl.DataFrame:
         names = [
@@ -156,6 +162,8 @@ def from_pandas(frame: Any) -> pl.DataFrame:
         raise UsageError("this frame has two columns of the same name")
     columns = {}
     for name, column in frame.items():
+        if str(column.dtype).startswith("period"):
+            column = column.dt.to_timestamp()
         if column.dtype.kind == "M":
             zoned = column.dt.tz is not None
             times = pl.Series(
@@ -215,11 +223,35 @@ def _within_calendar(column: pl.Series) -> pl.Series:
     return column if inside.all() else column.clone().scatter((~inside).arg_true(), None)
 
 
-def _dotted(frame: pl.DataFrame, prefix: str = "") -> Iterator[tuple[str, pl.Series]]:
-    for column in frame:
-        yield prefix + column.name, column.alias("value")
+def _dotted(
+    columns: Iterable[pl.Series], wanted: Sequence[str] = (), prefix: str = ""
+) -> Iterator[tuple[str, pl.Series]]:
+    """The columns, the fields of structs, and the `wanted` entries of maps."""
+    for column in columns:
+        inside = f"{prefix}{column.name}."
+        yield inside[:-1], column.alias("value")
         if column.dtype == pl.Struct:
-            yield from _dotted(column.struct.unnest(), f"{prefix}{column.name}.")
+            yield from _dotted(column.struct.unnest(), wanted, inside)
+        elif isinstance(column.dtype, pl.Map):
+            paths = [name.removeprefix(inside) for name in wanted if name.startswith(inside)]
+            keys = {key for path in paths for key in (path, path.partition(".")[0])}
+            named = column.cast(pl.Map(pl.String, column.dtype.value)) if keys else column
+            yield from _dotted((named.map.get(key).alias(key) for key in keys), wanted, inside)
+
+
+def _without_extension(column: pl.Series) -> pl.Series:
+    """A pandas period becomes the time at which it begins."""
+    stored, dtype = column.ext.storage(), column.dtype
+    if not (isinstance(dtype, pl.BaseExtension) and dtype.ext_name() == "pandas.period"):
+        return stored
+    unit, _, end = orjson.loads(dtype.ext_metadata() or "")["freq"].partition("-")
+    if unit in _MONTHS_IN_PERIOD:
+        months = stored * _MONTHS_IN_PERIOD[unit] + _MONTHS.index(end or "DEC") // 4 - 11
+        return pl.select(pl.date(1970 + months // 12, months % 12 + 1, 1).alias(column.name))[:, 0]
+    if unit in ("W", "D"):
+        return (stored * 7 - 10 + _WEEKDAYS.index(end) // 4 if end else stored).cast(pl.Date)
+    seconds = _SECONDS_IN_PERIOD.get(unit.lower())
+    return (stored * seconds * 1000).cast(pl.Datetime("ms")) if seconds else stored
 
 
 def _as_numbers(column: pl.Series, length: int | None) -> Floats:

@@ -9,6 +9,7 @@ import polars as pl
 from stream_cluster.formats.base import Head, TextFormat
 from stream_cluster.formats.lines import LineBuffer
 from stream_cluster.formats.log_records import QUOTED, LogParser, LogRecords, without
+from stream_cluster.formats.names import MESSAGE_NAME
 from stream_cluster.formats.numerals import read_numbers
 from stream_cluster.formats.records import NO_NUMBERS, absent_texts, number_table
 
@@ -35,7 +36,13 @@ class _Parser(LogParser):
             if found["row"].diff().eq(0).any():
                 found = found.filter(pl.col("row").is_last_distinct())
             fields[str(key)] = absent_texts(len(lines)).scatter(found["row"], _text(found["value"]))
-        return fields, lines.str.contains(_LINE)
+        fits = lines.str.contains(_LINE)
+        if not fits.all() and (name := next(filter(MESSAGE_NAME.search, wanted), None)):
+            # Any other line, such as a panic, is all message.
+            fields = {key: values.set(~fits, None) for key, values in fields.items()}
+            fields[name] = fields.get(name, absent_texts(len(lines))).zip_with(fits, lines)
+            fits = lines != ""
+        return fields, fits
 
     def other_numbers(self, lines: LineBuffer, known: Collection[str]) -> pl.DataFrame:
         text = lines.first_lines.text()

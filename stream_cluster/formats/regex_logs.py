@@ -1,5 +1,6 @@
 """Logs whose fields are the named groups of a regular expression: access, syslog, --pattern."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
@@ -38,9 +39,10 @@ _TAG = r"(?P<program>[^ :\[]+)(?:\[(?P<pid>[^ \]]+)\])?:(?: |$)"
 # A local sender leaves out the host, and a daemon's own notes have no tag.
 _RFC_3164 = f"^(?:{_PRIORITY} ?)?{_TIME} (?:(?P<host>[^ ]*[^ :]) )?(?:{_TAG})?(?P<message>.*)"
 _SYSLOG_HEADING = f"^(?:(?:[0-9]+ )?<[0-9]{{1,3}}>|{SYSLOG_TIME}|{ISO_TIME})"
-_SYSLOG_MISFIT = "not a syslog line"
+_ANY_LINE = f"^(?:{_PRIORITY})?(?P<message>.+)"
 
 _LINES_OF_A_BANNER = 20
+_MOST_MISFITS = 0.2  # of a log's first lines. With more, it is better read as text.
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class RegexParser(LogParser):
     """The named groups are the fields. Polars' expressions take linear time on any line."""
 
     pattern: str
-    misfit: str
+    misfit: str = "an empty message"
     heading: str | None = None
     lends_fields: bool = True
     chosen_names: tuple[str, ...] = ()
@@ -100,23 +102,28 @@ _ACCESS_PARSER = _AccessParser(
     _ACCESS_LINE, "not a line of an access log in the common or combined format"
 )
 ACCESS = TextFormat(
-    lambda head: head.mostly(_ACCESS_LINE), lambda reading: LogRecords(_ACCESS_PARSER)
+    lambda head: head.mostly(_ACCESS_LINE, _MOST_MISFITS),
+    lambda reading: LogRecords(_ACCESS_PARSER),
 )
 
 
 class _SyslogParser(RegexParser):
-    """RFC 5424, RFC 3164, and the form without a priority that daemons write to files."""
+    """RFC 5424, RFC 3164, and the form without a priority that daemons write to files.
+
+    A line of any other form is all message.
+    """
 
     def fields(
         self, lines: pl.Series, wanted: Collection[str]
     ) -> tuple[dict[str, pl.Series], pl.Series]:
         fields, fits = super().fields(lines, wanted)
-        if not fits.all():
-            newer, also = RegexParser(_RFC_5424, _SYSLOG_MISFIT).fields(lines, wanted)
-            for name, text in newer.items():
-                text = text if name == "message" else without(text, "-")
-                fields[name] = text.fill_null(fields[name]) if name in fields else text
-            fits |= also
+        for pattern in (_RFC_5424, _ANY_LINE):
+            if not fits.all():
+                other, also = RegexParser(pattern).fields(lines.set(fits, None), wanted)
+                for name, text in other.items():
+                    text = text if name == "message" else without(text, "-")
+                    fields[name] = text.fill_null(fields[name]) if name in fields else text
+                fits |= also.fill_null(False)
         priority = fields.pop("priority").cast(pl.Int64)
         if priority.null_count() < len(priority):
             fields["severity"] = _named(priority % 8, _SEVERITIES)
@@ -130,13 +137,14 @@ def _named(codes: pl.Series, names: str) -> pl.Series:
 
 def _fits_syslog(head: Head) -> bool:
     """An application's log may have a level where syslog has the host."""
-    tagged = f"^(?:[0-9]+ )?<[0-9]{{1,3}}>|^{_TIME} [A-Za-z0-9][A-Za-z0-9_.:-]* {_TAG}"
-    return head.mostly(tagged) and not head.mostly(f"^{_TIME} (?i:{LEVEL}) ")
+    tagged = f"^{_TIME} [A-Za-z0-9][A-Za-z0-9_.:-]* {_TAG}"
+    forms = re.sub(r"\?P<\w+>", "?:", f"^{_PRIORITY} ?{_TIME} |{_RFC_5424}|{tagged}")
+    return head.mostly(forms) and not head.mostly(f"^{_TIME} (?i:{LEVEL}) ")
 
 
 SYSLOG = TextFormat(
     _fits_syslog,
-    lambda reading: LogRecords(_SyslogParser(_RFC_3164, _SYSLOG_MISFIT, _SYSLOG_HEADING)),
+    lambda reading: LogRecords(_SyslogParser(_RFC_3164, heading=_SYSLOG_HEADING)),
 )
 
 

@@ -30,7 +30,7 @@ class _Parser(LogParser):
             lines = lines.str.replace_all(COLOUR, "")
         stamp = lines.str.extract(rf"{LEADING_TIME}\]?", 0)
         rest = lines.str.strip_prefix(stamp.fill_null(""))
-        message = rest.zip_with(stamp.is_null(), rest.str.strip_chars_start(" \t-|:,"))
+        message = rest.zip_with(stamp.is_null(), rest.str.strip_chars_start(" \t-|:,;"))
         fields = {"time": stamp.str.strip_chars("[]"), "message": without(message, "")}
         return fields, lines != ""
 

@@ -3,10 +3,10 @@
 import csv
 import io
 import logging
-import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
+from datetime import timedelta
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,6 @@ from stream_cluster.formats.refusals import read_as
 from stream_cluster.options.reading import Reading
 
 _ROWS_IN_BATCH = 4096
-_TOTAL = re.compile(r"\s*((grand )?totals?|sum):?\s*", re.IGNORECASE)
 
 log = logging.getLogger("stream_cluster")
 
@@ -57,30 +56,18 @@ def _height(sheet: Any) -> int:
     return sheet.max_row or sum(1 for _ in islice(sheet.iter_rows(), _ROWS_IN_BATCH))
 
 
-def _rows(sheet: Any) -> Iterator[Sequence[Any]]:
-    """All but a last row of totals."""
-    sheet.reset_dimensions()  # some writers declare fewer rows than there are
-    held = None
-    for row in sheet.iter_rows(values_only=True):
-        label = next((cell for cell in row if cell is not None), None)
-        if held and label is not None:
-            yield held
-            held = None
-        if isinstance(label, str) and _TOTAL.fullmatch(label):
-            held = row
-        else:
-            yield row
-    if held:
-        log.info("The sheet's last row holds totals, and is not read as a record.")
-
-
 def _as_csv(sheet: Any) -> Iterator[bytes]:
-    rows, width = _rows(sheet), 0
-    while batch := list(islice(rows, _ROWS_IN_BATCH)):
+    sheet.reset_dimensions()  # some writers declare fewer rows than there are
+    rows, width = sheet.iter_rows(values_only=True), 0
+    while batch := [list(map(_plain, row)) for row in islice(rows, _ROWS_IN_BATCH)]:
         width = width or max(map(len, batch))
         text = io.StringIO()
         csv.writer(text).writerows([*row, *[None] * (width - len(row))] for row in batch)
         yield text.getvalue().encode(errors="surrogatepass")
+
+
+def _plain(cell: object) -> object:
+    return cell.total_seconds() if isinstance(cell, timedelta) else cell
 
 
 FORMAT = BinaryFormat(rb"PK\x03\x04.{26}(\[Content_Types\]|_rels/|docProps/|xl/)", _read)
