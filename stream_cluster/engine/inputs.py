@@ -7,7 +7,17 @@ import numpy as np
 
 from stream_cluster.common.arrays import Flags, Floats, Ints, Matrix
 from stream_cluster.models.validation import read_only
-from stream_cluster.schema import Events
+from stream_cluster.schema import Events, Schema
+
+
+def with_points(schema: Schema, events: Events) -> Ints | None:
+    """The events that have any feature, if others have none and the model needs a point."""
+    if schema.encoding == "codes" or schema.has_documents or schema.is_derived:
+        return None
+    if not (is_blank := np.isnan(events.readings[:, 0])).any():
+        return None
+    is_blank &= np.isnan(events.readings).all(axis=1)
+    return np.flatnonzero(~is_blank) if is_blank.any() else None
 
 
 class Inputs(NamedTuple):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_cluster.engine.fitting import events_within, most_events
-from stream_cluster.engine.inputs import Inputs
+from stream_cluster.engine.inputs import Inputs, with_points
 from stream_cluster.engine.preparing import feature_stages, time_stages
 from stream_cluster.engine.state import RunState
 from stream_cluster.errors import UsageError
@@ -74,7 +74,7 @@ def in_time_order(
     schema = inference.schema
     log.info("%s", f"Sorting the records by {name_list(schema.time)}, which {disorder}.")
     fields = replace(request.fields, time=",".join(schema.time), time_format=schema.time_format)
-    return SortedSource(source, fields), replace(request, fields=fields)
+    return SortedSource(source, fields), replace(request, fields=fields, guessed=schema.guessed)
 
 
 def fit_ahead(state: RunState, source: Source, options: Options) -> None:
@@ -91,7 +91,9 @@ def fit_ahead(state: RunState, source: Source, options: Options) -> None:
     count, is_whole = 0, False
     for events in _events_ahead(state, source, options, limit):
         is_whole = events is None
-        if events is not None:
+        if events and (rows := with_points(state.schema, events)) is not None:
+            events = events.take(rows)
+        if events:
             inputs, count = Inputs.of(events, events.groups.order), count + len(events)
             for key, span in events.groups.spans():
                 parts.setdefault(key, []).append(inputs.part(span.start, span.stop))

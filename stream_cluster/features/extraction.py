@@ -32,7 +32,7 @@ class Extractor:
         # Rates and aggregates are not what the records hold, so only their size can be checked.
         self._faults = _out_of_range if schema.is_derived or faults is None else faults
         self._has_text = any(feature.is_text for feature in schema.features)
-        self._may_have_gaps = schema.incomplete == "fill"
+        self._may_have_gaps = schema.allows_gaps
         self.most_records = _MOST_TEXT_VALUES // self._layout.width if self._has_text else 2**62
         self._no_events = self._events(JsonRecords.of([])).events
 

@@ -75,7 +75,7 @@ class Fields(OptionGroup):
     incomplete: Literal["fill", "reject"] | None = None
     (
         "For a record with at least half of the features: fill in typical values, or reject it. "
-        "Default: fill, but reject for dbscan, hdbscan and haversine."
+        "Default with --features: fill, but reject for dbscan, hdbscan and haversine."
     )
 
     scale: Literal["auto", "none", "standard", "robust"] = "auto"

@@ -79,7 +79,7 @@ def verdict_table(
 
 def missing_features(schema: Schema, events: Events) -> pl.Series | None:
     """For each event the features that it lacks, or null. None if no event lacks any."""
-    if schema.incomplete == "reject" and not schema.is_derived:
+    if not (schema.allows_gaps or schema.is_derived):
         return None
     names: list[list[str] | None] = [None]
     indices = np.zeros(len(events), np.int64)

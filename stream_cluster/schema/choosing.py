@@ -236,6 +236,12 @@ def choose_features(
     )
 
 
+def number_kind(name: str, numbers: Floats) -> str | None:
+    """Why a field with these values, of which one is enough, is no measurement."""
+    kind = _kind(_Number(name, {name: numbers.tolist()}, numbers), _NUMBER_RULES)
+    return None if kind == _MEASUREMENT else kind
+
+
 def kind_of(name: str, values: Values) -> Literal["number", "category", "words"]:
     """What a field that `--features` names is taken as."""
     texts = [value for value in _given(values[name]) if isinstance(value, str)]

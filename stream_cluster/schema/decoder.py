@@ -45,16 +45,19 @@ class Decoder:
         edges = [0, *accumulate(feature.length or 1 for feature in features)]
         self.spans = list(starmap(slice, pairwise(edges)))
         self._missing = missing_numbers(schema.missing)
-        widths = np.diff(edges)
+        self._widths = widths = np.diff(edges)
         # By column of the readings. NaN is no marker.
         self._own_markers = np.array([one.marker for one in features], float).repeat(widths)
         self._is_read = np.repeat([bool(one.field) and not one.is_text for one in features], widths)
         self._is_number = np.array([not feature.is_text for feature in features], np.bool_)
-        self._is_words = np.array([feature.kind == "words" for feature in features], np.bool_)
+        self._are_ours = "features" in schema.guessed
         self._most_gaps = 0
-        if schema.incomplete == "fill":
-            # A bucket takes whatever values its records have.
-            self._most_gaps = len(features) if schema.every else len(features) // 2
+        if self._are_ours or (schema.every and schema.incomplete == "fill"):
+            self._most_gaps = len(features)
+        elif schema.incomplete == "fill":  # Beside codes, each value is judged alone.
+            self._most_gaps = (
+                len(features) - 1 if schema.encoding == "codes" else len(features) // 2
+            )
 
     def decode(self, records: Records) -> Decoded:
         schema = self.schema
@@ -83,10 +86,16 @@ class Decoder:
             written = time_text([texts[name] for name in schema.time])
             times = read_times(written, schema.time_format)
             is_bad = np.isnan(times) & chosen
-            if self._is_words.any():  # A line without a time keeps NaN, and takes the one before.
+            # A record that keeps NaN takes the time before it.
+            if any(feature.kind == "words" for feature in schema.features):
                 is_bad &= written.is_not_null().to_numpy()
-            reasons = self._refuse_times(written, is_bad) | reasons
-        for name in (*schema.key, *filter(None, [schema.entity])):
+            if "time" not in schema.guessed:
+                reasons = self._refuse_times(written, is_bad) | reasons
+        keys = [texts[name] for name in schema.key]
+        if "key" in schema.guessed:
+            keys = [part.fill_null("") for part in keys]
+        named = () if "key" in schema.guessed else schema.key
+        for name in (*named, *filter(None, [schema.entity])):
             if texts[name].has_nulls():
                 refuse(texts[name].is_null().to_numpy(), f"{name} is missing")
 
@@ -96,7 +105,7 @@ class Decoder:
             positions=records.positions,
             readings=readings,
             texts=pl.DataFrame({name: texts[name] for name in self._texts}),
-            keys=_joined_key([texts[name] for name in schema.key]) if schema.key else None,
+            keys=_joined_key(keys) if keys else None,
             entities=texts[schema.entity] if schema.entity else None,
             deletes=deletes,
             times=times,
@@ -133,33 +142,26 @@ class Decoder:
         rows = np.flatnonzero(~usable.all(axis=1) & among)
         starts = [span.start for span in self.spans]
         gaps = np.logical_or.reduceat(~usable[rows], starts, axis=1)
-        is_too_bare = self._is_too_bare(gaps)
+        is_bare = gaps.sum(axis=1) > self._most_gaps
         # Text is there or not, but only the record can tell a gap from an unreadable number.
-        doubtful = is_too_bare | (gaps & self._is_number).any(axis=1)
-        rows, gaps, is_too_bare = rows[doubtful], gaps[doubtful], is_too_bare[doubtful]
-        reasons = {}
-        for row, record, lacking, is_bare in zip(
-            rows.tolist(), records.parsed(rows.tolist()), gaps, is_too_bare, strict=True
+        doubtful = is_bare | (gaps & self._is_number).any(axis=1)
+        if self._are_ours:  # Then the fault is surely the record's only if it has nothing else.
+            doubtful &= gaps.all(axis=1)
+        reasons, asked = {}, rows[doubtful].tolist()
+        for row, record, lacking, is_too_bare in zip(
+            asked, records.parsed(asked), gaps[doubtful], is_bare[doubtful], strict=True
         ):
-            indices = np.flatnonzero(lacking).tolist()
             faults = [
                 self._fault(features[index], record or {}, readings[row, self.spans[index]])
-                for index in indices
+                for index in np.flatnonzero(lacking).tolist()
             ]
             unreadable = [reason for reason, is_gap in faults if not is_gap]
-            if unreadable or is_bare:
+            if unreadable or is_too_bare:
                 reasons[row] = unreadable[0] if unreadable else faults[0][0]
-            for index in indices:
-                readings[row, self.spans[index]] = np.nan
+        if self.schema.incomplete == "reject":  # What cannot be filled in leaves no point at all.
+            gaps[:] = True
+        readings[rows] = np.where(gaps.repeat(self._widths, axis=1), np.nan, readings[rows])
         return reasons
-
-    def _is_too_bare(self, gaps: Flags) -> Flags:
-        """Beside codes each value is judged alone, so the numbers or a message alone will do."""
-        is_bare: Flags = gaps.sum(axis=1) > self._most_gaps
-        if self.schema.encoding == "codes" and self._most_gaps and self._is_number.any():
-            is_bare &= gaps[:, self._is_number].mean(axis=1) > 0.5
-            is_bare &= gaps[:, self._is_words].all(axis=1)
-        return is_bare
 
     def _markers(self, readings: Matrix) -> Flags | None:
         """Where a number stands for "no reading"; None if nowhere."""

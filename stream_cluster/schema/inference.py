@@ -67,6 +67,8 @@ class Inference:
             features = self._with_values()
         if features != self.schema.features:
             self._decode(replace(self.schema, features=features))
+        if "time" in self.schema.guessed and np.isfinite(first := self.times[:1]).any():
+            self.schema = replace(self.schema, first_time=float(first[0]))
         if self.schema.every:
             disorder = request.recorded.disorder if request.recorded else _lateness(self.times)
             self.schema = replace(self.schema, disorder=disorder)
@@ -195,11 +197,14 @@ class Inference:
             unused = sample.values.keys() - {*taken, *fields.ignore, features[0].field}
             describe = main_text({name: sample.values[name] for name in sorted(unused)})
             self.left_out.pop(describe or "", None)
-        width = usual_row_width(sample.values)
+        width = None if sample.batches[0].header else usual_row_width(sample.values)
+        guessed = _guessed(request, is_array=bool(width))
+        # Filled in, half a point would lie on a line, which a density model takes for a cluster.
+        fills = request.needs.takes_gaps or ("features" in guessed and len(features) > 2)
         schema = Schema(
             features=tuple(features),
             scale=request.inherited.scale if request.inherited else fields.scale,
-            incomplete=fields.incomplete or ("fill" if request.needs.takes_gaps else "reject"),
+            incomplete=fields.incomplete or ("fill" if fills else "reject"),
             encoding=request.needs.encoding,
             time=time,
             time_format=time_format,
@@ -212,7 +217,8 @@ class Inference:
             missing=tuple(fields.missing),
             entity=entity,
             delete_when=delete_when,
-            surplus=f"x{width}" if width and not sample.batches[0].header else None,
+            guessed=guessed,
+            surplus=f"x{width}" if width else None,
         )
         return self._with_types(schema)
 
@@ -301,6 +307,15 @@ class Inference:
             return {}
         numbers = self.sample.columns(Wanted(dict.fromkeys(names), [])).numbers
         return dict(zip(names, numbers.T, strict=True))
+
+
+def _guessed(request: Request, *, is_array: bool) -> tuple[str, ...]:
+    fields, earlier = request.fields, request.inherited or request.recorded
+    guessed = {*request.guessed, *(earlier.guessed if earlier else ["features"])}
+    if is_array or fields.features or (fields.incomplete and not request.recorded):
+        guessed.discard("features")
+    guessed.update(name for name in ("time", "key") if not getattr(fields, name))
+    return tuple(sorted(guessed))
 
 
 def find_time(sample: Sample, fields: Fields) -> tuple[tuple[str, ...], str | None]:

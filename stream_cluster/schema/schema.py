@@ -66,6 +66,9 @@ class Schema:
     unquoted: tuple[str, ...] = ()  # copied fields that hold numbers or other JSON, not text
     untyped: tuple[str, ...] = ()  # copied fields that may hold either, so each record decides
     surplus: str | None = None  # in rows without names, the field that only a too long one has
+    # Those of "features", "time" and "key" that no option named. They never cost a record.
+    guessed: tuple[str, ...] = ()
+    first_time: float | None = None  # of the sample, for records above the first that has one
     has_gaps: bool = False  # in the sample, so that a CSV output needs a column for them
 
     @property
@@ -82,6 +85,10 @@ class Schema:
     def has_documents(self) -> bool:
         """Whether the model is given each event's text as it is."""
         return self.encoding == "text" and any(feature.is_text for feature in self.features)
+
+    @property
+    def allows_gaps(self) -> bool:
+        return self.incomplete == "fill" or "features" in self.guessed
 
     @property
     def is_derived(self) -> bool:
@@ -112,6 +119,7 @@ class Request:
     places: bool = False  # The features are a latitude and a longitude.
     inherited: Schema | None = None  # of a trained model or a recording, whose features stay
     recorded: Schema | None = None
+    guessed: tuple[str, ...] = ()  # as in a schema, for what was put into `fields` unasked
 
 
 def _nested(kind: type, value: Any) -> Any:

@@ -79,7 +79,7 @@ def test_label_gives_a_row_for_each_from_the_final_model(library, frame):
     frame = frame.sort_values("mass")
     frame.iloc[5, :2] = np.nan
     frame.iloc[700, 1] = 60
-    engine = Engine(OnlineKMeans(3))
+    engine = Engine(OnlineKMeans(3), incomplete="reject")
     labelled = engine.label(frame if library is pd else pl.from_pandas(frame))
     assert isinstance(labelled, library.DataFrame)
     if library is pd:

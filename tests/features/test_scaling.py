@@ -137,7 +137,7 @@ def test_a_gap_is_filled_with_a_typical_value_and_listed(tmp_path):
     rows[4] = {"a": 10.0}
     rows[5]["b"] = "oops"
     for name in ("out.jsonl", "out.csv"):
-        report = Engine(OnlineKMeans(1), output=tmp_path / name).run(rows)
+        report = Engine(OnlineKMeans(1), features="a,b,c,d", output=tmp_path / name).run(rows)
     assert (report.events, report.rejected) == (97, 2)
     assert report.clusters[0].center[0] == pytest.approx(11, abs=0.02)
     lines = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
@@ -147,7 +147,7 @@ def test_a_gap_is_filled_with_a_typical_value_and_listed(tmp_path):
     with (tmp_path / "out.csv").open() as file:
         assert [row["missing"] for row in csv.DictReader(file)][2:4] == ["", '["a","c"]']
     assert Engine(OnlineKMeans(1), incomplete="reject").run(rows).rejected == 3
-    assert Engine(IncrementalDBSCAN(1)).run(rows).rejected == 3
+    assert Engine(IncrementalDBSCAN(1), features="a,b,c,d").run(rows).rejected == 3
     assert Engine(IncrementalDBSCAN(1), incomplete="fill").run(rows).rejected == 2
 
 

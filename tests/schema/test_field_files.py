@@ -40,7 +40,7 @@ def test_a_gas_sensor_export_has_decimal_commas_and_a_missing_marker(tmp_path):
         for i, when in enumerate(hours(120))
     ]
     path = saved(tmp_path, "Date;Time;CO(GT);NO2(GT);AH;;\r\n" + "".join(rows) + ";;;;;;\r\n" * 30)
-    marked = read_all(path, missing=-200, time="Date,Time")
+    marked = read_all(path, missing=-200, time="Date,Time", incomplete="reject")
     assert marked.schema.terms == ("CO(GT)", "AH")
     assert marked.reasons == dict.fromkeys([7, 47, 87], "CO(GT) is missing (-200)")
     plain = read_all(path, missing=-999)

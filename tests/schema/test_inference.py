@@ -84,7 +84,7 @@ def test_a_where_that_matches_nothing_says_what_there_is(caplog):
 def test_a_live_source_begins_with_its_first_usable_record():
     records = [{"note": "starting"}, {"id": 1, "a": 1.5}, {"id": 2, "a": 2.5, "b": 3}]
     outcome = read_all(iter(records))
-    assert (outcome.schema.terms, list(outcome.reasons)) == (("a",), [0])
+    assert (outcome.schema.terms, outcome.rows[1:]) == (("a",), [[1.5], [2.5]])
     with pytest.raises(UsageError, match="no field 'c'"):
         read_all(iter(records), features="c")
 
@@ -141,7 +141,7 @@ def test_a_marker_that_fields_share_holds_for_one_that_shows_it_later():
     for row in rows[::20]:
         row["b"] = -200
     rows[11_001]["c"] = -200
-    assert read_all(rows).reasons[11_001] == "c is missing (-200)"
+    assert read_all(rows, incomplete="reject").reasons[11_001] == "c is missing (-200)"
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,7 @@ def test_prose_is_not_an_empty_table(tmp_path):
     "text", ["^a.*$,*\n1,2\n,2\n3,4\n", '{"^a.*$":1,"*":2}\n{}\n{"^a.*$":3,"*":4}']
 )
 def test_names_are_never_patterns(tmp_path, text):
-    outcome = read_all(saved(tmp_path, text), keep="*,^a.*$")
+    outcome = read_all(saved(tmp_path, text), keep="*,^a.*$", incomplete="reject")
     assert (outcome.rows, outcome.copied[1]) == ([[1, 2], [3, 4]], {"*": "4", "^a.*$": "3"})
 
 
@@ -114,7 +114,8 @@ def test_a_point_groups_thousands_where_commas_mark_decimals(tmp_path):
 
 def test_bad_rows_are_set_aside_with_reason_and_text(tmp_path):
     bad = ["1,2,3", "4", "abc,1", ",1", "nan,1", "1,inf", '1,"2', '"1"x,2']
-    outcome = read_all(saved(tmp_path, "x,y\n" + "".join(f"5,6\n7,8\n{row}\n" for row in bad)))
+    path = saved(tmp_path, "x,y\n" + "".join(f"5,6\n7,8\n{row}\n" for row in bad))
+    outcome = read_all(path, features="x,y")
     assert outcome.rows == [[5, 6], [7, 8]] * len(bad)
     assert [text for _, _, text in outcome.rejects] == bad
     assert outcome.reasons == {

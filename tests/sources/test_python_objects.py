@@ -64,7 +64,7 @@ def test_pandas_index_and_loose_types():
         },
         index=pd.date_range("2024-01-01 01:00", periods=3, tz="Europe/Paris", name="when"),
     )
-    outcome = read_all(frame, time="when", key="kind")
+    outcome = read_all(frame, time="when", key="kind", incomplete="reject")
     assert outcome.rows == [[1, 1.5, 1, 0], [3, 3.5, 0, 0]]
     assert (outcome.times[0], outcome.reasons) == (1704067200, {1: "n is missing"})
 

@@ -62,7 +62,7 @@ def test_only_measurements_are_features(tmp_path, caplog):
 
 def test_rejects_of_one_cause_get_one_line(tmp_path, caplog):
     lines = ['{"type": "declaration"}'] * 20 + ['{"v": 1}', '{"v": 2}'] * 2000 + ["oops"]
-    run(saved(tmp_path, "\n".join(lines)))
+    run(saved(tmp_path, "\n".join(lines)), features="v")
     warnings = [
         record.getMessage()[:34] for record in caplog.records if record.levelname == "WARNING"
     ]

@@ -55,8 +55,10 @@ class Calendar(Stage):
 
     def _fill(self, batch: Batch) -> None:
         times = pl.Series(batch.events.times, nan_to_null=True).forward_fill()
-        if self._before is not None:
-            times = times.fill_null(self._before)
+        if (
+            before := batch.schema.first_time if self._before is None else self._before
+        ) is not None:
+            times = times.fill_null(before)
         batch.events.times = times.to_numpy(writable=True)
         reason = f"{','.join(batch.schema.time)} is missing"
         batch.reject(dict.fromkeys(times.is_null().arg_true().to_list(), reason))

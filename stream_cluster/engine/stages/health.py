@@ -10,7 +10,8 @@ from stream_cluster.common.arrays import Ints
 from stream_cluster.engine.state import RunState
 from stream_cluster.errors import RunError
 from stream_cluster.pipeline import Batch, Stage
-from stream_cluster.schema import Reject
+from stream_cluster.pipeline.columns import layout_of
+from stream_cluster.schema import Reject, name_list
 
 log = logging.getLogger("stream_cluster")
 
@@ -49,11 +50,13 @@ class Health(Stage):
         self._shown: set[str] = set()  # causes
         self._last_reason = ""
         self._causes: Counter[str] = Counter()
-        self._bad, self._late = _Stretches(), _Stretches()
+        self._gaps: Counter[str] = Counter()
+        self._bad, self._late, self._bare = _Stretches(), _Stretches(), _Stretches()
 
     def process(self, batch: Batch) -> Iterable[Batch]:
         if not (batch.rows or batch.rejects):
             return (batch,)
+        self._count_gaps(batch)
         rejects = [reject for reject in batch.rejects if not reject.late]
         for reject in rejects:
             if len(self._shown) <= _CAUSES_SHOWN and reject.cause not in self._shown:
@@ -73,6 +76,8 @@ class Health(Stage):
     def conclude(self, *, reached_end: bool) -> None:
         """Fail a run that has read its whole input, if most of that was of no use."""
         self._explain_rejects()
+        if gaps := [f"{name} ({count:,})" for name, count in self._gaps.most_common()]:
+            log.info("%s", f"Missing or unreadable values: {name_list(gaps, _CAUSES_SHOWN)}.")
         tally = self._state.tally
         chosen = tally.records - tally.filtered
         if not reached_end:
@@ -88,6 +93,20 @@ class Health(Stage):
                 f"most events were late or rejected: {tally.late:,} late and "
                 f"{tally.rejected:,} rejected of {chosen:,}. {_LATE_ADVICE}"
             )
+
+    def _count_gaps(self, batch: Batch) -> None:
+        """They cost no record, so nothing else shows them. To a monitor they are ordinary."""
+        schema, events = batch.schema, batch.events
+        if "features" not in schema.guessed or schema.encoding == "codes" or schema.is_derived:
+            return
+        rows = np.flatnonzero(np.isnan(events.readings.sum(axis=1)))
+        layout = layout_of(schema)
+        gaps = np.isnan(events.readings[rows])
+        if len(rows):
+            gaps = gaps[:, [span.start for span in layout.spans]]
+            self._gaps += Counter(dict(zip(layout.labels, gaps.sum(axis=0).tolist(), strict=True)))
+        if self._bare.turned_bad(batch.rows, events.rows[rows[gaps.all(axis=1)]]):
+            log.warning("%s", f"MOST RECORDS LACK THE FEATURES: {name_list(layout.labels, 8)}.")
 
     def _late_rows(self, batch: Batch) -> Ints:
         events = batch.events

@@ -9,12 +9,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from stream_cluster.common.arrays import Floats
+from stream_cluster.common.arrays import Floats, Ints
 from stream_cluster.common.interrupts import uninterrupted
 from stream_cluster.engine.fitting import Fit, Fitter
-from stream_cluster.engine.inputs import Inputs
+from stream_cluster.engine.inputs import Inputs, with_points
 from stream_cluster.engine.key_model import KeyModel
-from stream_cluster.engine.outcome import Outcome, among_waiting, in_arrival_order, joined
+from stream_cluster.engine.outcome import (
+    Outcome,
+    among_waiting,
+    in_arrival_order,
+    joined,
+    no_verdicts,
+)
 from stream_cluster.engine.roster import CopyOnWrite, Roster
 from stream_cluster.engine.warm_up import WarmUp, packed
 from stream_cluster.models.base import Model
@@ -67,7 +73,8 @@ class Models(Stage):
     @uninterrupted
     def process(self, batch: Batch) -> Iterable[Batch]:
         if len(batch.events):
-            outcome = self._judge_all(batch.events)
+            events, rows = batch.events, with_points(batch.schema, batch.events)
+            outcome = self._judge_all(events) if rows is None else self._judge_only(events, rows)
             batch.verdicts, batch.causes = outcome.verdicts, outcome.causes
             batch.late, batch.has_clusters = outcome.late, self.has_clusters
         for _, key in batch.dropped_keys:
@@ -141,6 +148,18 @@ class Models(Stage):
         models.by_key.restore_young(saved["young"])
         models.use_schema(schema)
         return models
+
+    def _judge_only(self, events: Events, rows: Ints) -> Outcome:
+        """The other events are counted, but get no cluster and no score."""
+        outcomes = [self._judge_all(events.take(rows))] if len(rows) else []
+        others = np.delete(np.arange(len(events)), rows)
+        groups = events.take(others).groups
+        self._copies.secure(groups.keys)
+        for key, span in groups.spans():
+            if key in self.by_key or not self.frozen:
+                (self.by_key.get(key) or self.open(key)).events += span.stop - span.start
+        outcomes.append(Outcome(no_verdicts(len(others))))
+        return in_arrival_order(joined(outcomes), np.append(rows, others))
 
     def _judge_all(self, events: Events) -> Outcome:
         groups = events.groups
