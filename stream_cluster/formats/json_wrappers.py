@@ -248,7 +248,8 @@ def inner_records(
         records = _records_in(line, path) if path or _LIST_OF_OBJECTS.match(line) else None
         if records or (records is not None and not keep_empty):
             texts = (one if isinstance(one, bytes) else json_bytes(one) for one in records)
-            changes[row], counts[row] = b"\n".join(texts) or None, len(records)
+            changes[row] = text = b"\n".join(texts) or None
+            counts[row] = text.count(b"\n") + 1 if text else 0
     return LineBuffer(lines.edited(changes).data) if changes else lines, counts
 
 
@@ -332,7 +333,7 @@ def _indexed(index: list[Any], rows: Iterator[dict[str, Any]]) -> Iterator[dict[
 
 
 def _reshaped(elements: list[Any], path: str) -> list[Any]:
-    """The records that the elements of a well-known list stand for."""
+    """The records that the elements of a well-known list stand for. Bytes are lines of them."""
     if (shape := SHAPES.get(path)) is None:
         return elements
     records = []

@@ -21,7 +21,7 @@ Message = dict[str, Any]
 
 OTLP_LISTS = ("resourceMetrics", "resourceLogs")
 
-_KINDS = ("gauge", "sum", "histogram", "exponentialHistogram", "summary")
+_DISTRIBUTIONS = ("histogram", "exponentialHistogram", "summary")
 _DELTA = (1, "AGGREGATION_TEMPORALITY_DELTA")
 _NO_RECORDED_VALUE = 1  # a flag, which is how Prometheus's stale marker travels
 _LEVELS = ("TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL")  # Each has four severity numbers.
@@ -45,26 +45,36 @@ def _records(resource: Message) -> Iterator[Any]:
     for scope in resource.get("scopeMetrics") or ():
         shared = orjson.dumps([attributes, (scope.get("scope") or {}).get("name")])
         for metric in scope.get("metrics") or ():
-            yield from _samples(metric, shared + b"\n" + orjson.dumps(metric["name"]) + b"\n")
+            if lines := _samples(metric, b"%b\n%b\n" % (shared, orjson.dumps(metric["name"]))):
+                yield lines
     for scope in resource.get("scopeLogs") or ():
         yield from _log_records(scope, _attributes(attributes))
 
 
-def _samples(metric: Message, shared: bytes) -> Iterator[bytes]:
-    kind = next((kind for kind in _KINDS if metric.get(kind)), None)
-    data = metric[kind] if kind else {}
-    is_single, is_delta = kind in ("gauge", "sum"), data.get("aggregationTemporality") in _DELTA
+def _samples(metric: Message, shared: bytes) -> bytes:
+    """A line for each point. This loop sets the format's speed."""
+    is_single = bool(data := metric.get("gauge") or metric.get("sum"))
+    data = data or next(filter(None, map(metric.get, _DISTRIBUTIONS)), {})
+    lines, dumps, stamp, time = [], orjson.dumps, None, b""
     for point in data.get("dataPoints") or ():
-        if is_single:
-            values = {"value": _number(point.get("asDouble", point.get("asInt")))}
-        else:
-            values = _distribution(point, is_delta=is_delta)
         if "flags" in point and int(point["flags"]) & _NO_RECORDED_VALUE:
-            values = dict.fromkeys(values)
-        if nanoseconds := int(point.get("timeUnixNano") or 0):
-            values["time"] = nanoseconds / 1e9
-        start = _line_start(shared + orjson.dumps(point.get("attributes")))
-        yield start + orjson.dumps(values)[1:]
+            values = b'"value":null}' if is_single else b'"count":null}'
+        elif is_single:
+            value = point["asDouble"] if "asDouble" in point else point.get("asInt")
+            values = b'"value":%b}' % dumps(_number(value) if type(value) is str else value)
+        else:
+            is_delta = data.get("aggregationTemporality") in _DELTA
+            values = dumps(_distribution(point, is_delta=is_delta))[1:]
+        if point.get("timeUnixNano") != stamp:
+            stamp = point.get("timeUnixNano")
+            time = b'"time":%b,' % dumps(seconds) if (seconds := _seconds(stamp)) else b""
+        lines.append(_line_start(shared + dumps(point.get("attributes"))) + time + values)
+    return b"\n".join(lines)
+
+
+def _seconds(nanoseconds: str | int | None) -> float | None:
+    """Zero stands for a time that is not known."""
+    return int(nanoseconds or 0) / 1e9 or None
 
 
 @remembered
@@ -103,12 +113,10 @@ def _log_records(scope: Message, resource: Message) -> Iterator[Message]:
     if name := (scope.get("scope") or {}).get("name"):
         shared["otel.scope.name"] = name
     for line in scope.get("logRecords") or ():
-        nanoseconds = int(line.get("timeUnixNano") or 0) or int(
-            line.get("observedTimeUnixNano") or 0
-        )
         body = _value(line.get("body"))
         own = {
-            "time": nanoseconds / 1e9 or None,
+            "time": _seconds(line.get("timeUnixNano"))
+            or _seconds(line.get("observedTimeUnixNano")),
             "level": line.get("severityText") or _level(line.get("severityNumber")),
             "body" if isinstance(body, dict | list) else "message": body,
             "event": line.get("eventName"),

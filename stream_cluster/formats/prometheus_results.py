@@ -1,5 +1,6 @@
 """The series that Prometheus answers a query with, as samples."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from stream_cluster.common.arrays import Floats, Ints
 from stream_cluster.formats.json_records import JsonRecords
 from stream_cluster.formats.lines import LineBuffer
 from stream_cluster.formats.samples import Labels, line_start, series_text
+
+_POINTS = re.compile(rb'\[(?:\[[-+.e\d]+,(?:"[-+.\w]+"|[-+.\w]+)\],?)++\]')  # [[time,"value"],...]
 
 
 def sample_records(
@@ -25,18 +28,22 @@ def sample_records(
     return JsonRecords(LineBuffer(lines.cast(pl.Binary).item()))
 
 
-def saved_samples(series: Any) -> list[Any] | None:
+def saved_samples(series: Any) -> list[bytes] | None:
     """The lines of one series of a range query or an instant one. None if it is no such thing."""
     if not isinstance(series, dict) or not isinstance(series.get("metric"), dict):
         return None
     points = series.get("values", [series["value"]] if "value" in series else [])
     histograms = series.get("histograms", [series["histogram"]] if "histogram" in series else [])
     try:
-        start = line_start(series_text(series["metric"]))
-        rests = [{"time": time + 0, "value": value} for time, value in points]
-        rests += [
-            {"time": time, "count": one["count"], "sum": one["sum"]} for time, one in histograms
+        start, text = line_start(series_text(series["metric"])) + b'"time":', orjson.dumps(points)
+        rests = [
+            b'%b,"count":%b,"sum":%b}' % tuple(map(orjson.dumps, (time, one["count"], one["sum"])))
+            for time, one in histograms
         ]
     except (KeyError, TypeError, ValueError):
         return None
-    return [start + orjson.dumps(rest)[1:] for rest in rests] or None
+    lines = [start + rest for rest in rests]
+    if _POINTS.fullmatch(text):
+        pairs = text[2:-2].replace(b",", b',"value":')
+        lines.append(start + pairs.replace(b'],"value":[', b"}\n" + start) + b"}")
+    return lines or None
