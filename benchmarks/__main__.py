@@ -17,7 +17,10 @@ USUAL = (
     ),
     *("kafka", "serving", "keys", "many_keys", "webhook", "text"),
 )
-ON_REQUEST = ("interfaces", "stress", "soak", "watch_soak", "spark", "patches", "text_noise")
+ON_REQUEST = (
+    *("interfaces", "stress", "soak", "watch_soak"),
+    *("spark", "spark_bare", "patches", "text_noise"),
+)
 
 parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
 parser.add_argument(

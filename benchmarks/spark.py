@@ -26,12 +26,12 @@ def run(options) -> None:
     plan = [(large // 4, FEW_KEYS), *[(SMALL, FEW_KEYS)] * 3, (large, FEW_KEYS), (SMALL, many_keys)]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        files = _write_batches(folder / "events", plan)[4]
+        files = write_batches(folder / "events", plan)[4]
         alone = {
             "judge_by_key": _engine_rate(files, key="key"),
             "GlobalKMeans": _engine_rate(files),
         }
-        with _session(folder) as spark:
+        with session(folder) as spark:
             reader = spark.readStream.schema(spark.read.parquet(str(files[0])).schema)
             events = reader.option("maxFilesPerTrigger", CORES).parquet(str(folder / "events"))
             model = OnlineKMeans(CLUSTERS)
@@ -42,7 +42,7 @@ def run(options) -> None:
                     GlobalKMeans(model, folder / "model.zip", features=FEATURES)
                 ),
             }
-            timings = {mode: _batch_seconds(w, folder / mode) for mode, w in writers.items()}
+            timings = {mode: batch_seconds(w, folder / mode) for mode, w in writers.items()}
 
     print(f"Spark local[{CORES}]: k-means, k = {CLUSTERS}, {len(FEATURES)} features, from Parquet")
     for mode, (_, *small, full, wide) in timings.items():
@@ -66,7 +66,7 @@ def _blobs(rows, random):
     return random.normal(centres[random.integers(CLUSTERS, size=rows)])
 
 
-def _write_batches(folder, plan):
+def write_batches(folder, plan):
     """One file for each core in each batch, dated so that Spark reads them in order."""
     folder.mkdir()
     random, written, batches = np.random.default_rng(1), 0, []
@@ -102,7 +102,7 @@ def _merge_seconds(merges=20):
     return (time.perf_counter() - start) / merges
 
 
-def _session(folder):
+def session(folder):
     from pyspark.sql import SparkSession
 
     os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
@@ -120,7 +120,7 @@ def _session(folder):
     return SparkSession.builder.config(map=settings).getOrCreate()
 
 
-def _batch_seconds(writer, checkpoint):
+def batch_seconds(writer, checkpoint):
     query = writer.trigger(availableNow=True).start(checkpointLocation=str(checkpoint))
     query.awaitTermination()
     return [progress.durationMs["triggerExecution"] / 1000 for progress in query.recentProgress]

@@ -109,6 +109,8 @@ class KeyJudge:
         table = unpacked(parcels["layout"].iloc[0], parcels["rows"])
         if not table[self.order].null_count:
             order = table[self.order].to_numpy()
+            if (order[1:] > order[:-1]).all():  # as when a key keeps to one partition of a topic
+                return table
             rows = np.argsort(order, kind="stable")
             if (np.diff(order[rows]) != 0).all():
                 return table.take(rows)
