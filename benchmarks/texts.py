@@ -22,12 +22,16 @@ def _word_of(kinds, places):
 
 
 def log_lines(count, start=0):
-    """Five fixed words, two numbers and one of 500 users' names."""
+    """Three to twelve fixed words, a number and an address. One kind in five names a user."""
     random, kinds = _kinds(count, start)
-    fixed = [_word_of(kinds, place) for place in range(5)]
+    fixed = [
+        pl.when(place < pl.Series(3 + kinds % 10)).then(_word_of(kinds, place))
+        for place in range(12)
+    ]
     numbers = [pl.Series(random.integers(most, size=count)) for most in (10**6, 255)]
-    user = _WORDS.gather(random.integers(500, size=count))
-    line = pl.format("{} {} {} {} {} id={} from 10.0.0.{} by {}", *fixed, *numbers, user)
+    user = pl.when(pl.Series(kinds % 5 == 0)).then(_WORDS.gather(random.integers(500, size=count)))
+    values = pl.format("id={} from 10.0.0.{}", *numbers)
+    line = pl.concat_str(*fixed, values, "by " + user, separator=" ", ignore_nulls=True)
     return pl.select(message=line).to_series()
 
 

@@ -51,19 +51,32 @@ def masked(texts: Texts, values: str = VALUE) -> Texts:
     return texts.str.replace_all(values, MASK)
 
 
-def words_of(texts: pl.Series) -> pl.Series:
+def words_in(texts: pl.Expr) -> pl.Expr:
     """For each text, its distinct words in lower case and in order. A null has none."""
+    return _split(_without_values(texts))
+
+
+def words_of(texts: pl.Series) -> pl.Series:
+    """As `words_in`, and quicker if many texts are alike."""
     words, places = distinct_words(texts)
     return words.gather(places)
 
 
 def distinct_words(texts: pl.Series) -> tuple[pl.Series, Ints]:
-    """As `words_of`, once for the texts that are equal when masked; and each text's place."""
+    """As `words_in`, once for the texts that are equal when masked; and each text's place."""
+    lines, places = distinct(texts.to_frame().select(_without_values(pl.first())).to_series())
+    return lines.to_frame().select(_split(pl.first())).to_series(), places
+
+
+def _without_values(texts: pl.Expr) -> pl.Expr:
     # A text that is a path, as in a web server's log, is about that path.
     texts = texts.cast(pl.String).fill_null("").str.head(LONGEST_TEXT).str.strip_chars_start("./~")
-    lines, places = distinct(masked(texts))
+    return masked(texts)
+
+
+def _split(lines: pl.Expr) -> pl.Expr:
     lines = masked(lines, rf"{_DOMAIN}{_EDGE}|{_NAME_WITH_DIGIT}").str.to_lowercase()
-    return lines.str.extract_all(_WORD).list.unique(maintain_order=True), places
+    return lines.str.extract_all(_WORD).list.unique(maintain_order=True)
 
 
 def distinct(texts: pl.Series) -> tuple[pl.Series, Ints]:

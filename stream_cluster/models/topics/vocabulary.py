@@ -7,12 +7,11 @@ import polars as pl
 
 from stream_cluster.common.arrays import Ints
 from stream_cluster.compiled import zeros
-from stream_cluster.models.text import distinct, words_of
+from stream_cluster.models.text import words_in
 from stream_cluster.models.topics.sparse import MOST_WORDS, UNKNOWN, WORD, Sparse, build_index
 
-_STEM = (
-    6  # Words that begin with the same so many letters are one, as `transfer` and `transferred`.
-)
+_WORDS = words_in(pl.first())  # One query, since each has a cost that a single text would feel.
+_STEM = 6  # Words that share so many first letters are one, as `transfer` and `transferred`.
 _MOST_KEPT = 2**17  # beside the words that topics hold
 
 
@@ -28,20 +27,18 @@ class Vocabulary:
 
     def number(self, texts: pl.Series, *, learns: bool) -> tuple[Ints, Ints]:
         """The numbers of the texts' words, end to end, and the bounds of each text among them."""
-        lists = (
-            words_of(texts).list.eval(pl.element().str.head(_STEM)).list.unique(maintain_order=True)
-        )
-        numbers = self._numbers
-        # Texts without a word are alike in that, so they share the empty one.
-        words, places = distinct(lists.explode(empty_as_null=True).fill_null(""))
-        if learns:
-            found = [numbers.setdefault(word, len(numbers) + 1) for word in words.to_list()]
-        else:
-            found = [numbers.get(word, UNKNOWN) for word in words.to_list()]
+        numbers, found, bounds = self._numbers, [], [0]
+        for words in texts.to_frame().select(_WORDS).to_series().to_list():
+            # Texts without a word are alike in that, so they share the empty one.
+            stems = dict.fromkeys([word[:_STEM] for word in words] or [""])
+            if learns:
+                found += [numbers.setdefault(stem, len(numbers) + 1) for stem in stems]
+            else:
+                found += [numbers.get(stem, UNKNOWN) for stem in stems]
+            bounds.append(len(found))
         if len(numbers) >= len(self._sparse.words):
             self._sparse.enlarge("words", rows=2 * len(numbers), keep=len(self._sparse.words))
-        counts = np.maximum(lists.list.len().to_numpy(), 1)
-        return np.array(found, np.int64)[places], np.cumsum([0, *counts.tolist()])
+        return np.array(found, np.int64), np.array(bounds)
 
     def prune(self) -> None:
         """If there are too many words, forget the rarest and oldest that no topic holds."""
