@@ -11,8 +11,11 @@ from stream_cluster.formats.base import Head, TextFormat
 from stream_cluster.formats.log_records import QUOTED
 from stream_cluster.formats.sample_lines import SampleLines, in_seconds, mostly, uncommented
 from stream_cluster.formats.samples import (
-    DETAIL,
+    BUCKET,
+    COUNTER,
+    CREATED,
     NAME,
+    TYPE,
     each_distinct,
     labels_of,
     remembered,
@@ -30,6 +33,11 @@ _HEAD = f"(?:(?:{_NAME}{_SPACE}*)?{_LABELS}|{_NAME}{_SPACE})"
 _TAIL = f"{_SPACE}*{_VALUE}(?:{_SPACE}+{_DECIMAL})?(?:{_SPACE}+#.*)?"  # An exemplar may end it.
 _METADATA = f"^# (?:TYPE (?:{_NAME}|{_TEXT}) [a-z]+$|HELP (?:[a-z_:][A-Za-z0-9_:]*|{_TEXT}) )"
 _ITEMS = re.compile(rf'(?:({_NAME}|{_TEXT}){_SPACE}*={_SPACE}*)?"({QUOTED})"')
+_COUNTERS = {  # how their names end, in each type of family
+    "counter": ("", "_total"),
+    "histogram": ("_sum", "_count"),
+    "summary": ("_sum", "_count"),
+}
 _EARLIEST_CREATION = 1e9
 
 
@@ -45,7 +53,7 @@ class _Samples(SampleLines):
         for label, value in _ITEMS.findall(rest):
             pairs.append((_unescaped(label[1:-1]) if '"' in label else label or NAME, value))
         labels = {label: _unescaped(value) for label, value in pairs}
-        return series_text(labels) if NAME in labels and len(labels) == len(pairs) else None
+        return series_text(labels) if labels.get(NAME) and len(labels) == len(pairs) else None
 
     def _fields(
         self, series: pl.Series, tails: pl.Series, wanted: Collection[str]
@@ -54,17 +62,19 @@ class _Samples(SampleLines):
         value, stamp, _ = words.struct.unnest()
         values = value.cast(pl.Float64, strict=False)
         fields = {"time": in_seconds(stamp, 1e3), "value": values}
-        if DETAIL in wanted:
-            details = each_distinct(series, _detail)
+        if TYPE in wanted:
+            above = [] if self.headings is None else self.headings.tolist()
+            declared = pl.Series(above or [None], dtype=pl.Binary).cast(pl.String, strict=False)
+            types = each_distinct(series + "\n" + declared.fill_null(""), _type)
             # A count of things that were created may have such a name too.
-            is_count = (details == "created") & (values < _EARLIEST_CREATION)
-            fields[DETAIL] = details.set(is_count.fill_null(False), None)
+            is_count = (types == CREATED) & (values < _EARLIEST_CREATION)
+            fields[TYPE] = types.set(is_count.fill_null(False), None)
         return fields
 
     def _records(self, series: pl.Series, tails: pl.Series) -> list[dict[str, Any]]:
-        records = pl.DataFrame(self._fields(series, tails, [DETAIL])).to_dicts()
+        records = pl.DataFrame(self._fields(series, tails, [TYPE])).to_dicts()
         for record in records:
-            for name in ("time", DETAIL):
+            for name in ("time", TYPE):
                 if record[name] is None:
                     del record[name]
             if (value := record["value"]) is not None and not math.isfinite(value):
@@ -73,11 +83,17 @@ class _Samples(SampleLines):
 
 
 @remembered
-def _detail(series: str) -> str | None:
-    labels = labels_of(series)
-    if labels.get(NAME, "").endswith(("_bucket", "_gbucket")) and "le" in labels:
-        return "bucket"
-    return "created" if labels.get(NAME, "").endswith("_created") else None
+def _type(series_and_declaration: str) -> str | None:
+    """A name alone does not show a counter, since many gauges end in _total or _count."""
+    series, _, declaration = series_and_declaration.partition("\n")
+    name = labels_of(series)[NAME]
+    if name.endswith("_bucket") and "le" in labels_of(series):
+        return BUCKET
+    if name.endswith("_created"):
+        return CREATED
+    family, _, kind = declaration.removeprefix("# TYPE ").rstrip().rpartition(" ")
+    family = _unescaped(family.strip('"'))
+    return COUNTER if any(name == family + end for end in _COUNTERS.get(kind, ())) else None
 
 
 def _unescaped(text: str) -> str:
@@ -97,4 +113,4 @@ def _fits(head: Head) -> bool:
     return is_declared or (is_headless and lines.str.contains(telling).any())
 
 
-FORMAT = TextFormat(_fits, lambda reading: _Samples())
+FORMAT = TextFormat(_fits, lambda reading: _Samples(), lambda blocks, *_: _Samples().read(blocks))

@@ -10,7 +10,9 @@ from typing import Any
 import orjson
 
 from stream_cluster.formats.samples import (
+    COUNTER,
     NAME,
+    TYPE,
     line_start,
     remembered,
     series_fields,
@@ -24,6 +26,7 @@ OTLP_LISTS = ("resourceMetrics", "resourceLogs")
 _DISTRIBUTIONS = ("histogram", "exponentialHistogram", "summary")
 _DELTA = (1, "AGGREGATION_TEMPORALITY_DELTA")
 _NO_RECORDED_VALUE = 1  # a flag, which is how Prometheus's stale marker travels
+_COUNTER_END = b"," + orjson.dumps({TYPE: COUNTER})[1:]
 _LEVELS = ("TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL")  # Each has four severity numbers.
 _SERVICE = ("service.namespace", "service.name")
 _DAMAGE = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
@@ -55,21 +58,23 @@ def _samples(metric: Message, shared: bytes) -> bytes:
     """A line for each point. This loop sets the format's speed."""
     is_single = bool(data := metric.get("gauge") or metric.get("sum"))
     data = data or next(filter(None, map(metric.get, _DISTRIBUTIONS)), {})
+    is_delta = data.get("aggregationTemporality") in _DELTA
+    only_rises = data.get("isMonotonic") if is_single else "summary" not in metric
+    end = _COUNTER_END if only_rises and not is_delta else b"}"
     lines, dumps, stamp, time = [], orjson.dumps, None, b""
     for point in data.get("dataPoints") or ():
         if "flags" in point and int(point["flags"]) & _NO_RECORDED_VALUE:
-            values = b'"value":null}' if is_single else b'"count":null}'
+            values = b'"value":null' if is_single else b'"count":null'
         elif is_single:
             value = point["asDouble"] if "asDouble" in point else point.get("asInt")
-            values = b'"value":%b}' % dumps(_number(value) if type(value) is str else value)
+            values = b'"value":%b' % dumps(_number(value) if type(value) is str else value)
         else:
-            is_delta = data.get("aggregationTemporality") in _DELTA
-            values = dumps(_distribution(point, is_delta=is_delta))[1:]
+            values = dumps(_distribution(point, is_delta=is_delta))[1:-1]
         if point.get("timeUnixNano") != stamp:
             stamp = point.get("timeUnixNano")
             time = b'"time":%b,' % dumps(seconds) if (seconds := _seconds(stamp)) else b""
         lines.append(_line_start(shared + dumps(point.get("attributes"))) + time + values)
-    return b"\n".join(lines)
+    return (end + b"\n").join(lines) + end if lines else b""
 
 
 def _seconds(nanoseconds: str | int | None) -> float | None:

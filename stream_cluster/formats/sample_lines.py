@@ -1,7 +1,7 @@
 """Records that are lines of text with one sample each: its series, its values and its time."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -10,13 +10,14 @@ import polars as pl
 from stream_cluster.common.arrays import Ints
 from stream_cluster.formats.base import Head, TooEarlyError
 from stream_cluster.formats.frames import columns_of
-from stream_cluster.formats.framing import blank_rows
-from stream_cluster.formats.lines import NO_LINES, LineBuffer, LineRecords
+from stream_cluster.formats.framing import blank_rows, filled_lines
+from stream_cluster.formats.lines import NO_LINES, Headings, LineBuffer, LineRecords
 from stream_cluster.formats.records import Columns, Wanted
 from stream_cluster.formats.samples import SERIES, each_distinct, series_fields
 from stream_cluster.formats.traces import Kind
 
 _COMMENT = r"^[ \t]*#"
+_DECLARATION_BYTES = 1000  # since each sample gets a copy
 _PLAUSIBLE_SECONDS = (1e9, 1e10)  # from 2001 to 2286
 
 
@@ -59,14 +60,26 @@ class SampleLines(LineRecords):
         is_dropped = blank_rows(lines) | (self.kinds(lines)[0] == Kind.BLANK)
         counts = np.bincount(owners[~is_dropped], minlength=len(messages))
         is_dropped[np.searchsorted(owners, np.flatnonzero(counts == 0))] = False
-        kept = lines.without(is_dropped).data.replace(b"\r\n", b"\n")
-        return self.with_lines(LineBuffer(kept)), np.maximum(counts, 1)
+        declared, above = _declarations(lines, None)
+        headings = np.where(above >= np.searchsorted(owners, owners), declared, None)
+        kept = LineBuffer(lines.without(is_dropped).data.replace(b"\r\n", b"\n"))
+        return self.with_lines(kept, headings[~is_dropped]), np.maximum(counts, 1)
+
+    def read(self, blocks: Iterator[bytes]) -> Iterator[Self]:
+        """Each record's heading is the last line above it that declares a type."""
+        latest = None
+        for lines in filled_lines(blocks):
+            is_comment = self.kinds(lines)[0] == Kind.BLANK
+            declared, _ = _declarations(lines, latest)
+            latest = declared[-1] if len(lines) else latest
+            yield self.with_lines(lines.without(is_comment), declared[~is_comment])
 
     def parsed(self, rows: Sequence[int]) -> list[dict[str, Any] | None]:
-        series, tails, _ = self.taken(rows)._cut()
+        chosen = self.taken(rows)
+        series, tails, _ = chosen._cut()
         return [
             None if text is None else series_fields(text) | record
-            for text, record in zip(series, self._records(series, tails), strict=True)
+            for text, record in zip(series, chosen._records(series, tails), strict=True)
         ]
 
     def _columns(self, wanted: Wanted) -> Columns:
@@ -91,6 +104,18 @@ class SampleLines(LineRecords):
         series = each_distinct(text.str.strip_suffix(tails), self._series)
         misfits = dict.fromkeys(series.is_null().arg_true().to_list(), self.misfit)
         return series, tails.str.strip_chars_start(" \t"), misfits | broken
+
+
+def _declarations(lines: LineBuffer, earlier: bytes | None) -> tuple[Headings, Ints]:
+    """For each line the last `# TYPE` line up to it, and that one's row, or -1."""
+    rows = np.flatnonzero(lines.codes[lines.edges[:-1]] == ord("#"))
+    comments = zip(rows.tolist(), lines.pick(rows), strict=True)
+    types = {-1: earlier} | {
+        row: line[:_DECLARATION_BYTES] for row, line in comments if line.startswith(b"# TYPE ")
+    }
+    rows = np.array(list(types))
+    which = np.searchsorted(rows, np.arange(len(lines)), "right") - 1
+    return np.array(list(types.values()), object)[which], rows[which]
 
 
 def _label(series: pl.Series, name: str) -> pl.Series:

@@ -14,14 +14,15 @@ import polars as pl
 
 SERIES = "@series"
 NAME = "__name__"
-DETAIL = "@detail"  # of a line of Prometheus that is a histogram's "bucket", or a time "created"
+TYPE = "@type"  # of the samples that are no plain readings
+COUNTER, BUCKET, CREATED = "counter", "bucket", "created"
 MAX_LABEL_BYTES = 16 * 1024  # of one series, since they are copied into each of its samples
 
 Labels = Mapping[str, Any]
 Text = TypeVar("Text", str, bytes)
 Result = TypeVar("Result")
 
-_OWN_FIELDS = ("time", "value", SERIES)
+_OWN_FIELDS = ("time", "value", SERIES, TYPE)
 _BARE = r'[^\s{}",=\\\x00-\x1f]+'
 _TOKEN = rf'{_BARE}|"(?:[^"\\]|\\.)*"'
 _PAIR = re.compile(f"[{{,]({_TOKEN})=({_TOKEN})")

@@ -1,6 +1,6 @@
 """What a schema takes for granted where the records are samples of metrics."""
 
-from stream_cluster.formats.samples import DETAIL, SERIES, label_fields
+from stream_cluster.formats.samples import BUCKET, CREATED, SERIES, TYPE, label_fields
 from stream_cluster.options.conditions import Condition
 from stream_cluster.schema.sample import Sample
 
@@ -28,7 +28,8 @@ def series_time(sample: Sample) -> str | None:
 def without_details(where: tuple[Condition, ...]) -> tuple[Condition, ...]:
     """A histogram's sum and count tell of a fault once, where its buckets would page by the dozen.
 
-    Times of creation change only with a restart. A condition on either kind lets both through.
+    Times of creation change only with a restart. The user's own conditions may ask for either.
     """
-    is_asked = any(condition.field in (DETAIL, "le") for condition in where)
-    return where if is_asked else (*where, Condition(DETAIL, "=", ""))
+    tested = {condition.field for condition in where}
+    left_out = [] if TYPE in tested else [CREATED] if "le" in tested else [BUCKET, CREATED]
+    return (*where, *(Condition(TYPE, "!=", kind) for kind in left_out))

@@ -32,7 +32,8 @@ def keyed_by_series(request: Request, inference: Inference) -> Inference:
     numbers = [one.field for one in inference.schema.features if one.field and not one.is_text]
     is_long = list(map(_last_word, numbers)) == ["value"] and not (fields.features or fields.ignore)
     if is_long and (metric := _series_field(inference, _METRIC_NAMES)):
-        keyed = replace(request, fields=replace(fields, key=[metric]))
+        guessed = (*request.guessed, "key")
+        keyed = replace(request, fields=replace(fields, key=[metric]), guessed=guessed)
         inference = Inference(keyed, inference.sample)
         inference.notices.append(f"Key: {name_list([metric])}, which names each series.")
     if source := _series_field(inference, _SOURCE_NAMES):

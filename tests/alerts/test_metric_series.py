@@ -122,7 +122,7 @@ def test_a_slow_histogram_pages_once_and_a_restart_never(tmp_path):
     path = saved(tmp_path, text)
 
     assert watched(path) == (["wait_sum"], 1200, "")
-    assert 'wait_bucket{le="0.2"}' in opened(incidents(path, where="@detail=bucket"))
+    assert 'wait_bucket{le="0.2"}' in opened(incidents(path, where="@type=bucket"))
 
 
 @pytest.mark.parametrize("temporality", [1, 2], ids=["delta", "cumulative"])

@@ -14,6 +14,7 @@ from reading import opened, saved
 from running import run
 
 from stream_cluster.errors import UsageError
+from stream_cluster.formats import streams
 from stream_cluster.formats.records import Wanted
 
 ODD = ["a", "é", "日", " ", ",", "=", '"', "\\", "{", "}", "#", "n", "1"]
@@ -82,6 +83,23 @@ def spelled(value):
     return value if math.isfinite(value) else None if math.isnan(value) else str(value)
 
 
+@pytest.mark.parametrize("block_bytes", [16, 2**20])
+def test_only_a_declaration_makes_a_counter(tmp_path, monkeypatch, block_bytes):
+    monkeypatch.setattr(streams, "BLOCK_BYTES", block_bytes)
+    families = {
+        "a counter": ["a", "a_total", "other_total"],
+        "b summary": ['b{quantile="1"}', "b_sum", "b_count"],
+        "c_total gauge": ["c_total"],
+        '"d.e" counter': ['{"d.e_total"}'],
+    }
+    text = "".join(
+        f"# TYPE {family}\n# HELP x y\n" + "".join(f"{name} 1\n" for name in names)
+        for family, names in families.items()
+    )
+    counters = [one["__name__"] for one in read(tmp_path, text * 20) if "@type" in one]
+    assert counters == ["a", "a_total", "b_sum", "b_count", "d.e_total"] * 20
+
+
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
@@ -94,8 +112,8 @@ def spelled(value):
         ('{a="1","up"} 1', {"@series": 'up{a="1"}'}),
         ('up 1 # {id="7"} 5 1772409600', {"@series": "up", "time": None}),
         ('up{time="x",value="y"} 1', {"exported_time": "x", "exported_value": "y", "time": None}),
-        ('up_bucket{le="5"} 1', {"@detail": "bucket"}),
-        ("jobs_created 1", {"@detail": None}),
+        ('up_bucket{le="5"} 1', {"@type": "bucket"}),
+        ("jobs_created 1", {"@type": None}),
     ],
 )
 def test_lines_of_prometheus(tmp_path, line, expected):
@@ -192,7 +210,12 @@ AT = {"timeUnixNano": f"{START}000000000"}
         ("gauge", None, {"asDouble": "-Infinity"}, {"value": "-Infinity"}),
         ("sum", 2, {"asInt": 7, "flags": 1}, {"value": None}),
         ("sum", 1, {"asDouble": 0}, {"value": 0}),
-        ("histogram", 2, {"count": "4", "sum": 6, "max": 3}, {"count": 4, "sum": 6}),
+        (
+            "histogram",
+            2,
+            {"count": "4", "sum": 6, "max": 3},
+            {"count": 4, "sum": 6, "@type": "counter"},
+        ),
         ("histogram", 1, {"count": "4", "sum": 6}, {"count": 4, "sum": 6, "mean": 1.5}),
         ("exponentialHistogram", "AGGREGATION_TEMPORALITY_DELTA", {}, {"count": 0, "sum": 0}),
         (
