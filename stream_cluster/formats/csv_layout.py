@@ -153,22 +153,20 @@ class _Table:
         is_timed = len(_MOMENT.findall(re.sub(r"^[\d:]{8} ", "", " ".join(names)))) == 1
         if self.width < 2 or is_torn or is_timed:
             return False
+        # The words of a first line that is no header come again below.
+        filled = [cells for cells in body if any(map(is_numeral, cells))] or body
+        pairs = zip(names, zip(*filled, strict=True), strict=False)
+        again = sum(bool(name) and name in column for name, column in pairs)
         if self.typed and len(names) >= self.width - (self.separator != " "):
-            return even > 0.6 if self.separator == " " else numeric > 0 or even > 0.6
+            if self.separator == " ":
+                has_a_number = 0 < sum(map(is_numeral, names)) < len(names) - 1
+                return even > 0.8 and 3 * again <= len(names) and not has_a_number
+            return numeric > 0 or even > 0.6
         if not self.typed:
-            # A header of words is known only by its short names, which do not come again below.
             plain = all(len(name) <= 40 and name.count(" ") < 4 for name in names)
-            again = any(
-                name in column for name, column in zip(names, columns, strict=False) if name
-            )
-            return (
-                self.separator != " "
-                and len(names) == self.width
-                and plain
-                and not again
-                and even > 0.8
-            )
-        if not numeric or even < 0.5:
+            is_header = self.separator != " " and len(names) == self.width and plain and not again
+            return is_header and even > 0.8
+        if not numeric or even < (0.5 if numeric == len(columns) else 0.8):
             return False
         levels = 2 * sum(any(map(_LEVEL.fullmatch, cells)) for cells in body) > len(body)
         if self.separator != " ":

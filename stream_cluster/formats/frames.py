@@ -235,8 +235,9 @@ def _dotted(
         elif isinstance(column.dtype, pl.Map):
             paths = [name.removeprefix(inside) for name in wanted if name.startswith(inside)]
             keys = {key for path in paths for key in (path, path.partition(".")[0])}
-            named = column.cast(pl.Map(pl.String, column.dtype.value)) if keys else column
-            yield from _dotted((named.map.get(key).alias(key) for key in keys), wanted, inside)
+            typed = {key: pl.lit(key).cast(column.dtype.key, strict=False) for key in keys}
+            entries = [pl.first().map.get(own).alias(key) for key, own in typed.items()]
+            yield from _dotted(column.to_frame().select(entries), wanted, inside)
 
 
 def _without_extension(column: pl.Series) -> pl.Series:

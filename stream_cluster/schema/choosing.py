@@ -10,11 +10,12 @@ import numpy as np
 
 from stream_cluster.common.arrays import Flags, Floats
 from stream_cluster.errors import UsageError
-from stream_cluster.formats.names import positional_names
+from stream_cluster.formats.names import MESSAGE_NAME, positional_names
 from stream_cluster.formats.numerals import is_numeral
 from stream_cluster.formats.records import Wanted
 from stream_cluster.formats.stamps import MONTH
 from stream_cluster.schema.decoder import NO_READING
+from stream_cluster.schema.metrics import has_series, series_time
 from stream_cluster.schema.sample import Sample, check_width, name_list
 from stream_cluster.schema.schema import Feature
 
@@ -33,11 +34,11 @@ _COUNTER_NAME = (
 )
 _NUMBERED = (
     "account|acct|card|customer|user|session|process|thread|flow|trace|span|request|event|order"
-    "|invoice|ticket|serial|phone|device|job|task|line"
+    "|invoice|ticket|serial|phone|device|job|task|line|transaction|txn?|trx|x|req|msg|conn|query"
 )
 _ID_NAME = (
     r"(^|[ ._-])(id|e?uid|e?gid|p?pid|tid|uuid|mmsi|imei|inode|asn|zip|zipcode|postcode"
-    rf"|account|phone|({_NUMBERED})[ _-]?(id|number|num|no|nr))$"
+    rf"|account|phone|line|thread|process|goroutine|lsn|({_NUMBERED})[ _-]?(id|number|num|no|nr))$"
 )
 _PORT_NAME = (
     r"(^|[ ._-])((s|d|src|dst|dest|source|local|remote|client|server)?port|[sd]pt)$"
@@ -46,17 +47,23 @@ _PORT_NAME = (
 _VERSION_NAME = r"(^|[ ._-])(version|ver|revision|release)$"
 _SERIES_NAME = r"^(table|series|run|trial|batch|segment|offset)$"
 _SIZE_NAME = r"bytes|size|mem|rss|heap|disk"
+_QUANTITY_NAME = (
+    rf"{_SIZE_NAME}|duration|latency|elapsed|took|time|millis|count|total|length|rows|amount|price"
+    r"|(^|[ ._-])([mun]?s|secs?|seconds|len|value|rate|temp|load|cpu|percent|pct)$"
+)
 _CALENDAR = ("year", "month", "day", "hour", "minute", "second")
 _ADDRESS = re.compile(
     r"(\d{1,3}\.){3}\d{1,3}(:\d+|/\d+)?|(?=.*([a-f]|::))([0-9a-f]{0,4}:){2,7}[0-9a-f.]*", re.I
 )
 _LABEL_NAME = r"(^|[ ._])(label|class|target|cluster|anomaly|changepoint|outlier)$"
+_GROUP_NAME = r"^(topic|group|category|fold|split|window|episode)$"
+_PATH_NAME = r"(^|[ ._-])(path|ur[il]|uri-stem)$"
 _CODE_NAME = r"(^|[ ._-])(status|code|type|kind|level|severity)$"
 _TIME_NAME = (
     r"(^|[ ._@])(t|ts|at|when|time|timestamp|date|datetime|epoch|created|updated|modified|expires)"
     r"([ ._]|$)"
 )
-_MESSAGE_NAME = r"(^|[ ._])(message|msg|text|log)$"
+_LETTERED = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w-]+")
 _DATE_OR_CLOCK = re.compile(
     r"\W?(\d{1,4}[-/.]\w{1,3}[-/.]\d{2,4}(?![.\d])|(\w{3} +\d+ )?\d+:\d\d|\d{8}T\d{6}"
     r"|\d{6,8} \d{6}$|(\d{4}|\d{8}|\d\d[-/.]\d\d)[ -]\d+:\d\d:\d\d|\d{4}(-\d\d){3}\."
@@ -95,12 +102,22 @@ class _Text(_Field):
     def is_address(self) -> bool:
         return 2 * sum(bool(_ADDRESS.fullmatch(text[:60])) for text in self.texts) > len(self.texts)
 
+    def is_message(self) -> bool:
+        """Of a log: what was said, or what was asked of a web server."""
+        is_said = MESSAGE_NAME.search(self.name) and _words_in(self.texts) > 1
+        is_asked = self.is_named(_PATH_NAME) and any(
+            "method" in one.lower() for one in self._values
+        )
+        return self.distinct > 1 and bool(is_said or is_asked)
+
     def is_prose(self) -> bool:
         return _words_in(self.texts) >= 3
 
+    def recurs(self) -> bool:
+        return 4 * self.distinct <= len(self.texts)
+
     def is_category(self) -> bool:
-        recurs = 4 * self.distinct <= len(self.texts)
-        return self.distinct <= FEW_VALUES and (recurs or not self.is_prose())
+        return self.distinct <= FEW_VALUES and (self.recurs() or not self.is_prose())
 
 
 class _Number(_Field):
@@ -117,11 +134,12 @@ class _Number(_Field):
         moves = rises + self.falls
         self.goes_one_way = bool(moves >= 4 and min(rises, self.falls) <= 0.1 * moves)
 
-    def is_part_of_a_date(self) -> bool:
-        if self.name.lower() not in _CALENDAR:
+    def is_among(self, names: Sequence[str]) -> bool:
+        """Whether it has one of these names, and the first two are there as well."""
+        if self.name.lower() not in names:
             return False
         beside = {name.lower() for name, own in self._values.items() if _is_numeric(own)}
-        return {"year", "month"} <= beside
+        return beside.issuperset(names[:2])
 
     def is_timestamp(self) -> bool:
         is_date = any(
@@ -143,6 +161,12 @@ class _Number(_Field):
         is_mostly_ok = len(self.numbers) >= 20 and np.median(self.numbers) == 200
         return bool(is_mostly_ok and np.isin(self.numbers, list(HTTPStatus)).all())
 
+    def has_letters(self) -> bool:
+        """Codes that are mostly digits. A gauge's words for trouble are few."""
+        texts = {value for value in self.given if isinstance(value, str)}
+        lettered = sum(not is_numeral(text) for text in filter(_LETTERED.fullmatch, texts))
+        return lettered >= max(3, len(self.given) / 100)
+
     def is_padded(self) -> bool:
         """Long numbers of one length, some with zeros in front, name things."""
         given = self.given
@@ -153,10 +177,11 @@ class _Number(_Field):
 
 # What a field is, if it is no measurement. The first rule that holds gives the answer.
 _NUMBER_RULES: list[tuple[str, Callable[[_Number], object]]] = [
-    ("part of a date", _Number.is_part_of_a_date),
+    ("part of a date", lambda field: field.is_among(_CALENDAR)),
     ("a timestamp", _Number.is_timestamp),
     ("a version", lambda field: field.is_named(_VERSION_NAME)),
     (_MEASUREMENT, lambda field: not field.is_whole),
+    (_MEASUREMENT, lambda field: field.is_among(("us", "sy", "id"))),  # a processor's idle time
     ("a row counter", _Number.steps_by_one),
     ("an id", lambda field: field.is_named(_ID_NAME)),
     ("an id", lambda field: field.is_named(_COUNTER_NAME) and field.is_unique()),
@@ -166,8 +191,9 @@ _NUMBER_RULES: list[tuple[str, Callable[[_Number], object]]] = [
     ("a port", lambda field: field.is_named(_PORT_NAME)),
     ("a label", lambda field: field.is_named(_LABEL_NAME) and field.distinct <= _MOST_LABELS),
     ("a code", lambda field: field.is_named(_CODE_NAME) and field.distinct <= FEW_VALUES),
+    ("a label", lambda field: field.is_named(_GROUP_NAME) and field.high < 10 * _MOST_LABELS),
     ("a code", _Number.is_http_status),
-    ("an id", _Number.is_padded),
+    ("an id", lambda field: field.is_padded() or field.has_letters()),
     (_MEASUREMENT, lambda field: True),
 ]
 _TEXT_RULES: list[tuple[str, Callable[[_Text], object]]] = [
@@ -175,7 +201,7 @@ _TEXT_RULES: list[tuple[str, Callable[[_Text], object]]] = [
     ("nested", lambda field: len(field.texts) < len(field.given)),
     ("a timestamp", lambda field: _looks_like_time(field.given)),
     ("an address", _Text.is_address),
-    ("words", lambda field: field.is_named(_MESSAGE_NAME)),
+    ("words", lambda field: MESSAGE_NAME.search(field.name) or field.is_named("_message$")),
     ("often empty", _Text.is_rare),
     ("an id", lambda field: field.is_named(_ID_NAME)),
     ("a category", _Text.is_category),
@@ -183,7 +209,7 @@ _TEXT_RULES: list[tuple[str, Callable[[_Text], object]]] = [
     ("text", lambda field: True),
 ]
 # Numbers that are taken only if there is neither a measurement nor free text.
-_LAST_RESORTS = ("a label", "a code", "a row counter", "a series number", "a timestamp")
+_LAST_RESORTS = ("a label", "a code", "a row counter", "a series number")
 
 
 def choose_features(
@@ -198,7 +224,7 @@ def choose_features(
 ) -> Choice:
     """The measurements, and all the useful text too if `with_text`.
 
-    `or_else` takes free text if there is no measurement, and failing that any number that varies.
+    `or_else` takes other fields where the measurements alone say little of the records.
     """
     values = {
         name: column
@@ -220,20 +246,51 @@ def choose_features(
     best = [name for name in values if kinds.get(name) in useful]
     # A kept field is a label or an id, unless there is nothing else to cluster on.
     if not all(_is_within(name, kept) for name in best):
-        kinds |= {name: "named by --keep" for name in best if _is_within(name, kept)}
+        kinds |= {name: "named by --keep" for name in kinds if _is_within(name, kept)}
 
-    chosen = [name for name in best if kinds[name] in useful]
-    if or_else:
-        chosen = chosen or [name for name in kinds if kinds[name] == "words"]
-        chosen = chosen or [name for name in numeric if kinds.get(name) in _LAST_RESORTS]
-    left_out = {name: kind for name, kind in kinds.items() if name not in chosen}
+    chosen = [_feature(name, kinds[name], shapes) for name in best if kinds[name] in useful]
+    if or_else and not (with_text and chosen):
+        chosen = _describing(chosen, kinds, values) or chosen
+        chosen = chosen or [Feature(name) for name in numeric if kinds.get(name) == "a timestamp"]
+    if has_series(sample) and "value" in values:  # It may be NaN in all the first records.
+        chosen = chosen or [Feature("value")]
+    names = {feature.field for feature in chosen}
+    left_out = {name: kind for name, kind in kinds.items() if name not in names}
     if chosen:
-        return Choice([_feature(name, kinds[name], shapes, with_text) for name in chosen], left_out)
+        return Choice(chosen, left_out)
     found = name_list([f"{name} ({why})" for name, why in left_out.items()] or list(sample.values))
     raise UsageError(
         f"there is no numeric field or free text to cluster on among {found or 'none'}; "
         "name the fields with --features, or check --separator and --format"
     )
+
+
+def _describing(measured: list[Feature], kinds: dict[str, str], values: Values) -> list[Feature]:
+    """The features of a log, or of records that often lack the measurements. Else nothing."""
+    texts = [
+        _Text(name, values) for name in kinds if kinds[name] in ("words", "a category", "text")
+    ]
+    texts = [text for text in texts if not text.is_rare()]
+    counts = [len(_given(values[one.field])) for one in measured]
+    share = max(counts, default=0) / max(map(len, values.values()), default=1)
+    if texts and 2 * share < 1:
+        kinds |= {one.field: "often empty" for one in measured}
+        measured = []
+    messages = [Feature(text.name, "words") for text in texts if text.is_message()]
+    # Beside a message, a lone whole number is mostly a line of code or the id of a transaction.
+    quantities = [one for one in measured if _is_quantity(one.field, values)]
+    if messages and len(measured) < 3 and sum(one.length or 1 for one in quantities) < 2:
+        kinds |= {
+            one.field: "a number beside a message" for one in measured if one not in quantities
+        }
+        codes = [Feature(name, "category") for name in kinds if kinds[name] == "a code"]
+        return [*messages, *quantities, *(codes if quantities else ())]
+    if share > 1 - _OFTEN_EMPTY or not (texts or not measured):
+        return []
+    words = [Feature(text.name, "words") for text in texts if kinds[text.name] == "words"]
+    others = [Feature(name) for name in kinds if kinds[name] in _LAST_RESORTS]
+    names = [Feature(one.name, "category") for one in texts if one.distinct > 1 and one.recurs()]
+    return [*measured, *(words or names)] if counts else words or others or names
 
 
 def number_kind(name: str, numbers: Floats) -> str | None:
@@ -293,12 +350,15 @@ def _kind(field: Tested, rules: list[tuple[str, Callable[[Tested], object]]]) ->
     return next(kind for kind, holds in rules if holds(field))
 
 
-def _feature(name: str, kind: str, shapes: Mapping[str, int | None], with_text: bool) -> Feature:
-    if kind == "words":
-        return Feature(name, "words")
-    if with_text and kind in ("a category", "a code"):
-        return Feature(name, "category")
-    return Feature(name, length=shapes[name])
+def _feature(name: str, kind: str, shapes: Mapping[str, int | None]) -> Feature:
+    if kind == _MEASUREMENT:
+        return Feature(name, length=shapes[name])
+    return Feature(name, "words" if kind == "words" else "category")
+
+
+def _is_quantity(name: str, values: Values) -> bool:
+    field = _Field(name, values)
+    return field.is_named(_QUANTITY_NAME) or not all(str(one).isdecimal() for one in field.given)
 
 
 def _number_kinds(
@@ -317,9 +377,10 @@ def _number_kinds(
     numbers = sample.columns(wanted).numbers[among]
     present = np.isfinite(numbers) & ~np.isin(numbers, missing)
     kinds, measured = {}, {}
+    are_metrics = has_series(sample)  # Their values may look like anything.
     for name, span in wanted.spans().items():
         rows, kind = np.asarray(present[:, span].all(axis=1)), _MEASUREMENT
-        if shapes[name] is None and rows.any():
+        if shapes[name] is None and rows.any() and (not are_metrics or name == series_time(sample)):
             kind = _kind(_Number(name, sample.values, numbers[rows, span.start]), _NUMBER_RULES)
         if kind == _MEASUREMENT:
             measured[name] = rows

@@ -11,6 +11,7 @@ from stream_cluster.common.arrays import Flags, Floats
 from stream_cluster.common.places import place_order
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.names import MESSAGE_NAME, positional_names
+from stream_cluster.formats.numerals import is_numeral
 from stream_cluster.schema.choosing import Choice, Values, choose_features, shape_of
 from stream_cluster.schema.decoder import missing_numbers
 from stream_cluster.schema.sample import Sample, name_list
@@ -146,11 +147,13 @@ def _choose_for_text_model(
 def main_text(values: Values) -> str | None:
     """A field that is named as a message; a request's path; or else the one with most to read."""
     letters = _letters_by_field(values)
-    named = [name for name in letters if MESSAGE_NAME.search(name)]
+    worded = [name for name in letters if letters[name] and not name.startswith("@")]
+    most = max((len(values[name]) for name in worded), default=0)
+    usual = [name for name in worded if 2 * len(values[name]) >= most]
+    named = [name for name in usual if MESSAGE_NAME.search(name)]
     if not named and {"method", "path"} <= letters.keys():
         return "path"
-    worded = [name for name in letters if letters[name] and not name.startswith("@")]
-    return max(named or worded, key=letters.__getitem__, default=None)
+    return max(named or usual, key=letters.__getitem__, default=None)
 
 
 def _is_embedding(features: Sequence[Feature]) -> bool:
@@ -169,6 +172,7 @@ def _as_text(features: Sequence[Feature]) -> list[Feature]:
 def _letters_by_field(values: Values) -> dict[str, int]:
     """In each field's distinct texts, so that a long one that never changes counts for little."""
     texts = {
-        name: {one[:1000] for one in own if isinstance(one, str)} for name, own in values.items()
+        name: {one[:1000] for one in own if isinstance(one, str) and not is_numeral(one)}
+        for name, own in values.items()
     }
     return {name: sum(map(len, _WORD.findall(" ".join(own)))) for name, own in texts.items() if own}

@@ -130,10 +130,8 @@ class Inference:
         is_place = len(terms) == 2 and place_order([*terms, ""])
         if is_place and schema.encoding == "vectors" and not self._request.places:
             log.info("Distances are in degrees. --metric haversine measures them in km.")
-        texts = [name for name, why in self.left_out.items() if why == "words"]
-        is_embedding = len(terms) == 1 and (schema.features[0].length or 0) > _LONGEST_PLAIN_ARRAY
-        if is_embedding and texts and not (schema.describe or self._request.needs.monitors):
-            log.info("--describe %s would name the clusters by it.", shlex.quote(texts[0]))
+        if schema.describe and not self._request.fields.describe:
+            log.info("Clusters are described by %s.", name_list([schema.describe]))
         for notice in self.notices:
             log.info("%s", notice)
 
@@ -193,7 +191,9 @@ class Inference:
         finder = FeatureFinder(request, sample, among, {*taken, *profile}, keep, self._markers)
         features, self.left_out = finder.find()
         check_width(sum(feature.length or 1 for feature in features))
-        if request.needs.encoding == "text" and not (describe or features[0].is_text):
+        is_embedding = len(features) == 1 and (features[0].length or 0) > _LONGEST_PLAIN_ARRAY
+        is_embedding |= request.needs.encoding == "text" and not features[0].is_text
+        if is_embedding and not (describe or request.needs.monitors):
             unused = sample.values.keys() - {*taken, *fields.ignore, features[0].field}
             describe = main_text({name: sample.values[name] for name in sorted(unused)})
             self.left_out.pop(describe or "", None)
