@@ -96,6 +96,7 @@ WRITERS = STREAMS | {
     "scrapes without times": lambda samples: prometheus(samples, unit=None),
     "indented otlp": lambda samples: lines(map(otlp_export, rounds(samples)), indent=1),
     "one otlp export": lambda samples: lines([otlp_export(samples)], indent=1),
+    "a list of exports": lambda samples: json.dumps([*map(otlp_export, rounds(samples))]),
     "range query": lambda samples: json.dumps({"status": "success", "data": query_data(samples)}),
     "its data": lambda samples: json.dumps(query_data(samples), indent=2),
     "its list": lambda samples: json.dumps(query_series(samples)),

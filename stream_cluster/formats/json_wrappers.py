@@ -20,7 +20,7 @@ from stream_cluster.formats.prometheus_results import saved_samples
 from stream_cluster.formats.recordings import is_recording
 from stream_cluster.formats.records import MAX_RECORD_BYTES
 from stream_cluster.formats.refusals import UNREADABLE_JSON, refuse
-from stream_cluster.formats.samples import is_telegraf
+from stream_cluster.formats.samples import is_telegraf, unreadable
 
 WHOLE_VALUES = "."  # as --records: no value is looked into for records
 ROOT = "$"  # the path of a table that is the whole document
@@ -28,11 +28,11 @@ ROOT = "$"  # the path of a table that is the whole document
 OTLP, PROMETHEUS = "[otlp]", "[prometheus]"
 _MAX_SHARED_BYTES = 4096  # of the wrapper's fields, which are copied into each record
 _LIST_OF_OBJECTS = re.compile(rb"\[\s*[{\]]")
-_LIST_OF_SERIES = re.compile(
-    rb'\s*\[\s*\{\s*"(metric"\s*:\s*\{(?:[^"}]|"(?:[^"\\]|\\.)*+")*+\}\s*,\s*"(values?|histograms?)'
-    rb'"\s*:\s*\[|values?"\s*:[\s\[]+[\d.]+\s*,\s*"[^{}]+"metric"\s*:\s*\{)'
-)
-_OTLP_EXPORT = re.compile(rb'\{"resource(Metrics|Logs)":\[\{')
+_LISTS_OF_METRICS = {  # how the first object of a bare list begins
+    OTLP: rb'resource(?:Metrics|Logs)"',
+    PROMETHEUS: rb'metric"\s*:\s*\{(?:[^"}]|"(?:[^"\\]|\\.)*+")*+\}\s*,\s*"(?:value|histogram)s?"'
+    rb'\s*:\s*\[|values?"\s*:[\s\[]+[\d.]+\s*,\s*"[^{}]+"metric"\s*:\s*\{',
+}
 _LABEL = re.compile(
     r"(?i)(^|[._])(id|ts|t|seq|sequence|count|page|offset|version|batch|date|\w*time|timestamp|at)$"
     r"|(?-i:(Id|At)$)"
@@ -115,22 +115,30 @@ def records_path(head: Head) -> str:
 
 
 def _metrics_path(head: Head, top: TopValue | None) -> str | None:
-    """For OTLP, and for the answer to a Prometheus query or any part of it that has the series."""
-    if top is None:
-        return PROMETHEUS if _LIST_OF_SERIES.match(head.data) else None
-    if not isinstance(top.value, dict):
+    """Any of the first lines may show it, since a stream may begin in the middle of one."""
+    for path, pattern in _LISTS_OF_METRICS.items():
+        if re.match(rb'\s*\[\s*\{\s*"(?:%b)' % pattern, head.data):
+            return path
+    for line in head.lines[:VOTING_LINES]:
+        is_record = line.startswith(b"{") and len(line) <= MAX_RECORD_BYTES
+        if is_record and (found := _metrics_in(json_or_none(line), is_document=False)):
+            return found
+    return _metrics_in(top.value, is_document=top.is_alone) if top else None
+
+
+def _metrics_in(value: Any, *, is_document: bool) -> str | None:
+    if not isinstance(value, dict):
         return None
-    lines = head.lines[:VOTING_LINES]
-    if top.is_whole and any(_OTLP_EXPORT.match(line) and line.endswith(b"]}") for line in lines):
-        return OTLP
     for name in OTLP_LISTS:
-        if isinstance(top.value.get(name), list):
-            return name + OTLP if top.is_alone else OTLP
+        if isinstance(value.get(name), list):
+            return name + OTLP if is_document else OTLP
     for place in ("data.result", "result"):
-        series = value_at(top.value, place)
+        series = value_at(value, place)
         if isinstance(series, list) and series and saved_samples(series[0]):
             return place + PROMETHEUS
-    return PROMETHEUS if saved_samples(top.value) else None
+    if isinstance(batch := value.get("metrics"), list) and batch and is_telegraf(batch[0]):
+        return "metrics"
+    return PROMETHEUS if saved_samples(value) else None
 
 
 def place_of(path: str) -> str:
@@ -165,8 +173,6 @@ def _usual_place(value: Any) -> str | None:
         return "features"
     if "schema" in value and isinstance(value.get("data"), list):
         return "data"
-    if isinstance(batch := value.get("metrics"), list) and batch and is_telegraf(batch[0]):
-        return "metrics"
     for path in (*_USUAL_PLACES, "features", "hits.hits", "data.result"):
         rows = value_at(value, path)
         if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows[:1]):
@@ -339,6 +345,8 @@ def _reshaped(elements: list[Any], path: str) -> list[Any]:
     records = []
     for element in elements:
         own = shape(element) if isinstance(element, dict) else None
+        if own is None and path.endswith((OTLP, PROMETHEUS)):
+            own = [unreadable(element)]
         records += [element] if own is None else own
     return records
 

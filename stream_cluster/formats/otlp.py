@@ -17,6 +17,7 @@ from stream_cluster.formats.samples import (
     remembered,
     series_fields,
     series_text,
+    unreadable,
 )
 
 Message = dict[str, Any]
@@ -48,7 +49,11 @@ def _records(resource: Message) -> Iterator[Any]:
     for scope in resource.get("scopeMetrics") or ():
         shared = orjson.dumps([attributes, (scope.get("scope") or {}).get("name")])
         for metric in scope.get("metrics") or ():
-            if lines := _samples(metric, b"%b\n%b\n" % (shared, orjson.dumps(metric["name"]))):
+            try:
+                lines = _samples(metric, b"%b\n%b\n" % (shared, orjson.dumps(metric["name"])))
+            except _DAMAGE:
+                lines = unreadable(metric)
+            if lines:
                 yield lines
     for scope in resource.get("scopeLogs") or ():
         yield from _log_records(scope, _attributes(attributes))
@@ -110,7 +115,7 @@ def _number(value: Any) -> Any:
     return value if value.endswith("Infinity") else float(value)
 
 
-def _log_records(scope: Message, resource: Message) -> Iterator[Message]:
+def _log_records(scope: Message, resource: Message) -> Iterator[Message | bytes]:
     """A service's log is one series, whichever of its hosts or pods a line is from."""
     service = series_text({NAME: "logs"}, {name: resource.get(name) for name in _SERVICE})
     line_start(series_text(resource))  # It refuses what is too large to copy into each record.
@@ -118,18 +123,24 @@ def _log_records(scope: Message, resource: Message) -> Iterator[Message]:
     if name := (scope.get("scope") or {}).get("name"):
         shared["otel.scope.name"] = name
     for line in scope.get("logRecords") or ():
-        body = _value(line.get("body"))
-        own = {
-            "time": _seconds(line.get("timeUnixNano"))
-            or _seconds(line.get("observedTimeUnixNano")),
-            "level": line.get("severityText") or _level(line.get("severityNumber")),
-            "body" if isinstance(body, dict | list) else "message": body,
-            "event": line.get("eventName"),
-            "trace_id": line.get("traceId"),
-            "span_id": line.get("spanId"),
-        }
-        filled = {name: value for name, value in own.items() if value not in (None, "")}
-        yield shared | _attributes(line.get("attributes")) | filled
+        try:
+            yield shared | _log_fields(line)
+        except _DAMAGE:
+            yield unreadable(line)
+
+
+def _log_fields(line: Message) -> Message:
+    body = _value(line.get("body"))
+    own = {
+        "time": _seconds(line.get("timeUnixNano")) or _seconds(line.get("observedTimeUnixNano")),
+        "level": line.get("severityText") or _level(line.get("severityNumber")),
+        "body" if isinstance(body, dict | list) else "message": body,
+        "event": line.get("eventName"),
+        "trace_id": line.get("traceId"),
+        "span_id": line.get("spanId"),
+    }
+    filled = {name: value for name, value in own.items() if value not in (None, "")}
+    return _attributes(line.get("attributes")) | filled
 
 
 def _level(severity: int | str | None) -> str | None:

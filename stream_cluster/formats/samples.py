@@ -95,6 +95,11 @@ def line_start(series: str) -> bytes:
     return orjson.dumps(series_fields(series))[:-1] + b","
 
 
+def unreadable(part: Any) -> bytes:
+    """A line that is sure to be rejected, for a part of a message that gives no samples."""
+    return b"[no metrics can be read in] " + orjson.dumps(part)
+
+
 def is_telegraf(record: Any) -> bool:
     """Whether it is a sample in Telegraf's JSON, which keeps its own names for its fields."""
     return (

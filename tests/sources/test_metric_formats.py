@@ -257,16 +257,16 @@ def test_logs_of_otlp_may_come_among_its_metrics_and_damage(tmp_path):
         {"resourceLogs": [{"resource": resource, "scopeLogs": [{"logRecords": logs}]}]},
         {"resourceMetrics": [{"scopeMetrics": 5}]},
         export(),
-        export({"name": "m", "gauge": {"dataPoints": [{"asInt": "1"}]}}),
+        export(*({"name": "m", "gauge": {"dataPoints": [{"asInt": n}]}} for n in ("x", "1"))),
     ]
 
-    first, second, damaged, sample = read(tmp_path, lines(messages))
+    cut, first, second, *damaged, sample = read(tmp_path, '"a":1}]}\n' + lines(messages))
 
     shared = {"@series": 'logs{service.name="shop"}', "__name__": "logs", "time": START}
     shared |= {"service.name": "shop", "host.name": "a"}
     assert first == shared | {"level": "ERROR", "message": "disk full", "trace_id": "ab"}
     assert second == shared | {"level": "Notice", "body": {"a": "b"}, "n": [1]}
-    assert (damaged, sample["value"]) == (messages[1], 1)
+    assert (cut, damaged, sample["value"]) == (None, [None, None], 1)
 
 
 def test_an_instant_query_gives_numbers_and_native_histograms(tmp_path):
