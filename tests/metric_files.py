@@ -99,6 +99,7 @@ WRITERS = STREAMS | {
     "a list of exports": lambda samples: json.dumps([*map(otlp_export, rounds(samples))]),
     "range query": lambda samples: json.dumps({"status": "success", "data": query_data(samples)}),
     "its data": lambda samples: json.dumps(query_data(samples), indent=2),
+    "its data by lines": lambda samples: json.dumps(query_data(samples)).replace('{"m', '\n{"m'),
     "its list": lambda samples: json.dumps(query_series(samples)),
     "its indented list": lambda samples: json.dumps(query_series(samples), indent=2),
     "its series": lambda samples: lines(query_series(samples)),

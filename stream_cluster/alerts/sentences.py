@@ -10,6 +10,7 @@ from stream_cluster.schema import Key
 _SLIGHT = 0.02  # of the usual value: a difference that would not seem worth an alert
 _MOST_SENTENCES, _MOST_NAMES = 5, 40
 _LONGEST_QUOTE = 120
+_LONGEST_KEY = 400  # Two series may differ only in the last of many labels.
 _UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1))
 
 _BY_CAUSE = {
@@ -99,7 +100,7 @@ def about_settling(states: Sequence[str]) -> str:
 
 
 def addressed(key: Key, sentence: str) -> str:
-    return sentence if key is None else f"{clipped(key)}: {sentence}"
+    return sentence if key is None else f"{clipped(key, _LONGEST_KEY)}: {sentence}"
 
 
 def shown(value: float | str | None, digits: int = 3) -> str:
@@ -112,8 +113,8 @@ def shown(value: float | str | None, digits: int = 3) -> str:
     return f"{value:,.{digits}g}"
 
 
-def clipped(text: str) -> str:
-    return text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 1] + "…"
+def clipped(text: str, longest: int = _LONGEST_QUOTE) -> str:
+    return text if len(text) <= longest else text[: longest - 1] + "…"
 
 
 def duration(seconds: float) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from stream_cluster.common.arrays import Ints
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.base import HEAD_BYTES, Head, TooEarlyError
-from stream_cluster.formats.json_records import json_or_none, parse_json, structure
+from stream_cluster.formats.json_records import is_json, json_or_none, parse_json, structure
 from stream_cluster.formats.json_values import json_bytes
 from stream_cluster.formats.lines import LineBuffer, UnreadableError
 from stream_cluster.formats.names import key_paths, leaves
@@ -119,11 +119,14 @@ def _metrics_path(head: Head, top: TopValue | None) -> str | None:
     for path, pattern in _LISTS_OF_METRICS.items():
         if re.match(rb'\s*\[\s*\{\s*"(?:%b)' % pattern, head.data):
             return path
-    for line in head.lines[:VOTING_LINES]:
+    is_by_lines = any(len(line) <= MAX_RECORD_BYTES and is_json(line) for line in head.lines[:1])
+    if top and (found := _metrics_in(top.value, is_document=top.is_alone and not is_by_lines)):
+        return found
+    for line in head.lines[:VOTING_LINES] if top is None or is_by_lines else ():
         is_record = line.startswith(b"{") and len(line) <= MAX_RECORD_BYTES
         if is_record and (found := _metrics_in(json_or_none(line), is_document=False)):
             return found
-    return _metrics_in(top.value, is_document=top.is_alone) if top else None
+    return None
 
 
 def _metrics_in(value: Any, *, is_document: bool) -> str | None:

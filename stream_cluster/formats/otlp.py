@@ -24,7 +24,7 @@ Message = dict[str, Any]
 
 OTLP_LISTS = ("resourceMetrics", "resourceLogs")
 
-_DISTRIBUTIONS = ("histogram", "exponentialHistogram", "summary")
+_KINDS = ("gauge", "sum", "histogram", "exponentialHistogram", "summary")
 _DELTA = (1, "AGGREGATION_TEMPORALITY_DELTA")
 _NO_RECORDED_VALUE = 1  # a flag, which is how Prometheus's stale marker travels
 _COUNTER_END = b"," + orjson.dumps({TYPE: COUNTER})[1:]
@@ -61,10 +61,10 @@ def _records(resource: Message) -> Iterator[Any]:
 
 def _samples(metric: Message, shared: bytes) -> bytes:
     """A line for each point. This loop sets the format's speed."""
-    is_single = bool(data := metric.get("gauge") or metric.get("sum"))
-    data = data or next(filter(None, map(metric.get, _DISTRIBUTIONS)), {})
+    kind = next((kind for kind in _KINDS if metric.get(kind)), None)
+    data, is_single = metric[kind] if kind else {}, kind in ("gauge", "sum")
     is_delta = data.get("aggregationTemporality") in _DELTA
-    only_rises = data.get("isMonotonic") if is_single else "summary" not in metric
+    only_rises = data.get("isMonotonic") if is_single else kind != "summary"
     end = _COUNTER_END if only_rises and not is_delta else b"}"
     lines, dumps, stamp, time = [], orjson.dumps, None, b""
     for point in data.get("dataPoints") or ():
@@ -155,7 +155,9 @@ def _attributes(pairs: list[Message] | None) -> Message:
 
 def _value(tagged: Message | None) -> Any:
     """An `AnyValue` as plain JSON."""
-    kind, value = next(iter((tagged or {}).items()), (None, None))
+    if not tagged:
+        return None
+    kind, value = next(iter(tagged.items()))
     if kind == "intValue":
         return number if abs(number := int(value)) <= 2**63 - 1 else str(number)
     if kind == "arrayValue":

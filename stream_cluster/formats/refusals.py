@@ -45,7 +45,7 @@ UNREADABLE_TEXT = {
     rb"(?i)(?:[^\n]*+\n)*?@data\s*+\{": (
         "sparse ARFF, whose rows leave out their zeros; save it as CSV"
     ),
-    rb"\s*[A-Za-z][\w-]*(?:(?:\.[\w-]+){2,}|[\w.-]*;\S+) %s 1\d{9}\r?(?:\n|$)" % _NUMBER: (
+    rb"\s*[A-Za-z][\w-]*+(?:(?:\.[\w-]+){2,}|[\w.-]*;\S+) %s 1\d{9}\r?(?:\n|$)" % _NUMBER: (
         f"Graphite's plaintext protocol; {_CONVERT}, or give --format csv to read it as a table"
     ),
     rb"\s*[A-Za-z][\w.,=-]*:\+?%s\|(?:[cghds]|ms)(?:[|\r\n]|$)" % _NUMBER: f"StatsD; {_CONVERT}",

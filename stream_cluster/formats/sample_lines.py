@@ -60,8 +60,8 @@ class SampleLines(LineRecords):
         is_dropped = blank_rows(lines) | (self.kinds(lines)[0] == Kind.BLANK)
         counts = np.bincount(owners[~is_dropped], minlength=len(messages))
         is_dropped[np.searchsorted(owners, np.flatnonzero(counts == 0))] = False
-        declared, above = _declarations(lines, None)
-        headings = np.where(above >= np.searchsorted(owners, owners), declared, None)
+        headings, above = _declarations(lines, None)
+        headings[above < np.searchsorted(owners, owners)] = None  # It is in another message.
         kept = LineBuffer(lines.without(is_dropped).data.replace(b"\r\n", b"\n"))
         return self.with_lines(kept, headings[~is_dropped]), np.maximum(counts, 1)
 

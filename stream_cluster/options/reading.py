@@ -13,8 +13,8 @@ class Reading(OptionGroup):
 
     format: str | None = None
     (
-        "Such as csv, jsonl, access, syslog, logfmt, text or parquet. Default: "
-        "recognised from the content."
+        "Such as csv, jsonl, access, syslog, logfmt, text, parquet, influx, prometheus or otlp. "
+        "Default: recognised from the content."
     )
 
     pattern: str | None = None
