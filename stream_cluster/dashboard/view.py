@@ -143,8 +143,8 @@ class Views:
         models, incident = self._state.models.by_key, self._incidents.current.get(key)
         is_open = incident is not None and incident.lines > 0
         row = {"key": key, "incidents": self._log.counts[key], "is_open": is_open}
-        if (held := models.young.get(key)) is not None:  # It has no model yet, and needs none.
-            events = len(held) // models.event_bytes
+        if key in models.young:  # It has no model yet, and needs none.
+            events = models.young_events(key)
             return row | {"events": events, "anomalies": 0, "is_scored": False, "time": None}
         own = models[key]
         is_scored = own.anomalies > 0 or own.model.events > own.model.warm_up

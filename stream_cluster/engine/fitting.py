@@ -131,12 +131,27 @@ class Fitter:
         self.attach(model, fit.scaling)
         return model
 
+    @cached_property
+    def categorical(self) -> tuple[int, ...]:
+        return tuple(index for index, one in enumerate(self.layout.columns) if one.kind == "code")
+
+    def columns_from(self, before: "Fitter") -> list[int | None]:
+        """For each of its columns, that of the same feature among the other's, if it has one."""
+        starts = {
+            (feature.term, feature.length): span.start
+            for feature, span in zip(before.schema.features, before.layout.spans, strict=True)
+        }
+        columns: list[int | None] = []
+        for feature, span in zip(self.schema.features, self.layout.spans, strict=True):
+            start, width = starts.get((feature.term, feature.length)), span.stop - span.start
+            columns += [None] * width if start is None else range(start, start + width)
+        return columns
+
     def attach(self, model: Model, scaling: Scaling) -> None:
         if not model.next_id:
             model.feature_names = self.layout.names
             if self.schema.encoding == "codes":
-                pairs = enumerate(self.layout.columns)
-                model.categorical = tuple(index for index, one in pairs if one.kind == "code")
+                model.categorical = self.categorical
         model.preprocessing = Preprocessor(self.schema, scaling)
 
     def vectors(self, readings: Matrix, scaling: Scaling) -> Matrix:

@@ -15,7 +15,7 @@ from stream_cluster.engine.warm_up import WarmUp
 from stream_cluster.features.scaling import Scaling
 from stream_cluster.models.base import Model
 from stream_cluster.models.clusterer import Clusterer
-from stream_cluster.models.protocols import StoresPoints
+from stream_cluster.models.protocols import ChangesColumns, StoresPoints
 from stream_cluster.models.results import Change, Explanation, Report, Verdicts
 from stream_cluster.models.totals import Sizes, totals_of
 from stream_cluster.options.running import EVERY_ENTITY
@@ -60,6 +60,16 @@ class KeyModel:
                     break
             warm_up.erase_deleted(len(warm_up))
         yield from _after(news, self._learn(inputs.part(done, None) if done else inputs, fitter))
+
+    def change_features(self, before: Fitter, fitter: Fitter) -> None:
+        """Those that it keeps carry on with what they have learnt."""
+        self.fit = fitter.first_fit()
+        if not (self.model.next_id and fitter.layout.width):
+            self.model._become(fitter.model(self.fit))
+            return
+        self.model.feature_names = fitter.layout.names
+        cast(ChangesColumns, self.model)._rearrange(fitter.columns_from(before), fitter.categorical)
+        fitter.attach(self.model, self.fit.scaling)
 
     def announced_clusters(self) -> list[int]:
         """Those that are alive according to the changes given out so far."""
@@ -151,6 +161,9 @@ class KeyModel:
 
     def _learn(self, inputs: Inputs, fitter: Fitter) -> Iterator[Outcome]:
         model = self.model
+        if not fitter.layout.width:  # The key has had no value yet.
+            yield Outcome(no_verdicts(len(inputs.readings)))
+            return
         for part in _stretches(inputs):
             if part.corrections is not None and not np.isnan(part.corrections[0]):
                 model._redate(float(part.corrections[0]))

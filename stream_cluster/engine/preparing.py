@@ -9,6 +9,7 @@ from stream_cluster.engine.stages.local_time import ClockChanges, LocalTime
 from stream_cluster.engine.stages.models import Models
 from stream_cluster.features.buckets import Buckets
 from stream_cluster.features.clock import Horizons
+from stream_cluster.features.new_fields import NewFields
 from stream_cluster.features.rates import Rates
 from stream_cluster.options import Options
 from stream_cluster.pipeline import Stage
@@ -18,6 +19,8 @@ from stream_cluster.schema import Schema
 def time_stages(models: Models, options: Options) -> list[Stage]:
     schema, horizons = models.fitter.schema, _horizons(models, options)
     stages: list[Stage] = [Calendar(), LocalTime(options.fields.timezone), StreamClock(horizons)]
+    if schema.unwatched is not None:
+        stages.append(NewFields())
     # A frozen run learns nothing of a new key, and remembers one only for its rates or buckets.
     if schema.key and (schema.is_derived or not models.frozen):
         forget_after, most = span_of(options.fields.forget_keys_after), options.fields.max_keys

@@ -139,7 +139,14 @@ def recorded_lines(schema: Schema, events: Events) -> pl.Series:
         if feature.is_number_field:
             values = events.readings[:, span]
             fields[feature.field] = pl.Series(values if feature.length else values[:, 0])
-    return pl.DataFrame(fields).to_struct().struct.json_encode()
+    lines = pl.DataFrame(fields).to_struct().struct.json_encode()
+    if events.others is None:
+        return lines
+    rows, names, values = events.others.cells()
+    starts = pl.Series([f",{to_json(name).decode()}:" for name in events.others.names])
+    pairs = pl.DataFrame({"row": rows, "pair": starts[names] + pl.Series(values).cast(pl.String)})
+    longer, ends = pairs.group_by("row", maintain_order=True).agg(pl.col("pair").str.join(""))
+    return lines.scatter(longer, lines[longer].str.head(-1) + ends + "}")
 
 
 def whole_lines(events: Events, revised: Schema | None) -> pl.Series:

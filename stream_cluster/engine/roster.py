@@ -11,6 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from stream_cluster.engine.fitting import Fitter
 from stream_cluster.engine.key_model import KeyModel
 from stream_cluster.engine.warm_up import WarmUp, event_bytes
 from stream_cluster.schema import Key
@@ -20,15 +21,16 @@ from stream_cluster.snapshot import DamagedSnapshotError, State
 class Roster(MutableMapping[Key, KeyModel]):
     """The model of every key. Looking up a young key builds its model for good."""
 
-    def __init__(self, width: int, replay: Callable[[WarmUp], KeyModel]) -> None:
+    def __init__(self, usual: Fitter, replay: Callable[[bytes, Fitter], KeyModel]) -> None:
         self.grown: dict[Key, KeyModel] = {}
         self.young: dict[Key, bytes] = {}
-        self._width, self._replay = width, replay
-        self.event_bytes = event_bytes(width)
+        self.usual = usual
+        self.fitters: dict[Key, Fitter] = {}  # of the keys whose features are not the usual ones
+        self.built = replay  # a model of a young key's events, which is not kept
 
     def __getitem__(self, key: Key) -> KeyModel:
         if key in self.young:
-            self[key] = self.built(self.young[key])
+            self[key] = self.built(self.young[key], self.fitter_of(key))
         return self.grown[key]
 
     def __setitem__(self, key: Key, own: KeyModel) -> None:
@@ -36,6 +38,7 @@ class Roster(MutableMapping[Key, KeyModel]):
         self.grown[key] = own
 
     def __delitem__(self, key: Key) -> None:
+        self.fitters.pop(key, None)
         if self.young.pop(key, None) is None:
             del self.grown[key]
 
@@ -53,13 +56,22 @@ class Roster(MutableMapping[Key, KeyModel]):
         del self.grown[key]
         self.young[key] = events
 
-    def young_counts(self) -> list[int]:
-        """How many events each young key has."""
-        return [len(events) // self.event_bytes for events in self.young.values()]
+    def fitter_of(self, key: Key) -> Fitter:
+        return self.fitters.get(key, self.usual)
 
-    def built(self, events: bytes) -> KeyModel:
-        """A model of a young key's events, which is not kept."""
-        return self._replay(WarmUp(self._width, events))
+    def change_features(self, key: Key, before: Fitter, fitter: Fitter) -> None:
+        """A young key's events get gaps for the features that are new to it."""
+        if key in self.grown:
+            self.grown[key].change_features(before, fitter)
+        elif key in self.young:
+            warm_up = WarmUp(before.layout.width, self.young[key])
+            self.young[key] = warm_up.rearranged(fitter.columns_from(before))
+        self.fitters[key] = fitter
+        if fitter is self.usual:
+            del self.fitters[key]
+
+    def young_events(self, key: Key) -> int:
+        return len(self.young[key]) // event_bytes(self.fitter_of(key).layout.width)
 
     def snapshot_young(self) -> Callable[[], State]:
         """Their state as it is now, which another thread may put together later."""
@@ -73,7 +85,8 @@ class Roster(MutableMapping[Key, KeyModel]):
     def restore_young(self, saved: State) -> None:
         events, bounds = saved["events"].tobytes(), np.append(0, saved["ends"])
         sizes = np.diff(bounds)
-        if (sizes <= 0).any() or (sizes % self.event_bytes).any() or bounds[-1] != len(events):
+        each = [event_bytes(self.fitter_of(key).layout.width) for key in saved["keys"]]
+        if (sizes <= 0).any() or (sizes % each).any() or bounds[-1] != len(events):
             raise DamagedSnapshotError("the snapshot is damaged: young keys lack their events")
         parts = (events[start:stop] for start, stop in pairwise(bounds.tolist()))
         self.young = dict(zip(saved["keys"], parts, strict=True))

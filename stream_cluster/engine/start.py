@@ -8,6 +8,7 @@ from itertools import takewhile
 import numpy as np
 
 from stream_cluster.engine.advice import advise
+from stream_cluster.engine.changing_features import change_schema, changed_schema
 from stream_cluster.engine.folder import read_state
 from stream_cluster.engine.reconciling import (
     Settings,
@@ -76,10 +77,13 @@ class Start:
         chosen = model_settings(state.models.model) | {"features": list(schema.terms)}
         chosen |= {"scale": "auto", "incomplete": asked["incomplete"] and schema.incomplete}
         chosen |= {"keep": asked["keep"]}  # It shapes the lines, but no model.
+        # A recording has the features on its first line, which would no longer be true.
+        may_change = state.models.can_change_features and not self.options.writing.record
+        choice = {name: asked[name] for name in ("features", "ignore") if may_change}
         # An option that is newer than the state counts as left out.
         stored = fixed_settings(self.model, Options()) | point.asked
         origin = f"the state in {self.options.running.state}"
-        reconcile(stored, asked, chosen).refuse_conflicts(origin)
+        reconcile(stored, asked, chosen | choice).refuse_conflicts(origin)
         check_schema(schema, state.models.model, self.options)
         self.source = ordered_as_at(point.source, self.source)
         self.source.seek(point.source)
@@ -92,6 +96,11 @@ class Start:
                 "rewound: nothing in it is skipped, and events that came after the last snapshot "
                 "are not in the model."
             )
+        if choice != {name: stored[name] for name in choice} and (
+            changed := changed_schema(schema, stored, asked, self._schema_ahead)
+        ):
+            change_schema(state, changed)
+            point.asked |= choice
         if state.models.is_trained:
             self._inherit(state, "the state")
         if point.asked["keep"] != asked["keep"]:
@@ -164,7 +173,10 @@ class Start:
     ) -> RunState:
         schema = inference.schema
         if not provisional:
-            has_gaps = any(np.isnan(part.events.readings).any() for part in inference.decoded)
+            has_gaps = any(
+                np.isnan(part.events.readings).any() or part.events.others
+                for part in inference.decoded
+            )
             schema = replace(schema, has_gaps=has_gaps or schema.is_derived)
         state = self._new_state(schema, earlier)
         is_timed = runs_on_time(state.models.fitter.template, self.options)
@@ -221,6 +233,12 @@ class Start:
             needs=replace(needs, takes_gaps=needs.takes_gaps and schema.incomplete == "fill"),
             inherited=schema,
         )
+
+    def _schema_ahead(self) -> Schema | None:
+        """What the options make of the records to come, if any do."""
+        backlog = backlog_of(self.source, self.stopped)
+        sampled = backlog and infer_schema(self.source, backlog, self.request, self.stopped)
+        return sampled.inference.schema if sampled else None
 
     def _change_kept_fields(self, state: RunState) -> None:
         """The next records show how new fields are spelled and typed. Without any, each decides."""

@@ -72,9 +72,10 @@ class RunState:
         if self.schema.every:
             counts["late"] = self.tally.late
         times: dict[Key, float | None] = {}
+        fitters, usual = dict(known.fitters if young else {}), known.usual
 
         def report_of(key: Key) -> Report:
-            own = known.built(young[key]) if key in young else known[key]
+            own = known.built(young[key], fitters.get(key, usual)) if key in young else known[key]
             times[key] = own.time
             return own.report(counts, descriptions=descriptions)
 
@@ -85,7 +86,7 @@ class RunState:
         tally = replace(self.tally)
         by_key: Mapping[Key, Report] = measured
         if young and len(known) > _MOST_KEYS_MEASURED:
-            events = sum(map(len, young.values())) // known.event_bytes
+            events = sum(map(known.young_events, young))
             by_key = LazyReports(measured, young, events, report_of)
         return Reports(by_key, tally, self.schema, times, has_clusters=self.models.has_clusters)
 

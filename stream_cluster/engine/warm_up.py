@@ -4,6 +4,7 @@ A young key is nothing but its buffer (`roster.py`). A key that has a model keep
 its scaling and settings are final (`key_model.py`).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -72,6 +73,12 @@ class WarmUp:
             return inputs
         names, deletes = zip(*self.entities[:count], strict=True)
         return inputs._replace(entities=np.array(names, object), deletes=np.array(deletes))
+
+    def rearranged(self, sources: Sequence[int | None]) -> bytes:
+        """Its events with these of their columns, and with gaps for None."""
+        rows = np.column_stack([np.full(len(self), np.nan), self._rows])
+        columns = [0 if source is None else source + 1 for source in sources]
+        return rows[:, [*columns, _TIME, _CORRECTION, _CLOCK]].tobytes()
 
     def erase_deleted(self, count: int) -> None:
         """Blank the names and readings of the entities that the first `count` events delete.

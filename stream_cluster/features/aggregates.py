@@ -10,6 +10,7 @@ import numpy as np
 
 from stream_cluster.common.arrays import Floats, Ints, Matrix
 from stream_cluster.pipeline.columns import Layout
+from stream_cluster.schema.events import OtherNumbers
 
 EXACT_VALUES = 4096  # different ones, up to which `distinct` and `p95` are exact
 
@@ -85,6 +86,7 @@ class Percentile:
 
 
 Sketch = Distinct | Percentile
+Sums = dict[str, list[float]]  # the sum and the count of each number that is no feature
 
 
 class Aggregates:
@@ -105,6 +107,17 @@ class Aggregates:
                 self._sketched, saved or [[]] * len(self._sketched), strict=True
             )
         ]
+
+    def taken_over(
+        self, before: "Aggregates", sources: list[int | None], totals: Floats, saved: list[Any]
+    ) -> tuple[Floats, list[Any]]:
+        """A bucket's totals and stored sketches, when column `i` is the old `sources[i]` or new."""
+        own = self.no_totals.copy()
+        sketches: dict[int | None, Any] = dict(zip(before._sketched, saved, strict=True))
+        for column, source in enumerate(sources):
+            if source is not None:
+                own[:, column] = totals[:, source]
+        return own, [sketches.get(sources[column], []) for column in self._sketched]
 
     def add(
         self, totals: Floats, sketches: Sequence[list[Sketch]], owners: Ints, readings: Matrix
@@ -146,3 +159,33 @@ class Aggregates:
             np.isin(self._names, ["max", "distinct"]), np.fmax(results, earlier), mixed
         )
         return np.where(np.isnan(mixed), results, mixed)
+
+
+def add_others(sums: Sequence[Sums], owners: Ints, others: OtherNumbers) -> None:
+    """Add each event's other numbers to the bucket that `owners` gives for it."""
+    events, fields, values = others.cells()
+    pairs, places = np.unique(owners[events] * len(others.names) + fields, return_inverse=True)
+    buckets, fields = np.divmod(pairs, len(others.names))
+    entries = [
+        sums[bucket].setdefault(others.names[field], [0.0, 0.0])
+        for bucket, field in zip(buckets.tolist(), fields.tolist(), strict=True)
+    ]
+    totals = np.array(entries).reshape(-1, 2)
+    np.add.at(totals[:, _SUM], places, values)
+    totals[:, _COUNT] += np.bincount(places)
+    for entry, total in zip(entries, totals.tolist(), strict=True):
+        entry[:] = total
+
+
+def other_means(sums: Sequence[Sums]) -> OtherNumbers | None:
+    """With an event for each bucket."""
+    index: dict[str, int] = {}
+    cells = [
+        (bucket, index.setdefault(name, len(index)), total / count)
+        for bucket, own in enumerate(sums)
+        for name, (total, count) in own.items()
+    ]
+    if not cells:
+        return None
+    buckets, fields, means = map(np.array, zip(*cells, strict=True))
+    return OtherNumbers.of([f"mean({name})" for name in index], len(sums), (buckets, fields, means))

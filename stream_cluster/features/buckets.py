@@ -8,6 +8,7 @@ decides, event by event, where each bucket opens and closes. The second adds up 
 import math
 import time
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from stream_cluster.common.arrays import Flags, Floats, Ints, Matrix
-from stream_cluster.features.aggregates import Aggregates
+from stream_cluster.features.aggregates import Aggregates, add_others, other_means
 from stream_cluster.features.extraction import Extractor
 from stream_cluster.features.timeline import Bucket, Empty, Timeline
 from stream_cluster.models.metrics import LARGEST_VALUE
@@ -91,10 +92,18 @@ class Buckets(Stage):
         for key, texts, buckets, *rest, doubted in saved["timelines"] if saved else ():
             timeline = self._timelines[key] = Timeline(key, renamed(texts), {}, *rest)
             timeline.doubted = doubted and tuple(doubted)
-            for index, totals, sketches, opened_in, size, position, own, judged in buckets:
+            for index, totals, sketches, opened_in, size, position, own, judged, others in buckets:
                 sketched = self._aggregates.sketches(sketches)
                 bucket = Bucket(
-                    index, totals, sketched, opened_in, size, position, renamed(own), judged
+                    index,
+                    totals,
+                    sketched,
+                    opened_in,
+                    size,
+                    position,
+                    renamed(own),
+                    judged,
+                    deepcopy(others),
                 )
                 timeline.open[index] = bucket
         self._active = {key: self._timelines[key] for key in (saved["active"] if saved else ())}
@@ -111,6 +120,7 @@ class Buckets(Stage):
                 bucket.position,
                 bucket.texts,
                 bucket.judged,
+                deepcopy(bucket.others),
             ]
 
         timelines = [
@@ -129,6 +139,21 @@ class Buckets(Stage):
             "disorder": self._disorder,
             "offset": self._offset,
         }
+
+    @staticmethod
+    def change_features(
+        saved: State, before: Schema, schema: Schema, sources: list[int | None]
+    ) -> None:
+        """In a snapshot. Column `i` of its open buckets becomes the old `sources[i]`, or is new."""
+        old, new = Aggregates(layout_of(before)), Aggregates(layout_of(schema))
+        for bucket in (bucket for timeline in saved["timelines"] for bucket in timeline[2]):
+            bucket[1:3] = new.taken_over(old, sources, *bucket[1:3])
+            fields = {one.field for one in schema.features}
+            bucket[-1] = {
+                name: sums
+                for name, sums in bucket[-1].items()
+                if not (name in fields or schema.is_unwatched(name))
+            }
 
     def process(self, batch: Batch) -> Iterable[Batch]:
         if not self._timelines and batch.schema is not self._schema:  # A live source revised it.
@@ -360,6 +385,8 @@ class Buckets(Stage):
             totals = np.array([bucket.totals for bucket in buckets])
             sketches = [bucket.sketches for bucket in buckets]
             self._aggregates.add(totals, sketches, owners, events.readings[chosen])
+            if events.others:
+                add_others([bucket.others for bucket in buckets], owners, events.others[chosen])
             sizes, positions = np.bincount(owners).tolist(), events.positions[last].to_list()
             texts = [events.texts.get_column(name)[last].to_list() for name in self._copied]
             for place, bucket in enumerate(buckets):
@@ -434,11 +461,15 @@ class Buckets(Stage):
             name: pl.Series([own[column] for own in texts], dtype=pl.String)[places]
             for column, name in enumerate(self._copied)
         }
+        others = other_means(
+            [filled[at].others if at in filled else {} for at in range(len(closed))]
+        )
         return Events(
             records=records.records,
             rows=rows[places],
             positions=pl.Series("position", positions)[places],
             readings=readings[places].clip(-LARGEST_VALUE, LARGEST_VALUE),
+            others=others and others[places],
             texts=pl.DataFrame(copied),
             keys=keys[places] if self._schema.key else None,
             times=starts,

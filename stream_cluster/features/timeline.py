@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from stream_cluster.common.arrays import Floats
-from stream_cluster.features.aggregates import Sketch
+from stream_cluster.features.aggregates import Sketch, Sums
 from stream_cluster.schema import Key
 
 LONGEST_GAP = 10_000  # buckets. A longer one is an interruption, and is not filled.
@@ -21,6 +21,7 @@ class Bucket:
     position: int | str = -1  # of its last record...
     texts: tuple[str | None, ...] = ()  # ...and that one's key and kept fields
     judged: int = 0  # the records that it had when it was judged early, on a quiet live stream
+    others: Sums = field(default_factory=dict)
     closed_at: int | None = None  # an event of the present batch
 
 

@@ -34,6 +34,14 @@ class Mergeable(Protocol):
 
 
 @runtime_checkable
+class ChangesColumns(Protocol):
+    """It judges each feature by itself, so one can join or leave while the others carry on."""
+
+    def _rearrange(self, sources: Sequence[int | None], categorical: tuple[int, ...]) -> None:
+        """Its column `i` becomes the old column `sources[i]`, or for None a new one."""
+
+
+@runtime_checkable
 class Tunable(Protocol):
     """It has a setting that a run must choose from its first events, while `_needs_tuning`."""
 

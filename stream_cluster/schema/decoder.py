@@ -15,7 +15,7 @@ from stream_cluster.formats.records import Columns, Records, Wanted
 from stream_cluster.options.conditions import Condition
 from stream_cluster.options.running import TOMBSTONE_FIELD
 from stream_cluster.schema.conditions import matches
-from stream_cluster.schema.events import Decoded, Events, rejects_of
+from stream_cluster.schema.events import Decoded, Events, OtherNumbers, rejects_of
 from stream_cluster.schema.schema import Feature, Schema
 from stream_cluster.schema.times import read_times, time_text
 
@@ -51,6 +51,9 @@ class Decoder:
         self._is_read = np.repeat([bool(one.field) and not one.is_text for one in features], widths)
         self._is_number = np.array([not feature.is_text for feature in features], np.bool_)
         self._are_ours = "features" in schema.guessed
+        self._known = frozenset(
+            [*numbers, *(one.field for one in features), *(schema.unwatched or ())]
+        )
         self._most_gaps = 0
         if self._are_ours or (schema.every and schema.incomplete == "fill"):
             self._most_gaps = len(features)
@@ -80,7 +83,8 @@ class Decoder:
         if deletes is not None:
             readings[deletes] = np.nan_to_num(readings[deletes], posinf=0, neginf=0)
         judged = chosen if deletes is None else chosen & ~deletes
-        reasons = self._refuse_gaps(records, readings, judged) | reasons
+        others = None if schema.unwatched is None else self._other_numbers(records)
+        reasons = self._refuse_gaps(records, readings, judged, others) | reasons
         times = None
         if schema.time and schema.time_format:
             written = time_text([texts[name] for name in schema.time])
@@ -104,6 +108,7 @@ class Decoder:
             rows=np.arange(len(records)),
             positions=records.positions,
             readings=readings,
+            others=others,
             texts=pl.DataFrame({name: texts[name] for name in self._texts}),
             keys=_joined_key(keys) if keys else None,
             entities=texts[schema.entity] if schema.entity else None,
@@ -132,7 +137,21 @@ class Decoder:
                 readings[is_absent.to_numpy(), span] = np.nan
         return readings
 
-    def _refuse_gaps(self, records: Records, readings: Matrix, among: Flags) -> dict[int, str]:
+    def _other_numbers(self, records: Records) -> OtherNumbers | None:
+        numbers = records.other_numbers(self._known)
+        if numbers.is_empty():
+            return None
+        rows, names, values = numbers.filter(
+            ~pl.col("value").is_in([*self._missing, *self._own_markers[self._own_markers < -1]]),
+        )
+        distinct = names.unique(maintain_order=True)
+        fields = names.cast(pl.Enum(distinct)).to_physical().cast(pl.Int64)
+        cells = rows.to_numpy(), fields.to_numpy(), values.to_numpy()
+        return OtherNumbers.of(distinct.to_list(), len(records), cells)
+
+    def _refuse_gaps(
+        self, records: Records, readings: Matrix, among: Flags, others: OtherNumbers | None
+    ) -> dict[int, str]:
         """The rows with an unreadable value or too many gaps. In the others a gap becomes NaN."""
         features = self.schema.features
         is_finite, is_marker = np.isfinite(readings), self._markers(readings)
@@ -147,6 +166,8 @@ class Decoder:
         doubtful = is_bare | (gaps & self._is_number).any(axis=1)
         if self._are_ours:  # Then the fault is surely the record's only if it has nothing else.
             doubtful &= gaps.all(axis=1)
+        if others:
+            doubtful &= (others.starts == others.stops)[rows]
         reasons, asked = {}, rows[doubtful].tolist()
         for row, record, lacking, is_too_bare in zip(
             asked, records.parsed(asked), gaps[doubtful], is_bare[doubtful], strict=True

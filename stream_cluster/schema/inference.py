@@ -28,6 +28,7 @@ from stream_cluster.schema.features import FeatureFinder, main_text
 from stream_cluster.schema.markers import FEWEST_VALUES, find_markers
 from stream_cluster.schema.metrics import has_series, series_labels, series_time, without_details
 from stream_cluster.schema.order import MOST_DISORDER, Disorder, disorder_of, in_a_row
+from stream_cluster.schema.other_numbers import with_other_numbers, with_their_objects
 from stream_cluster.schema.sample import Sample, check_width, name_list
 from stream_cluster.schema.schema import Feature, Request, Schema
 from stream_cluster.schema.times import (
@@ -220,6 +221,16 @@ class Inference:
             guessed=guessed,
             surplus=f"x{width}" if width else None,
         )
+        if request.needs.monitors and schema.encoding == "codes" and "features" in guessed:
+            taken |= with_their_objects([*keep, *fields.ignore])
+            if not request.inherited:
+                schema, self.left_out = with_other_numbers(
+                    schema, self.left_out, sample, among, taken
+                )
+            elif request.inherited.unwatched is not None:
+                schema = replace(
+                    schema, unwatched=tuple(sorted({*request.inherited.unwatched, *taken}))
+                )
         return self._with_types(schema)
 
     def _delete_condition(self) -> Condition | None:

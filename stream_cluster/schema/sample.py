@@ -14,6 +14,7 @@ from stream_cluster.formats.names import folded, leaves, match_names
 from stream_cluster.formats.records import MAX_FIELDS, Columns, Records, Wanted
 
 SAMPLE_RECORDS = 10_000
+PROVISIONAL_RECORDS = 500  # of a live source: as many as a model's warm-up, which has no scores
 
 _INSPECTED_RECORDS = 300
 _INSPECTED_VALUES = 100_000

@@ -1,9 +1,11 @@
 """Which fields are used, and for what. It is stored with snapshots and recordings."""
 
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, Literal, Self
 
 from stream_cluster.common.needs import Encoding, Needs
+from stream_cluster.formats.names import folded
 from stream_cluster.options.conditions import Condition
 from stream_cluster.options.fields import Fields
 
@@ -69,6 +71,9 @@ class Schema:
     # Those of "features", "time" and "key" that no option named. They never cost a record.
     guessed: tuple[str, ...] = ()
     first_time: float | None = None  # of the sample, for records above the first that has one
+    # Unless None, every number is watched, as a feature or not, but for those of these fields.
+    # A name that ends in a dot stands for all the fields within that object.
+    unwatched: tuple[str, ...] | None = None
     has_gaps: bool = False  # in the sample, so that a CSV output needs a column for them
 
     @property
@@ -94,6 +99,22 @@ class Schema:
     def is_derived(self) -> bool:
         """Whether an event's values depend on other records than its own."""
         return self.every is not None or any(feature.rate for feature in self.features)
+
+    def is_unwatched(self, field: str) -> bool:
+        """For a field that is no feature."""
+        if self.unwatched is None or field.startswith("@"):
+            return True
+        names, objects = self._unwatched
+        return folded(field) in names or folded(field).startswith(objects)
+
+    @cached_property
+    def _unwatched(self) -> tuple[set[str], tuple[str, ...]]:
+        names = set(map(folded, self.unwatched or ()))
+        return names, tuple(name for name in names if name.endswith("."))
+
+    def other_feature(self, field: str) -> Feature:
+        """What a number is watched as, if it is no feature."""
+        return Feature(field, aggregate="mean" if self.every else None)
 
     def to_json(self) -> dict[str, Any]:
         plain: dict[str, Any] = _nested(list, asdict(self))

@@ -27,6 +27,7 @@ def upgrade(state: Tree) -> Tree:
     for model in (models["template"], *(own["model"] for own in models["models"])):
         upgrade_model(model)
     _upgrade_warm_up(models, stages)
+    models["own_features"] = []
     _upgrade_examples(state)
     if models["template"]["kind"] == "detector":
         for own in models["models"]:

@@ -27,7 +27,7 @@ def upgrade_times(stages: Tree) -> None:
         buckets, (last_filled, filled, lag) = timeline[2], timeline[4:7]
         records = filled + sum(bucket[3] for bucket in buckets)  # at the least
         timeline[6:8] = [records, lag, last_filled + lag, False]
-        timeline[2] = [[*bucket[:3], bucket[0] + lag, *bucket[3:], 0] for bucket in buckets]
+        timeline[2] = [[*bucket[:3], bucket[0] + lag, *bucket[3:], 0, {}] for bucket in buckets]
 
 
 def _clocks(old: np.ndarray) -> np.ndarray:

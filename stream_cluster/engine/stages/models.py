@@ -21,11 +21,15 @@ from stream_cluster.engine.outcome import (
     joined,
     no_verdicts,
 )
+from stream_cluster.engine.own_features import OwnFeatures
 from stream_cluster.engine.roster import CopyOnWrite, Roster
-from stream_cluster.engine.warm_up import WarmUp, packed
+from stream_cluster.engine.warm_up import WarmUp, event_bytes, packed
 from stream_cluster.models.base import Model
 from stream_cluster.models.clusterer import Clusterer
+from stream_cluster.models.protocols import ChangesColumns
+from stream_cluster.models.validation import read_only
 from stream_cluster.pipeline import Batch, Stage
+from stream_cluster.pipeline.columns import readings_in
 from stream_cluster.schema import Events, Key, Schema
 from stream_cluster.schema.events import Groups
 from stream_cluster.snapshot import State
@@ -41,8 +45,8 @@ class Models(Stage):
     """`template` is a blank model with the settings that the user gave."""
 
     def __init__(self, template: Model, schema: Schema) -> None:
-        self.fitter = Fitter(template, schema)
-        self.by_key = Roster(self.fitter.layout.width, self._replay)
+        self._set_schema(template, schema)
+        self.by_key = Roster(self.fitter, self._replay)
         self.usual_fit = self.fitter.first_fit()  # what a new key starts with...
         self.fits: dict[Key, Fit] = {}  # ...unless its events were read ahead
         self.is_trained = False  # It learnt before this stream began, so its features are fixed.
@@ -68,7 +72,7 @@ class Models(Stage):
 
     def fitter_of(self, key: Key) -> Fitter:
         """It has the key's own columns."""
-        return self.fitter
+        return self.by_key.fitter_of(key)
 
     @uninterrupted
     def process(self, batch: Batch) -> Iterable[Batch]:
@@ -83,8 +87,7 @@ class Models(Stage):
         return (batch,)
 
     def open(self, key: Key) -> KeyModel:
-        fit = self.fits.pop(key, self.usual_fit)
-        self.by_key[key] = KeyModel(self.fitter.model(fit), fit)
+        self.by_key[key] = self._blank(self.fitter_of(key), self.fits.pop(key, self.usual_fit))
         return self.by_key[key]
 
     @contextmanager
@@ -93,10 +96,9 @@ class Models(Stage):
         before = self.by_key
         counts = {key: (own.events, own.anomalies) for key, own in before.grown.items()}
         announced = {key: own.announced_clusters() for key, own in before.grown.items()}
-        for key, count in zip(before.young, before.young_counts(), strict=True):
-            counts[key] = count, 0
-        self.fitter = Fitter(self.fitter.template, schema)
-        self.by_key = Roster(self.fitter.layout.width, self._replay)
+        counts |= {key: (before.young_events(key), 0) for key in before.young}
+        self._set_schema(self.fitter.template, schema)
+        self.by_key = Roster(self.fitter, self._replay)
         self.usual_fit = self.fitter.first_fit()
         if None in before:
             self.open(None)
@@ -108,9 +110,23 @@ class Models(Stage):
 
     def use_schema(self, schema: Schema) -> None:
         """Go on with the same features, read from other fields or spelled another way."""
-        self.fitter = Fitter(self.fitter.template, schema)
-        for own in self.by_key.grown.values():
-            self.fitter.attach(own.model, own.fit.scaling)
+        before, own_features = self.fitter.layout.labels, self._own_features()
+        self._set_schema(self.fitter.template, schema)
+        self.by_key.usual = self.fitter
+        renamed = dict(zip(before, self.fitter.layout.labels, strict=False))
+        for labels, keys in own_features:
+            self._give_features([renamed.get(label, label) for label in labels], keys)
+        for key, own in self.by_key.grown.items():
+            self.fitter_of(key).attach(own.model, own.fit.scaling)
+
+    def change_features(self, schema: Schema) -> None:
+        """For a model that `ChangesColumns`. What the features that stay have learnt is kept."""
+        before = {key: self.fitter_of(key) for key in self.by_key}
+        self._set_schema(self.fitter.template, schema)
+        self.by_key.usual, self.usual_fit = self.fitter, self.fitter.first_fit()
+        after = {fitter: self._own.carried_over(fitter) for fitter in set(before.values())}
+        for key, fitter in before.items():
+            self.by_key.change_features(key, fitter, after[fitter])
 
     def adopt(self, model: Model) -> None:
         """Carry on in the caller's own object, so that it shows what has been learnt."""
@@ -131,6 +147,7 @@ class Models(Stage):
             "fits": [[key, fit.to_json()] for key, fit in self.fits.items()],
             "is_trained": self.is_trained,
             "keys": list(self.by_key.grown),
+            "own_features": self._own_features(),
         }
         young, grown = self.by_key.snapshot_young(), self.by_key.grown
         if not (lazily and self.keyed):
@@ -145,6 +162,8 @@ class Models(Stage):
         models.fits = {key: Fit.from_json(fit) for key, fit in saved["fits"]}
         for key, own in zip(saved["keys"], saved["models"], strict=True):
             models.by_key[key] = KeyModel.restored(own, revive)
+        for labels, keys in saved["own_features"]:
+            models._give_features(labels, keys)
         models.by_key.restore_young(saved["young"])
         models.use_schema(schema)
         return models
@@ -161,13 +180,64 @@ class Models(Stage):
         outcomes.append(Outcome(no_verdicts(len(others))))
         return in_arrival_order(joined(outcomes), np.append(rows, others))
 
+    def _set_schema(self, template: Model, schema: Schema) -> None:
+        self.fitter = Fitter(template, schema)
+        self._own = OwnFeatures(self.fitter)
+        self.can_change_features = isinstance(template, ChangesColumns)
+
+    def _own_features(self) -> list[tuple[list[str], list[Key]]]:
+        """Each set of features but the usual one, with the keys that have it."""
+        keys: dict[Fitter, list[Key]] = {}
+        for key, fitter in self.by_key.fitters.items():
+            keys.setdefault(fitter, []).append(key)
+        return [(fitter.layout.labels, own) for fitter, own in keys.items()]
+
+    def _give_features(self, labels: list[str], keys: list[Key]) -> None:
+        self.by_key.fitters |= dict.fromkeys(keys, self._own.fitter(labels))
+
+    def _blank(self, fitter: Fitter, usual_fit: Fit) -> KeyModel:
+        fit = usual_fit if fitter is self.fitter else fitter.first_fit()
+        return KeyModel(fitter.model(fit), fit)
+
     def _judge_all(self, events: Events) -> Outcome:
         groups = events.groups
         self._copies.secure(groups.keys)
-        order = groups.order if len(groups.keys) > 1 else slice(None)
-        inputs = Inputs.of(events, groups.order if len(groups.keys) > 1 else None)
+        if self.can_change_features and not self._has_usual_features(events):
+            return self._judge_by_own_features(events)
+        order = groups.order if len(groups.keys) > 1 else None
+        outcome = self._judge_alike(events, groups, order, Inputs.of(events, order), self.fitter)
+        return outcome if order is None else in_arrival_order(outcome, order)
+
+    def _has_usual_features(self, events: Events) -> bool:
+        """Whether every key has all of the schema's from its first event here, and no other."""
+        keys = events.groups.keys
+        if events.others or not self.by_key.fitters.keys().isdisjoint(keys):
+            return False
+        return not np.isnan(events.readings.sum()) or all(map(self.by_key.__contains__, keys))
+
+    def _judge_by_own_features(self, events: Events) -> Outcome:
+        by_key, keys = self.by_key, events.groups.keys
+        first = self.fitter if self.frozen else self._own.fitter(())
+        held = [by_key.fitter_of(key) if key in by_key else first for key in keys]
+        parts, outcomes = self._own.split(events, held, frozen=self.frozen), []
+        events.layouts = np.empty(len(events), object)
+        for fitter, groups in parts.items():
+            for key in groups.keys:
+                if (before := by_key.fitter_of(key)) is not fitter:
+                    by_key.change_features(key, before, fitter)
+            events.layouts[groups.order] = fitter.layout
+            readings = readings_in(fitter.layout, self.fitter.schema, events, groups.order)
+            inputs = Inputs.of(events, groups.order)._replace(readings=read_only(readings))
+            outcomes.append(self._judge_alike(events, groups, groups.order, inputs, fitter))
+        order = np.concatenate([groups.order for groups in parts.values()])
+        return in_arrival_order(joined(outcomes), order)
+
+    def _judge_alike(
+        self, events: Events, groups: Groups, order: Ints | None, inputs: Inputs, fitter: Fitter
+    ) -> Outcome:
+        """Of keys that have the same features. `inputs` and the outcome are in their `order`."""
         clock = events.times if events.key_clock is None else events.key_clock
-        clock = None if clock is None else clock[order]
+        clock = clock if clock is None or order is None else clock[order]
         known, passing = [-1] * len(groups.keys), dict[Key, bytes]()
         may_wait = self.keyed and not self.frozen and events.entities is None
         may_wait &= events.documents is None and events.captions is None
@@ -178,12 +248,11 @@ class Models(Stage):
         for index in (index for index, count in enumerate(known) if count < 0):
             key, start, stop = groups.keys[index], *groups.bounds[index : index + 2]
             time = None if clock is None else float(clock[stop - 1])
-            outcomes += self._judge(key, inputs.part(start, stop), time)
+            outcomes += self._judge(key, inputs.part(start, stop), time, fitter)
             if key in passing:
                 self.by_key.shrink(key, passing[key])
         is_whole = max(known) < 0
-        outcome = joined(outcomes) if is_whole else among_waiting(outcomes, groups, np.array(known))
-        return in_arrival_order(outcome, groups.order) if len(groups.keys) > 1 else outcome
+        return joined(outcomes) if is_whole else among_waiting(outcomes, groups, np.array(known))
 
     def _hold_young(
         self, groups: Groups, inputs: Inputs, clock: Floats | None
@@ -193,7 +262,8 @@ class Models(Stage):
         Returns how many each had before, or -1 if it needs its model now; and all the events of
         those that need it only for this batch's labels.
         """
-        grown, young, size = self.by_key.grown, self.by_key.young, self.by_key.event_bytes
+        grown, young = self.by_key.grown, self.by_key.young
+        size = event_bytes(inputs.readings.shape[1])
         rows, held = packed(inputs, clock), len(self.by_key)
         most = size * min(self.fitter.template.warm_up, _MOST_YOUNG_EVENTS)
         urgent = self.fits.keys() | self._keys_with_late_events(groups, inputs, clock)
@@ -223,19 +293,29 @@ class Models(Stage):
         behind = np.flatnonzero(clock - inputs.times >= horizon.length / 2)
         return {groups.keys[index - 1] for index in np.searchsorted(groups.bounds, behind, "right")}
 
-    def _replay(self, warm_up: WarmUp) -> KeyModel:
-        own = KeyModel(self.fitter.model(self.usual_fit), self.usual_fit, len(warm_up))
-        deque(own.learn(warm_up.first(len(warm_up)), self.fitter), maxlen=0)
-        own.time = warm_up.latest_time
+    def _replay(self, events: bytes, fitter: Fitter) -> KeyModel:
+        """Each feature joins at the event at which it would have joined a model."""
+        warm_up = WarmUp(fitter.layout.width, events)
+        inputs, now = warm_up.first(len(warm_up)), fitter
+        own, steps = self._blank(fitter, self.usual_fit), [(fitter, inputs)]
+        if self.can_change_features and np.isnan(inputs.readings[0]).any():
+            steps = self._own.steps(fitter, inputs)
+        for step, part in steps:
+            if step is not now:
+                own.change_features(now, now := step)
+            deque(own.learn(part, step), maxlen=0)
+        if now is not fitter:
+            own.change_features(now, fitter)
+        own.events, own.time = len(warm_up), warm_up.latest_time
         return own
 
-    def _judge(self, key: Key, inputs: Inputs, time: Any) -> list[Outcome]:
+    def _judge(self, key: Key, inputs: Inputs, time: Any, fitter: Fitter) -> list[Outcome]:
         own = self.by_key.get(key)
         if own is None and self.frozen:
             self._warn_of_new_key(key)
             return [Outcome(self.fitter.template._judge_vectors(inputs.readings))]
         own = own or self.open(key)
-        outcomes = list((own.judge if self.frozen else own.learn)(inputs, self.fitter))
+        outcomes = list((own.judge if self.frozen else own.learn)(inputs, fitter))
         own.events, own.time = own.events + len(inputs.readings), time
         for outcome in outcomes:
             own.anomalies += len(outcome.verdicts.explanations)

@@ -23,12 +23,11 @@ from stream_cluster.pipeline import Batch, Pipeline, Stage
 from stream_cluster.schema import Sample, Schema
 from stream_cluster.schema.conditions import matches
 from stream_cluster.schema.inference import Inference
+from stream_cluster.schema.sample import PROVISIONAL_RECORDS
 from stream_cluster.schema.schema import Request
 from stream_cluster.sinks import to_json
 from stream_cluster.snapshot import State
 from stream_cluster.snapshot.version2 import upgrade_schema
-
-PROVISIONAL_RECORDS = 500  # as many as a model's warm-up, in which no event has a score
 
 _CHECKED_AT = (8, 32, 128)  # records; also at each new field or type, and at the last
 _MOST_SURPRISES = 16  # for records whose names are ever new
@@ -150,6 +149,7 @@ class ProvisionalSchema(Stage):
             return
         state.schema = schema
         is_alike = (schema.features, schema.time) == (before.features, before.time)
+        is_alike &= schema.unwatched == before.unwatched
         if is_alike or state.models.is_trained:
             state.models.use_schema(schema)
             return
