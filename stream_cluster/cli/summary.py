@@ -102,7 +102,7 @@ def _description(cluster: ClusterReport) -> Text:
     """With an example below it, if that adds anything."""
     text = Text(printable(cluster.description or ""))
     example = " ".join(cluster.examples[0].split()) if cluster.examples else ""
-    if example not in ("", cluster.description):
+    if clipped(example)[:-1] not in (cluster.description or ""):  # which may quote it
         text.append(f"\n{printable(clipped(example))}", style="dim")
     return text
 

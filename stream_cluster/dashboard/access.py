@@ -56,6 +56,8 @@ class Guard:
         if path == "/" and "text/html" in request.headers.get("accept", ""):
             return HTMLResponse(self._page, 401, challenge)  # It holds no data, and asks for one.
         advice = "Add ?token=TOKEN to the address, or send it as a bearer token.\n"
+        if "token" in request.query_params or "authorization" in request.headers:
+            advice = "The token is wrong.\n"
         return PlainTextResponse(advice, 401, challenge)
 
 

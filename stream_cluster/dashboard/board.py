@@ -9,7 +9,7 @@ from stream_cluster.dashboard.backlog import Backlog, message
 from stream_cluster.dashboard.budget import Budget
 from stream_cluster.dashboard.history import History
 from stream_cluster.dashboard.prometheus import Metrics
-from stream_cluster.dashboard.view import Views, busiest_keys
+from stream_cluster.dashboard.view import Views, Wanted, busiest_keys
 from stream_cluster.engine import Observer, Reports, RunState, Status
 from stream_cluster.pipeline import Batch
 from stream_cluster.pipeline.lines import change_lines
@@ -23,6 +23,7 @@ _SMALL_BATCH = 1000  # shows that the stream has time to spare
 _SHARE_OF_TIME = 0.003  # for lines, and again for reports
 _SHARE_FOR_FRAMES = 0.01
 _SHARE_FOR_CHOICES = 0.04  # A page's first frame has a person waiting for it.
+_KEYS_IN_LAST_FRAME = 24
 _MOST_KEYS_UNASKED = 100  # A report on more is only made once a client has asked for one.
 
 
@@ -31,8 +32,8 @@ class Viewer:
     """An open page. It has room for one frame, and gets no other until that is taken."""
 
     key: Key  # None for the overview
-    features: frozenset[int]
-    search: str
+    search: str  # among the keys
+    wanted: Wanted
     frame: bytes | None = None
     shown: tuple[int, int] | None = None  # the counts of records and of incident lines
 
@@ -95,8 +96,11 @@ class Board(Observer):
     def reported(self, reports: Reports, *, final: bool) -> None:
         is_news = self._published != (reports.tally.events, reports.tally.rejected)
         self._take(reports, publish=is_news or not final)
-        if final:
-            self._draw(final=True)
+        if final and (viewers := tuple(self.viewers)) and self._history.state.models.by_key:
+            # The pages can ask for nothing more, so each gets a small report.
+            whole = self._viewing().whole(_KEYS_IN_LAST_FRAME, {one.key for one in viewers})
+            for viewer in viewers:
+                viewer.frame = message("view", whole)
 
     def progressed(self, status: Status) -> None:
         tally, now = status.tally, time.monotonic()
@@ -141,33 +145,34 @@ class Board(Observer):
             self._published = reports.tally.events, reports.tally.rejected
             self.backlog.publish("report", replace(reports, lag=None).lines(busiest_keys(reports)))
 
-    def _draw(self, *, final: bool = False) -> None:
+    def _draw(self) -> None:
         """Extend the curves, and give a frame to each page that is ready for one and lacks it."""
         history, state = self._history, self._history.state
         if not (models := state.models.by_key):
             return
         counts = state.tally.records, sum(one.lines for one in history.incidents.open)
-        ready = [
-            viewer
-            for viewer in tuple(self.viewers)
-            if final or (viewer.frame is None and viewer.shown != counts)
-        ]
+        viewers = tuple(self.viewers)
+        ready = [viewer for viewer in viewers if viewer.frame is None and viewer.shown != counts]
         keys = {viewer.key for viewer in ready if viewer.key in models}
+        history.viewed = {viewer.key for viewer in viewers if viewer.key is not None}
         for key in keys:
             history.follow(key)
         # Reports of all keys may be dear, and so rare. Those of the few that are followed are not.
         reports = self.reports
         if reports is None or self._is_stale(state) or not keys <= reports.measured.keys():
             reports = state.reports(keys)
-            history.note(state.reports(history.traces.keys() - keys, descriptions=False))
+            history.note(state.reports({*history.curved_keys()} - keys, descriptions=False))
         history.note(reports)
-        self._views = self._views or Views(history, records=True)
+        views = self._viewing()
         for viewer in ready:
-            is_known = viewer.key in keys
             content = {
-                "overview": self._views.overview(search=viewer.search),
-                "view": self._views.view(viewer.key, reports, viewer.features)
-                if is_known
+                "overview": views.overview(search=viewer.search),
+                "view": views.view(viewer.key, reports, viewer.wanted)
+                if viewer.key in keys
                 else None,
             }
             viewer.frame, viewer.shown = message("view", content), counts
+
+    def _viewing(self) -> Views:
+        self._views = self._views or Views(self._history, records=True)
+        return self._views

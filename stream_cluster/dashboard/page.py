@@ -10,7 +10,7 @@ from string import Template
 
 import orjson
 
-from stream_cluster.dashboard.history import MOST_POINTS, History
+from stream_cluster.dashboard.history import History
 from stream_cluster.dashboard.view import Views
 from stream_cluster.engine import RunState
 from stream_cluster.errors import UsageError
@@ -22,22 +22,9 @@ STANDARD_OUTPUT = Path("-")
 _LIBRARY = "vendor/uplot-1.6.32"
 _COASTLINE = "vendor/natural-earth/land.js"
 _STYLES = ("style", "parts", "media")
-_SCRIPTS = {
-    "dashboard": [
-        "route",
-        "scatter",
-        "timelines",
-        "figures",
-        "keys",
-        "incidents",
-        "clusters",
-        "feed",
-        "dashboard",
-    ],
-    "tune": ["tune"],
-}
+_PANELS = "route scatter timelines figures keys incidents clusters profiles texts feed dashboard"
+_SCRIPTS = {"dashboard": _PANELS.split(), "tune": ["tune"]}
 _KEYS_IN_A_REPORT = 1000
-_POINTS_IN_A_REPORT = 100_000  # of the stored ones, shared between the keys
 _OPENING = '<!doctype html>\n<html lang="en" data-made-by="stream-cluster">'
 
 
@@ -66,13 +53,7 @@ def render(page: str, data: object) -> str:
 def render_report(state: RunState, name: str | None = None, *, records: bool = False) -> str:
     """The dashboard as it stood at a snapshot, which has this `name`."""
     views = Views(History.of(state), records=records)
-    overview = views.overview(_KEYS_IN_A_REPORT)
-    keys = [row["key"] for row in overview["keys"]] if state.models.keyed else [None]
-    if not state.schema.features:  # A blank model has nothing to draw.
-        keys = []
-    reports, most = state.reports(keys), min(_POINTS_IN_A_REPORT // (len(keys) or 1), MOST_POINTS)
-    own = [views.view(key, reports, most_points=most) for key in keys if key in reports.by_key]
-    return render("dashboard", {"name": name, "overview": overview, "views": own})
+    return render("dashboard", {"name": name, **views.whole(_KEYS_IN_A_REPORT)})
 
 
 def write_page(page: str, path: Path) -> None:

@@ -10,11 +10,14 @@ from stream_cluster.common.places import place_order
 from stream_cluster.dashboard.trace import Trace
 from stream_cluster.engine.fitting import Fitter
 from stream_cluster.engine.key_model import KeyModel
+from stream_cluster.models.clusterer import Clusterer
 from stream_cluster.models.protocols import StoresPoints
 from stream_cluster.pipeline.columns import Layout
 
 _POINTS_TO_SETTLE = 100  # a projection fitted on this many is kept, so that the picture is steady
 _POINTS_FITTED = 500
+_LONGEST_NAMED_ARRAY = 32  # To a clusterer, a longer one is an embedding.
+_EXAMPLES = 3
 _ANGLES = ("cosine", "correlation")
 
 
@@ -67,16 +70,17 @@ class Picture:
         self,
         own: KeyModel,
         sample: Drawn,
-        centres: Floats,
+        centres: dict[int, list[float]],
         major: int,
         wanted: Collection[int] | None,
     ) -> dict[str, Any]:
         """Only the `major` first centres frame it. With `wanted`, other features are left out."""
         fitter, scaling, X = self.fitter, own.fit.scaling, sample.readings
-        metric = own.model.settings().get("metric")
-        vectors = fitter.vectors(X, scaling)
-        labels = own.model._predict_vectors(vectors) if len(X) else np.empty(0, int)
-        shown, measured = [X, centres], [vectors, scaling.to_vectors(centres)]
+        metric, labels = own.model.settings().get("metric"), np.zeros(len(X), int)
+        shown = measured = [X, np.reshape([*centres.values()], (-1, X.shape[1]))]
+        if isinstance(own.model, Clusterer):
+            measured = [fitter.vectors(X, scaling), scaling.to_vectors(shown[1])]
+            labels = own.model._predict_vectors(measured[0]) if len(X) else labels
         if metric in _ANGLES:
             shown = measured = [_directions(rows, metric) for rows in measured]
         has_codes = fitter.schema.encoding == "codes"
@@ -90,16 +94,18 @@ class Picture:
         places = None if metric in _ANGLES else _places(fitter.layout, metric, shown)
         always = {*self._plotted[:2], *(places or ()), *(self._plotted if wanted is None else ())}
         indices = [index for index in self._plotted if index in always or index in (wanted or ())]
-        points, centre_columns = (
-            self._columns(rows, vectors, indices)
-            for rows, vectors in zip(shown, measured, strict=True)
-        )
+        features, columns = shown[0][:, self._plotted], fitter.layout.columns
+        latest = np.flatnonzero(~sample.flags)[::-1]
         return {
-            "axes": [(fitter.layout.names[index], str(index)) for index in self._plotted],
+            "axes": [(columns[at].name, str(at), columns[at].kind) for at in self._plotted],
             "map": places and [str(index) for index in places],
             "are_directions": metric in _ANGLES,
-            "columns": points,
-            "centres": centre_columns,
+            "columns": self._columns(shown[0], measured[0], indices),
+            "centres": self._columns(shown[1], measured[1], self._plotted),
+            "spreads": np.ma.masked_invalid(features).std(axis=0).filled(0),
+            "examples": [
+                features[latest[labels[latest] == id_][:_EXAMPLES]].tolist() for id_ in centres
+            ],
             "major": major,
             "labels": labels,
             "flags": sample.flags,
@@ -115,11 +121,14 @@ class Picture:
 
 
 def plotted_columns(layout: Layout) -> list[int]:
-    """All but those that hold a hash of some text."""
-    return [index for index, column in enumerate(layout.columns) if column.kind != "code"]
+    """Those that mean something singly: no hash of some text, and no part of an embedding."""
+    longest = _LONGEST_NAMED_ARRAY if layout.schema.encoding == "vectors" else layout.width
+    pairs = zip(layout.schema.features, layout.spans, strict=True)
+    spans = (range(own.start, own.stop) for one, own in pairs if (one.length or 0) <= longest)
+    return [index for span in spans for index in span if layout.columns[index].kind != "code"]
 
 
-def sample_of(own: KeyModel, trace: Trace, held: int, most: int, *, entities: bool) -> Drawn:
+def sample_of(own: KeyModel, trace: Trace, held: int, most: int, entities: bool) -> Drawn:
     """The latest events. Of a window, no more than it holds; of entities, where each one is now."""
     X, flags = trace.recent()
     model: Any = own.model

@@ -1,131 +1,148 @@
-"""The lowest and highest readings of each stretch of a whole run, for each key.
+"""The lowest and highest readings of each stretch of a whole run, for each feature of each key.
 
 A stretch is a power of two of a key's events, and neighbours are joined when there are too many.
 So no spike is ever lost, and the result does not depend on where batches end.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Collection, Container, Iterable, Mapping, Set
 from itertools import filterfalse
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from stream_cluster.common.arrays import Floats, Ints, Matrix
-from stream_cluster.compiled import NONE, entry, kernel
-from stream_cluster.pipeline import Batch
-from stream_cluster.pipeline.columns import Layout
+from stream_cluster.compiled import NONE, entry, inline
 from stream_cluster.schema import Key
 from stream_cluster.snapshot import DamagedSnapshotError, State
 
-_MOST_FEATURES = 30
+_MOST_KEYS, _MOST_FEATURES = 1000, 256
 _MOST_STRETCHES, _FEWEST_STRETCHES = 1024, 64
-_MOST_RANGES_OF_A_KEY, _MOST_RANGES = 1 << 13, 1 << 18
-_MOST_KEYS = 1000
-_ROWS_AT_ONCE = 256  # which stay in the cache while each column is gone through
-_PLACE, _TIME, _VALUES = 0, 1, 2  # the columns of a stretch
+_MOST_RANGES = 1 << 18
+_PLACE, _TIME = 0, 1  # a key's first two series, which have these for names
 _EMPTY = (math.inf, -math.inf)
-_NO_TIMES = np.empty(0)
 
-Ranges = Annotated[Floats, 4]  # by slot, stretch and column: the low and the high
+Ranges = Annotated[Floats, 3]  # by stretch and series: the low and the high
+Columns = Mapping[str, int]  # each feature's place in a row of values
+
+
+class Table(NamedTuple):
+    values: Matrix
+    rows: Ints  # the row of values of each event
+    columns: Columns
 
 
 class Readings:
-    """Of the first numeric features. A stream that has none gets its scores charted."""
+    """The series of all keys lie side by side. The more there are, the fewer their stretches.
 
-    def __init__(self, layout: Layout, saved: State | None) -> None:
-        numbers = [index for index, one in enumerate(layout.columns) if one.kind == "number"]
-        if layout.schema.delete_when:  # An erased entity's readings could not be taken out again.
-            numbers = []
-        self.feature_count = len(numbers)
-        self._columns = np.array(numbers[:_MOST_FEATURES] or [0], np.int64)
-        self._names = [layout.names[index] if numbers else None for index in self._columns]
-        width = _VALUES + len(self._columns)
-        stretches = min(_MOST_STRETCHES, 1 << (_MOST_RANGES_OF_A_KEY // width).bit_length() - 1)
-        self._ranges = saved["ranges"] if saved else np.full((1, stretches, width, 2), _EMPTY)
-        self._counts = saved["counts"] if saved else np.zeros(1, np.int64)
-        self._slots: dict[Key, int] = dict(saved["slots"]) if saved else {}
-        self._free = sorted({*range(len(self._counts))} - {*self._slots.values()}, reverse=True)
-        slots, stretches = len(self._counts), self._ranges.shape[1]
-        is_sound = self._ranges.shape == (slots, stretches, width, 2) and self._counts.min() >= 0
-        if not (is_sound and stretches > 1 and len(self._slots) + len(self._free) == slots):
+    The `favoured` keys get theirs even when there is no room for others.
+    """
+
+    def __init__(self, saved: State | None, favoured: Container[Key]) -> None:
+        self._ranges = saved["ranges"] if saved else np.full((_MOST_STRETCHES, 1, 2), _EMPTY)
+        self._counts = saved["counts"] if saved else np.zeros(1, np.int64)  # at a key's first
+        self._series: dict[Key, dict[str | int, int]] = {
+            key: dict(own) for key, own in (saved["series"] if saved else ())
+        }
+        self._favoured = favoured
+        self._targets: dict[Key, tuple[Columns, Ints]] = {}  # what `_series_of` last gave
+        used = [series for own in self._series.values() for series in own.values()]
+        self._free = sorted({*range(len(self._counts))} - {*used}, reverse=True)
+        is_sound = self._ranges.shape[1:] == (len(used) + len(self._free), 2)
+        is_sound &= len(self._ranges) > 1 and self._counts.shape == self._ranges.shape[1:2]
+        if not (is_sound and self._counts.min() >= 0):
             raise DamagedSnapshotError("the snapshot is damaged: its readings have the wrong shape")
 
     def snapshot(self) -> State:
-        slots = list(self._slots.items())
-        return {"ranges": self._ranges.copy(), "counts": self._counts.copy(), "slots": slots}
+        series = [(key, list(own.items())) for key, own in self._series.items()]
+        return {"ranges": self._ranges.copy(), "counts": self._counts.copy(), "series": series}
 
     @property
     def keys(self) -> Set[Key]:
-        return self._slots.keys()
+        return self._series.keys()
 
-    def admit(self, keys: Iterable[Key]) -> None:
+    def admit(self, keys: Iterable[Key], columns: Columns) -> None:
         """Follow these too, as far as there is room."""
-        if self._has_room():
-            for key in filterfalse(self._slots.__contains__, keys):
-                self._admit(key)
-                if not self._has_room():
-                    break
+        for key in filterfalse(self._series.__contains__, keys):
+            is_full = len(self._series) >= _MOST_KEYS or not self._has_room(2 + len(columns))
+            if is_full and key not in self._favoured:
+                break
+            self._series_of(key, columns)
 
-    def add(self, batch: Batch, before: int, spans: Mapping[Key, slice]) -> None:
-        """`spans` has the stretch of `events.groups.order` of each of its keys that came."""
-        events, slots = batch.events, self._slots
-        own = [(slots[key], span.start, span.stop) for key, span in spans.items() if key in slots]
-        values = events.readings if self.feature_count else batch.verdicts.scores[:, None]
-        if events.deletes is not None:
-            values = np.where(events.deletes[:, None], np.nan, values)
-        times = events.times if events.trusted_times is None else events.trusted_times
-        _add(
-            self._ranges,
-            self._counts,
-            _plain(np.array(own, np.int64).reshape(-1, 3)),
-            _plain(events.groups.order.astype(np.int64, copy=False)),
-            before,
-            _plain(_NO_TIMES if times is None else times),
-            _plain(values),
-            self._columns,
-        )
+    def favour(self, key: Key, columns: Columns, in_place_of: Key) -> None:
+        if key not in self._series or not self._has_room(0):
+            self.forget(in_place_of)
+        self._targets.pop(key, None)
+        self._series_of(key, columns)
+
+    def add(
+        self, spans: Mapping[Key, slice], rows: Ints, before: int, times: Floats, table: Table
+    ) -> None:
+        """Each key's events are its span of `rows`. The stream had `before` events before row 0."""
+        if spans:
+            targets = np.array([self._series_of(key, table.columns) for key in spans])
+            bounds = np.array([(span.start, span.stop) for span in spans.values()], np.int64)
+            sources = np.fromiter(table.columns.values(), np.int64)
+            indices = (
+                _plain(one, np.int64) for one in (targets, bounds, rows, table.rows, sources)
+            )
+            _add(self._ranges, self._counts, before, _plain(times), _plain(table.values), *indices)
 
     def forget(self, key: Key) -> None:
-        if (slot := self._slots.pop(key, NONE)) != NONE:
-            self._ranges[slot], self._counts[slot] = _EMPTY, 0
-            self._free.append(slot)
+        series = list(self._series.pop(key, {}).values())
+        self._ranges[:, series], self._counts[series] = _EMPTY, 0
+        self._free += series
+        self._targets.pop(key, None)
 
-    def view(self, key: Key) -> dict[str, Any]:
-        """Each column is its lows and its highs. A feature without a name is the score."""
-        slot = self._slots.get(key)
-        ranges = self._ranges[0, :0] if slot is None else self._ranges[slot]
-        columns = ranges[np.isfinite(ranges[:, _PLACE, 0])].transpose(1, 2, 0).copy()
+    def view(self, key: Key, names: Iterable[str], wanted: Collection[str], first: int) -> Any:
+        """The lows and highs of the `first` few features and the `wanted`. Others have None."""
+        if (own := self._series.get(key)) is None:
+            return None
+        names = [name for name in names if name in own]
+        ranges = self._ranges[:, [own[_PLACE], own[_TIME], *map(own.__getitem__, names)]]
+        places, times, *ends = ranges[np.isfinite(ranges[:, 0, 0])].transpose(1, 2, 0).copy()
+        read = [pair for pair in zip(names, ends, strict=True) if np.isfinite(pair[1]).any()]
         return {
-            "places": columns[_PLACE].astype(np.int64),
-            "times": columns[_TIME],
-            "features": list(zip(self._names, columns[_VALUES:], strict=True)),
-            "feature_count": self.feature_count,
-            "events": 0 if slot is None else int(self._counts[slot]),
+            "places": places.astype(np.int64),
+            "times": times,
+            "features": [
+                (name, ends if rank < first or name in wanted else None)
+                for rank, (name, ends) in enumerate(read)
+            ],
+            "events": int(self._counts[own[_PLACE]]),
         }
 
-    def _has_room(self) -> bool:
-        slots, _, width, _ = self._ranges.shape
-        can_grow = 2 * slots * _FEWEST_STRETCHES * width <= _MOST_RANGES
-        return len(self._slots) < _MOST_KEYS and bool(self._free or can_grow)
+    def _has_room(self, series: int) -> bool:
+        return (len(self._counts) - len(self._free) + series) * _FEWEST_STRETCHES <= _MOST_RANGES
 
-    def _admit(self, key: Key) -> None:
-        """More keys share the same space, at fewer stretches each."""
+    def _series_of(self, key: Key, columns: Columns) -> Ints:
+        """Those of its places, its times and these features, or -1 where there is no room."""
+        if key not in self._targets or self._targets[key][0] is not columns:
+            own = self._series.setdefault(key, {})
+            names: list[str | int] = [_PLACE, _TIME, *columns]
+            for name in filterfalse(own.__contains__, names):
+                if len(own) < 2 + _MOST_FEATURES and (key in self._favoured or self._has_room(1)):
+                    own[name] = self._new_series()
+            self._targets[key] = columns, np.array([own.get(name, NONE) for name in names])
+        return self._targets[key][1]
+
+    def _new_series(self) -> int:
         if not self._free:
-            slots, stretches, width, _ = self._ranges.shape
-            if 2 * slots * stretches * width > _MOST_RANGES:
-                for slot in np.flatnonzero(self._counts > stretches // 2).tolist():
-                    _halve(self._ranges, slot)
-                self._ranges = self._ranges[:, : stretches // 2]
-            self._ranges = np.concatenate([self._ranges, np.full_like(self._ranges, _EMPTY)])
-            self._counts = np.concatenate([self._counts, np.zeros(slots, np.int64)])
-            self._free = list(range(2 * slots - 1, slots - 1, -1))
-        self._slots[key] = self._free.pop()
+            stretches, count, _ = self._ranges.shape
+            if 2 * count * stretches > _MOST_RANGES and stretches > _FEWEST_STRETCHES:
+                for own in self._series.values():
+                    if own and self._counts[own[_PLACE]] > stretches // 2:
+                        _halve(self._ranges, _plain(list(own.values())))
+                self._ranges = self._ranges[: stretches // 2]
+            self._ranges = np.hstack([self._ranges, np.full_like(self._ranges, _EMPTY)])
+            self._counts = np.append(self._counts, np.zeros(count, np.int64))
+            self._free = list(range(2 * count - 1, count - 1, -1))
+        return self._free.pop()
 
 
-def _plain(array: Any) -> Any:
+def _plain(array: Any, dtype: Any = None) -> Any:
     """Read-only and contiguous, so that the kernel is compiled once."""
-    array = np.ascontiguousarray(array).view()
+    array = np.ascontiguousarray(array, dtype).view()
     array.flags.writeable = False
     return array
 
@@ -134,53 +151,51 @@ def _plain(array: Any) -> Any:
 def _add(
     ranges: Ranges,
     counts: Ints,
-    spans: Ints,
-    order: Ints,
     before: int,
     times: Floats,
     values: Matrix,
-    columns: Ints,
+    targets: Annotated[Ints, 2],
+    bounds: Annotated[Ints, 2],
+    events: Ints,
+    rows: Ints,
+    sources: Ints,
 ) -> None:
-    """Each of `spans` is a slot, and where the events of its key begin and end in `order`."""
-    stretches = ranges.shape[1]
-    for span in range(len(spans)):
-        slot, start, end = spans[span, 0], spans[span, 1], spans[span, 2]
-        length = 1
-        while counts[slot] > length * stretches:
+    """For each key, `targets` has its series, and `bounds` its part of `events` and `rows`."""
+    for key in range(len(targets)):
+        series, start, end = targets[key], bounds[key, 0], bounds[key, 1]
+        length, count = 1, counts[series[_PLACE]]
+        while count > length * len(ranges):
             length *= 2
         while start < end:
-            if counts[slot] == length * stretches:
-                _halve(ranges, slot)
+            if count == length * len(ranges):
+                _halve(ranges, series)
                 length *= 2
-            stretch = counts[slot] // length
-            stop = min(end, start + length - counts[slot] % length, start + _ROWS_AT_ONCE)
-            own = ranges[slot, stretch]
-            own[_PLACE, 0] = min(own[_PLACE, 0], before + order[start] + 1)
-            own[_PLACE, 1] = before + order[stop - 1] + 1
-            if len(times):
-                _widen(own[_TIME], times, order[start:stop])
-            for index in range(len(columns)):
-                _widen(own[_VALUES + index], values[:, columns[index]], order[start:stop])
-            counts[slot] += stop - start
-            start = stop
+            own, stop = ranges[count // length], min(end, start + length - count % length)
+            _widen(own, series[_PLACE], float(before + events[start] + 1))
+            _widen(own, series[_PLACE], float(before + events[stop - 1] + 1))
+            for at in range(start, stop):
+                if len(times):
+                    _widen(own, series[_TIME], times[events[at]])
+                for column in range(len(sources)):
+                    _widen(own, series[2 + column], values[rows[at], sources[column]])
+            count, start = count + stop - start, stop
+        counts[series[_PLACE]] = count
 
 
-@kernel
-def _widen(ends: Floats, values: Floats, rows: Ints) -> None:
-    low, high = ends[0], ends[1]
-    for index in range(len(rows)):
-        value = values[np.uint64(rows[index])]
-        low = value if value < low else low  # A gap is NaN, which changes neither.
-        high = value if value > high else high
-    ends[0], ends[1] = low, high
+@inline
+def _widen(ends: Matrix, series: int, value: float) -> None:
+    """A gap is NaN, which changes neither end."""
+    if series != NONE and value < ends[series, 0]:
+        ends[series, 0] = value
+    if series != NONE and value > ends[series, 1]:
+        ends[series, 1] = value
 
 
 @entry
-def _halve(ranges: Ranges, slot: int) -> None:
-    own = ranges[slot]
-    for stretch in range(len(own)):
-        for column in range(own.shape[1]):
+def _halve(ranges: Ranges, own: Ints) -> None:
+    for stretch in range(len(ranges)):
+        for at in range(len(own)):
             low, high = _EMPTY
-            for part in range(2 * stretch, min(2 * stretch + 2, len(own))):
-                low, high = min(low, own[part, column, 0]), max(high, own[part, column, 1])
-            own[stretch, column, 0], own[stretch, column, 1] = low, high
+            for part in range(2 * stretch, min(2 * stretch + 2, len(ranges))):
+                low, high = min(low, ranges[part, own[at], 0]), max(high, ranges[part, own[at], 1])
+            ranges[stretch, own[at], 0], ranges[stretch, own[at], 1] = low, high

@@ -18,6 +18,7 @@ from stream_cluster.dashboard.access import Guard, is_loopback, listen
 from stream_cluster.dashboard.backlog import message
 from stream_cluster.dashboard.board import Board, Viewer
 from stream_cluster.dashboard.page import render, to_json
+from stream_cluster.dashboard.view import Wanted
 from stream_cluster.errors import OutputClosedError, RunError, UsageError
 
 log = logging.getLogger("stream_cluster")
@@ -79,8 +80,9 @@ class Site:
             )
         if "view" in (query := request.query_params):
             axes = (axis for axis in query["view"].split(",")[:2] if axis.isdecimal())
-            features = frozenset(int(axis[:9]) for axis in axes)
-            chunks = self._frames(Viewer(query.get("key"), features, query.get("search", "")))
+            indices = {int(axis[:9]) for axis in axes}
+            wanted = Wanted(indices, query.getlist("chart")[:1], search=query.get("find", ""))
+            chunks = self._frames(Viewer(query.get("key"), query.get("search", ""), wanted))
         else:
             last_id = request.headers.get("last-event-id", "")
             chunks = self._lines(self._board.backlog.cursor_after(last_id))

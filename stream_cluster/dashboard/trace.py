@@ -34,8 +34,8 @@ class Moment(NamedTuple):
 
 
 class Trace:
-    def __init__(self, capacity: int, dimensions: int) -> None:
-        self.capacity = capacity
+    def __init__(self, capacity: int, dimensions: int, worst: float = 0.0) -> None:
+        self.capacity, self.worst = capacity, worst  # the highest score of a flag
         self.curve: list[Moment] = []
         self.flagged: deque[int] = deque(maxlen=capacity)  # with entities, the ids of such points
         self._parts = [(np.empty((0, dimensions)), np.empty(0, np.bool_))]  # events, their flags
@@ -64,6 +64,7 @@ class Trace:
     def to_state(self) -> State:
         return {
             "capacity": self.capacity,
+            "worst": self.worst,
             "recent": self.recent(),
             "curve": list(self.curve),
             "flagged": list(self.flagged),
@@ -72,7 +73,7 @@ class Trace:
     @classmethod
     def from_state(cls, state: State) -> Self:
         X, flags = state["recent"]
-        trace = cls(state["capacity"], X.shape[1])
+        trace = cls(state["capacity"], X.shape[1], state.get("worst", 0.0))
         trace.add_points(X, flags, np.arange(len(X)))
         trace.curve = [Moment(*moment) for moment in state["curve"]]
         trace.flagged += state.get("flagged", ())

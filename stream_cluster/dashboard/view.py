@@ -1,17 +1,16 @@
 """What the page draws, as plain data. The live page and the report get the same."""
 
 import heapq
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from itertools import chain, islice
-from typing import Any, cast
-
-import numpy as np
+from typing import Any, NamedTuple, cast
 
 from stream_cluster.alerts.incident import Incident
 from stream_cluster.alerts.sentences import about_silence
 from stream_cluster.dashboard.changes import ChangeHistory, Life
-from stream_cluster.dashboard.history import MOST_POINTS, History
-from stream_cluster.dashboard.points import Picture, plotted_columns, sample_of
+from stream_cluster.dashboard.history import MOST_POINTS, History, charted
+from stream_cluster.dashboard.points import Picture, sample_of
 from stream_cluster.dashboard.trace import Moment, Trace, events_held
 from stream_cluster.engine import Reports
 from stream_cluster.pipeline import Line
@@ -23,20 +22,25 @@ KEYS_LISTED = 200
 _FIRST_KEYS_RANKED = 1000  # beside those that have had a flag
 _OPEN_LISTED = 200
 _CLUSTERS_LISTED = 200
-_COORDINATES_LISTED = 4
+_TEXTS_LISTED, _TEXTS_IN_A_REPORT = 200, 2000
+_POINTS_IN_A_REPORT = 100_000  # of the stored ones, shared between the keys
+_CHARTS_IN_A_REPORT = 2000  # beside those of incidents
 _MAJOR_SHARE = 0.01  # a smaller cluster's centre may be far out, and does not frame the picture
 _OF_AN_INCIDENT = ("id", "key", "start", "end", "began", "last", "score", "outcome", "ending")
-_OF_NEWS = ("time", "events", "score", "text")
-_CLUSTER_FIGURES = (
-    "id",
-    "size",
-    "sse",
-    "radius",
-    "description",
-    "first_seen",
-    "last_seen",
-)
+_OF_NEWS = ("position", "time", "events", "score", "text", "features")
+_OF_A_CLUSTER = ("id", "size", "description", "examples", "first_seen", "last_seen")
 _FIGURES = ("events", "anomalies", "rejected", "late", "noise", "sse", "sse_units", "drift")
+
+
+class Wanted(NamedTuple):
+    """How much of a key to show. A live page asks for what it has in sight."""
+
+    axes: Collection[int] | None = None  # of the scatter, or None for all
+    charted: Collection[str] = ()  # the features whose readings are needed...
+    charts: int = 1  # ...beside this many of the first
+    search: str = ""
+    texts: int = _TEXTS_LISTED
+    points: int = MOST_POINTS
 
 
 class Views:
@@ -47,6 +51,28 @@ class Views:
         assert history.incidents.log is not None
         self._incidents, self._log = history.incidents, history.incidents.log
         self._pictures: dict[Key, Picture] = {}
+
+    def whole(self, most_views: int, also: Collection[Key] = ()) -> View:
+        """For a page that can ask for no more: the overview, and the worst keys in full."""
+        state, overview = self._state, self.overview(max(most_views, KEYS_LISTED))
+        keys = [row["key"] for row in overview["keys"][:most_views]] or [None]
+        # A blank model has nothing to draw.
+        keys = [key for key in dict.fromkeys([*keys, *also]) if state.schema.features]
+        reports, shares, blamed = state.reports(keys), len(keys) or 1, defaultdict(set)
+        for one in overview["incidents"]:
+            for line in one["cause"], *one["news"]:
+                blamed[one["key"]].update(feature["name"] for feature in line["features"])
+        wanted = Wanted(
+            charts=_CHARTS_IN_A_REPORT // shares,
+            texts=max(_TEXTS_IN_A_REPORT // shares, _TEXTS_LISTED // 10),
+            points=min(_POINTS_IN_A_REPORT // shares, MOST_POINTS),
+        )
+        views = [
+            self.view(key, reports, wanted._replace(charted=blamed[key]))
+            for key in keys
+            if key in reports.by_key
+        ]
+        return {"overview": overview, "views": views}
 
     def overview(self, most_keys: int = KEYS_LISTED, search: str = "") -> View:
         """The whole stream, with the worst of the keys whose names hold `search`."""
@@ -62,7 +88,7 @@ class Views:
             "model": {"kind": model.kind, **model.settings(), "init": None},
             "terms": state.schema.terms,
             "is_keyed": state.models.keyed,
-            "has_clusters": state.models.has_clusters,
+            "subject": history.subject,
             "has_records": self._with_records,
             "time": tally.time,
             "report": vars(tally) | {"is_scored": is_scored or tally.anomalies > 0},
@@ -78,48 +104,79 @@ class Views:
             "unrecorded": history.start if tally.events else model.events,
         }
 
-    def view(
-        self,
-        key: Key,
-        reports: Reports,
-        features: Collection[int] | None = None,
-        most_points: int = MOST_POINTS,
-    ) -> View:
-        """The page for one key. Points have the `features` at these indices, or all of them."""
-        history, fitter, report = self._history, self._state.models.fitter, reports.by_key[key]
-        own, layout = self._state.models.by_key[key], fitter.layout
-        trace, held = history.traces.get(key) or Trace(1, layout.width), events_held(report)
-        changes = history.changes.get(key) or ChangeHistory()
-        clusters = heapq.nlargest(_CLUSTERS_LISTED, report.clusters, key=lambda found: found.size)
-        placed = [cluster for cluster in clusters if cluster.center]  # all of them, or none
-        centres = np.array([one.center for one in placed], float).reshape(-1, layout.width)
-        major = sum(cluster.size >= _MAJOR_SHARE * held for cluster in placed)
-        sample = sample_of(own, trace, int(held), most_points, entities=bool(fitter.schema.entity))
-        numbers = [i for i in plotted_columns(layout) if layout.columns[i].kind == "number"]
-        numbers = numbers if len(placed) == len(clusters) else []
-        listed, now = numbers[:_COORDINATES_LISTED], Moment.of(key, reports)
-        return {
+    def view(self, key: Key, reports: Reports, wanted: Wanted) -> View:
+        """The page for one key."""
+        history, models, report = self._history, self._state.models, reports.by_key[key]
+        own, held = models.by_key[key], events_held(report)
+        view = {
             "key": key,
             "model": {"kind": own.model.kind, **own.model.settings(), "init": None},
             "report": {name: getattr(report, name) for name in _FIGURES} | self._row(key),
             "held": held,
             "cluster_count": len(report.clusters),
-            "coordinates": [layout.names[index] for index in listed],
-            "coordinate_count": len(numbers),
+            "anomalies": [self._shown(line) for line in self._log.flags_of(key)],
+        }
+        if history.subject == "texts":
+            return view | {"texts": self._texts(key, report.clusters, wanted)}
+        trace = history.traces.get(key) or Trace(1, models.fitter.layout.width)
+        changes, now = history.changes.get(key) or ChangeHistory(), Moment.of(key, reports)
+        clusters = heapq.nlargest(_CLUSTERS_LISTED, report.clusters, key=lambda found: found.size)
+        centres = {one.id: one.center for one in clusters if one.center}  # all of them, or none
+        major = sum(one.size >= _MAJOR_SHARE * held for one in clusters if one.center)
+        sample = sample_of(own, trace, int(held), wanted.points, bool(self._state.schema.entity))
+        names = charted(models.fitter_of(key).layout)
+        return view | {
             "clusters": [
-                {name: getattr(cluster, name) for name in _CLUSTER_FIGURES}
-                | {"center": [cluster.center[index] for index in listed] if cluster.center else []}
-                | {"examples": cluster.examples if self._with_records else ()}
-                | {"life": changes.lives.get(cluster.id, Life())}
-                for cluster in clusters
+                {name: getattr(one, name) for name in (*_OF_A_CLUSTER, "sse", "radius", "profile")}
+                | {"life": changes.lives.get(one.id, Life())}
+                for one in clusters
             ],
-            "points": self._picture(key).view(own, sample, centres, major, features),
-            "readings": history.readings.view(key),
+            "profile": report.profile,
+            "notes": report.notes(),
+            "points": self._picture(key).view(own, sample, centres, major, wanted.axes),
+            "readings": history.readings.view(key, names, wanted.charted, wanted.charts),
             "curve": [*(moment for moment in trace.curve if moment.events < now.events), now],
             "changes": list(changes.latest),
             "change_count": changes.count,
             "is_traced": changes.is_whole and all(one.id in changes.lives for one in clusters),
-            "anomalies": [self._shown(line) for line in self._log.flags_of(key)],
+        }
+
+    def _texts(self, key: Key, clusters: Sequence[Any], wanted: Wanted) -> View:
+        """Patterns or topics. Of those that match, the largest, newest and most risen in turn."""
+        stream, table = self._history.counts.view(key)
+        trends = (
+            table.drop("period", "count", "since").with_row_index().rows_by_key("id", named=True)
+        )
+        rows, search = [], wanted.search.casefold()
+        for one in clusters:
+            row = {name: getattr(one, name) for name in _OF_A_CLUSTER} | trends.get(one.id, [{}])[0]
+            # If it is larger than what was counted, it is older than the counts.
+            row["is_new"] = row.get("late", 0) == row.get("total", -1) >= one.size
+            rows.append(row)
+        found = [
+            row
+            for row in rows
+            if any(
+                search in (text or "").casefold() for text in (row["description"], *row["examples"])
+            )
+        ]
+        ranks = [
+            sorted(found, key=lambda row: -(row.get(name) or 0))
+            for name in ("size", "first", "rise")
+        ]
+        listed = {row["id"]: row for row in chain.from_iterable(zip(*ranks, strict=True))}
+        shown = list(listed.values())[: wanted.texts]
+        counted = [row for row in shown if "index" in row]
+        cells = table.select("period", "count")[[row.pop("index") for row in counted]]
+        for row, (periods, counts) in zip(counted, cells.iter_rows(), strict=True):
+            row |= {"periods": periods, "counts": counts}
+        return stream | {
+            "rows": shown,
+            "search": wanted.search,
+            "matches": len(found),
+            "total": len(rows),
+            "new": sum(row["is_new"] for row in rows),
+            "rising": sum(bool(row.get("rise")) for row in rows),
         }
 
     def _worst_keys(

@@ -291,11 +291,11 @@ class Model(base.Estimator):
                 self._predict(rows, labels)
             return labels
 
-    def _nearest_row(self, rows: Matrix, centre: Floats) -> int:
-        """Which of the rows lies nearest to `centre`, once the metric has transformed them."""
+    def _nearest_rows(self, rows: Matrix, centre: Floats) -> Ints:
+        """The rows in order of distance from `centre`, once the metric has transformed them."""
         width = metrics.embedded_dimensions(self._metric, len(centre))
         points = metrics.embedded(self._metric, np.vstack([centre, rows]), width)
-        return int(np.square(points[1:] - points[0]).sum(axis=1).argmin())
+        return np.square(points[1:] - points[0]).sum(axis=1).argsort(kind="stable")
 
     # The steps of a call
 

@@ -26,6 +26,8 @@ def upgrade_alerts(state: Tree) -> None:
         history.pop("readings", None)
         for _, trace in history.get("traces", ()):
             trace["recent"] = [part[:0] for part in trace["recent"]]
+    if readings := history.get("readings"):
+        _name_readings(readings, state["schema"])
 
     grouped = dict(stage.get("open", ()))
     counts = dict(zip(state["models"]["keys"], state["models"]["models"], strict=True))
@@ -122,6 +124,23 @@ def _entity_in(record: str | None, field: str | None) -> str | None:
     for name in [field] if field in value else field.split("."):
         value = value.get(name) if isinstance(value, dict) else None
     return value if value is None or isinstance(value, str) else orjson.dumps(value).decode()
+
+
+def _name_readings(readings: Tree, schema: Tree) -> None:
+    """Each key had a slot for its places, times and first numbers. Now they go by name."""
+    names: list[str | int] = [0, 1]
+    for one in (one for one in schema["features"] if one["kind"] == "number"):
+        name = one["field"] if one["element"] is None else f"{one['field']}[{one['element']}]"
+        name = f"rate({name})" if one["rate"] else name
+        name = f"{one['aggregate']}({name})" if one["aggregate"] else name
+        names += [f"{name}[{index}]" for index in range(one["length"] or 0)] or [name]
+    _, stretches, width, _ = readings["ranges"].shape
+    readings["ranges"] = readings["ranges"].transpose(1, 0, 2, 3).reshape(stretches, -1, 2).copy()
+    readings["counts"] = readings["counts"].repeat(width)
+    readings["series"] = [
+        (key, [(name, slot * width + at) for at, name in enumerate(names[:width])])
+        for key, slot in readings.pop("slots")
+    ]
 
 
 def _flags_of_traces(history: Tree, schema: Tree) -> Tree:

@@ -141,8 +141,8 @@ def test_many_keys_leave_the_history_small(tmp_path):
     Engine(OnlineKMeans(1), key="site", state=tmp_path).run(frame)
     data = data_of(tmp_path)
     traced = [view for view in data["views"] if view["points"]["labels"]]
-    assert (len(traced), data["overview"]["key_count"]) == (24, 250)
-    assert sum(view["is_traced"] and view["change_count"] for view in data["views"]) == 100
+    assert (len(traced), data["overview"]["key_count"]) == (64, 250)
+    assert sum(view["is_traced"] and view["change_count"] for view in data["views"]) == 64
     assert traced[3]["points"]["columns"]["0"] == frame.filter(site=traced[3]["key"])["x"].to_list()
 
 

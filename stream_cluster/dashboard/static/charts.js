@@ -52,17 +52,32 @@ function readTheme() {
 
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 prefersDark.addEventListener("change", readTheme);
+const { style: pageStyle, classList: pageClasses } = document.documentElement;
+
+/** A browser may refuse a page its storage. The choice then lasts until it is closed. */
+function storedTheme(choice) {
+  try {
+    if (choice) localStorage.setItem("stream-cluster theme", choice);
+    return localStorage.getItem("stream-cluster theme") ?? "";
+  } catch {
+    return choice ?? "";
+  }
+}
+
 byId("theme").addEventListener("click", () => {
-  const { style } = document.documentElement;
-  const isDark = style.colorScheme ? style.colorScheme === "dark" : prefersDark.matches;
-  style.colorScheme = isDark ? "light" : "dark";
+  const isDark = pageStyle.colorScheme ? pageStyle.colorScheme === "dark" : prefersDark.matches;
+  pageStyle.colorScheme = storedTheme(isDark ? "light" : "dark");
   readTheme();
 });
+pageStyle.colorScheme = storedTheme();
 readTheme();
 
+const isPrinting = () => pageClasses.contains("printing");
+
 /** A canvas is not drawn again for the paper, so the page takes the paper's width beforehand. */
-function setPrinting(isPrinting) {
-  document.documentElement.classList.toggle("printing", isPrinting);
+function setPrinting(isOn) {
+  pageClasses.toggle("printing", isOn);
+  dispatchEvent(new Event("paper"));
   for (const chart of charts) chart.plot?.setSize(chart.size());
   readTheme();
 }

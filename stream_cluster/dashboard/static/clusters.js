@@ -18,44 +18,64 @@ function dot(cluster) {
   return made;
 }
 
-const centreFormats = ({ coordinates, clusters }) =>
-  coordinates.map((name, index) => figuresFor(clusters.map(({ center }) => center[index])));
+/** A bar, with its figure. The longest has the share `most`. */
+function shareBar(share, most, colour) {
+  const bar = element("i");
+  Object.assign(bar.style, { width: `${(100 * share) / most}%`, background: colour });
+  return element("span.share", element("span", bar), percent(share));
+}
 
-function showClusters(view, chosen) {
-  const { key, clusters, cluster_count, coordinates, coordinate_count, held } = view;
-  const formats = centreFormats(view);
-  const hasSse = view.report.sse != null;
-  const rows = clusters.map(({ id, size, radius, sse, center, description }) => {
+/** Those that say more than its description does. */
+const exampleLines = ({ description, examples = [] }, most) =>
+  examples
+    .filter((text) => text !== description)
+    .slice(0, most)
+    .map((text) => element("small.example", own(text)));
+
+function distanceUnit({ model, report, points }) {
+  if (model.metric === "haversine") return "km";
+  if (report.sse_units === "scaled") return "scaled";
+  return points.map && points.axes.length === 2 ? "degrees" : null;
+}
+
+/** Where the examples are shown, the one that it quotes would come twice. */
+const plainDescription = ({ description, examples }) =>
+  (examples.length ? description?.replace(/: ".*"(?=; |$)/s, "") : description) ?? "";
+
+function showClusters({ view, cluster: chosen }) {
+  const { key, clusters, cluster_count, held, notes } = view;
+  const hasRadius = clusters.some(({ radius }) => radius != null);
+  const rows = clusters.map((cluster) => {
+    const { id, size, radius } = cluster;
+    const about = element("span.description", own(plainDescription(cluster)));
     const row = tableRow(
       link({ key, cluster: id }, dot(id), String(id)),
-      element("span.description", description ?? ""),
-      figure(size),
-      percent(size / held),
-      ...(hasSse ? [figure(radius), figure(sse)] : []),
-      ...center.map((value, index) => formats[index](value)),
+      element("div", about, ...exampleLines(cluster, 3)),
+      size < 100 ? figure(Number(size.toPrecision(2))) : whole(size),
+      shareBar(size / held, clusters[0].size / held, clusterColour(id)),
+      ...(hasRadius ? [figure(radius)] : []),
     );
     return withAttributes(row, { "data-cluster": String(id), class: id === chosen && "chosen" });
   });
-  const headers = ["Cluster", "Description", "Size", "Share", ...(hasSse ? ["Radius", "SSE"] : [])];
-  fillTable(byId("clusters"), [...headers, ...coordinates.map(own)], rows);
-  const parts = dotted(
-    listed(clusters.length, cluster_count, "the largest") || "none",
-    coordinates.length < coordinate_count &&
-      `${listed(coordinates.length, coordinate_count, "the first")} coordinates`,
-  );
-  fill(byId("clusters-note"), ...parts);
+  const radius = ["Radius", distanceUnit(view)].filter(Boolean).join(", ");
+  const headers = ["Cluster", "Description", "Size", "Share", ...(hasRadius ? [radius] : [])];
+  fillTable(byId("clusters"), rows.length ? headers : [], rows);
+  fill(byId("clusters-note"), listed(clusters.length, cluster_count, "the largest") || "none so far");
+  const isWordless = !view.points.axes.length && clusters.every(({ examples }) => !examples.length);
+  const advice = isWordless && clusters.length ? ["--describe FIELD gives words and examples."] : [];
+  fill(byId("caveats"), [...notes, ...advice].join(" "));
 }
 
-function changeItems({ key, is_traced }, changes) {
-  const item = (change) =>
-    element(
-      "li",
-      link({ key, cluster: change.cluster }, dot(change.cluster), changeText(change)),
-      element("small", placeText(change)),
+const changeItems = ({ key }, changes) =>
+  changes
+    .toReversed()
+    .map((change) =>
+      element(
+        "li",
+        link({ key, cluster: change.cluster }, dot(change.cluster), changeText(change)),
+        element("small", placeText(change)),
+      ),
     );
-  const none = is_traced ? "None so far" : "None were recorded.";
-  return changes.length ? changes.map(item).reverse() : [emptyItem(none)];
-}
 
 /** A model that was not traced from its start has had changes that nobody counted. */
 const changesNote = ({ is_traced }, shown, total, which) =>
@@ -65,41 +85,30 @@ const changesNote = ({ is_traced }, shown, total, which) =>
       ? `${which} ${shown}; earlier ones were not recorded`
       : "";
 
-function showChanges(view) {
-  byId("timeline").parentElement.hidden = !view.changes.length;
+function showChanges({ view }) {
+  if (!view.changes.length) return false;
+  if (!hasChanged("changes", view.key, view.changes, view.is_traced)) return;
   fill(byId("changes"), ...changeItems(view, view.changes));
-  for (const note of document.querySelectorAll(".changes-note"))
-    note.textContent = changesNote(view, view.changes.length, view.change_count, "the latest");
+  const note = changesNote(view, view.changes.length, view.change_count, "the latest");
+  fill(byId("changes-note"), note);
 }
 
-function showCluster(id, view) {
-  const card = byId("cluster");
-  card.hidden = id == null;
-  if (id == null) return;
+/** The chosen cluster, or until there is one the largest. */
+function showCluster({ view, cluster: chosen }) {
+  const id = chosen ?? view.clusters[0]?.id;
+  if (id == null) return false;
   const cluster = view.clusters.find((one) => one.id === id);
   const recent = view.changes.filter((one) => one.cluster === id || one.others.includes(id));
   const { changes, count } = cluster?.life ?? { changes: recent };
-  const formats = centreFormats(view);
   const isCut = view.clusters.length < view.cluster_count;
+  const unit = distanceUnit(view)?.replace("scaled", "in scaled units") ?? "";
   const about = cluster
     ? facts(
-        ["Description", cluster.description || "–"],
-        [
-          "Size",
-          `${counted(cluster.size, "event")}, ${percent(cluster.size / view.held)} of those held`,
-        ],
-        ...(cluster.first_seen == null
-          ? []
-          : [
-              ["First seen", placeText({ time: cluster.first_seen })],
-              ["Last seen", placeText({ time: cluster.last_seen })],
-            ]),
-        ...cluster.examples.map((text, index) => [`Example ${index + 1}`, own(text)]),
-        ...(cluster.radius == null ? [] : [["Radius", figure(cluster.radius)]]),
-        ...view.coordinates.map((name, index) => [
-          own(name),
-          formats[index](cluster.center[index]),
-        ]),
+        cluster.description && ["Description", own(plainDescription(cluster))],
+        ["Size", `${counted(cluster.size, "event")}, ${percent(cluster.size / view.held)}`],
+        cluster.radius != null && ["Radius", `${figure(cluster.radius)} ${unit}`],
+        cluster.sse != null && ["SSE", figure(cluster.sse)],
+        cluster.examples.length && ["Examples", ...exampleLines(cluster)],
       )
     : element(
         "p",
@@ -110,10 +119,15 @@ function showCluster(id, view) {
   const note = cluster
     ? changesNote(view, changes.length, count, "the first and latest")
     : `those among the model's latest ${whole(view.changes.length)}`;
-  const life = [
-    element("p.note", ...dotted("Its changes", note)),
-    element("ol.changes.scroll", ...changeItems(view, changes)),
-  ];
-  const sides = element("div.sides", about, element("div", ...life));
-  fill(card, chosenHeading(view.key, dot(id), `Cluster ${id}`), sides);
+  const title = [dot(id), `Cluster ${id}`];
+  fill(
+    byId("cluster"),
+    chosen == null
+      ? element("div.heading", element("h2", ...title), element("span.note", "the largest"))
+      : chosenHeading(view.key, ...title),
+    element("div.sides", about, cluster && membersTable(view, view.clusters.indexOf(cluster))),
+    changes.length > 0 && element("p.note", ...dotted("Its changes", note)),
+    changes.length > 0 && element("ol.changes.scroll", ...changeItems(view, changes)),
+  );
+  byId("cluster").classList.toggle("chosen-card", chosen != null);
 }

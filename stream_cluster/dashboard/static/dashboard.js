@@ -1,13 +1,25 @@
 // The dashboard. A report has its views in the page; the live page gets them from /events.
 
 const WARM_UP = 500;
-const NO_READINGS = { places: [[], []], times: [[], []], features: [[null, [[], []]]] };
+// The rows of panels, for each subject of a run: for one model, and for the overview of all keys.
+const LAYOUTS = {
+  incidents: [
+    "incidents readings counts / incident / texts / scatter anomalies",
+    "incidents keys / incident / readings counts / texts / anomalies",
+  ],
+  clusters: [
+    "clusters scatter / profiles cluster / sse error / changes anomalies / readings incidents / incident",
+    "keys incidents / incident / readings anomalies",
+  ],
+  texts: ["incident / counts / texts", "incident / keys anomalies"],
+};
 
 // `asked` is the key that the latest frame answers, whether or not it has a view.
 const current = { overview: pageData?.overview, views: pageData?.views ?? [], asked: undefined };
 const axisPickers = [byId("x-axis"), byId("y-axis")];
 let curve = [];
 let pickedReading = null;
+let charted = null; // the feature whose readings are needed
 let awaited = route(); // a choice whose card is to be brought into sight
 
 const describeMoment = (name) => (x, y, index) =>
@@ -45,33 +57,61 @@ function offer(picker, choices) {
   return true;
 }
 
-function showReadings(incidents, view, chosen) {
-  const readings = view?.readings ?? NO_READINGS;
-  const { features, events, feature_count } = readings;
-  const names = features.map(([name]) => name);
-  const blamed = (incidents.find(({ id }) => id === chosen) ?? incidents[0])?.cause.features[0];
-  const index = Math.max(names.indexOf(pickedReading ?? blamed?.name), 0);
+const panel = (name) => byId(`${name}-card`) ?? byId(name);
+
+/** Returns the names of the panels that are now on the page. */
+function arrange(layout) {
+  const rows = layout.split(" / ").map((row) => row.split(" "));
+  if (hasChanged("layout", layout)) {
+    byId("spare").append(...byId("panels").querySelectorAll("section"));
+    byId("panels").replaceChildren(...rows.map((row) => element("div", ...row.map(panel))));
+  }
+  return rows.flat();
+}
+
+/** That of the chosen incident, or else of the worst one that is about a number. */
+function blamedFeature(incidents, chosen) {
+  const isNumber = ({ value, cause }) => typeof value === "number" || cause === "empty";
+  const blamed = ({ cause, news }) =>
+    [...news, cause].flatMap(({ features }) => features.slice(0, 1)).find(isNumber)?.name;
+  const incident = incidents.find(({ id }) => id === chosen);
+  return (incident && blamed(incident)) ?? incidents.map(blamed).find(Boolean);
+}
+
+function showReadings({ view, incidents, incident, overview }) {
+  const readings = view?.readings ?? { places: [[], []], times: [[], []], features: [], events: 0 };
+  const ranges = new Map(readings.features);
+  const blamed = blamedFeature(incidents, incident);
+  if (overview.subject === "clusters" && !incidents.length) return false;
+  // No other feature may stand in for that of the chosen incident.
+  const isNeeded = ranges.has(blamed) || (incident != null && ranges.size > 0);
+  const name = view && (pickedReading ?? (isNeeded && blamed ? blamed : [...ranges.keys()][0]));
+  if (view ? name == null : incidents.filter(({ score }) => score).length < 2) return false;
+  charted = name;
+  const names = [...ranges.keys()].filter((one) => feed?.isRunning || ranges.get(one));
+  const choices = view ? [...new Set([...names, name])] : [];
   offer(
     byId("reading"),
-    names.map((name) => [name, name]),
+    choices.map((one) => [one, one]),
   );
-  Object.assign(byId("reading"), { selectedIndex: index, hidden: names.length < 2 });
-  const charted = [view?.key, readings, features[index], incidents, chosen];
-  if (hasChanged(readingsChart, ...charted)) readingsChart.show(...charted);
+  Object.assign(byId("reading"), { value: name, hidden: choices.length < 2 });
+  const now = incidents.some(({ silent_since }) => silent_since != null) ? overview.time : null;
+  const feature = [name, ranges.get(name) ?? [[], []]];
+  const content = [view?.key, readings, feature, incidents, incident, now];
+  if (hasChanged(readingsChart, ...content)) readingsChart.show(...content);
   byId("silence").hidden = incidents.every(({ cause }) => cause.features.length);
-  const title = view ? (names[index] ?? "Score") : "Each incident's highest score";
-  fill(byId("readings-title"), own(title), " over the whole run");
+  byId("range").hidden = byId("expected").hidden = !view;
+  const title = view ? own(name) : "Each incident's highest score";
+  fill(byId("readings-title"), title, " over the whole run");
+  const [kept, all] = [ranges.has(name) ? readings.events : 0, view?.report.events];
   const parts = dotted(
-    view &&
-      events < view.report.events &&
-      `readings are kept for ${whole(events)} of ${counted(view.report.events, "event")}`,
-    names.length < feature_count && `${listed(names.length, feature_count, "the first")} features`,
+    kept < all && `readings are kept for ${whole(kept)} of ${counted(all, "event")}`,
     readingsChart.isTimed ? "by event time, UTC" : "by events",
   );
   fill(byId("readings-note"), ...parts);
 }
 
-function showScatter(view) {
+function showScatter({ view, overview }) {
   const { axes, map, columns, labels, entities, total, are_directions } = view.points;
   const projected =
     "first" in columns
@@ -80,11 +120,15 @@ function showScatter(view) {
           ["Projection 2", "second"],
         ]
       : [];
-  const choices = [...projected, ...axes, ["Order of arrival", "order"]];
+  const choices = [...projected, ...axes.map((axis) => axis.slice(0, 2)), ["Order of arrival", "order"]];
   const usual =
     map ?? (choices.length > 2 ? choices.map(([, value]) => value) : ["order", axes[0]?.[1]]);
-  byId("scatter-card").hidden = choices.length < 2;
-  if (choices.length < 2) return;
+  const has_clusters = overview.subject === "clusters";
+  // With no clusters to see, one feature against the order of arrival is the chart of readings.
+  const areRead = (values) => values.some((value) => value != null);
+  const isFlat = Object.values(columns).filter(areRead).length < 2;
+  if (choices.length < 2 || (isFlat && !(has_clusters && view.clusters.length))) return false;
+  for (const mark of document.querySelectorAll(".of-clusters")) mark.hidden = !has_clusters;
   axisPickers.forEach((picker, side) => {
     if (offer(picker, choices)) picker.value = usual[side];
   });
@@ -94,7 +138,7 @@ function showScatter(view) {
   }));
   const hasColumns = sides.every(({ column }) => column === "order" || column in columns);
   if (hasColumns && hasChanged(scatter, view.key, view.points, view.clusters, sides))
-    scatter.show({ ...view, has_clusters: current.overview.has_clusters }, ...sides);
+    scatter.show({ ...view, has_clusters }, ...sides);
   const nouns = entities ? ["entity", "entities"] : ["event", "events"];
   byId("scatter-title").textContent = entities ? "Current positions" : "Recent events";
   const parts = dotted(
@@ -107,13 +151,13 @@ function showScatter(view) {
   fill(byId("shown"), ...parts);
 }
 
-function showCurves(view) {
+function showCurves({ view }) {
   ({ curve } = view);
   const inOrder = curve.every(
     ({ time }, index) => time != null && !(time < curve[index - 1]?.time),
   );
   // The clock never goes back, so only the readings show an input that is not in order of time.
-  const areTimesSound = !view.readings.events || readingsChart.isTimed;
+  const areTimesSound = !view.readings?.events || isTimed(view.readings, []);
   const timed = inOrder && areTimesSound && curve.at(-1).time > curve[0].time;
   const place = (item) => (timed ? item.time : item.events);
   const xs = curve.map(place);
@@ -130,8 +174,8 @@ function showCurves(view) {
   const top = 1.15 * Math.max(0, ...column("recent_mse", settled)) || null;
   errorChart.show(xs, column("recent_mse"), { timed, range, bands, top });
   timeline.show(view.changes, view.changes.map(place), range, timed);
-  byId("curve-note").textContent =
-    curve.length < 2 ? "no curve was recorded" : timed ? "by event time, UTC" : "by events";
+  byId("curve-note").textContent = timed ? "by event time, UTC" : "by events";
+  return curve.length > 1 && view.report.sse != null;
 }
 
 /** Why a key's figures are not there. */
@@ -163,54 +207,70 @@ function showPace() {
   if (!byId("dashboard").hidden) showFigures(current.overview, chosenView(), feed?.status);
 }
 
+// Each draws its panel, and returns false if that would have nothing to say.
+const PANELS = {
+  keys: ({ overview }) => showKeys(overview, byId("search").value),
+  incidents: showIncidents,
+  readings: showReadings,
+  incident: showIncident,
+  counts: showCounts,
+  texts: showTexts,
+  clusters: showClusters,
+  scatter: showScatter,
+  profiles: showProfiles,
+  cluster: showCluster,
+  sse: showCurves,
+  error: () => !panel("sse").hidden,
+  changes: showChanges,
+  anomalies: ({ overview, view }) => showAnomalies(overview, view),
+};
+
 function show() {
   const { overview } = current;
   const [key, view, { incident, cluster }] = [chosenKey(), chosenView(), route()];
   if (!overview) return fill(byId("waiting"), whyEmpty());
   showHeading(overview, view, key);
+  const incidents = overview.incidents.filter((one) => key == null || one.key === key);
+  const isKnown = incidents.some(({ id }) => id === incident);
   const isMissing = !view && (key != null || !overview.is_keyed);
   byId("waiting").hidden = !isMissing;
-  byId("dashboard").hidden = isMissing;
+  byId("dashboard").hidden = isMissing && !isKnown;
   if (isMissing)
-    return fill(
-      byId("waiting"),
-      ...(key == null ? ["There are no events to show."] : whyMissing(key)),
-    );
-  byId("dashboard").classList.toggle("overview", !view);
-  byId("dashboard").classList.toggle("no-clusters", !overview.has_clusters);
-  byId("dashboard").classList.toggle("no-sse", view?.report.sse == null);
-  const incidents = overview.incidents.filter((one) => key == null || one.key === key);
+    fill(byId("waiting"), ...(key == null ? ["There are no events to show."] : whyMissing(key)));
+  if (byId("dashboard").hidden) return;
+  // An incident's card needs nothing of its key. On paper it has a page to itself, with its chart.
+  const isAlone = isMissing || (isKnown && isPrinting());
+  const chart = view && overview.subject !== "texts" ? " / readings / counts" : "";
+  const layout = isAlone ? `incident${chart}` : LAYOUTS[overview.subject][view ? 0 : 1];
+  byId("figures").hidden = isAlone;
   showPace();
-  showIncidents(incidents, overview, view, incident);
-  showIncident(incident, overview, key);
-  showReadings(incidents, view, incident);
-  showAnomalies(overview, view);
-  if (view && overview.has_clusters) {
-    showClusters(view, cluster);
-    showCluster(cluster, view);
-    if (hasChanged("changes", key, view.changes, view.is_traced)) showChanges(view);
-    showCurves(view);
-  }
-  if (view) showScatter(view);
-  else showKeys(overview, byId("search").value);
-  for (const name of ["incident", "cluster"])
-    if (awaited?.[name] != null) byId(name).scrollIntoView({ block: "nearest" });
+  const texts = view?.texts ?? overview.texts;
+  const shown = { overview, view, key, incidents, incident, cluster, texts };
+  for (const name of arrange(layout)) panel(name).hidden = PANELS[name](shown) === false;
+  if (awaited?.incident != null) byId("incident").scrollIntoView({ block: "nearest" });
+  else if (awaited?.cluster != null)
+    panel(texts ? "counts" : "cluster").scrollIntoView({ block: "nearest" });
   awaited = null;
 }
 
+/** Shows what there is, and asks for whatever else that takes. */
 function refresh() {
+  show();
   const key = chosenKey();
   const query = new URLSearchParams({ view: axisPickers.map(({ value }) => value) });
+  const isOfKeys = key == null && current.overview?.is_keyed;
+  const [search, find] = [isOfKeys && byId("search").value, byId("text-search").value];
+  for (const [name, value] of Object.entries({ chart: charted, search, find }))
+    if (value) query.set(name, value);
   if (key != null) query.set("key", key);
-  else if (byId("search").value) query.set("search", byId("search").value);
   feed?.follow(query);
-  show();
 }
 
-function takeFrame({ overview, view }, query) {
-  Object.assign(current, { overview, views: view ? [view] : [], asked: query.get("key") });
-  if (chosenKey() === current.asked) show();
-  else refresh();
+/** The last frame of a run has the `views` of several keys. */
+function takeFrame({ overview, view, views = view ? [view] : [] }, query) {
+  Object.assign(current, { overview, views, asked: query.get("key") });
+  notePace(overview, chosenView());
+  refresh();
 }
 
 addEventListener("hashchange", () => {
@@ -218,12 +278,13 @@ addEventListener("hashchange", () => {
   scatter.highlight(awaited.cluster);
   refresh();
 });
-byId("search").addEventListener("input", refresh);
+for (const id of ["search", "text-search"]) byId(id).addEventListener("input", refresh);
+addEventListener("paper", show);
 byId("axes").addEventListener("change", refresh);
 byId("order").addEventListener("change", show);
 byId("reading").addEventListener("change", ({ target }) => {
   pickedReading = target.value;
-  show();
+  refresh();
 });
 byId("anomalies").addEventListener(
   "toggle",
@@ -233,15 +294,20 @@ byId("anomalies").addEventListener(
   },
   true,
 );
-byId("keys").addEventListener("click", ({ target }) => {
-  if (!target.matches("button")) return;
-  sortKeysBy(target.value);
+for (const [table, order] of Object.entries({ keys: keyOrder, texts: textOrder }))
+  byId(table).addEventListener("click", ({ target }) => {
+    if (!target.matches("button")) return;
+    order.choose(target.value);
+    show();
+  });
+byId("more-texts").addEventListener("click", () => {
+  mostTexts *= 4;
   show();
 });
 // The whole of a row is a target for the link in it.
-for (const table of [byId("keys"), byId("clusters")])
+for (const table of ["keys", "clusters", "texts"].map(byId))
   table.addEventListener("click", ({ target }) => {
-    if (!target.closest("a")) target.closest("tr")?.querySelector("a")?.click();
+    if (!target.closest("a") && getSelection().isCollapsed) target.closest("tr")?.querySelector("a")?.click();
   });
 byId("clusters").addEventListener("pointerover", ({ target }) => {
   const id = target.closest("tr")?.dataset.cluster;

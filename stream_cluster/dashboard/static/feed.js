@@ -108,7 +108,13 @@ class Feed {
         "The run cannot be reached. This page keeps trying.",
       ],
       busy: ["Refused", "bad", "The server has too many clients. This page keeps trying."],
-      refused: ["Refused", "bad", "The server refused this page. It needs the run's token."],
+      refused: [
+        "Refused",
+        "bad",
+        new URLSearchParams(location.search).get("token")
+          ? "That token is wrong. Type the run's token."
+          : "This page needs the run's token.",
+      ],
       finished: ["Finished", ""],
       failed: ["Failed", "bad", `The run failed at ${since}: ${this.failure}`],
     }[this.state];

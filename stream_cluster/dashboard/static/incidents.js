@@ -1,7 +1,6 @@
 // Incidents and anomalies: their lists, and the chosen incident in full.
 
-const positionText = (position) =>
-  `record ${typeof position === "number" ? whole(position) : position}`;
+const ON_PAPER = { news: 8, lines: 72, characters: 2400 }; // what fits a page beside the chart
 
 function scoreBadge(score) {
   return score != null && element("span.score", figure(score));
@@ -19,12 +18,19 @@ function whyNone(total, { is_scored }, { warm_up }) {
 /** As its first alert had it. */
 const headline = ({ cause, news }) => (news[0] ?? cause).text;
 
+/** Where it began: at a time, or else at a record. */
+const beginning = ({ began, start, news, cause }) => ({
+  time: began,
+  position: (news[0] ?? cause).position,
+  events: start,
+});
+
 function incidentItem({ incident, isChosen, withKey }) {
-  const { id, key, start, began, is_open, flagged, score, news, outcome } = incident;
+  const { id, key, is_open, flagged, score, news, outcome } = incident;
   const context = dotted(
     is_open && element("span.pill.bad", "open"),
     withKey && key != null && element("b", keyName(key)),
-    element("time", is_open && "since ", placeText({ time: began, events: start })),
+    element("time", is_open && "since ", placeText(beginning(incident))),
     flagged && `${whole(flagged)} flagged`,
     news.length > 1 && element("span", "then ", own(news[1].text), news.length > 2 && ", …"),
     outcome !== "recovered" && outcome,
@@ -34,7 +40,8 @@ function incidentItem({ incident, isChosen, withKey }) {
   return element(isChosen ? "li.chosen" : "li", choice);
 }
 
-function showIncidents(incidents, overview, view, chosen) {
+function showIncidents({ incidents, overview, view, incident: chosen }) {
+  if (!incidents.length && overview.subject !== "incidents") return false;
   const total = view?.key != null ? view.report.incidents : overview.incident_count;
   const byStart = byId("order").value === "latest";
   const items = (byStart ? incidents.toSorted((a, b) => b.start - a.start) : incidents).map(
@@ -63,30 +70,36 @@ function reasonsTable(features) {
 }
 
 function recordBox(record, { has_records }) {
-  if (record != null) return element("pre", indented(record));
+  if (record != null) {
+    const text = indented(record);
+    const head = text.slice(0, ON_PAPER.characters).split("\n", ON_PAPER.lines).join("\n");
+    return element("pre", isPrinting() && head !== text ? `${head}\n…` : text);
+  }
   const why = "This report leaves records out. inspect --with-records puts them in.";
   return element("p.note", has_records ? "No record was kept." : why);
 }
 
-function showIncident(id, overview, key) {
+function showIncident({ incident: id, overview, key }) {
+  if (id == null) return false;
   const card = byId("incident");
   const incident = overview.incidents.find((one) => one.id === id);
-  card.hidden = id == null;
   if (!incident) {
     const kept = listed(overview.incidents.length, overview.incident_count, "the worst and latest");
     const why = element("p", `It is not among the incidents that are kept${kept && `: ${kept}`}.`);
-    return fill(card, chosenHeading(key, "No incident ", own(id ?? "")), why);
+    return fill(card, chosenHeading(key, "No incident ", own(id)), why);
   }
   const { start, began, end, last, is_open, flagged, score, cause, news, outcome, ending } = incident;
-  const at = (time, events) => placeText({ time, events }) + (time == null ? "" : " UTC");
+  const at = (time) => `${clock(time)} UTC`;
+  const later = end > start ? `${counted(end - start, "event")} later` : "with the same record";
+  const until = last == null ? later : at(last);
   const hasEvent = cause.features.length > 0; // A silence has none.
   const status = element(is_open ? "span.pill.bad" : "span.pill", is_open ? "open" : outcome);
   const about = facts(
     incident.key != null && ["Key", keyName(incident.key)],
     (is_open || outcome) && ["Status", status, ending && " ", ending && own(ending)],
-    ["Began", at(began, start)],
+    ["Began", began == null ? placeText(beginning(incident)) : at(began)],
     incident.silent_since != null && ["Silent since", at(incident.silent_since)],
-    outcome === "recovered" ? ["Ended", at(last, end)] : flagged && ["Last flagged", at(last, end)],
+    outcome === "recovered" ? ["Ended", until] : flagged && ["Last flagged", until],
     flagged && ["Flagged", `${counted(flagged, "event")}, with scores up to ${figure(score)}`],
     hasEvent && [
       "Worst event",
@@ -95,7 +108,10 @@ function showIncident(id, overview, key) {
     ["Link", link({ incident: id }, `#incident=${id}`)],
   );
   const reasons = hasEvent && reasonsTable(cause.features);
-  const steps = news.map((one) => element("li", element("time", placeText(one)), " ", own(one.text)));
+  const steps = news
+    .slice(0, isPrinting() ? ON_PAPER.news : Infinity)
+    .map((one) => element("li", element("time", placeText(one)), " ", own(one.text)));
+  if (steps.length < news.length) steps.push(element("li", `and ${news.length - steps.length} more`));
   const sides = [
     element("div", steps.length > 1 && element("ol.news", ...steps), about, reasons),
     element("div", hasEvent && recordBox(cause.record, overview)),
@@ -133,6 +149,7 @@ function completeAnomaly(details, overview) {
 /** The list holds still while one of its items is open, and says how much it is behind. */
 function showAnomalies(overview, view) {
   const { anomalies, report } = view ?? overview;
+  if (!report.anomalies) return false;
   const list = byId("anomalies");
   const subject = JSON.stringify(view?.key ?? null);
   const { dataset } = list;

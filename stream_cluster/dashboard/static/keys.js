@@ -8,13 +8,7 @@ const KEY_COLUMNS = {
   Events: "events",
   "Last event": "time",
 };
-const byName = new Intl.Collator("en", { numeric: true }).compare;
-const keyOrder = { column: "rank", sign: 1 };
-
-function sortKeysBy(column) {
-  const first = column === "key" || column === "rank" ? 1 : -1;
-  Object.assign(keyOrder, { column, sign: column === keyOrder.column ? -keyOrder.sign : first });
-}
+const keyOrder = new Order("rank", ["key", "rank"]);
 
 function keyRow({ key, is_open, is_scored, incidents, anomalies, events, time }, timed) {
   const status = is_open
@@ -27,23 +21,14 @@ function keyRow({ key, is_open, is_scored, incidents, anomalies, events, time },
 
 /** `search` is what is typed, and `overview.search` what the server has already looked for. */
 function showKeys(overview, search) {
-  const { column, sign } = keyOrder;
   const rows = overview.keys
     .map((row, rank) => ({ ...row, rank }))
-    .filter(({ key }) => key.toLowerCase().includes(search.toLowerCase()))
-    .sort((a, b) => sign * (column === "key" ? byName(a.key, b.key) : a[column] - b[column]));
+    .filter(({ key }) => key.toLowerCase().includes(search.toLowerCase()));
   const timed = overview.time != null;
-  const headers = Object.entries(KEY_COLUMNS)
-    .filter(([, name]) => timed || name !== "time")
-    .map(([title, name]) =>
-      withAttributes(element("th", withAttributes(element("button", title), { value: name })), {
-        "aria-sort": name === column && (sign > 0 ? "ascending" : "descending"),
-      }),
-    );
   fillTable(
     byId("keys"),
-    headers,
-    rows.map((row) => keyRow(row, timed)),
+    keyOrder.headers(Object.entries(KEY_COLUMNS).filter(([, name]) => timed || name !== "time")),
+    keyOrder.sorted(rows).map((row) => keyRow(row, timed)),
   );
   const { keys, matches } = overview;
   const among = listed(keys.length, matches, "the worst");

@@ -2,6 +2,7 @@
 
 const LABELLED_CENTRES = 14;
 const MANY_FLAGS = 0.1; // of the events: then they are the story, and frame the picture too
+const MOST_RINGS = 100; // More would hide the events.
 const land = new Path2D(LAND.path);
 
 /**
@@ -138,11 +139,13 @@ class Scatter extends ExploredChart {
       else arrow(context, x, y, angle);
       context.fill();
     });
+    context.globalAlpha = 1;
+    if (this.flags.filter(Boolean).length > MOST_RINGS) return;
     context.beginPath();
     this.places.forEach(
       ([x, y, angle], index) => this.flags[index] && angle == null && disc(context, x, y, 5.5),
     );
-    Object.assign(context, { strokeStyle: theme.alarm, lineWidth: 1.8, globalAlpha: 1 });
+    Object.assign(context, { strokeStyle: theme.alarm, lineWidth: 1.8 });
     context.stroke();
   }
 

@@ -96,6 +96,35 @@ function fillTable(table, headers, rows) {
   fill(table, element("thead", element("tr", ...cells)), element("tbody", ...rows));
 }
 
+const byName = new Intl.Collator("en", { numeric: true }).compare;
+
+/** The column that a table is sorted by. Those that are `ascending` begin with their least. */
+class Order {
+  constructor(column, ascending) {
+    this.ascending = ascending;
+    this.choose(column);
+  }
+
+  choose(column) {
+    this.sign = column === this.column ? -this.sign : this.ascending.includes(column) ? 1 : -1;
+    this.column = column;
+  }
+
+  sorted(rows) {
+    const compare = (a, b) => (typeof a === "string" ? byName(a, b) : (a ?? 0) - (b ?? 0));
+    return rows.toSorted((a, b) => this.sign * compare(a[this.column], b[this.column]));
+  }
+
+  /** From pairs of a title and a column. */
+  headers(columns) {
+    return columns.map(([title, value]) =>
+      withAttributes(element("th", withAttributes(element("button", title), { value })), {
+        "aria-sort": value === this.column && (this.sign > 0 ? "ascending" : "descending"),
+      }),
+    );
+  }
+}
+
 /** A list of names and values. Pairs that are false are left out. */
 const facts = (...pairs) =>
   element(
@@ -176,4 +205,11 @@ function fullClock(seconds) {
 // Times that came without a year are counted from 1970.
 const clock = (seconds) => fullClock(seconds).replace(/^19(69|7[0-2])-/, "");
 
-const placeText = ({ time, events }) => (time == null ? `event ${whole(events)}` : clock(time));
+// A record is named by its position, as in the outputs. A count of events never names one.
+const positionText = (position) =>
+  `record ${typeof position === "number" ? whole(position) : position}`;
+
+function placeText({ time, position, events }) {
+  if (time != null) return clock(time);
+  return position != null ? positionText(position) : `after ${counted(events, "event")}`;
+}

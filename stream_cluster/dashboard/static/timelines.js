@@ -22,23 +22,31 @@ class ReadingsChart extends ExploredChart {
     super(box, { x: true, y: false });
   }
 
-  /** `feature` is one of those of `readings`: its name, which is null for the score, and ranges. */
-  show(key, readings, [name, [lows, highs]], incidents, chosen) {
+  /** A feature is its name and ranges. A silence that still lasts is drawn up to `now`. */
+  show(key, readings, [name, [lows, highs]], incidents, chosen, now) {
     const timed = isTimed(readings, incidents);
     const subject = JSON.stringify([key, timed]);
     if (subject !== this.subject) this.zoom = null;
     Object.assign(this, { subject, name, chosen, isTimed: timed });
     const [firsts, lasts] = timed ? readings.times : readings.places;
     this.stretches = lows
-      .map((low, i) => ({ x: (firsts[i] + lasts[i]) / 2, low, high: highs[i] }))
+      .map((low, i) => ({ from: firsts[i], to: lasts[i], low, high: highs[i] }))
+      .map((stretch) => ({ ...stretch, x: (stretch.from + stretch.to) / 2 }))
       .filter(({ low }) => low != null)
       .sort((a, b) => a.x - b.x);
     this.isOverview = key === undefined;
     this.marks = incidents.map((incident) => {
-      const { cause, began, last, start, end } = incident;
-      const [x, ...span] = timed ? [cause.time, began, last] : [cause.events, start, end];
-      return { incident, x, span, ...this.figuresOf(incident, x) };
+      const { news, began, last, start, end, silent_since } = incident;
+      const isOwn = ({ features }) => features[0]?.name === name;
+      const cause = [incident.cause, ...news].find(isOwn) ?? incident.cause;
+      const until = silent_since == null ? last : Math.max(last, now);
+      const [x, ...span] = timed ? [cause.time, began, until] : [cause.events, start, end];
+      return { incident, x, span, ...this.figuresOf(cause, incident.score, x) };
     });
+    // An incident that is only a silence has its ends. Of any other, one moment is known.
+    this.silences = (timed ? incidents : []).flatMap(({ flagged, began, last, news }) =>
+      flagged ? news.flatMap(({ score, time }) => (score == null ? [[time, time]] : [])) : [[began, last]],
+    );
     // A silence may be noticed long after the last reading. It is then marked at the edge.
     const [first, last] = firsts.length
       ? padded(extent([...firsts, ...lasts]), 0.2)
@@ -49,10 +57,9 @@ class ReadingsChart extends ExploredChart {
   }
 
   /** An incident that is about another feature, or about a spread or a rate, sits on the curve. */
-  figuresOf({ cause, score }, x) {
+  figuresOf(cause, score, x) {
     if (!cause.features.length) return {};
     if (this.isOverview) return { value: Math.log10(score) };
-    if (this.name == null) return { value: score, expected: cause.threshold };
     const {
       value,
       expected,
@@ -79,7 +86,7 @@ class ReadingsChart extends ExploredChart {
     const ys = [...this.stretches, ...this.marks]
       .filter(({ x }) => from <= x && x <= to)
       .flatMap(({ low, high, value, expected }) => [low, high, value, expected]);
-    if (this.name == null) ys.push(0, 1);
+    if (this.isOverview) ys.push(0, 1);
     this.showRanges([[from, to], padded(extent(ys.filter(Number.isFinite)), 0.08)], this.isTimed);
   }
 
@@ -132,19 +139,25 @@ class ReadingsChart extends ExploredChart {
     context.strokeStyle = theme.text;
     context.stroke(new Path2D(`M${x - 4} ${usual}h8`));
     if (!isChosen) return;
-    const name = this.name == null ? "threshold" : "expected";
     context.font = `600 ${FONT}`;
-    paintLabel(context, `${name} ${figuresFor([value, expected])(expected)}`, x, usual, width);
+    paintLabel(context, `expected ${figuresFor([value, expected])(expected)}`, x, usual, width);
   }
 
-  /** No line is drawn across a silence. */
+  /** No line is drawn across a silence, whether it lies between two stretches or within one. */
   unbrokenRuns() {
-    const steps = this.stretches.map(({ x }, index) => x - this.stretches[index - 1]?.x);
-    const limit = Math.max(10 * median(steps.slice(1)), (this.whole[1] - this.whole[0]) / 100);
+    const steps = this.stretches.slice(1).map(({ x }, index) => x - this.stretches[index].x);
+    const limit = Math.max(4 * median(steps), (this.whole[1] - this.whole[0]) / 100);
+    const gapIn = (from, to) => {
+      const known = this.silences.find(([began, last]) => from <= began && last <= to && from < to);
+      return known?.[0] < known?.[1] ? known : (known || to - from > limit) && [from, to];
+    };
     const runs = [];
-    this.stretches.forEach((stretch, index) =>
-      steps[index] <= limit ? runs.at(-1).push(stretch) : runs.push([stretch]),
-    );
+    this.stretches.forEach((stretch, index) => {
+      if (!index || gapIn(this.stretches[index - 1].to, stretch.from)) runs.push([]);
+      const gap = gapIn(stretch.from, stretch.to);
+      runs.at(-1).push(gap ? { ...stretch, x: gap[0] } : stretch);
+      if (gap) runs.push([{ ...stretch, x: gap[1] }]);
+    });
     return runs;
   }
 

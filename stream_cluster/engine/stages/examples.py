@@ -13,6 +13,7 @@ from stream_cluster.engine.stages.models import Models
 from stream_cluster.features.extraction import joined_text
 from stream_cluster.models.results import ClusterReport, Report
 from stream_cluster.models.text import telling_words, words_of
+from stream_cluster.models.text_clusterer import MOST_EXAMPLES
 from stream_cluster.pipeline import Batch, Stage
 from stream_cluster.schema import Key, Schema
 from stream_cluster.snapshot import State
@@ -123,13 +124,15 @@ def _described(
     described = []
     for cluster, centre in zip(clusters, centres, strict=True):
         members, parts = np.flatnonzero(labels == cluster.id), [telling.get(cluster.id)]
-        if fitter.schema.describe and len(members):
-            central = members[own.model._nearest_row(vectors[members], centre)]
-            parts.append(_quoted(examples["text"][int(central)]))
+        central = examples["text"][members[own.model._nearest_rows(vectors[members], centre)]]
+        texts = tuple(central.drop_nulls().unique(maintain_order=True).head(MOST_EXAMPLES))
+        if fitter.schema.describe and texts:
+            parts.append(_quoted(texts[0]))
         words = ": ".join(filter(None, parts))
         # The traits of a lone embedding, or of hashed words, would mean nothing.
         traits = None if words and len(fitter.schema.features) == 1 else cluster.description
-        described.append(replace(cluster, description="; ".join(filter(None, [words, traits]))))
+        description = "; ".join(filter(None, [words, traits]))
+        described.append(replace(cluster, description=description, examples=texts))
     return described
 
 

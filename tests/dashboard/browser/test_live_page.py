@@ -151,8 +151,7 @@ def test_a_key_has_its_own_figures_or_a_clear_sign(page):
     expect(page.locator("#connection")).to_have_text("Finished")
     page.click("#trail a")
     page.get_by_role("link", name="c", exact=True).click()
-    expect(page.locator("#waiting")).to_contain_text("not there to give the figures of c")
-    expect(page.locator("#dashboard")).to_be_hidden()
+    expect(tile(page, "Events")).to_have_text("15")
 
 
 def test_a_cut_table_says_so_and_a_search_finds_any_key(page):
@@ -176,7 +175,7 @@ def test_markup_stays_text_and_any_feature_can_be_an_axis(page):
         expect(tile(page, "Events")).to_have_text("1,600")
         expect(page.locator("#anomalies")).to_contain_text(f"{MARKUP} is ")
         expect(page.locator("#anomalies")).to_contain_text(f"note: <b>{MARKUP}")
-        expect(page.locator("#clusters th").last).to_have_text(MARKUP)
+        expect(page.locator("#profiles td bdi").last).to_have_text(MARKUP)
         page.select_option("#y-axis", label=MARKUP)
         until(page, "scatter.names[1].includes('img')")
         assert page.evaluate("scatter.points[1]") == marked_up()[MARKUP][-750:].to_list()

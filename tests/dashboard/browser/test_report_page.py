@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from served import blobs
 from toy_models import Powers
 
-from stream_cluster import Detector, Engine, IncrementalDBSCAN, OnlineKMeans, Patterns, Topics
+from stream_cluster import Detector, Engine, IncrementalDBSCAN, OnlineKMeans
 
 from .pages import MARKUP, MIDNIGHT, command, go, hosts, latencies, pixels, point_at, tile, until
 
@@ -113,11 +113,12 @@ def test_an_outage_that_ends_in_silence_keeps_its_reason_and_is_in_the_picture(p
     expect(card.locator(".news")).to_contain_text("no events for 3 minutes")
     expect(card.locator(".facts")).to_contain_text("Silent since2023-11-15 00:11:39 UTC")
     expect(card.locator("pre")).to_contain_text("web-1")
-    expect(page.locator("#off-chart")).to_be_hidden()
+    assert page.evaluate("Math.max(...readingsChart.stretches.map(({ high }) => high))") > 850
 
 
 def test_an_input_that_is_sorted_by_entity_is_charted_by_events(page, report):
-    report(IncrementalDBSCAN(1.0), hosts(20).sort("host", "time"), entity="host", **SERIES)
+    frame = hosts(20, outages={9: slice(600, 603)}).sort("host", "time")
+    report(IncrementalDBSCAN(1.0, 1), frame, entity="host", **SERIES)
     expect(page.locator("#readings-note")).to_have_text("by events")
     expect(page.locator("#curve-note")).to_have_text("by events")
 
@@ -129,7 +130,7 @@ def test_a_state_in_warm_up_says_that_nothing_has_been_scored(page, report):
         go(page, fragment)
         expect(tile(page, "Events")).to_have_text(events)
         expect(tile(page, "Anomalies")).to_have_text("\N{EN DASH}")
-        expect(page.locator("#anomalies")).to_contain_text("Nothing has been scored yet")
+        expect(page.locator("#figures")).to_contain_text("nothing has been scored yet")
 
 
 def test_close_values_get_enough_digits_to_differ(page, report):
@@ -141,7 +142,7 @@ def test_close_values_get_enough_digits_to_differ(page, report):
     expect(item.locator("td")).to_have_text(
         ["pressure", re.compile(r"1,013\.[45]"), "1,013.2", "100%"]
     )
-    centres = page.locator("#clusters tbody td:last-child").all_inner_texts()
+    centres = page.locator("#profiles td:nth-child(n + 3)").all_inner_texts()
     assert sorted(centres) == ["1,013.1", "1,013.2"]
 
 
@@ -239,15 +240,3 @@ def test_a_card_has_all_that_went_wrong_in_order_and_how_it_ended(page, report):
     )
     expect(page.locator("#incident")).to_contain_text(re.compile(r"settled heat is still about \d"))
     expect(page.locator("#incident")).not_to_contain_text("Ended")
-
-
-@pytest.mark.parametrize(("model", "field"), [(Patterns, "text"), (Topics, "text"), (Topics, None)])
-def test_a_page_of_text_has_its_clusters_and_no_single_numbers(page, report, model, field):
-    texts = [f"disk {n} is full {MARKUP}" if n % 2 else f"took {n} seconds" for n in range(600)]
-    frame = pl.DataFrame({"text": texts, "vector": np.eye(8)[np.arange(600) % 2]})
-    report(model(), frame, features=[field or "vector"])
-    expect(page.locator("#clusters tbody tr")).to_have_count(2)
-    expect(page.locator("#scatter-card")).to_be_hidden()
-    text = page.locator("main").inner_text()
-    assert "disk" in text and "seconds" in text
-    assert not any(nonsense in text for nonsense in ("NaN", "null", "undefined", "SSE", "vector["))

@@ -40,7 +40,7 @@ def test_zooming_and_the_tip_on_a_point(page, report):
     page.mouse.up()
     page.mouse.move(x, y)
     expect(page.locator("#scatter .tip")).to_contain_text("luster")
-    expect(page.locator("#cluster")).to_be_hidden()
+    assert "cluster" not in page.url.partition("#")[2]
     assert sum(count > 200 for count in pixels(page)) == 1
     plot.dblclick(position={"x": 3, "y": 3})
     assert min(pixels(page)) > 200
@@ -69,7 +69,7 @@ def test_a_cluster_is_chosen_by_keyboard_touch_or_click_and_has_its_own_past(pag
         press(*point_at(page, "#scatter", place))
         expect(card.locator("h2")).to_have_text(f"Cluster {id_}")
     card.get_by_role("link", name="Close").click()
-    expect(card).to_be_hidden()
+    expect(card.locator(".heading")).to_contain_text("the largest")
 
 
 def test_a_chosen_cluster_has_its_birth_and_its_merges(page, report, tmp_path):
@@ -145,7 +145,10 @@ def test_a_far_centre_is_marked_as_off_the_chart_and_no_label_is_clipped(page, r
     expect(page.locator("#off-chart")).to_contain_text("1 centre off the chart")
     for width in (1280, 1130, 700, 360):
         page.set_viewport_size({"width": width, "height": 800})
-        until(page, "charts.every(({ plot, box }) => plot.width === box.clientWidth)")
+        until(
+            page,
+            "charts.every(({ plot, box }) => !box.offsetParent || plot.width === box.clientWidth)",
+        )
     labels = page.evaluate("labels")
     assert labels["drawn"] > 100 and not labels["clipped"]
 
