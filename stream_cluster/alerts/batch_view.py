@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_cluster.common.arrays import Floats, Ints
+from stream_cluster.models.logs.kernel import LASTS, OVER
 from stream_cluster.pipeline import Batch
 from stream_cluster.schema import Key
 from stream_cluster.schema.zones import offsets_in
@@ -30,6 +31,7 @@ class BatchView:
         self.batch, self.before, self.latest = batch, before, latest
         self._events = events = batch.events
         self.spans: dict[Key, slice] = {}
+        self._spells: dict[Key, tuple[Ints, Ints]] = {}
         # Each event's own time, and the stream's. Without a time field, both are the wall's.
         self.own_clock = self.clock = np.empty(0)
         if not batch.schema.time:
@@ -55,6 +57,30 @@ class BatchView:
         if self._events.keys is None:
             return min(event, len(self._events))
         return int(self.events_of(key).searchsorted(event))
+
+    def spell_at(self, key: Key, event: int, before: int) -> int:
+        """The state of the key's flood or stop at this event, given that `before` the batch."""
+        if self.batch.patterns is None:
+            return OVER if len(self._events) else before
+        lines = self._lines_of(key)[0]
+        count = lines.searchsorted(event, "right")
+        return self.batch.patterns.spells.item(lines[count - 1]) if count else before
+
+    def calm_from(self, key: Key, event: int, before: int) -> list[int]:
+        """The first event from this one on at which no flood or stop lasts, if there is one."""
+        if self.spell_at(key, event, before) != LASTS:
+            return [event]
+        calm = self._lines_of(key)[1]
+        later: list[int] = calm[calm.searchsorted(event) :][:1].tolist()
+        return later
+
+    def _lines_of(self, key: Key) -> tuple[Ints, Ints]:
+        """The key's events that have a text, and those of them at which nothing lasts."""
+        if key not in self._spells and self.batch.patterns:
+            own, spells = self.events_of(key), self.batch.patterns.spells
+            own = own[spells[own] >= 0]
+            self._spells[key] = own, own[spells[own] != LASTS]
+        return self._spells.get(key, (_NO_EVENTS, _NO_EVENTS))
 
     def position(self, event: int) -> int | str | None:
         return self._events.positions[event] if event < len(self._events) else self.latest.position

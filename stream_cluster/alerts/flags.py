@@ -161,6 +161,9 @@ class BatchFlags:
             change = finding.cause
         elif feature.kind == "number" and (finding or not feature.length):
             change, name = "down" if observed < expected else "up", layout.names[column]
+        elif finding and finding.pattern:
+            is_new, level = finding.cause == "new", finding.pattern.level
+            change = _tag((observed, level)) if is_new else f"{finding.cause} {observed:.0f}"
         elif finding:
             change = _tag(observed)
         elif feature.kind == "category":

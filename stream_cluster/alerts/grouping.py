@@ -19,6 +19,7 @@ from stream_cluster.alerts.muting import Mutes
 from stream_cluster.alerts.silence import Notice
 from stream_cluster.common.arrays import Floats, Ints
 from stream_cluster.common.spans import Span
+from stream_cluster.models.logs.kernel import LASTS, OVER, SETTLED
 from stream_cluster.options.running import EVERY_ENTITY
 from stream_cluster.pipeline import Line
 from stream_cluster.pipeline.columns import own_readings
@@ -93,6 +94,7 @@ class Grouping:
         for key in self._view.spans.keys() & self._current.keys():
             incident, own = self._current[key], self._view.events_of(key)
             self._watch(incident, len(own))
+            incident.spell = self._spell_at(incident, len(self._events))
             incident.flagged_at -= len(own)
             incident.told_at -= len(own)
         if self._records_wanted:
@@ -176,7 +178,19 @@ class Grouping:
         heapq.heappush(self._agenda, (event, step, incident.key or "", incident.key))
 
     def _end_of_quiet(self, incident: Incident, own: Ints) -> list[tuple[int, _Step]]:
-        """When the quiet spell is complete, if that is in this batch."""
+        """When the quiet is complete and no flood or stop lasts, if that is in this batch."""
+        ends = self._end_of_wait(incident, own)
+        if not (ends and incident.has_pace):
+            return ends
+        event, step = ends[0]
+        return [(one, step) for one in self._view.calm_from(incident.key, event, incident.spell)]
+
+    def _spell_at(self, incident: Incident, event: int) -> int:
+        if not incident.has_pace:
+            return OVER
+        return self._view.spell_at(incident.key, event, incident.spell)
+
+    def _end_of_wait(self, incident: Incident, own: Ints) -> list[tuple[int, _Step]]:
         length, is_timed = self._rules.quiet_for
         if not is_timed:
             place = max(incident.flagged_at + int(length), 0)
@@ -208,7 +222,7 @@ class Grouping:
             return key
         place, clock = self._view.place_of(key, event), self._view.own_clock.item(event)
         if incident and self._has_lapsed(incident, place, clock):
-            incident = None
+            incident = incident if self._spell_at(incident, event - 1) == LASTS else None
         is_worst_muted = symptoms and symptoms[0] is not all_symptoms[0]
         flag = flags.flag(rank, symptoms[0]) if is_worst_muted else whole
         if incident is None:
@@ -252,6 +266,8 @@ class Grouping:
         states = [
             one.lasting_state(incident.recent_times) for one in incident.troubles if one.recent
         ]
+        if self._spell_at(incident, event) == SETTLED:
+            states.append([one for one in incident.troubles if one.is_of_pace][-1].lasting_pace())
         if lasting := list(dict.fromkeys(filter(None, states))):
             self._resolve(incident, event, "settled", sentences.about_settling(lasting))
         else:

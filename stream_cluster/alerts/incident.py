@@ -19,7 +19,7 @@ RECENT_EVENTS = 50  # that show whether a feature has come back
 
 _MUCH_WORSE = 4  # times as far beyond the threshold as at the last line
 _ONSET = 16  # events after a line, in which a fault that grows is still the one just told of
-_RUNS = ("flat", "empty")  # whose scores grow only with their length
+_RUNS = ("flat", "empty", "flood", "stopped")  # whose scores grow only with their length
 _MOST_TROUBLES = 200
 _PROMPT_LINES, _PROMPT_LINES_FOR_NEW_VALUES = 3, 10
 _FIRST_WAIT, _LONGEST_WAIT = 8, 512  # of the key's events
@@ -51,12 +51,22 @@ class Trouble:
     def may_last(self) -> bool:
         """Whether later readings can show that it stayed. A clusterer's odd flag is no level."""
         is_level = self.cause not in ("hour", "combination") if self.cause else self.events > 2
-        return is_level and not math.isinf(self.least_gap)
+        return is_level and not (self.is_of_pace or math.isinf(self.least_gap))
+
+    @property
+    def is_of_pace(self) -> bool:
+        """A pattern's flood or stop goes on between its flags, however far apart they are."""
+        return self.cause in ("flood", "stopped")
 
     def news(self, time_format: str | None) -> Line:
         first = self.first.line
         place = {"position": first["position"], "time": spelled_time(first["time"], time_format)}
         return place | {"feature": self.feature, "change": self.change, "text": first["text"]}
+
+    def lasting_pace(self) -> str:
+        feature = self.first.line["features"][:1]
+        template = feature[0].get("pattern", "") if feature else ""
+        return sentences.about_pace(self.feature or "", self.cause or "", template)
 
     def lasting_state(self, times: list[float]) -> str | None:
         """Words for how the feature is still unlike before, if it is."""
@@ -118,7 +128,12 @@ class Incident:
     # Its latest flag and line among the key's events, counted from the start of the batch.
     flagged_at: int = -1
     told_at: int = -1
+    spell: int = 0  # as `LinePatterns.spells` had it for the key, before the batch
     recent_times: list[float] = field(default_factory=list)  # of the troubles' recent readings
+
+    @property
+    def has_pace(self) -> bool:
+        return any(trouble.is_of_pace for trouble in self.troubles)
 
     def weight(self) -> tuple[float, int, str]:
         """The worst is long or far out, and of equals the later."""
@@ -180,7 +195,7 @@ class Incident:
 
     def is_much_worse(self, trouble: Trouble, symptom: Symptom) -> bool:
         """Its score must be, and its reading too: a score also grows as a limit narrows."""
-        is_further = symptom.gap >= 2 * trouble.told_gap and symptom.change not in _RUNS
+        is_further = symptom.gap >= 2 * trouble.told_gap and symptom.change.split()[0] not in _RUNS
         is_later = self.flagged_at >= self.told_at + _ONSET
         return is_further and is_later and symptom.excess >= _MUCH_WORSE * self.told_excess
 

@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from stream_cluster.models.results import Finding
+from stream_cluster.models.logs.levels import level_in_text
+from stream_cluster.models.results import Finding, PatternFinding
 from stream_cluster.schema import Key
 
 _SLIGHT = 0.02  # of the usual value: a difference that would not seem worth an alert
@@ -30,6 +31,8 @@ _BY_CAUSE = {
 def about_flag(features: list[dict[str, Any]], finding: Finding | None, *, timed: bool) -> str:
     """`features` are those of an anomaly line, the most to blame first."""
     first = features[0]
+    if finding and finding.pattern:
+        return _about_pattern(first, finding, finding.pattern, timed=timed)
     is_text = isinstance(first["value"], str)
     observed = finding.observed if finding and not is_text else first["value"]
     cause = finding.cause if finding else "value"
@@ -53,6 +56,28 @@ def about_flag(features: list[dict[str, Any]], finding: Finding | None, *, timed
     observed, expected = _told_apart(observed, expected)
     events = f"{finding.events:,}" if finding else 1
     return template.format(name=name, observed=observed, expected=expected, events=events)
+
+
+def _about_pattern(
+    feature: dict[str, Any], finding: Finding, pattern: PatternFinding, *, timed: bool
+) -> str:
+    name, line, like = feature["name"], feature["value"], shown(pattern.template)
+    if finding.cause == "new":
+        level = f" at level {pattern.level}" if pattern.level and not level_in_text(line) else ""
+        return f"{name} is {shown(line)}{level}, which is new after {finding.events:,} events"
+    length, usual = (
+        duration(one) if timed else f"{one:,.0f} lines" for one in (pattern.length, pattern.usual)
+    )
+    if finding.cause == "stopped":
+        every = usual.removeprefix("1 ")
+        return f"{name} has had no {like} for {length}, usually about one every {every}"
+    figures = f"{finding.events:,} lines in {length}, usually up to {pattern.usual:,.0f}"
+    return f"{name} is flooded with {like}: {figures}"
+
+
+def about_pace(name: str, cause: str, template: str) -> str:
+    verb = "is still flooded with" if cause == "flood" else "still has no"
+    return f"{name} {verb} {shown(template)}"
 
 
 def rise_of(name: str, *, timed: bool) -> str:

@@ -1,17 +1,19 @@
 """Reports as a run gives them, with the run's own counts."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 
 import numpy as np
 import orjson
 
-from stream_cluster.models.results import Report
+from stream_cluster.models.results import LinePattern, Report
 from stream_cluster.pipeline.lines import Line
 from stream_cluster.schema import Key, Schema
 from stream_cluster.schema.times import iso_time
 
 _COUNTS = ("events", "anomalies", "rejected", "late")  # all that a model without clusters has
+_OF_A_PATTERN = ("id", "field", "description", "level", "size", "first_seen", "last_seen")
 
 
 @dataclass
@@ -65,6 +67,7 @@ class Reports:
     times: dict[Key, float | None] = field(default_factory=dict)  # each key's latest
     lag: int | None = None  # records waiting in a topic
     has_clusters: bool = True
+    patterns: Sequence[LinePattern] = ()  # of the text that `watch` reads
 
     @property
     def measured(self) -> Mapping[Key, Report]:
@@ -84,7 +87,19 @@ class Reports:
             line |= orjson.loads(orjson.dumps(report, option=orjson.OPT_SERIALIZE_NUMPY))
         else:
             line |= {name: getattr(report, name) for name in _COUNTS}
+        if self.patterns:
+            line["new_patterns"] = self._new_patterns.get(key, [])
         return line if self.lag is None else line | {"lag": self.lag}
+
+    @cached_property
+    def _new_patterns(self) -> dict[Key, list[Line]]:
+        """Each under the key that had it first."""
+        lines: dict[Key, list[Line]] = {}
+        for one in self.patterns:
+            if one.is_new:
+                line = {name: getattr(one, name) for name in _OF_A_PATTERN}
+                lines.setdefault(one.key, []).append(line)
+        return lines
 
     def overall(self) -> Report:
         """The stream's report. With keys it has their totals, and all of their clusters."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from stream_cluster.engine.fitting import Fit
 from stream_cluster.engine.key_model import KeyModel
+from stream_cluster.engine.logs import Logs
 from stream_cluster.engine.reports import LazyReports, Reports, Tally
 from stream_cluster.engine.stages.examples import Examples
 from stream_cluster.engine.stages.models import Models
@@ -88,7 +89,8 @@ class RunState:
         if young and len(known) > _MOST_KEYS_MEASURED:
             events = sum(map(known.young_events, young))
             by_key = LazyReports(measured, young, events, report_of)
-        return Reports(by_key, tally, self.schema, times, has_clusters=self.models.has_clusters)
+        reports = Reports(by_key, tally, self.schema, times, has_clusters=self.models.has_clusters)
+        return replace(reports, patterns=self.models.logs.patterns()) if descriptions else reports
 
     def model_of(self, key: Key) -> Model:
         """For a user to hold. Its own reports then have what the run knows beside it."""
@@ -157,6 +159,8 @@ class RunState:
                 scaling = replace(scaling, typical=np.average(centres, axis=0, weights=sizes))
         models = Models(model.clone(), schema)
         models.usual_fit, models.is_trained = Fit(scaling, {}, is_final=True), True
+        if isinstance(preprocessing, Preprocessor):
+            models.logs = Logs(preprocessing.logs())
         models.by_key[None] = KeyModel(model, models.usual_fit, report.events, report.anomalies)
         return cls(schema, models)
 

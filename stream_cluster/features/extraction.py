@@ -8,10 +8,10 @@ import polars as pl
 
 from stream_cluster.common.arrays import Matrix
 from stream_cluster.features.categories import category_codes, category_vectors
-from stream_cluster.features.line_kinds import line_codes
 from stream_cluster.features.words import word_vectors
 from stream_cluster.formats.json_records import JsonRecords
 from stream_cluster.formats.records import Records
+from stream_cluster.models.firsts import SOME_TEXT
 from stream_cluster.models.metrics import EUCLIDEAN, find_faults
 from stream_cluster.models.validation import read_only
 from stream_cluster.pipeline import Batch
@@ -77,10 +77,11 @@ class Extractor:
         return blocks[0] if len(blocks) == 1 else np.hstack(blocks)
 
     def _encoded(self, feature: Feature, texts: pl.Series) -> Matrix:
-        if self.schema.encoding == "codes" or feature.aggregate:
-            return (line_codes if feature.kind == "words" else category_codes)(texts)[:, None]
+        is_coded = self.schema.encoding == "codes"
         if feature.kind == "words":
-            return word_vectors(texts)
+            return np.full((len(texts), 1), SOME_TEXT) if is_coded else word_vectors(texts)
+        if is_coded or feature.aggregate:
+            return category_codes(texts)[:, None]
         return category_vectors(texts, feature.values)
 
 

@@ -30,9 +30,10 @@ class Preprocessor:
     def __init__(self, schema: Schema, scaling: Scaling) -> None:
         self.schema, self.scaling = schema, scaling
         self.describe: Callable[[Report], Report] | None = None  # It is not saved with the model.
+        self.logs: Callable[[], State] = dict  # what `watch` knows of its text, for a later run
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.schema, self.scaling)
+        return self.restored, (self.snapshot(),)
 
     @property
     def logarithms(self) -> Sequence[str]:
@@ -71,11 +72,14 @@ class Preprocessor:
         return self.describe(report) if self.describe else report
 
     def snapshot(self) -> State:
-        return {"schema": self.schema.to_json(), "scaling": self.scaling.to_array()}
+        scaling = self.scaling.to_array()
+        return {"schema": self.schema.to_json(), "scaling": scaling, "logs": self.logs()}
 
     @classmethod
     def restored(cls, saved: State) -> Self:
-        return cls(Schema.from_json(saved["schema"]), Scaling.from_array(saved["scaling"]))
+        preprocessor = cls(Schema.from_json(saved["schema"]), Scaling.from_array(saved["scaling"]))
+        preprocessor.logs = saved.get("logs", {}).copy
+        return preprocessor
 
     def _read_records(self, X: Any) -> Matrix:
         refuse_after_fork()

@@ -40,13 +40,39 @@ class Change(_Change):
         return change
 
 
+class PatternFinding(NamedTuple):
+    """More about a pattern that is new, floods or has stopped."""
+
+    template: str
+    level: str  # of a new line: "error", "fatal" or ""
+    length: float  # of a flood's window or of a stop, in seconds; without times, in lines
+    usual: float  # a flood's count, or a stop's gap
+
+
 class Finding(NamedTuple):
-    """What a `Detector` found wrong with one feature."""
+    """What a `Detector` found wrong with one feature. For a text, `observed` is a pattern's id."""
 
     cause: str  # value, step, hour, level, noise, flat, empty, new, rare or combination
     observed: float  # the value, or the figure that `cause` names; `expected` has its usual size
     events: int  # how many events the figure covers
     is_rate: bool  # the feature is a counter, and both figures are its rate
+    pattern: PatternFinding | None = None  # With it, the cause is new, flood or stopped.
+
+
+class LinePattern(NamedTuple):
+    """A kind of line that `watch` has met, on any key."""
+
+    id: int
+    field: str
+    description: str
+    size: int
+    first_seen: float | None
+    last_seen: float | None
+    first_event: int  # among the lines of all keys
+    key: str | None  # the first that had it
+    level: str  # the gravest that it has had: "error", "fatal" or ""
+    is_new: bool  # It came after the log's first 500 lines.
+    examples: Sequence[str]
 
 
 class Explanation(NamedTuple):

@@ -4,17 +4,27 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from stream_cluster.models.results import Verdicts
+from stream_cluster.common.arrays import Ints
+from stream_cluster.models.results import Change, Verdicts
 from stream_cluster.pipeline import lines
 from stream_cluster.schema import Events, Key, Reject, Schema
 from stream_cluster.sources import Progress
 
 _NONE = np.empty(0, np.int64)
 NO_VERDICTS = Verdicts(_NONE, _NONE, np.empty(0), np.empty(0, np.bool_), np.empty(0), (), ())
+
+
+class LinePatterns(NamedTuple):
+    """What `watch` made of the main text field. An event without that text has -1 in each array."""
+
+    field: str
+    labels: Ints
+    changes: list[Change]  # Their `event` is an index in the batch.
+    spells: Ints  # whether its key's latest flood or stop is over, lasts, or has become normal
 
 
 @dataclass
@@ -36,6 +46,7 @@ class Batch:
     verdicts: Verdicts = field(default_factory=lambda: NO_VERDICTS)
     has_clusters: bool = True  # If the model has none, lines leave out its labels.
     causes: Sequence[int] = ()  # for each change of a cluster, the index of its event
+    patterns: LinePatterns | None = None
     late: int = 0  # events that came too late for a window
     incidents: list[lines.Line] = field(default_factory=list)  # even if it has no event
 

@@ -143,6 +143,10 @@ def blame(layout: Layout, readings: Floats, texts: Line | None, why: Explanation
         worst["cause"] = why.finding.cause
         if isinstance(worst["value"], float):  # It may be a mean or a rate, as `expected` is.
             worst["value"] = why.finding.observed
+        if why.finding.pattern:
+            worst["pattern"] = why.finding.pattern.template
+            if why.finding.cause == "stopped":  # The event only shows that another is missing.
+                worst["value"] = None
         features = [worst, *(other for other in others if other["share"])]
     return features
 

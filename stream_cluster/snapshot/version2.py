@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from stream_cluster.snapshot.version2_alerts import upgrade_alerts
+from stream_cluster.snapshot.version2_logs import inherited_logs
 from stream_cluster.snapshot.version2_time import upgrade_times
 
 Tree = dict[str, Any]
@@ -16,14 +17,17 @@ Tree = dict[str, Any]
 def upgrade(state: Tree) -> Tree:
     """The tree is freshly read, so it is changed in place."""
     if "model" in state:  # a saved model
+        if preprocessing := state.get("preprocessing"):
+            schema = upgrade_schema(preprocessing["schema"])
+            preprocessing["logs"] = inherited_logs(schema, {None: state["model"]})
         upgrade_model(state["model"])
-        if state.get("preprocessing"):
-            upgrade_schema(state["preprocessing"]["schema"])
         return state
     upgrade_schema(state["schema"])
     for name in ("source", "first_position") if state["resume_point"] else ():
         _upgrade_position(state["resume_point"][name])
     models, stages = state["models"], state["stages"]
+    by_key = zip(models["keys"], models["models"], strict=True)
+    models["logs"] = inherited_logs(state["schema"], {key: own["model"] for key, own in by_key})
     for model in (models["template"], *(own["model"] for own in models["models"])):
         upgrade_model(model)
     _upgrade_warm_up(models, stages)

@@ -14,6 +14,7 @@ from stream_cluster.common.interrupts import uninterrupted
 from stream_cluster.engine.fitting import Fit, Fitter
 from stream_cluster.engine.inputs import Inputs, with_points
 from stream_cluster.engine.key_model import KeyModel
+from stream_cluster.engine.logs import Logs
 from stream_cluster.engine.outcome import (
     Outcome,
     among_waiting,
@@ -49,6 +50,7 @@ class Models(Stage):
         self.by_key = Roster(self.fitter, self._replay)
         self.usual_fit = self.fitter.first_fit()  # what a new key starts with...
         self.fits: dict[Key, Fit] = {}  # ...unless its events were read ahead
+        self.logs = Logs()
         self.is_trained = False  # It learnt before this stream began, so its features are fixed.
         self.frozen = False
         self.gives_labels = True  # If not, a young key's events get no cluster and no changes.
@@ -81,6 +83,9 @@ class Models(Stage):
             outcome = self._judge_all(events) if rows is None else self._judge_only(events, rows)
             batch.verdicts, batch.causes = outcome.verdicts, outcome.causes
             batch.late, batch.has_clusters = outcome.late, self.has_clusters
+            self.logs.judge(batch, self.by_key, self.fitter.template, frozen=self.frozen)
+        if batch.dropped_keys and not self.frozen:
+            self.logs.forget([key for _, key in batch.dropped_keys])
         for _, key in batch.dropped_keys:
             if key in self.by_key and not self.frozen:
                 del self.by_key[key]
@@ -100,6 +105,7 @@ class Models(Stage):
         self._set_schema(self.fitter.template, schema)
         self.by_key = Roster(self.fitter, self._replay)
         self.usual_fit = self.fitter.first_fit()
+        self.logs = Logs()
         if None in before:
             self.open(None)
             self.adopt(before[None].model)
@@ -118,6 +124,7 @@ class Models(Stage):
             self._give_features([renamed.get(label, label) for label in labels], keys)
         for key, own in self.by_key.grown.items():
             self.fitter_of(key).attach(own.model, own.fit.scaling)
+        self.logs.attach(self.by_key)
 
     def change_features(self, schema: Schema) -> None:
         """For a model that `ChangesColumns`. What the features that stay have learnt is kept."""
@@ -127,6 +134,7 @@ class Models(Stage):
         after = {fitter: self._own.carried_over(fitter) for fitter in set(before.values())}
         for key, fitter in before.items():
             self.by_key.change_features(key, fitter, after[fitter])
+        self.logs.attach(self.by_key)
 
     def adopt(self, model: Model) -> None:
         """Carry on in the caller's own object, so that it shows what has been learnt."""
@@ -146,6 +154,7 @@ class Models(Stage):
             "usual_fit": self.usual_fit.to_json(),
             "fits": [[key, fit.to_json()] for key, fit in self.fits.items()],
             "is_trained": self.is_trained,
+            "logs": self.logs.snapshot(),
             "keys": list(self.by_key.grown),
             "own_features": self._own_features(),
         }
@@ -164,6 +173,7 @@ class Models(Stage):
             models.by_key[key] = KeyModel.restored(own, revive)
         for labels, keys in saved["own_features"]:
             models._give_features(labels, keys)
+        models.logs = Logs(saved.get("logs"))
         models.by_key.restore_young(saved["young"])
         models.use_schema(schema)
         return models

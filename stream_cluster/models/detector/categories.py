@@ -10,16 +10,12 @@ from stream_cluster.models.detector.evidence import record, weigh
 from stream_cluster.models.detector.runs import judge_run, learn_run
 from stream_cluster.models.detector.state import CATEGORY_SETS, CATEGORY_WAYS, Stream
 from stream_cluster.models.detector.view import learn, remoteness
-from stream_cluster.models.paths import PATH_BITS, PATHS_FROM
+from stream_cluster.models.firsts import SOME_TEXT, share_kept, surprise_at_a_first
 
-_EVENTS_FOR_A_FIRST = 500  # a new value is strange if they have been rarer than this
-_LONGEST_MEMORY = 4000  # events, of how often new values come
 _HALVED_AT = 1 << 16  # events, so that counts follow the stream
 _RARE = 1 / 50  # a share of the events
 _WINDOW = 16
 _LEAST_WIDTH = 0.4  # of the share of rare values
-# Dividing a path by these gives its leaf and the branches above it.
-_BRANCHES = (1.0, 2.0 ** PATH_BITS[2], 2.0 ** sum(PATH_BITS[1:]))
 
 
 @kernel
@@ -30,13 +26,13 @@ def judge_category(stream: Stream, category: Any, code: float, is_next: bool) ->
         if is_next:
             judge_run(category.empty, evidence, stream.threshold, found.EMPTY, math.nan)
         return
+    if code == SOME_TEXT:
+        return
     slot = _find(category, code)
     if slot == NONE:
-        for height in range(_heights(code)):
-            if _find(category, _branch(code, height)) == NONE:
-                score = _surprise_at_a_first(category, height)
-                if weigh(evidence, 0.0, score, stream.threshold, found.NEW):
-                    record(evidence, code, category.commonest, category.rarities.seen)
+        score = surprise_at_a_first(category.recent_events, category.recent_firsts[0])
+        if weigh(evidence, 0.0, score, stream.threshold, found.NEW):
+            record(evidence, code, category.commonest, category.rarities.seen)
     elif is_next and _is_rare(category, slot):
         score = remoteness(category.rarities, _next_rarity(category, True), _LEAST_WIDTH)
         if weigh(evidence, 0.0, score, stream.threshold, found.RARE):
@@ -46,14 +42,15 @@ def judge_category(stream: Stream, category: Any, code: float, is_next: bool) ->
 @kernel
 def learn_category(category: Any, code: float) -> None:
     learn_run(category.empty, math.isnan(code))
-    if math.isnan(code):
+    if math.isnan(code) or code == SOME_TEXT:
         return
-    # The memory grows with the stream, so the first values, which are all new, soon fade.
-    kept = 1 - 1 / min(1 + category.rarities.seen / 4, _LONGEST_MEMORY)
+    kept, slot = share_kept(category.rarities.seen), _find(category, code)
     category.recent_events = kept * category.recent_events + 1
-    for height in range(1, _heights(code)):
-        _count(category, _branch(code, height), height, kept)
-    slot = _count(category, code, 0, kept)
+    category.recent_firsts[0] = kept * category.recent_firsts[0] + (slot == NONE)
+    if slot == NONE:
+        slot = _rarest_of_set(category, code)
+        category.codes[slot], category.counts[slot] = code, 0.0
+    category.counts[slot] += 1
     if category.counts[slot] > category.most:
         category.commonest, category.most = code, category.counts[slot]
     category.rarity = _next_rarity(category, _is_rare(category, slot))
@@ -63,36 +60,6 @@ def learn_category(category: Any, code: float) -> None:
         category.total, category.most = category.total / 2, category.most / 2
         for other in range(len(category.counts)):
             category.counts[other] /= 2
-
-
-@inline
-def _surprise_at_a_first(category: Any, height: int) -> float:
-    """Good and Turing: the chance of a new value is the share of recent events that had one."""
-    # One is forgiven, so that a first fault does not hide a second.
-    firsts = max(category.recent_firsts[height] - 1, 0.05)
-    ratio = category.recent_events / firsts / _EVENTS_FOR_A_FIRST
-    return float(1 + math.log(ratio) if ratio > 1 else ratio)
-
-
-@kernel
-def _count(category: Any, code: float, height: int, kept: float) -> int:
-    slot = _find(category, code)
-    category.recent_firsts[height] = kept * category.recent_firsts[height] + (slot == NONE)
-    if slot == NONE:
-        slot = _rarest_of_set(category, code)
-        category.codes[slot], category.counts[slot] = code, 0.0
-    category.counts[slot] += 1
-    return slot
-
-
-@inline
-def _heights(code: float) -> int:
-    return len(_BRANCHES) if code >= PATHS_FROM else 1
-
-
-@inline
-def _branch(code: float, height: int) -> float:
-    return code // _BRANCHES[height] if height else code
 
 
 @inline

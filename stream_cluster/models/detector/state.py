@@ -17,7 +17,6 @@ from stream_cluster.models.detector.runs import RUN
 from stream_cluster.models.detector.schedule import SCHEDULE
 from stream_cluster.models.detector.seasons import SEASONS
 from stream_cluster.models.detector.view import VIEW
-from stream_cluster.models.paths import PATH_BITS
 from stream_cluster.models.stored import require
 from stream_cluster.snapshot import State
 
@@ -44,7 +43,7 @@ CATEGORY = np.dtype(
         ("column", "i8"),
         ("total", "f8"),
         ("recent_events", "f8"),  # faded, like `recent_firsts`
-        ("recent_firsts", "f8", len(PATH_BITS)),  # for each height in a tree of codes
+        ("recent_firsts", "f8", 3),  # Only the first is used.
         ("commonest", "f8"),
         ("most", "f8"),  # its count
         ("rarity", "f8"),  # the recent share of rare values

@@ -76,7 +76,7 @@ class Catalogue:
 
     def _families(self, template: Template) -> Iterator[tuple[Template, list[Pattern]]]:
         """Patterns that differ from the template in the same places. The closest come first."""
-        for _, level in groupby(self._candidates(template), itemgetter(1)):
+        for _, level in groupby(self.candidates(template), itemgetter(1)):
             by_shared_words = defaultdict(list)
             for pattern, _ in level:
                 by_shared_words[shared_words(template, pattern.template)].append(pattern)
@@ -88,7 +88,7 @@ class Catalogue:
                 for family in families.values():
                     yield family[0][0], [pattern for _, pattern in family]
 
-    def _candidates(self, template: Template) -> list[tuple[Pattern, int]]:
+    def candidates(self, template: Template) -> list[tuple[Pattern, int]]:
         """With how many words each shares. Rare words count first, and then recent patterns."""
         words = dict.fromkeys(template.words)
         postings = filter(None, map(self._with_word.get, words))

@@ -65,7 +65,7 @@ def _as_member(general: Template, template: Template, number: int, size: int) ->
     values, fillings = [template.text[place] for place in places], [Filling.VALUE] * len(places)
     kept, lost = len(general.words), len(template.words) - len(general.words)
     for place, value in enumerate(values if lost else ()):
-        fillings[place] = _filling(value, template.words)
+        fillings[place] = filling_of(value, template.words)
         if fillings[place] in (Filling.NAME, Filling.VERB):
             lost -= value.count(" ")  # A name of several words counts as one.
     if lost > kept:  # Without spaces to tell by, a sentence would pass for a name.
@@ -73,7 +73,7 @@ def _as_member(general: Template, template: Template, number: int, size: int) ->
     return _Member(number, template.takes, size > 1, 2 * lost > kept, values, fillings)
 
 
-def _filling(value: str, fixed_words: Sequence[str]) -> Filling:
+def filling_of(value: str, fixed_words: Sequence[str]) -> Filling:
     if value == MASK or not any(word in fixed_words for word in WORD.findall(value)):
         return Filling.VALUE
     if TROUBLE.search(value):
@@ -88,7 +88,7 @@ def _takes(general: Template, members: Sequence[_Member], place: int) -> Filling
     worded = [one for one in members if one.fillings[place]]
     if not worded:
         return Filling.VALUE
-    if _is_whole_message(general, place):
+    if is_whole_message(general, place):
         return Filling.TROUBLE
     most = max(one.fillings[place] for one in worded)
     needed, is_short = max(most, Filling.VERB), any(one.is_short for one in worded)
@@ -111,7 +111,7 @@ def _takes(general: Template, members: Sequence[_Member], place: int) -> Filling
     return needed if len(evidence) >= enough else Filling.TROUBLE
 
 
-def _is_whole_message(template: Template, place: int) -> bool:
+def is_whole_message(template: Template, place: int) -> bool:
     """A log has many messages under one header, and that does not make them a parameter."""
     before, after, *others = template.text.split(MASK)[place:]
     if not (after or others):

@@ -21,7 +21,8 @@ _UNITS = re.compile("[KMGTk]i?[Bb]|B|[nuµm]?s|secs?|mins?")
 _JSON = re.compile(r"""\{ ?\\?["']""")
 LEVEL = re.compile("(?i:trace|debug|info|notice|warn(?:ing)?|error|severe|critical|fatal)")
 TROUBLE = re.compile(
-    "(?i)error|exception|fail|fatal|panic|critical|warn|denied|refused|错误|失[败敗]|异常|エラー"
+    r"(?i)error|exception|fail|fatal|panic|critical|severe|emerg|\b(?:err|crit|alert)\b|warn"
+    "|denied|refused|错误|失[败敗]|异常|エラー"
 )
 
 
