@@ -51,7 +51,8 @@ def other_numbers(lines: LineBuffer, known: Collection[str]) -> pl.DataFrame:
         found = _Found(
             np.zeros((slots, 2), np.int64),
             np.empty(slots * _BYTES_FOR_A_NAME, np.uint8),
-            *np.empty((2, size // _SHORTEST_PAIR), np.int32),
+            np.empty(size // _SHORTEST_PAIR, np.int32),
+            np.empty(size // _SHORTEST_PAIR, np.int32),
             np.empty(size, np.uint8),
             np.zeros(4, np.int64),
             np.empty((_DEEPEST + 1, 3), np.int64),

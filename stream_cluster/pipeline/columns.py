@@ -120,7 +120,7 @@ def readings_in(layout: Layout, schema: Schema, events: Events, rows: Ints) -> M
     if shared := [name for name in layout.names if name in usual]:
         theirs = [usual[name] for name in shared]
         ours = [layout.column_of[name] for name in shared]
-        readings[:, ours] = events.readings[np.ix_(rows, theirs)]
+        readings[:, ours] = events.readings[rows[:, None], theirs]
     if events.others and len(shared) < layout.width:
         places, fields, values = events.others[rows].cells()
         columns = events.others.fields_named(layout.names)[fields]
