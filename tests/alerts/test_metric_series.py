@@ -147,3 +147,29 @@ def test_a_new_line_in_the_logs_of_otlp_pages(tmp_path):
 
     (line,) = having("open", incidents(saved(tmp_path, lines(map(message, range(1600))))))
     assert line["text"].startswith('logs{service.name="shop"}: message is "database connection')
+
+
+@pytest.mark.parametrize("is_live", [False, True])
+def test_no_sample_is_rejected_for_a_missing_time_or_reading(tmp_path, is_live):
+    others = 'wait{quantile="0.5"} NaN\nlimit 1.8e19\nstatus 200\n'
+    text = STREAMS["prometheus"](readings()).replace("# HELP", others + "# HELP")
+    source = through_a_pipe(tmp_path, text) if is_live else saved(tmp_path, text)
+    assert watched(source) == ([B], 3000, "")
+
+
+@pytest.mark.parametrize("is_live", [False, True])
+def test_each_measurement_has_its_own_fields_even_over_several_lines(tmp_path, is_live):
+    """As Telegraf writes them. The disk's tag is a number that never changes."""
+    random, text = np.random.default_rng(2), ""
+    for step in range(600):
+        load, used, free = random.uniform(0.9, 1.1, 3) * [50 if step == 500 else 1, 70, 900]
+        points = [
+            f"system,host=a load1={load},n_cpus=4i",
+            f"system,host=a uptime={STEP * step}i",
+            f'system,host=a uptime_format="{step // 60}:{step % 60:02}"',
+            f"mem,host=a used={used}",
+            f"disk,host=a,slot=2 used={free},ok={step != SPIKE}",
+        ]
+        text += "".join(f"{point} {START + STEP * step}000000000\n" for point in points)
+    source = through_a_pipe(tmp_path, text) if is_live else saved(tmp_path, text)
+    assert watched(source) == (['disk{host="a",slot="2"}', 'system{host="a"}'], 3000, "")
