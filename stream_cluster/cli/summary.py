@@ -139,12 +139,13 @@ def _key_table(reports: Reports, *, has_sse: bool) -> Table:
     if reports.has_clusters:
         headers += ["clusters", "noise", "SSE"] if has_sse else ["clusters", "noise"]
     table = make_table(*headers)
-    table.columns[0].justify = "left"
+    names = table.columns[0]
+    names.justify, names.no_wrap, names.overflow = "left", False, "fold"
     for key in busiest_keys(replace(reports, by_key=reports.measured), _MOST_ROWS):
         report = reports.by_key[key]
         counts = [report.events, report.anomalies, len(report.clusters), report.noise]
         figures = [*counts, report.sse or 0][: len(headers) - 1]
-        table.add_row(_name(key), *map(figure, figures))
+        table.add_row(clipped(printable(key)), *map(figure, figures))
     return table
 
 

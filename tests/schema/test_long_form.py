@@ -1,6 +1,7 @@
 """What `watch` makes of records that each hold one value of a named series."""
 
 import numpy as np
+import polars as pl
 import pytest
 
 from stream_cluster import Detector, Engine, OnlineKMeans
@@ -49,3 +50,12 @@ def test_a_key_for_hosts_is_suggested(caplog):
     rows = [row | {"host": f"web-{i % 3}"} for i, row in enumerate(readings())]
     Engine(Detector()).run(rows)
     assert "add --key metric,host." in caplog.text
+
+
+@pytest.mark.parametrize(("name", "values"), [("metric", ["value"]), ("series", ["cpu", "memory"])])
+def test_the_first_series_may_fill_the_sample(name, values):
+    names = ["a"] * 10_000 + ["b"] * 20
+    numbers = np.random.default_rng(0).normal(50, 5, (len(values), len(names)))
+    engine = Engine(Detector())
+    engine.run(pl.DataFrame({name: names} | dict(zip(values, numbers, strict=True))))
+    assert sorted(engine.models) == ["a", "b"]
