@@ -13,21 +13,22 @@ import polars as pl
 
 from stream_cluster.common.arrays import Indices, Ints
 from stream_cluster.compiled import NONE, entry, inline, kernel, release_gil, retake_gil
+from stream_cluster.compiled.searching import first_of
 from stream_cluster.formats.lines import NEWLINE, LineBuffer
 from stream_cluster.formats.numerals import read_numbers
 from stream_cluster.formats.records import NO_NUMBERS, number_table
 
 _SPACE = ord(" ")  # stands in for a newline, or the like, in what is copied to lines
-_QUOTE, _BACKSLASH, _DOT, _COMMA, _MINUS, _ZERO, _NINE = b'"\\.,-09'
+_QUOTE, _BACKSLASH, _DOT, _COMMA, _COLON, _MINUS, _ZERO, _NINE = b'"\\.,:-09'
 _OBJECT, _OBJECT_END, _ARRAY, _ARRAY_END = b"{}[]"
 _DEEPEST = 32
 _LONGEST_NAME, _LONGEST_NUMERAL = 1000, 40  # bytes
-_SHORTEST_PAIR = len('"":0')
+_SHORTEST_PAIR = len('""0')  # in a broken line
 _BYTES_FOR_A_NAME = 32  # on average
 _WORTH_A_THREAD = 100_000  # bytes
 _BASIS, _PRIME = -0x340D631B7BDDDCDB, 0x100000001B3  # of the hash FNV-1a
 
-_START, _STOP, _HASH = range(3)  # of a name on the path
+_START, _STOP, _HASH = range(3)  # of a name on the path; the hash is of those before it
 _NAMES, _NAME_BYTES, _NUMBERS, _NUMERAL_BYTES = range(4)
 
 Bytes = Any
@@ -91,43 +92,37 @@ def _scan_line(codes: Bytes, at: int, end: int, row: int, known: int, found: _Fo
         at += 1
     if codes[at] != _OBJECT:
         return True
-    path, depth, prefix, is_named = found.path, 0, _BASIS, False
+    path, depth = found.path, 0
     path[0, _HASH] = _BASIS
-    at += 1
-    while at < end:
-        code, start = codes[at], at
-        at += 1
-        if code == _QUOTE:
-            start, at = at, _end_of_string(codes, at, end) + 1
-            if not is_named:
-                path[depth, _START], path[depth, _STOP], is_named = start, at - 1, True
-                continue
-            stop = at - 1
-        elif _opens_numeral(code):
-            while at < end and codes[at] != _COMMA and codes[at] != _OBJECT_END:
-                at += 1
-            stop = at
-        else:
-            if code == _OBJECT and is_named and depth < _DEEPEST:
-                prefix = (_hashed(codes, path[depth], prefix) ^ _DOT) * _PRIME
-                depth, is_named = depth + 1, False
-                path[depth, _HASH] = prefix
-            elif code in (_OBJECT, _ARRAY):
-                at = _end_of_nest(codes, at, end)
-            elif code == _OBJECT_END and depth:
-                depth, is_named = depth - 1, False
-                prefix = path[depth, _HASH]
-            elif code == _COMMA:
-                is_named = False
+    while True:
+        at = first_of(codes, at, end, _QUOTE, _OBJECT_END)
+        if at == end or (codes[at] == _OBJECT_END and not depth):
+            return True
+        if codes[at] == _OBJECT_END:
+            at, depth = at + 1, depth - 1
             continue
-        if is_named and _opens_numeral(codes[start]) and stop - start <= _LONGEST_NUMERAL:
-            field = _field_of(_hashed(codes, path[depth], prefix), codes, depth, found)
+        name, at = at + 1, _end_of_string(codes, at + 1, end)
+        path[depth, _START], path[depth, _STOP] = name, at
+        at = min(at + 1, end)
+        while at < end and (codes[at] == _COLON or codes[at] <= _SPACE):
+            at += 1
+        code, start, stop = codes[at], at, NONE
+        if code == _QUOTE:
+            start, stop = at + 1, _end_of_string(codes, at + 1, end)
+            at = stop + 1
+        elif code == _OBJECT and depth < _DEEPEST:
+            path[depth + 1, _HASH] = (_hashed(codes, path, depth) ^ _DOT) * _PRIME
+            depth += 1
+        elif code in (_OBJECT, _ARRAY):
+            at = _end_of_nest(codes, at + 1, end)
+        if _opens_numeral(codes[start]) and stop - start <= _LONGEST_NUMERAL:
+            field = _field_of(_hashed(codes, path, depth), codes, depth, found)
             if field == NONE:
                 return False
             if field >= known:
+                if stop == NONE:
+                    at = stop = first_of(codes, at, end, _COMMA, _OBJECT_END)
                 _note(row, field, codes[start:stop], found)
-        is_named = False
-    return True
 
 
 @inline
@@ -137,11 +132,10 @@ def _opens_numeral(code: int) -> bool:
 
 @inline
 def _end_of_string(codes: Bytes, at: int, end: int) -> int:
-    while at < end and codes[at] != _QUOTE:
-        if codes[at] == _BACKSLASH:
-            at += 1
-        at += 1
-    return min(at, end)
+    at = first_of(codes, at, end, _QUOTE, _BACKSLASH)
+    while codes[at] == _BACKSLASH:
+        at = first_of(codes, at + 2, end, _QUOTE, _BACKSLASH)
+    return at
 
 
 @kernel
@@ -161,10 +155,11 @@ def _end_of_nest(codes: Bytes, at: int, end: int) -> int:
 
 
 @inline
-def _hashed(codes: Bytes, name: Ints, before: int) -> int:
-    for at in range(name[_START], name[_STOP]):
-        before = (before ^ codes[at]) * _PRIME
-    return before
+def _hashed(codes: Bytes, path: Ints, depth: int) -> int:
+    hashed = path[depth, _HASH]
+    for at in range(path[depth, _START], path[depth, _STOP]):
+        hashed = (hashed ^ codes[at]) * _PRIME
+    return int(hashed)
 
 
 @inline
