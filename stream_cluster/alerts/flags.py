@@ -118,6 +118,10 @@ class BatchFlags:
             for other, finding in why.others:
                 excess = min(gaps.item(len(found), other), score) / threshold
                 own.append(self._symptom(event, other, excess, expected, finding))
+            is_crowd = why.finding and why.finding.cause in ("value", "step")
+            if is_crowd and gaps.item(len(found), column) <= threshold:
+                # No feature is strange by itself, and which stand out changes with each event.
+                own = [one._replace(is_clear=False) for one in own]
             found.append(sorted(own, key=lambda one: -one.excess) if why.others else own)
         return found
 

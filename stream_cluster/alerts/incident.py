@@ -50,7 +50,9 @@ class Trouble:
     @property
     def may_last(self) -> bool:
         """Whether later readings can show that it stayed. A clusterer's odd flag is no level."""
-        is_level = self.cause not in ("hour", "combination") if self.cause else self.events > 2
+        is_level = (
+            self.cause not in ("hour", "missed", "combination") if self.cause else self.events > 2
+        )
         return is_level and not (self.is_of_pace or math.isinf(self.least_gap))
 
     @property

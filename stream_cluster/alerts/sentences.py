@@ -17,6 +17,7 @@ _UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1))
 _BY_CAUSE = {
     "value": "{name} is {observed}, usually about {expected}",
     "hour": "{name} is {observed}, usually about {expected} at this hour",
+    "missed": "{name} is {observed}, and has missed its regular turn at about {expected}",
     "combination": "{name} is {observed}, usually about {expected} when the rest is as it is",
     "step": "{name} has jumped to {observed}, from about {expected}",
     "level": "{name} has averaged {observed} over {events} events, usually about {expected}",
