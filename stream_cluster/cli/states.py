@@ -54,7 +54,7 @@ def _describe(state: RunState) -> None:
     is_scaled = any(not own.fit.scaling.is_identity for own in state.models.by_key.grown.values())
     facts = {
         "Model": f"{type(model).__name__}({settings})",
-        "Features": ", ".join(schema.terms),
+        "Features": ", ".join(state.models.terms),
         "Scale": schema.scale if is_scaled else "",
         "Time": ", ".join(schema.time),
         "Every": spoken(schema.every) if schema.every else "",

@@ -45,7 +45,7 @@ def changed_schema(
 
 
 def change_schema(state: RunState, schema: Schema) -> None:
-    before, had = state.models.fitter, _watched(state)
+    before, had = state.models.fitter, state.models.terms
     state.schema = schema
     state.models.change_features(schema)
     rates = [[one for one in own.features if one.rate] for own in (before.schema, schema)]
@@ -55,12 +55,7 @@ def change_schema(state: RunState, schema: Schema) -> None:
         Buckets.change_features(
             saved, before.schema, schema, state.models.fitter.columns_from(before)
         )
-    if dropped := sorted(had - _watched(state)):
+    if dropped := sorted({*had} - {*state.models.terms}):
         log.info("No longer watching %s. The rest carries on.", name_list(dropped))
-    if added := [term for term in schema.terms if term not in before.schema.terms]:
+    if added := [term for term in schema.terms if term not in had]:
         log.info("Also watching: %s", name_list(added))
-
-
-def _watched(state: RunState) -> set[str]:
-    fitters = {state.models.fitter, *state.models.by_key.fitters.values()}
-    return {term for fitter in fitters for term in fitter.schema.terms}

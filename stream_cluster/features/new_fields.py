@@ -20,6 +20,7 @@ log = logging.getLogger("stream_cluster")
 
 MOST_NAMES = 4096  # since records may bring ever new ones
 _LONGEST_NAME = 200
+_MOST_NOTICES = 10
 
 
 class NewFields(Stage):
@@ -29,6 +30,7 @@ class NewFields(Stage):
 
     def __init__(self) -> None:
         self._said: set[str] = set()  # It lasts when a live source's first records come again.
+        self._notices = 0
         self._has_warned = False
 
     def restore(self, saved: State | None) -> None:
@@ -70,12 +72,7 @@ class NewFields(Stage):
             for row, name, value in fitting
         }
         self._is_watched |= {name: kind is None for name, kind in kinds.items()}
-        news = [name for name in kinds if name not in self._said]
-        self._said.update(news)
-        if watched := [name for name in news if kinds[name] is None]:
-            log.info("Also watching: %s", name_list(watched))
-        if left_out := [f"{name} ({kinds[name]})" for name in news if kinds[name]]:
-            log.info("Left out: %s", name_list(left_out))
+        self._announce({name: kind for name, kind in kinds.items() if name not in self._said})
         if len(fitting) < len(firsts) and not self._has_warned:
             self._has_warned = True
             passed = [name for _, name, _ in firsts if name not in kinds]
@@ -85,6 +82,18 @@ class NewFields(Stage):
                 f"{MOST_NAMES:,} new ones, or has over {_LONGEST_NAME} characters in its name. "
                 "--ignore leaves room for others.",
             )
+
+    def _announce(self, kinds: dict[str, str | None]) -> None:
+        self._said.update(kinds)
+        self._notices += bool(kinds)
+        if kinds and self._notices == _MOST_NOTICES + 1:
+            log.info("Further new fields are not announced. `inspect` lists those of a --state.")
+        if self._notices > _MOST_NOTICES:
+            return
+        if watched := [name for name, kind in kinds.items() if not kind]:
+            log.info("Also watching: %s", name_list(watched))
+        if left_out := [f"{name} ({kind})" for name, kind in kinds.items() if kind]:
+            log.info("Left out: %s", name_list(left_out))
 
 
 def _kind(schema: Schema, name: str, value: float, record: dict[str, Any]) -> str | None:

@@ -35,7 +35,7 @@ def with_other_numbers(
     values = sample.inspect(among & (np.cumsum(among) <= PROVISIONAL_RECORDS))
     count = max(map(len, values.values()), default=0)
     by_field = {feature.field: feature for feature in chosen}
-    features, unwatched, left_out = [], set(taken), dict(left_out)
+    features, rare, unwatched, left_out = [], [], set(taken), dict(left_out)
     is_of_series = has_series(sample)
     for name in dict.fromkeys([*by_field, *values] if schema.every else [*values, *by_field]):
         given = [value for value in values.get(name, ()) if not _is_gap(value)]
@@ -45,15 +45,18 @@ def with_other_numbers(
         if feature and (is_usual or feature != Feature(name)):
             features.append(feature)
         elif is_usual and left_out.get(name) == "often empty":
-            features += [] if schema.every else [Feature(name)]
+            features.append(schema.other_feature(name))
         elif is_usual or 2 * len(numbers) < len(given):
             unwatched.add(name)
         elif numbers and not is_of_series and (kind := number_kind(name, _as_floats(numbers))):
             unwatched.add(name)
             left_out[name] = kind
-    schema = replace(
-        schema, features=tuple(features or chosen[:1]), unwatched=tuple(sorted(unwatched))
-    )
+        elif numbers:
+            rare.append(name)
+    schema = replace(schema, unwatched=tuple(sorted(unwatched)))
+    # A schema needs a feature. The first by name is where it would be among the others.
+    spare = sorted(name for name in rare if not schema.is_unwatched(name))[:1]
+    schema = replace(schema, features=tuple(features or map(Feature, spare)) or chosen[:1])
     return schema, {name: why for name, why in left_out.items() if schema.is_unwatched(name)}
 
 

@@ -264,8 +264,9 @@ def test_the_other_features_carry_on_after_a_restart(before, after, watches_cpu,
     Engine(Detector(), limit=1000, **before, **options).run(rows)
     Engine(Detector(), limit=1200, **after, **options).run(rows)
     assert Engine(Detector(), **after, **options).run(rows).rejected == 0
-    names = {name.removeprefix("mean(").rstrip(")") for _, name in blamed(tmp_path / "a")}
-    assert names == ({"disk", "cpu"} if watches_cpu else {"disk"})
+    flags = [(at, name.removeprefix("mean(").rstrip(")")) for at, name in blamed(tmp_path / "a")]
+    assert flags[0] in [(at, "disk") for at in range(1004, 1007)]  # A bucket ends a little later.
+    assert [at < 1403 for at, name in flags if name == "cpu"][:1] == ([True] if watches_cpu else [])
 
 
 def test_a_late_field_can_be_ignored_and_watched_again(tmp_path):

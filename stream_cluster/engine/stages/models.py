@@ -72,6 +72,12 @@ class Models(Stage):
             return self.by_key[None].model
         return self.fitter.model(self.usual_fit)
 
+    @property
+    def terms(self) -> list[str]:
+        """The schema's features, and any others that a key has."""
+        fitters = dict.fromkeys([self.fitter, *self.by_key.fitters.values()])
+        return list(dict.fromkeys(term for fitter in fitters for term in fitter.schema.terms))
+
     def fitter_of(self, key: Key) -> Fitter:
         """It has the key's own columns."""
         return self.by_key.fitter_of(key)
