@@ -12,8 +12,8 @@ from stream_cluster.models.metrics import LARGEST_VALUE
 from stream_cluster.pipeline import Batch, Stage
 from stream_cluster.pipeline.columns import layout_of
 from stream_cluster.schema import Schema, name_list
-from stream_cluster.schema.choosing import number_kind
 from stream_cluster.schema.events import OtherNumbers
+from stream_cluster.schema.kinds import number_kind
 from stream_cluster.snapshot import State
 
 log = logging.getLogger("stream_cluster")

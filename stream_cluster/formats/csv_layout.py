@@ -159,7 +159,7 @@ class _Table:
         again = sum(bool(name) and name in column for name, column in pairs)
         if self.typed and len(names) >= self.width - (self.separator != " "):
             if self.separator == " ":
-                has_a_number = 0 < sum(map(is_numeral, names)) < len(names) - 1
+                has_a_number = 0 < sum(map(str.isdecimal, names)) < len(names) - 1
                 return even > 0.8 and 3 * again <= len(names) and not has_a_number
             return numeric > 0 or even > 0.6
         if not self.typed:

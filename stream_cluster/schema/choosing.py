@@ -1,215 +1,33 @@
-"""Telling what fields hold, and choosing the features where the user named none."""
+"""Choosing the features where the user named none."""
 
-import re
-from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
-from http import HTTPStatus
-from typing import Any, Literal, NamedTuple, TypeVar
-
-import numpy as np
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from stream_cluster.common.arrays import Flags, Floats
 from stream_cluster.errors import UsageError
-from stream_cluster.formats.names import MESSAGE_NAME, positional_names
-from stream_cluster.formats.numerals import is_numeral
-from stream_cluster.formats.records import Wanted
-from stream_cluster.formats.stamps import MONTH
-from stream_cluster.schema.decoder import NO_READING
-from stream_cluster.schema.metrics import has_series, series_time
-from stream_cluster.schema.sample import Sample, check_width, name_list
+from stream_cluster.schema.kinds import (
+    MEASUREMENT,
+    OFTEN_EMPTY,
+    Field,
+    Text,
+    Values,
+    is_numeric,
+    number_kinds,
+    shape_of,
+    usual_row_width,
+)
+from stream_cluster.schema.metrics import has_series
+from stream_cluster.schema.sample import Sample, name_list
 from stream_cluster.schema.schema import Feature
 
-Values = Mapping[str, list[Any]]
-Tested = TypeVar("Tested")
-
-FEW_VALUES = 32
-_OFTEN_EMPTY = 0.1
-_FIRST_RECORDS = 200
-_MOST_LABELS = 100
-_MEASUREMENT = "a measurement"
-
-_COUNTER_NAME = (
-    r"(^|[ ._])(id|uid|seq|rowid|row[ _]?(number|num|no|nr))$"
-    r"|^(#|no\.|row|idx|index|sequence|column 1|unnamed: 0|__index_level_0__)$"
-)
-_NUMBERED = (
-    "account|acct|card|customer|user|session|process|thread|flow|trace|span|request|event|order"
-    "|invoice|ticket|serial|phone|device|job|task|line|transaction|txn?|trx|x|req|msg|conn|query"
-)
-_ID_NAME = (
-    r"(^|[ ._-])(id|e?uid|e?gid|p?pid|tid|uuid|mmsi|imei|inode|asn|zip|zipcode|postcode"
-    rf"|account|phone|line|thread|process|goroutine|lsn|({_NUMBERED})[ _-]?(id|number|num|no|nr))$"
-)
-_PORT_NAME = (
-    r"(^|[ ._-])((s|d|src|dst|dest|source|local|remote|client|server)?port|[sd]pt)$"
-    r"|^id\.(orig|resp)_p$"
-)
-_VERSION_NAME = r"(^|[ ._-])(version|ver|revision|release)$"
-_SERIES_NAME = r"^(table|series|run|trial|batch|segment|offset)$"
-_SIZE_NAME = r"bytes|size|mem|rss|heap|disk"
-_QUANTITY_NAME = (
-    rf"{_SIZE_NAME}|duration|latency|elapsed|took|time|millis|count|total|length|rows|amount|price"
-    r"|(^|[ ._-])([mun]?s|secs?|seconds|len|value|rate|temp|load|cpu|percent|pct)$"
-)
-_CALENDAR = ("year", "month", "day", "hour", "minute", "second")
-_ADDRESS = re.compile(
-    r"(\d{1,3}\.){3}\d{1,3}(:\d+|/\d+)?|(?=.*([a-f]|::))([0-9a-f]{0,4}:){2,7}[0-9a-f.]*", re.I
-)
-_LABEL_NAME = r"(^|[ ._])(label|class|target|cluster|anomaly|changepoint|outlier)$"
-_GROUP_NAME = r"^(topic|group|category|fold|split|window|episode)$"
-_PATH_NAME = r"(^|[ ._-])(path|ur[il]|uri-stem)$"
-_CODE_NAME = r"(^|[ ._-])(status|code|type|kind|level|severity)$"
-_TIME_NAME = (
-    r"(^|[ ._@])(t|ts|at|when|time|timestamp|date|datetime|epoch|created|updated|modified|expires)"
-    r"([ ._]|$)"
-)
-_LETTERED = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w-]+")
-_DATE_OR_CLOCK = re.compile(
-    r"\W?(\d{1,4}[-/.]\w{1,3}[-/.]\d{2,4}(?![.\d])|(\w{3} +\d+ )?\d+:\d\d|\d{8}T\d{6}"
-    r"|\d{6,8} \d{6}$|(\d{4}|\d{8}|\d\d[-/.]\d\d)[ -]\d+:\d\d:\d\d|\d{4}(-\d\d){3}\."
-    rf"|([a-z]{{3,9}},? )?(\d\d?[a-z]* {MONTH}[a-z]*|{MONTH}[a-z]* +\d\d?[a-z]*)"
-    r",? (\d{4}|\d\d:\d\d))",
-    re.I,
-)
+_FEW_RECORDS = 0.25
+# Numbers that are taken only if there is neither a measurement nor free text.
+_LAST_RESORTS = ("a label", "a code", "a row counter", "a series number")
 
 
 class Choice(NamedTuple):
     features: list[Feature]
     left_out: dict[str, str]  # field -> why
-
-
-class _Field:
-    """What the rules may ask of any field. `values` are those of the inspected records."""
-
-    def __init__(self, name: str, values: Values) -> None:
-        self.name, self._values = name, values
-        self.given = _given(values.get(name, []))
-
-    def is_named(self, pattern: str) -> bool:
-        """`userId` counts as `user_id`."""
-        return bool(re.search(pattern, re.sub(r"(?<=[a-z])(?=[A-Z])", "_", self.name).lower()))
-
-
-class _Text(_Field):
-    def __init__(self, name: str, values: Values) -> None:
-        super().__init__(name, values)
-        self.texts = [str(value) for value in self.given if not isinstance(value, dict | list)]
-        self.distinct = len(set(self.texts))
-
-    def is_rare(self) -> bool:
-        return 2 * len(self.given) < max(map(len, self._values.values()))
-
-    def is_address(self) -> bool:
-        return 2 * sum(bool(_ADDRESS.fullmatch(text[:60])) for text in self.texts) > len(self.texts)
-
-    def is_message(self) -> bool:
-        """Of a log: what was said, or what was asked of a web server."""
-        is_said = MESSAGE_NAME.search(self.name) and _words_in(self.texts) > 1
-        is_asked = self.is_named(_PATH_NAME) and any(
-            "method" in one.lower() for one in self._values
-        )
-        return self.distinct > 1 and bool(is_said or is_asked)
-
-    def is_prose(self) -> bool:
-        return _words_in(self.texts) >= 3
-
-    def recurs(self) -> bool:
-        return 4 * self.distinct <= len(self.texts)
-
-    def is_category(self) -> bool:
-        return self.distinct <= FEW_VALUES and (self.recurs() or not self.is_prose())
-
-
-class _Number(_Field):
-    """`numbers` are all that the field has in the sample, and at least one."""
-
-    def __init__(self, name: str, values: Values, numbers: Floats) -> None:
-        super().__init__(name, values)
-        self.numbers, self.distinct = numbers, len(np.unique(numbers))
-        self.is_whole = bool(np.all(numbers == np.round(numbers)))
-        self.low, self.high = np.quantile(numbers, [0.1, 0.9], method="nearest")
-        with np.errstate(over="ignore"):
-            self.steps = np.diff(numbers)
-        rises, self.falls = np.count_nonzero(self.steps > 0), np.count_nonzero(self.steps < 0)
-        moves = rises + self.falls
-        self.goes_one_way = bool(moves >= 4 and min(rises, self.falls) <= 0.1 * moves)
-
-    def is_among(self, names: Sequence[str]) -> bool:
-        """Whether it has one of these names, and the first two are there as well."""
-        if self.name.lower() not in names:
-            return False
-        beside = {name.lower() for name, own in self._values.items() if _is_numeric(own)}
-        return beside.issuperset(names[:2])
-
-    def is_timestamp(self) -> bool:
-        is_date = any(
-            6e8 * unit < self.low <= self.high < 4e9 * unit for unit in (1, 1e3, 1e6, 1e9)
-        )
-        if self.is_named(_TIME_NAME):
-            return is_date or self.goes_one_way
-        is_date &= not self.is_named(_SIZE_NAME)
-        return is_date and (self.goes_one_way or _is_nearly_sorted(self.numbers))
-
-    def steps_by_one(self) -> bool:
-        steps = self.steps
-        return len(steps) >= 4 and max(np.mean(steps == 1), np.mean(steps == -1)) >= 0.9
-
-    def is_unique(self) -> bool:
-        return self.goes_one_way or self.distinct == len(self.numbers)
-
-    def is_http_status(self) -> bool:
-        is_mostly_ok = len(self.numbers) >= 20 and np.median(self.numbers) == 200
-        return bool(is_mostly_ok and np.isin(self.numbers, list(HTTPStatus)).all())
-
-    def has_letters(self) -> bool:
-        """Codes that are mostly digits. A gauge's words for trouble are few."""
-        texts = {value for value in self.given if isinstance(value, str)}
-        lettered = sum(not is_numeral(text) for text in filter(_LETTERED.fullmatch, texts))
-        return lettered >= max(3, len(self.given) / 100)
-
-    def is_padded(self) -> bool:
-        """Long numbers of one length, some with zeros in front, name things."""
-        given = self.given
-        if not all(isinstance(value, str) and value.isdecimal() for value in given):
-            return False
-        return len(set(map(len, given))) == 1 and any(re.match(r"0\d{7}", one) for one in given)
-
-
-# What a field is, if it is no measurement. The first rule that holds gives the answer.
-_NUMBER_RULES: list[tuple[str, Callable[[_Number], object]]] = [
-    ("part of a date", lambda field: field.is_among(_CALENDAR)),
-    ("a timestamp", _Number.is_timestamp),
-    ("a version", lambda field: field.is_named(_VERSION_NAME)),
-    (_MEASUREMENT, lambda field: not field.is_whole),
-    (_MEASUREMENT, lambda field: field.is_among(("us", "sy", "id"))),  # a processor's idle time
-    ("a row counter", _Number.steps_by_one),
-    ("an id", lambda field: field.is_named(_ID_NAME)),
-    ("an id", lambda field: field.is_named(_COUNTER_NAME) and field.is_unique()),
-    # Nothing but a size is measured to sixteen digits.
-    ("an id", lambda field: field.low >= 1e15 and not field.is_named(_SIZE_NAME)),
-    ("a series number", lambda field: field.is_named(_SERIES_NAME) and not field.falls),
-    ("a port", lambda field: field.is_named(_PORT_NAME)),
-    ("a label", lambda field: field.is_named(_LABEL_NAME) and field.distinct <= _MOST_LABELS),
-    ("a code", lambda field: field.is_named(_CODE_NAME) and field.distinct <= FEW_VALUES),
-    ("a label", lambda field: field.is_named(_GROUP_NAME) and field.high < 10 * _MOST_LABELS),
-    ("a code", _Number.is_http_status),
-    ("an id", lambda field: field.is_padded() or field.has_letters()),
-    (_MEASUREMENT, lambda field: True),
-]
-_TEXT_RULES: list[tuple[str, Callable[[_Text], object]]] = [
-    ("empty", lambda field: not field.given),
-    ("nested", lambda field: len(field.texts) < len(field.given)),
-    ("a timestamp", lambda field: _looks_like_time(field.given)),
-    ("an address", _Text.is_address),
-    ("words", lambda field: MESSAGE_NAME.search(field.name) or field.is_named("_message$")),
-    ("often empty", _Text.is_rare),
-    ("an id", lambda field: field.is_named(_ID_NAME)),
-    ("a category", _Text.is_category),
-    ("words", _Text.is_prose),
-    ("text", lambda field: True),
-]
-# Numbers that are taken only if there is neither a measurement nor free text.
-_LAST_RESORTS = ("a label", "a code", "a row counter", "a series number")
 
 
 def choose_features(
@@ -231,18 +49,16 @@ def choose_features(
         for name, column in sample.inspect(among).items()
         if not _is_within(name, taken) and not name.startswith("@")  # Kafka's and a recording's
     }
-    numeric = [name for name, column in values.items() if _is_numeric(column)]
+    numeric = [name for name, column in values.items() if is_numeric(column)]
     shapes = {name: shape_of(values[name]) for name in numeric}
-    useful = [_MEASUREMENT, "words", "a category", "a code"] if with_text else [_MEASUREMENT]
+    useful = [MEASUREMENT, "words", "a category", "a code"] if with_text else [MEASUREMENT]
     width = usual_row_width(sample.values)
     if width and not any(records.header for records in sample.batches):
         # An array's columns are all meant as features.
-        kinds = {name: _MEASUREMENT for name in numeric if int(name[1:]) < width}
+        kinds = {name: MEASUREMENT for name in numeric if int(name[1:]) < width}
     else:
-        kinds = _number_kinds(sample, among, shapes, missing, patient=with_text)
-        kinds |= {
-            name: _kind(_Text(name, values), _TEXT_RULES) for name in values if name not in shapes
-        }
+        kinds = number_kinds(sample, among, shapes, missing)
+        kinds |= {name: Text(name, values).kind for name in values if name not in shapes}
     best = [name for name in values if kinds.get(name) in useful]
     # A kept field is a label or an id, unless there is nothing else to cluster on.
     if not all(_is_within(name, kept) for name in best):
@@ -250,7 +66,8 @@ def choose_features(
 
     chosen = [_feature(name, kinds[name], shapes) for name in best if kinds[name] in useful]
     if or_else and not (with_text and chosen):
-        chosen = _describing(chosen, kinds, values) or chosen
+        chosen = _with_text(chosen, kinds, values)
+        chosen = chosen or [Feature(name, "words") for name in kinds if kinds[name] == "words"]
         chosen = chosen or [Feature(name) for name in numeric if kinds.get(name) == "a timestamp"]
     if has_series(sample) and "value" in values:  # It may be NaN in all the first records.
         chosen = chosen or [Feature("value")]
@@ -265,183 +82,37 @@ def choose_features(
     )
 
 
-def _describing(measured: list[Feature], kinds: dict[str, str], values: Values) -> list[Feature]:
-    """The features of a log, or of records that often lack the measurements. Else nothing."""
-    texts = [
-        _Text(name, values) for name in kinds if kinds[name] in ("words", "a category", "text")
-    ]
-    texts = [text for text in texts if not text.is_rare()]
-    counts = [len(_given(values[one.field])) for one in measured]
+def _with_text(measured: list[Feature], kinds: dict[str, str], values: Values) -> list[Feature]:
+    """Text joins the measurements in a log, and where records lack them. It may update `kinds`."""
+    named = (name for name in kinds if kinds[name] in ("words", "a category", "text"))
+    texts = [text for name in named if not (text := Text(name, values)).is_rare()]
+    counts = [len(Field(one.field, values).given) for one in measured]
     share = max(counts, default=0) / max(map(len, values.values()), default=1)
-    if texts and 2 * share < 1:
+    if texts and share < _FEW_RECORDS:
         kinds |= {one.field: "often empty" for one in measured}
         measured = []
+    # Beside a message, a whole number is mostly a line of code or the id of a transaction.
+    quantities = [one for one in measured if Field(one.field, values).is_quantity()]
+    strays = {one.field: "beside a message" for one in measured if one not in quantities}
     messages = [Feature(text.name, "words") for text in texts if text.is_message()]
-    # Beside a message, a lone whole number is mostly a line of code or the id of a transaction.
-    quantities = [one for one in measured if _is_quantity(one.field, values)]
     if messages and len(measured) < 3 and sum(one.length or 1 for one in quantities) < 2:
-        kinds |= {
-            one.field: "a number beside a message" for one in measured if one not in quantities
-        }
+        kinds |= strays
         codes = [Feature(name, "category") for name in kinds if kinds[name] == "a code"]
-        return [*messages, *quantities, *(codes if quantities else ())]
-    if share > 1 - _OFTEN_EMPTY or not (texts or not measured):
-        return []
-    words = [Feature(text.name, "words") for text in texts if kinds[text.name] == "words"]
-    others = [Feature(name) for name in kinds if kinds[name] in _LAST_RESORTS]
+        return [*messages, *quantities, *codes] if quantities else messages
+    if share > 1 - OFTEN_EMPTY:
+        return measured
+    prose = [text for text in texts if kinds[text.name] == "words" and not text.is_named("agent$")]
+    numbers = [Feature(name) for name in kinds if kinds[name] in _LAST_RESORTS and not counts]
     names = [Feature(one.name, "category") for one in texts if one.distinct > 1 and one.recurs()]
-    return [*measured, *(words or names)] if counts else words or others or names
-
-
-def number_kind(name: str, numbers: Floats) -> str | None:
-    """Why a field with these values, of which one is enough, is no measurement."""
-    kind = _kind(_Number(name, {name: numbers.tolist()}, numbers), _NUMBER_RULES)
-    return None if kind == _MEASUREMENT else kind
-
-
-def kind_of(name: str, values: Values) -> Literal["number", "category", "words"]:
-    """What a field that `--features` names is taken as."""
-    texts = [value for value in _given(values[name]) if isinstance(value, str)]
-    is_switch = {text.lower() for text in texts} <= {"true", "false"}
-    if is_switch or _is_numeric(values[name]):
-        return "number"
-    distinct, is_phrase = len(set(texts)), _words_in(texts) > 1
-    if is_phrase:  # Too few phrases to have come twice may well be free text.
-        return "category" if distinct <= min(FEW_VALUES, len(texts) / 4) else "words"
-    return "category" if distinct <= max(FEW_VALUES, len(texts) / 2) else "words"
-
-
-def shape_of(values: Sequence[Any]) -> int | None:
-    """The usual length of these values if most are arrays, else None."""
-    if not _is_numeric(values):
-        return None
-    lengths = Counter(len(_items(value) or ()) or None for value in _given(values))
-    return lengths.most_common(1)[0][0]
-
-
-def usual_row_width(values: Values) -> int | None:
-    """For rows whose values have no names, how many most of them have."""
-    if not values or tuple(values) != positional_names(len(values)):
-        return None
-    return sum(2 * len(column) >= len(values["x0"]) for column in values.values())
-
-
-def time_candidates(sample: Sample) -> tuple[list[str], list[str]]:
-    """The fields that look like times, those named so first; and numbers that may be times."""
-    values = sample.values
-    texts = [name for name in values if _looks_like_time(values[name])]
-    plain = {name: None for name, own in values.items() if _is_numeric(own) and not shape_of(own)}
-    kinds = _number_kinds(sample, np.ones(len(sample), bool), plain, np.empty(0))
-    numbers = [name for name, kind in kinds.items() if kind == "a timestamp"]
-    named = [
-        name
-        for name in values
-        if name in (*texts, *numbers) and _Field(name, values).is_named(_TIME_NAME)
-    ]
-    # A time of day under another name may be a duration.
-    dated = [name for name in texts if not re.match(r"\d+:", str(_given(values[name])[0]))]
-    # A number that only keeps rising may be a counter, unless it opens a row with no names.
-    unnamed = [name for name in numbers if name == "x0"]
-    likely = list(dict.fromkeys([*named, *dated, *unnamed]))
-    return likely, [name for name in numbers if name not in likely]
-
-
-def _kind(field: Tested, rules: list[tuple[str, Callable[[Tested], object]]]) -> str:
-    return next(kind for kind, holds in rules if holds(field))
+    return [*measured, *([Feature(text.name, "words") for text in prose] or numbers or names)]
 
 
 def _feature(name: str, kind: str, shapes: Mapping[str, int | None]) -> Feature:
-    if kind == _MEASUREMENT:
+    if kind == MEASUREMENT:
         return Feature(name, length=shapes[name])
     return Feature(name, "words" if kind == "words" else "category")
-
-
-def _is_quantity(name: str, values: Values) -> bool:
-    field = _Field(name, values)
-    return field.is_named(_QUANTITY_NAME) or not all(str(one).isdecimal() for one in field.given)
-
-
-def _number_kinds(
-    sample: Sample,
-    among: Flags,
-    shapes: Mapping[str, int | None],
-    missing: Floats,
-    *,
-    patient: bool = False,
-) -> dict[str, str]:
-    """If `patient`, a field that was there at first stays, since its going is worth a flag."""
-    wanted = Wanted(shapes, [])
-    check_width(wanted.width)
-    if not shapes:
-        return {}
-    numbers = sample.columns(wanted).numbers[among]
-    present = np.isfinite(numbers) & ~np.isin(numbers, missing)
-    kinds, measured = {}, {}
-    are_metrics = has_series(sample)  # Their values may look like anything.
-    for name, span in wanted.spans().items():
-        rows, kind = np.asarray(present[:, span].all(axis=1)), _MEASUREMENT
-        if shapes[name] is None and rows.any() and (not are_metrics or name == series_time(sample)):
-            kind = _kind(_Number(name, sample.values, numbers[rows, span.start]), _NUMBER_RULES)
-        if kind == _MEASUREMENT:
-            measured[name] = rows
-        else:
-            kinds[name] = kind
-    empty = _often_empty(measured)
-    if patient:
-        empty &= _often_empty({name: rows[:_FIRST_RECORDS] for name, rows in measured.items()})
-    return kinds | {name: "often empty" if name in empty else _MEASUREMENT for name in measured}
-
-
-def _often_empty(filled: Mapping[str, Flags]) -> set[str]:
-    """Measured against the fullest field, so that records of another kind count against none."""
-    counts = {name: int(rows.sum()) for name, rows in filled.items()}
-    fullest = max(counts.values(), default=0)
-    allowed = min(max(_OFTEN_EMPTY * fullest, 2), fullest / 2)
-    return {name for name, count in counts.items() if fullest - count > allowed}
-
-
-def _is_nearly_sorted(values: Floats) -> bool:
-    """As the starting times of requests are, in a log that is written when they end."""
-    if len(values) < 20:
-        return False
-    ranks = np.searchsorted(np.sort(values), values)
-    return bool(ranks.any() and abs(np.corrcoef(ranks, np.arange(len(ranks)))[0, 1]) > 0.9)
 
 
 def _is_within(name: str, names: Collection[str]) -> bool:
     parents = (name[:at] for at, letter in enumerate(name) if letter == ".")
     return name in names or any(parent in names for parent in parents)
-
-
-def _words_in(texts: Sequence[str]) -> float:
-    return float(np.median([len(text.split(None, 9)) for text in texts]))
-
-
-def _given(values: Sequence[Any]) -> list[Any]:
-    return [
-        value
-        for value in values
-        if value is not None and not (isinstance(value, str) and value.lower() in NO_READING)
-    ]
-
-
-def _items(value: Any) -> list[Any] | None:
-    if isinstance(value, str) and value[:1] in ("[", "{") and value[-1:] in "]}":
-        return value[1:-1].replace(",", " ").replace(";", " ").split()
-    return value if isinstance(value, list) else None
-
-
-def _is_number(value: Any) -> bool:
-    return is_numeral(value) if isinstance(value, str) else type(value) in (int, float)
-
-
-def _is_numeric(values: Sequence[Any]) -> bool:
-    given = _given(values)
-    numeric = sum(all(map(_is_number, (_items(value) or [value])[:8])) for value in given)
-    return numeric > 0 and 2 * numeric >= len(given)
-
-
-def _looks_like_time(values: Sequence[Any]) -> bool:
-    given = _given(values)
-    dated = sum(isinstance(v, str) and len(v) < 40 and bool(_DATE_OR_CLOCK.match(v)) for v in given)
-    return 2 * dated > len(given) and not _is_numeric(given)

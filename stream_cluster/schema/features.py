@@ -12,8 +12,9 @@ from stream_cluster.common.places import place_order
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.names import MESSAGE_NAME, positional_names
 from stream_cluster.formats.numerals import is_numeral
-from stream_cluster.schema.choosing import Choice, Values, choose_features, shape_of
+from stream_cluster.schema.choosing import Choice, choose_features
 from stream_cluster.schema.decoder import missing_numbers
+from stream_cluster.schema.kinds import Values, shape_of
 from stream_cluster.schema.sample import Sample, name_list
 from stream_cluster.schema.schema import Feature, Request
 from stream_cluster.schema.terms import parse_terms
@@ -113,7 +114,10 @@ class FeatureFinder:
         )
 
     def _ignored(self) -> tuple[str, ...]:
-        return self.sample.resolve_optional(self.request.fields.ignore, "--ignore")
+        names, sample = self.request.fields.ignore, self.sample
+        if self.request.needs.monitors and not sample.batches[0].header:  # It may come later.
+            return tuple(sample.find(name) or name for name in sample.rejoined(names))
+        return sample.resolve_optional(names, "--ignore")
 
 
 def are_positional(features: Sequence[Feature]) -> bool:

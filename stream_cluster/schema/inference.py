@@ -20,11 +20,11 @@ from stream_cluster.formats.records import Wanted
 from stream_cluster.formats.samples import SERIES
 from stream_cluster.options.conditions import Condition, parse_condition, parse_conditions
 from stream_cluster.options.fields import Fields
-from stream_cluster.schema.choosing import FEW_VALUES, time_candidates, usual_row_width
 from stream_cluster.schema.conditions import canonical, matches
 from stream_cluster.schema.decoder import Decoder, missing_numbers, selected
 from stream_cluster.schema.events import Decoded
 from stream_cluster.schema.features import FeatureFinder, main_text
+from stream_cluster.schema.kinds import FEW_VALUES, time_candidates, usual_row_width
 from stream_cluster.schema.markers import FEWEST_VALUES, find_markers
 from stream_cluster.schema.metrics import has_series, series_labels, series_time, without_details
 from stream_cluster.schema.order import MOST_DISORDER, Disorder, disorder_of, in_a_row
@@ -143,6 +143,9 @@ class Inference:
             texts = time_text([self.sample.texts(name) for name in self.schema.time])
             if assumed := assumption(texts, self.schema.time_format):
                 log.warning("%s", assumed)
+        for name in self.sample.rejoined(self._request.fields.ignore):
+            if len(self.sample) > 1 and not self.sample.find(name):
+                log.warning("%s", f"--ignore: none of the first records has a field {name!r}.")
         if self._time_doubt and not self.schema.time:
             log.warning("%s", f"Events are judged without their times: {self._time_doubt}")
         if self._request.needs.monitors and (fault := self._order_fault()):

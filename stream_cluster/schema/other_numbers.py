@@ -13,8 +13,8 @@ import polars as pl
 from stream_cluster.common.arrays import Flags, Floats
 from stream_cluster.formats.names import folded
 from stream_cluster.formats.numerals import Mark, is_numeral, read_numbers
-from stream_cluster.schema.choosing import number_kind
 from stream_cluster.schema.decoder import NO_READING
+from stream_cluster.schema.kinds import number_kind
 from stream_cluster.schema.metrics import has_series
 from stream_cluster.schema.sample import PROVISIONAL_RECORDS, Sample
 from stream_cluster.schema.schema import Feature, Schema

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from stream_cluster.errors import UsageError
-from stream_cluster.schema.choosing import kind_of, shape_of
+from stream_cluster.schema.kinds import kind_of, shape_of
 from stream_cluster.schema.sample import Sample
 from stream_cluster.schema.schema import Feature
 

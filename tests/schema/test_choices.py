@@ -171,3 +171,8 @@ def test_an_embedding_is_described_by_its_text():
     records = [a | {"vector": b} for a, b in zip(log_records(90), vectors.tolist(), strict=True)]
     descriptions = [one.description for one in Engine(OnlineKMeans(3)).run(records).clusters]
     assert sum("cache miss" in description for description in descriptions) == 1
+
+
+def test_watch_may_ignore_a_field_that_has_yet_to_come(caplog):
+    outcome = read_all(points(20), ignore="later", request={"needs": Detector.needs})
+    assert outcome.schema.is_unwatched("later") and "has a field 'later'" in caplog.text
