@@ -18,7 +18,9 @@ _RING = 10  # pauses are remembered, each with its start and its length
 _STARTS, _LENGTHS = 6, 6 + _RING
 # A clock may trail its events. These are their own times: the latest, and the first after a pause.
 _SEEN, _AHEAD = 6 + 2 * _RING, 7 + 2 * _RING
-RHYTHM = 8 + 2 * _RING
+# The limit as a mean over time, and not over gaps, of which a flood has very many.
+_CALM_LIMIT, _HEARD_FOR = 8 + 2 * _RING, 9 + 2 * _RING
+RHYTHM = 10 + 2 * _RING
 
 _USUAL_GAPS, _DEVIATIONS = 10, 14  # Their sum is 10 gaps for a heartbeat, and 20 for random times.
 _SHORTEST = 1.0  # seconds
@@ -27,6 +29,7 @@ _REGULAR = 0.25  # of the usual gap: a smaller deviation is a heartbeat's
 _FEWEST_REGULAR, _FEWEST_IRREGULAR = 16, 200
 _RECENT_REGULAR, _RECENT_IRREGULAR = 200, 1000  # usual gaps
 _HOUR, _DAY = 3600.0, 86_400.0
+_CALM_MEMORY = 3 * _HOUR
 
 
 def new_rhythm(extra: int = 0) -> Floats:
@@ -54,6 +57,9 @@ def hear(rhythm: Floats, time: float, gap: float, offset: float) -> None:
         share = 1 / min(rhythm[_GAPS], 256)
         rhythm[USUAL] += share * (gap - rhythm[USUAL])
         rhythm[_DEVIATION] += share * (abs(gap - rhythm[USUAL]) - rhythm[_DEVIATION])
+        rhythm[_HEARD_FOR] = min(rhythm[_HEARD_FOR] + gap, max(_CALM_MEMORY, gap))
+        change = _recent_limit(rhythm) - rhythm[_CALM_LIMIT]
+        rhythm[_CALM_LIMIT] += change * gap / rhythm[_HEARD_FOR]
         is_regular = rhythm[_DEVIATION] < _REGULAR * rhythm[USUAL]
         rhythm[LIMIT] = math.inf
         if rhythm[_GAPS] >= (_FEWEST_REGULAR if is_regular else _FEWEST_IRREGULAR):
@@ -95,6 +101,12 @@ def patience(rhythm: Floats) -> float:
 
 @kernel
 def _plain_limit(rhythm: Floats) -> float:
+    """A faster pace counts only once it has lasted, so the calm after a flood is no silence."""
+    return float(max(_recent_limit(rhythm), rhythm[_CALM_LIMIT]))
+
+
+@kernel
+def _recent_limit(rhythm: Floats) -> float:
     return float(max(_USUAL_GAPS * rhythm[USUAL] + _DEVIATIONS * rhythm[_DEVIATION], _SHORTEST))
 
 

@@ -50,11 +50,12 @@ def upgrade_alerts(state: Tree) -> None:
 
 
 def _widen_rhythms(silence: Tree) -> None:
-    """Each gains two times of events, and a key's also the time at which the key counts as gone."""
-    stream, rows, unknown = silence["stream"], silence["keys"]["rows"], [-math.inf, math.inf]
+    """Each gains two times and a calm limit, and a key's also when the key counts as gone."""
+    stream, rows = silence["stream"], silence["keys"]["rows"]
+    unknown = [-math.inf, math.inf, 0, 0]
     gone = stream[_RUNNING] + np.maximum(np.nan_to_num(3 * rows[:, _LIMIT], posinf=0), _DAY)
     silence["stream"] = np.insert(stream, _RUNNING, unknown)
-    rows = np.insert(rows, [_RUNNING, _RUNNING], unknown, axis=1)
+    rows = np.insert(rows, [_RUNNING] * len(unknown), unknown, axis=1)
     silence["keys"]["rows"] = np.column_stack([rows, gone])
 
 

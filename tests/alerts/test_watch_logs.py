@@ -85,8 +85,14 @@ def test_a_new_name_is_no_news_and_an_error_after_it_is(line, first_new):
     assert positions(log(messages)) == [2500]
 
 
+def test_quoted_values_are_no_news():
+    wanted = {1000: "red running shoes", 1500: "a tin of paint"}
+    assert positions(log([f"ERROR no product '{wanted.get(n, 'hat')}'" for n in range(1600)])) == []
+
+
 def test_names_that_come_one_by_one_are_no_news():
     names = {1000: "Ann Lee", 2000: "bob", 3000: "Žofia", 4000: "web-a.example"}
+    names |= {1500: "warner", 2500: "mary ann", 3500: "sterling"}
     messages = [
         f"INFO opened a session for {names.get(n, 'root')} on port {n}" for n in range(4500)
     ]
@@ -219,6 +225,14 @@ def test_a_flood_is_one_page_that_names_its_pattern(rates, flooding, seed):
     assert (page["status"], end["outcome"]) == ("open", "recovered")
     named = flooding[0].replace("/item/{}", "{}").split("{}")[0]
     assert page["text"].startswith(f'message is flooded with "{named}<*>')
+
+
+@pytest.mark.parametrize("hosts", [1, 3])
+def test_the_calm_after_a_flood_is_no_silence_but_a_later_pause_is(hosts):
+    frame = arrivals({BEAT: 10 * hosts}, 130, [([BEAT], 60, 70, 40), ([BEAT], 100, 110, 0)])
+    frame = frame.with_columns(host=np.random.default_rng(0).integers(hosts, size=len(frame)))
+    silences = [one for one in told(frame, key="host") if "no events" in one["text"]]
+    assert [minute_of(one) // 10 for one in silences] == [10]
 
 
 @pytest.mark.slow

@@ -19,9 +19,9 @@ _IN_TEXT = re.compile(
     "|".join(
         [
             rf"\b({_ANY.upper()})\b(?!=)",
-            rf"""(?i:(?:[\[<|]|\[\w+:|(?:level|lvl|severity)["']?[=:] ?["']?)({_ANY}))\b(?![=.])""",
+            rf"""(?i:(?:[\[<|]|\[\w+:|(?:level|lvl|severity)["']?[=:] ?["']?)({_ANY}))\b(?![=.-])""",
             rf"(?i:^(error|fatal|panic|{_WORDS[MILD]}))\s",
-            rf"(?i:\b({_ANY}))(?::|\s[-|]\s)",
+            rf"(?i:(?<![\w.-])({_ANY}))(?::|\s[-|]\s)",
             r"^([IWEF])\d{4} ",  # glog
             r"^[\d ]*([VDIWEF])[/ ][^:\s]+[\s\d()]*: ",  # logcat
             r"\b((?i:kernel panic)|Traceback|Exception in thread)\b",

@@ -18,7 +18,7 @@ _MANY_PHRASES = 4 * MANY  # ...and these many phrases, since each may be a messa
 _HEADER = re.compile(rf"(?:\b{LEVEL.pattern}|\w\.\w+|\])[ :|-]+$")
 _MESSAGE_KEY = re.compile(r"""\b(?:msg|message|event)["']?[:=] ?["']$""")
 _CONTEXT = 40  # characters before a wildcard that those are looked for in
-_VERB = re.compile(r"(?i)[a-z]{3}(?:ed|ing)\b")
+VERB = re.compile(r"(?i)[a-z]{3}(?:ed|ing)\b")
 _DIGIT = re.compile("[0-9]")
 
 
@@ -80,7 +80,7 @@ def filling_of(value: str, fixed_words: Sequence[str]) -> Filling:
         return Filling.TROUBLE
     if " " in value and not all(word[:1].isupper() for word in value.split(" ")):
         return Filling.PHRASE
-    return Filling.VERB if _VERB.search(value) else Filling.NAME
+    return Filling.VERB if VERB.search(value) else Filling.NAME
 
 
 def _takes(general: Template, members: Sequence[_Member], place: int) -> Filling:
@@ -105,7 +105,7 @@ def _takes(general: Template, members: Sequence[_Member], place: int) -> Filling
         one.values[place]
         for one in worded
         if one.fillings[place] == Filling.NAME
-        or not (one.is_repeated or _VERB.search(one.values[place]))
+        or not (one.is_repeated or VERB.search(one.values[place]))
     }
     enough = (_MANY_PHRASES if most == Filling.PHRASE else MANY) * (2 if is_short else 1)
     return needed if len(evidence) >= enough else Filling.TROUBLE

@@ -6,7 +6,7 @@ A template waits for many values. An alert cannot, so it goes by what the differ
 import re
 
 from stream_cluster.models.patterns.catalogue import Catalogue, Pattern
-from stream_cluster.models.patterns.evidence import filling_of, is_whole_message
+from stream_cluster.models.patterns.evidence import VERB, filling_of, is_whole_message
 from stream_cluster.models.patterns.template import WORD, Filling, Template, join, shared_words
 from stream_cluster.models.text import MASK
 
@@ -39,13 +39,24 @@ def _has_only_names(general: Template, known: Template, new: Template) -> bool:
         fillings = sorted([_filling(old, known), _filling(value, new)])
         if old == value or fillings[1] == Filling.VALUE:
             continue
-        # Mildred looks like a verb. But where both do, as in `user deleted`, they are.
-        may_be_verb = fillings[0] < Filling.VERB and _BEFORE_A_NAME.search(before[-20:])
-        is_name = fillings[1] <= (Filling.VERB if may_be_verb else Filling.NAME)
+        is_name = fillings[1] <= _most_for_a_name(before, fillings[0], f"{old} {value}")
         if not (is_name and old and value) or is_whole_message(general, place):
             return False
         lost += 1 if " " in value else len(WORD.findall(value))
     return lost <= len(general.words)
+
+
+def _most_for_a_name(before: str, plainer: Filling, values: str) -> Filling:
+    """What may stand in a place and still be a name, by the text `before` it."""
+    if before.endswith(("'", '"')):
+        return Filling.PHRASE
+    if not _BEFORE_A_NAME.search(before[-20:]):
+        return Filling.NAME
+    words = values.split()
+    if len(words) <= 4 and not any(VERB.search(one) or _STATE.fullmatch(one) for one in words):
+        return Filling.PHRASE  # mary ann
+    # Mildred looks like a verb. But where both do, as in `user deleted`, they are.
+    return Filling.VERB if plainer < Filling.VERB else Filling.NAME
 
 
 def _filling(value: str, template: Template) -> Filling:

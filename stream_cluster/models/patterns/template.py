@@ -21,8 +21,10 @@ _UNITS = re.compile("[KMGTk]i?[Bb]|B|[nuµm]?s|secs?|mins?")
 _JSON = re.compile(r"""\{ ?\\?["']""")
 LEVEL = re.compile("(?i:trace|debug|info|notice|warn(?:ing)?|error|severe|critical|fatal)")
 TROUBLE = re.compile(
-    r"(?i)error|exception|fail|fatal|panic|critical|severe|emerg|\b(?:err|crit|alert)\b|warn"
-    "|denied|refused|错误|失[败敗]|异常|エラー"
+    "(?i:error|exception|critical|denied|refused)|错误|失[败敗]|异常|エラー"
+    # These count only as a word or a part of one in camel case, since Warner is a name.
+    "|(?:(?<![A-Za-z])|(?=[A-Z]))(?i:fail|fatal|panic|warn|severe|emerg|alert|crit|err)"
+    "(?i:k?ed|k?ing|ure|ency|over)?s?(?![a-z])"
 )
 
 
