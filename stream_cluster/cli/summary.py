@@ -13,13 +13,14 @@ from stream_cluster.alerts.sentences import clipped
 from stream_cluster.cli.text import counted, figure, listed, printable
 from stream_cluster.dashboard.view import busiest_keys
 from stream_cluster.engine import Reports
+from stream_cluster.engine.logs import is_message
 from stream_cluster.models.frames import commonest
-from stream_cluster.models.results import ClusterReport, Profile, Report
+from stream_cluster.models.results import ClusterReport, LinePattern, Profile, Report
 from stream_cluster.pipeline.columns import layout_of
 from stream_cluster.schema import Schema
 from stream_cluster.schema.times import iso_time
 
-_MOST_ROWS = 20
+_MOST_ROWS, _MOST_NEW_MESSAGES = 20, 100
 _MOST_COORDINATES = 6
 _LONGEST_NAME = 40
 
@@ -51,6 +52,12 @@ def print_reports(console: Console, reports: Reports) -> None:
         console.print(_cluster_table(report, reports.schema))
     if rows > _MOST_ROWS:
         console.print(f"…and {rows - _MOST_ROWS:,} smaller. --reports or inspect --json has all.")
+    if new := [one for one in reports.patterns if one.is_new]:
+        # New user agents and the like are many, and say little.
+        most = _MOST_NEW_MESSAGES if any(is_message(one.field) for one in new) else _MOST_ROWS // 2
+        console.print(_pattern_table(new, most, keyed=keyed))
+        if len(new) > most:
+            console.print(f"…and {len(new) - most:,} more. --reports or inspect --json has all.")
     if report.profile:
         console.print(_profile_table(report, report.profile))
     for note in replace(report, geometric_means=()).notes() if keyed else report.notes():
@@ -95,6 +102,18 @@ def _cluster_table(report: Report, schema: Schema | None) -> Table:
             times = (cluster.first_seen, cluster.last_seen)
             cells.append("\n".join(_time(one) for one in times if one is not None))
         table.add_row(*cells, _description(cluster))
+    return table
+
+
+def _pattern_table(patterns: list[LinePattern], most: int, *, keyed: bool) -> Table:
+    """In the order in which they came. Of too many, the grave ones and then the latest."""
+    ranked = sorted(patterns, key=lambda one: (one.level, is_message(one.field), one.first_event))
+    table = make_table("first seen", *(["key"] if keyed else []), "lines")
+    table.add_column("new pattern", overflow="fold")
+    for one in sorted(ranked[-most:], key=lambda one: one.first_event):
+        first = f"line {one.first_event + 1:,}" if one.first_seen is None else _time(one.first_seen)
+        cells = [first, *([_name(one.key)] if keyed else []), figure(one.size)]
+        table.add_row(*cells, Text(printable(clipped(one.description))))
     return table
 
 

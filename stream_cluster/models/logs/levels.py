@@ -15,11 +15,12 @@ _LEVEL_OF |= {"f": FATAL, "e": ERROR, "kernel panic": FATAL}
 _LEVEL_OF |= {"traceback": ERROR, "exception in thread": ERROR}
 
 _ANY = "|".join(_WORDS.values())
+_KEY = r"""(?:level|lvl|severity)["']?[=:] ?["']?"""
 _IN_TEXT = re.compile(
     "|".join(
         [
             rf"\b({_ANY.upper()})\b(?!=)",
-            rf"""(?i:(?:[\[<|]|\[\w+:|(?:level|lvl|severity)["']?[=:] ?["']?)({_ANY}))\b(?![=.-])""",
+            rf"(?i:(?:[\[<|]|\[\w+:|{_KEY})({_ANY}))\b(?![=.-])",
             rf"(?i:^(error|fatal|panic|{_WORDS[MILD]}))\s",
             rf"(?i:(?<![\w.-])({_ANY}))(?::|\s[-|]\s)",
             r"^([IWEF])\d{4} ",  # glog
