@@ -123,7 +123,8 @@ class Mutes:
         self, flags: BatchFlags, symptoms: list[list[Symptom]], times: Floats, offsets: Floats
     ) -> set[tuple[int, int]]:
         """Each as the rank of its flag and its column. `times` are those of the flags."""
-        events, records = flags.batch.events, [dict(leaves(one or {})) for one in flags.records]
+        events = flags.batch.events
+        records = [_with_labels(dict(leaves(one or {}))) for one in flags.records]
         named = {one.field.casefold() for mute in self._mutes for one in mute.conditions}
         if (added := sorted(named.intersection(_MESSAGE_FIELDS))) and events.bucket_sizes is None:
             for name, texts in events.records.columns(Wanted({}, added)).texts.items():
@@ -146,8 +147,7 @@ class Mutes:
         return muted
 
     def _fitting_key(self, key_fields: tuple[str, ...], key: Key) -> list[_Mute]:
-        fields = fields_of_key(key_fields, key)
-        fields = label_values(fields[SERIES]) | fields if SERIES in fields else fields
+        fields = _with_labels(fields_of_key(key_fields, key))
         return [mute for mute in self._mutes if mute.fits([fields])[0]]
 
 
@@ -157,6 +157,12 @@ def fields_of_key(names: Sequence[str], key: Key) -> Line:
         return {} if key is None else {names[0]: key}
     parts = (re.sub(r"\\(.)", r"\1", part) for part in _KEY_PART.findall(key))
     return dict(zip(names, parts, strict=False))
+
+
+def _with_labels(record: Line) -> Line:
+    """A key, a bucket or a recording has a series, but not its labels as fields."""
+    series = record.get(SERIES)
+    return label_values(series) | record if isinstance(series, str) else record
 
 
 def _fields_of(symptom: Symptom) -> Line:

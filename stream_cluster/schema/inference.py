@@ -26,7 +26,13 @@ from stream_cluster.schema.events import Decoded
 from stream_cluster.schema.features import FeatureFinder, main_text
 from stream_cluster.schema.kinds import FEW_VALUES, time_candidates, usual_row_width
 from stream_cluster.schema.markers import FEWEST_VALUES, find_markers
-from stream_cluster.schema.metrics import has_series, series_labels, series_time, without_details
+from stream_cluster.schema.metrics import (
+    has_series,
+    may_come_later,
+    series_labels,
+    series_time,
+    without_details,
+)
 from stream_cluster.schema.order import MOST_DISORDER, Disorder, disorder_of, in_a_row
 from stream_cluster.schema.other_numbers import with_other_numbers, with_their_objects
 from stream_cluster.schema.sample import Sample, check_width, name_list
@@ -167,7 +173,8 @@ class Inference:
         sample.check_readable()
         conditions = [one for text in fields.where for one in parse_conditions(text, "--where")]
         where = tuple(
-            one._replace(field=sample.resolve(one.field, "--where")) for one in conditions
+            one._replace(field=self._late_label(one.field) or sample.resolve(one.field, "--where"))
+            for one in conditions
         )
         key = sample.resolve_all(fields.key, "--key")
         if request.needs.monitors and has_series(sample):
@@ -182,7 +189,9 @@ class Inference:
                 time, time_format = find_time(sample, fields)
             except AmbiguousTimeError as doubt:
                 self._time_doubt = str(doubt)
-        keep = sample.resolve_optional(fields.keep, "--keep")
+        late = [name for name in sample.rejoined(fields.keep) if self._late_label(name)]
+        known = [name for name in sample.rejoined(fields.keep) if name not in late]
+        keep = (*sample.resolve_optional(known, "--keep"), *late)
         profile = sample.resolve_optional(fields.profile, "--profile")
         tested = [condition.field for condition in (*where, *filter(None, [delete_when]))]
         among = self._with_features(tested, where, delete_when)
@@ -202,7 +211,7 @@ class Inference:
             describe = main_text({name: sample.values[name] for name in sorted(unused)})
             self.left_out.pop(describe or "", None)
         width = None if sample.batches[0].header else usual_row_width(sample.values)
-        guessed = _guessed(request, is_array=bool(width))
+        guessed = _guessed(request, is_array=bool(width), are_samples=has_series(sample))
         # Filled in, half a point would lie on a line, which a density model takes for a cluster.
         fills = request.needs.takes_gaps or ("features" in guessed and len(features) > 2)
         schema = Schema(
@@ -235,6 +244,15 @@ class Inference:
                     schema, unwatched=tuple(sorted({*request.inherited.unwatched, *taken}))
                 )
         return self._with_types(schema)
+
+    def _late_label(self, name: str) -> str | None:
+        """The name, if only a series that is yet to come can have it."""
+        if not may_come_later(self.sample, name):
+            return None
+        warning = f"None of the first series has a label {name!r}."
+        if len(self.sample) > 1 and warning not in self.warnings:
+            self.warnings.append(warning)
+        return name
 
     def _delete_condition(self) -> Condition | None:
         """Only a few records may have its field, so the sample may lack it."""
@@ -323,12 +341,14 @@ class Inference:
         return dict(zip(names, numbers.T, strict=True))
 
 
-def _guessed(request: Request, *, is_array: bool) -> tuple[str, ...]:
+def _guessed(request: Request, *, is_array: bool, are_samples: bool) -> tuple[str, ...]:
     fields, earlier = request.fields, request.inherited or request.recorded
     guessed = {*request.guessed, *(earlier.guessed if earlier else ["features"])}
     if is_array or fields.features or (fields.incomplete and not request.recorded):
         guessed.discard("features")
     guessed.update(name for name in ("time", "key") if not getattr(fields, name))
+    if are_samples:  # A series that lacks a label has an empty one.
+        guessed.add("key")
     return tuple(sorted(guessed))
 
 

@@ -61,6 +61,23 @@ def test_in_a_pipe_a_label_that_appears_late_makes_a_new_series(tmp_path, name):
     assert watched(through_a_pipe(tmp_path, STREAMS[name](samples))) == (paged, 1500, "")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("is_live", [False, True])
+def test_options_may_name_a_label_that_comes_late(tmp_path, is_live, caplog):
+    text = 'up 1\nup{host="a"} 1\n' * 5100 + 'up{host="b",shard="7"} 1\nup{shard="8"} 1\n'
+    source = through_a_pipe(tmp_path, text) if is_live else saved(tmp_path, text)
+    engine = Engine(Detector(), format="prometheus", where="shard!=8", keep="shard")
+    verdicts = list(engine.stream(source))
+    assert (len(verdicts), verdicts[-1].fields["shard"]) == (10_201, "7")
+    assert "None of the first series has a label 'shard'" in caplog.text
+
+
+def test_a_series_without_a_label_of_the_key_has_an_empty_one(tmp_path):
+    path = saved(tmp_path, 'up{host="a",pod="1"} 1\nup{host="a",pod="2"} 1\nup 1\n')
+    verdicts = Engine(Detector(), key="__name__,host").stream(path)
+    assert [verdict.key for verdict in verdicts] == ["up,a", "up,a", "up,"]
+
+
 def test_telegraf_samples_may_come_from_python():
     assert opened(incidents(telegraf_sample(*one) for one in readings())) == [B]
 
@@ -77,6 +94,7 @@ def test_labels_are_fields(tmp_path, name):
     assert opened(incidents(path, mute=f"{host}=b")) == []
     assert opened(incidents(path, where=f"{host}=a")) == []
     assert opened(incidents(path, key=host)) == ["b", "b"]
+    assert opened(incidents(path, mute=f"{host}=b", every="1m")) == []
     verdict = next(iter(Engine(Detector(), keep=host).stream(path)))
     assert verdict.fields[host] == "a"
 
