@@ -34,7 +34,7 @@ from stream_cluster.kafka.values import ValueFormat, ValueReader
 from stream_cluster.options import Options
 from stream_cluster.options.kafka import is_kafka_address
 from stream_cluster.sources import Position, Progress
-from stream_cluster.sources.base import PEEK_BYTES
+from stream_cluster.sources.base import peeked
 
 log = logging.getLogger("stream_cluster")
 
@@ -114,22 +114,7 @@ class KafkaSource:
         return None if not parts and self._has_ended else self._as_records(messages)
 
     def peek(self, limit: int) -> Iterator[Records]:
-        shown, room = 0, PEEK_BYTES
-        while limit > 0:
-            if room <= 0:
-                yield self._as_records(NO_MESSAGES)
-                return
-            if shown < len(self._ready):
-                messages = self._ready[shown].head(limit, room)
-                shown, limit, room = shown + 1, limit - len(messages), room - messages.size()
-                yield self._as_records(messages)
-            elif self._has_ended:
-                return
-            else:
-                # The backlog ends here, even if a busy topic would never let a poll come up empty.
-                if self._reader.is_drained or self._stopped():
-                    yield self._as_records(NO_MESSAGES)
-                self._pull(limit)
+        return peeked(self._coming(limit), limit)
 
     def position(self) -> Position:
         time_field, told = self._time_field, self._values.format
@@ -182,6 +167,18 @@ class KafkaSource:
     @property
     def _has_ended(self) -> bool:
         return self.finite and self._reader.is_drained
+
+    def _coming(self, wanted: int) -> Iterator[Records]:
+        shown = 0
+        while shown < len(self._ready) or not self._has_ended:
+            if shown < len(self._ready):
+                yield self._as_records(messages := self._ready[shown])
+                shown, wanted = shown + 1, wanted - len(messages)
+            else:
+                # The backlog ends here, even if a busy topic would never let a poll come up empty.
+                if self._reader.is_drained or self._stopped():
+                    yield self._as_records(NO_MESSAGES)
+                self._pull(wanted)
 
     def _start(self) -> None:
         self._ready.clear()

@@ -57,3 +57,16 @@ class Source(Protocol):
     def progress(self) -> Progress: ...
 
     def close(self) -> None: ...
+
+
+def peeked(coming: Iterator[Records], limit: int) -> Iterator[Records]:
+    """The batches to come, as far as `Source.peek` goes. No further one is asked for."""
+    room = PEEK_BYTES
+    while limit > 0 and (records := next(coming, None)) is not None:
+        records = records.slice(0, limit)
+        sizes = records.sizes()
+        yield records.slice(0, int(sizes.cumsum().searchsorted(room)) + 1)
+        limit, room = limit - len(records), room - sizes.sum()
+        if room <= 0:
+            yield records.slice(0, 0)
+            return

@@ -1,4 +1,4 @@
-"""Reading ahead, positions and resuming, written once for every source but Kafka.
+"""Reading ahead, positions and resuming, written once for every source but a server.
 
 A position counts records and holds a checksum of them. To resume, the input is read again from
 its start and compared. That needs no seeking, so it works alike for compressed files, Parquet,
@@ -13,13 +13,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from stream_cluster.errors import UsageError
 from stream_cluster.formats.json_records import JsonRecords
 from stream_cluster.formats.lines import LineBuffer, LineRecords
 from stream_cluster.formats.records import Records, row_numbers
-from stream_cluster.sources.base import PEEK_BYTES, Position, Progress
+from stream_cluster.sources.base import Position, Progress, peeked
 from stream_cluster.sources.position import FilePosition
 
 log = logging.getLogger("stream_cluster")
@@ -161,20 +159,7 @@ class ResumableSource(ABC):
         return batch.records
 
     def peek(self, limit: int) -> Iterator[Records]:
-        index, room = 0, PEEK_BYTES
-        while limit > 0:
-            if index == len(self._ahead) and not self._fetch(limit):
-                return
-            if index == len(self._ahead):
-                yield NO_RECORDS
-                continue
-            records = self._ahead[index].records.slice(0, limit)
-            filled = np.cumsum(records.sizes())
-            yield records.slice(0, int(np.searchsorted(filled, room)) + 1)
-            index, limit, room = index + 1, limit - len(records), room - filled[-1]
-            if room <= 0:
-                yield NO_RECORDS
-                return
+        return peeked(self._coming(limit), limit)
 
     def position(self) -> Position:
         return self._position.to_json()
@@ -203,6 +188,15 @@ class ResumableSource(ABC):
     def close(self) -> None:
         if self._reader is not None:
             self._reader.close()
+
+    def _coming(self, demand: int) -> Iterator[Records]:
+        index = 0
+        while index < len(self._ahead) or self._fetch(demand):
+            if index == len(self._ahead):
+                yield NO_RECORDS
+            else:
+                yield (records := self._ahead[index].records)
+                index, demand = index + 1, demand - len(records)
 
     def _start(self, position: FilePosition) -> PlacedBatches:
         batches = self._open(position)

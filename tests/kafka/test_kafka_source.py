@@ -13,6 +13,7 @@ from stream_cluster.formats.records import Wanted
 from stream_cluster.kafka import KafkaSource, merging_reader
 from stream_cluster.kafka import source as kafka_source
 from stream_cluster.options import Options
+from stream_cluster.sources import base
 
 SMALL_FETCHES = ["max_partition_fetch_bytes=2000"]
 
@@ -265,7 +266,7 @@ def test_a_message_field_that_no_option_names_is_a_column_but_not_in_the_record(
 
 @pytest.mark.quick_cases(1)
 def test_large_messages_are_sampled_read_and_held_by_their_bytes(mock, engine, monkeypatch):
-    for module, name in ((kafka_source, "PEEK_BYTES"), (merging_reader, "MOST_WAITING_BYTES")):
+    for module, name in ((base, "PEEK_BYTES"), (merging_reader, "MOST_WAITING_BYTES")):
         monkeypatch.setattr(module, name, 2_000_000)
     for module in (kafka_source, merging_reader):
         monkeypatch.setattr(module, "BATCH_BYTES", 500_000)

@@ -1,5 +1,6 @@
 """The source against Prometheus itself, on loopback, with history that promtool has written."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -130,3 +131,4 @@ def test_killing_either_side_changes_no_result(tmp_path, now):
     killed = lines("killed")
     assert "Resuming after" in (tmp_path / "said").read_text()
     assert killed == lines("calm")[: len(killed)]
+    assert {json.loads(line)["key"] for line in killed} == {f'load{{host="{h}"}}' for h in "abc"}

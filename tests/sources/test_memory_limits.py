@@ -12,7 +12,7 @@ import zstandard
 from reading import opened, read_all, saved
 
 from stream_cluster import Engine, OnlineKMeans
-from stream_cluster.sources import resumable
+from stream_cluster.sources import base
 
 MEGABYTE = 2**20
 CAP = 1500 * MEGABYTE  # on the heap, where each input below holds over 2,000 MB
@@ -125,7 +125,7 @@ def test_batches_of_objects_end_by_their_bytes(kind):
 
 
 def test_a_look_ahead_ends_by_its_bytes_and_not_as_the_input_does(monkeypatch):
-    monkeypatch.setattr(resumable, "PEEK_BYTES", 10_500)
+    monkeypatch.setattr(base, "PEEK_BYTES", 10_500)
     source = opened(list(bulky(50, size=1000)))[0]
     assert [len(records) for records in source.peek(10_000)] == [11, 0]
     assert len(source.read(10_000)) == 50

@@ -11,6 +11,7 @@ from urllib.request import Request, urlopen
 
 import orjson
 
+from stream_cluster.common.outage import ClientError
 from stream_cluster.errors import RunError, UsageError
 from stream_cluster.kafka.settings import Settings
 
@@ -25,10 +26,6 @@ _PASSING_STATUSES = (404, 408, 429)  # a proxy answers 404 while nothing is behi
 _SERIALIZED = {"format": "serialized"}
 _MOST_REFERENCES = 1000
 _MOST_BYTES = 32 * 2**20
-
-
-class UnavailableError(Exception):
-    """The registry did not answer this time."""
 
 
 class UnknownSchemaError(Exception):
@@ -88,9 +85,9 @@ class RegistryClient:
                     f"cannot trust the schema registry at {self.url}: {cause.verify_message}. "
                     "Name its CA in the Kafka option schema_registry_ssl_ca_location"
                 ) from None
-            raise UnavailableError(str(cause)) from None
+            raise ClientError(str(cause)) from None
         except (ValueError, KeyError, TypeError, AttributeError):
-            raise UnavailableError("its answer is not a schema") from None
+            raise ClientError("its answer is not a schema") from None
 
     def references(self, schema: RegisteredSchema) -> list[tuple[str, RegisteredSchema]]:
         """All that a schema refers to, by name, each after those that it refers to itself."""
@@ -110,7 +107,7 @@ class RegistryClient:
         if error.code == 404 and _has_error_code(error):
             return UnknownSchemaError()
         if error.code >= 500 or error.code in _PASSING_STATUSES:
-            return UnavailableError(f"status {error.code}")
+            return ClientError(f"status {error.code}")
         advice = ". Check its credentials" if error.code in (401, 403) else ""
         return RunError(f"the schema registry at {self.url} answers {error.code}{advice}")
 

@@ -8,7 +8,7 @@ from uuid import UUID
 import numpy as np
 
 from stream_cluster.common.arrays import Ints
-from stream_cluster.common.outage import Outage
+from stream_cluster.common.outage import ClientError, Outage
 from stream_cluster.errors import RunError
 from stream_cluster.formats.frames import FrameRecords
 from stream_cluster.formats.json_records import JsonRecords
@@ -24,11 +24,7 @@ from stream_cluster.kafka.messages import (
 )
 from stream_cluster.kafka.registry.avro import AvroSchema
 from stream_cluster.kafka.registry.avro_columns import FlatSchema, flat_schema
-from stream_cluster.kafka.registry.client import (
-    RegistryClient,
-    UnavailableError,
-    UnknownSchemaError,
-)
+from stream_cluster.kafka.registry.client import RegistryClient, UnknownSchemaError
 from stream_cluster.kafka.registry.protobuf import ProtobufSchema
 from stream_cluster.kafka.settings import Settings
 from stream_cluster.kafka.unreadable import UnreadableRecords, interleaved
@@ -121,7 +117,7 @@ class RegistryDecoder:
             self._kinds[prefix] = len(self._schemas)
         except UnknownSchemaError:
             pass
-        except UnavailableError as error:
+        except ClientError as error:
             self._outage.failed(error)
             self._outage.give_up_if_long()
             self._next_try = time.monotonic() + _SECONDS_BETWEEN_TRIES

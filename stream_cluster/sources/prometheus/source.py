@@ -10,21 +10,20 @@ import time
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
 from itertools import chain
 from pathlib import Path
 from threading import Event
 
 import numpy as np
 
-from stream_cluster.common.outage import ClientError, RefusedError
+from stream_cluster.common.outage import Answer, ClientError, RefusedError
 from stream_cluster.errors import RunError, StoppedError, UsageError
 from stream_cluster.formats.prometheus_results import sample_records
 from stream_cluster.formats.records import BATCH_BYTES, Records, row_numbers
 from stream_cluster.options import Kafka
 from stream_cluster.schema.times import iso_time
 from stream_cluster.sources.background import Background
-from stream_cluster.sources.base import PEEK_BYTES, Position, Progress
+from stream_cluster.sources.base import Position, Progress, peeked
 from stream_cluster.sources.prometheus.address import Address
 from stream_cluster.sources.prometheus.pages import Page, Pager
 from stream_cluster.sources.prometheus.server import Samples, Server
@@ -85,26 +84,7 @@ class PrometheusSource:
         return records
 
     def peek(self, limit: int) -> Iterator[Records]:
-        index, count, room = 0, self._count, PEEK_BYTES
-        while limit > 0:
-            if index == len(self._ready):
-                if self._has_ended:
-                    return
-                # The backlog is all of the history, however long the server takes over it.
-                if self._fetched_until >= self._present or self._stopped():
-                    yield NO_RECORDS
-                self._pull()
-                continue
-            samples, index = self._ready[index].samples, index + 1
-            while len(samples.times) and limit > 0:
-                records = _records(samples, limit, count)
-                filled = np.cumsum(records.sizes())
-                yield records.slice(0, int(np.searchsorted(filled, room)) + 1)
-                if (room := room - filled[-1]) <= 0:
-                    yield NO_RECORDS
-                    return
-                samples = samples.take(slice(len(records), None))
-                limit, count = limit - len(records), count + len(records)
+        return peeked(self._records_ahead(limit), limit)
 
     def position(self) -> Position:
         return {
@@ -155,30 +135,44 @@ class PrometheusSource:
         return self.finite and self._fetched_until >= self._present
 
     def _probe(self) -> None:
-        address, notice_at = self._address, time.monotonic() + _QUIET_SECONDS
-        probe = Background(self._pager.probe(self._closed), lambda _: 1, lambda _: 0, lambda: False)
-        with closing(probe):
-            try:
-                while not (answers := probe.take(1)):
-                    if self._stopped():
-                        self.close()
-                        raise StoppedError
-                    if time.monotonic() > notice_at and not self._pager.outage.is_on:
-                        notice_at = math.inf
-                        log.info(f"Waiting for {address.server}.")
-            except ClientError as error:
-                kind = UsageError if isinstance(error, RefusedError) else RunError
-                raise kind(self._explained(error)) from None
+        address, notice_at, ended = self._address, time.monotonic() + _QUIET_SECONDS, Event()
+        probe = _in_background(self._pager.probe(ended))
+        try:
+            while not (answers := probe.take(1)):
+                if self._stopped():
+                    raise StoppedError
+                if time.monotonic() > notice_at and not self._pager.outage.is_on:
+                    notice_at = math.inf
+                    log.info(f"Waiting for {address.server}.")
+        except ClientError as error:
+            kind = UsageError if isinstance(error, RefusedError) else RunError
+            raise kind(self._explained(error)) from None
+        finally:
+            ended.set()
+            probe.close()
         if not answers[0].series:
             log.warning("%s", f"At present {address.server} has no series for {address.query}")
+
+    def _records_ahead(self, most: int) -> Iterator[Records]:
+        index, count = 0, self._count
+        while index < len(self._ready) or not self._has_ended:
+            if index < len(self._ready):
+                samples, index = self._ready[index].samples, index + 1
+                while len(samples.times):
+                    yield (records := _records(samples, most, count))
+                    samples, count = samples.take(slice(len(records), None)), count + len(records)
+            else:
+                # The backlog is all of the history, however long the server takes over it.
+                if self._fetched_until >= self._present or self._stopped():
+                    yield NO_RECORDS
+                self._pull()
 
     def _pull(self) -> None:
         """Make more pages ready, or wait a moment for them."""
         if self._coming is None:
             if self._is_history and self._time < self._present:
                 log.info(f"Reading history from {iso_time(self._time)}.")
-            pages = self._pages(self._time, self._series, self._closed)
-            self._coming = Background(pages, lambda _: 1, lambda _: 0, lambda: False)
+            self._coming = _in_background(self._pages(self._time, self._series, self._closed))
         try:
             arrived = self._coming.take(_PAGES_AHEAD) or []
         except ClientError as error:
@@ -202,6 +196,10 @@ class PrometheusSource:
 
     def _explained(self, error: ClientError) -> str:
         return f"cannot read {self._address.query} from {self._address.server}: {error}"
+
+
+def _in_background(answers: Iterator[Answer]) -> Background[Answer]:
+    return Background(answers, count=lambda _: 1, size=lambda _: 0, stopped=lambda: False)
 
 
 def _first_step(options: Kafka, latest: int, step: int) -> int:
