@@ -272,6 +272,18 @@ class _DensityClusterer(_Clusterer):
         points = self.model_.points()
         return self._numbered(points.X, points.labels, points.is_core)
 
+    def _fitted(self, model: DensityModel, rows: Matrix, source_of_id: Ints) -> Self:
+        """Take on a model that was given these rows. `source_of_id` has the row of each point."""
+        points = model.points()
+        sources = source_of_id[points.ids]
+        labels, is_core = np.full(len(rows), NOISE), np.zeros(len(rows), np.bool_)
+        labels[sources], is_core[sources] = points.labels, points.is_core
+        absent = np.bincount(sources, minlength=len(rows)) == 0
+        labels[absent] = model.predict(rows[absent])
+        self.model_ = model
+        self._clustering = self._numbered(rows, labels, is_core)
+        return self
+
     def _numbered(self, rows: Matrix, labels: Ints, is_core: Any) -> _Clustering:
         """scikit-learn numbers clusters from 0, in the order of their first core points."""
         ids, firsts = np.unique(labels[is_core], return_index=True)
@@ -341,15 +353,7 @@ class IncrementalDBSCAN(_DensityClusterer):
         copies = np.minimum(weights, self.min_samples).astype(np.int64)
         source_of_id = np.repeat(np.arange(len(rows)), copies)
         model.insert(rows[source_of_id], times=times)
-        points = model.points()
-        sources = source_of_id[points.ids]
-        labels, is_core = np.full(len(rows), NOISE), np.zeros(len(rows), np.bool_)
-        labels[sources], is_core[sources] = points.labels, points.is_core
-        absent = np.bincount(sources, minlength=len(rows)) == 0
-        labels[absent] = model.predict(rows[absent])
-        self.model_ = model
-        self._clustering = self._numbered(rows, labels, is_core)
-        return self
+        return self._fitted(model, rows, source_of_id)
 
     @property
     def core_sample_indices_(self) -> Ints:
@@ -418,13 +422,7 @@ class IncrementalHDBSCAN(_DensityClusterer):
         model = self._new_model(rows)
         ids = model.insert(rows, times=times)
         model.renew()
-        points, absent = model.points(), ~model.stored(ids)
-        labels, is_core = np.full(len(rows), NOISE), np.zeros(len(rows), np.bool_)
-        labels[points.ids], is_core[points.ids] = points.labels, points.is_core
-        labels[absent] = model.predict(rows[absent])
-        self.model_ = model
-        self._clustering = self._numbered(rows, labels, is_core)
-        return self
+        return self._fitted(model, rows, ids)
 
     def _cluster_stored(self) -> _Clustering:
         self.model_.renew()  # so that `predict` has the same clusters as `labels_`

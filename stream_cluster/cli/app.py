@@ -6,7 +6,7 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,11 +14,12 @@ from typing import Annotated, NoReturn
 
 from cyclopts import UNSET, App, ArgumentCollection, CycloptsError, Group, Parameter, Token
 
+import stream_cluster
 from stream_cluster.cli.models import (
     DBSCANOptions,
     HDBSCANOptions,
     KMeansOptions,
-    PatternsOptions,
+    ModelOptions,
     TopicsOptions,
     TuneOptions,
     WatchOptions,
@@ -36,8 +37,7 @@ _MODEL, _ALERTS, _FIELDS, _READING, _WRITING, _RUNNING, _KAFKA = map(
     Group.create_ordered, ("Model", "Alerts", "Fields", "Reading", "Writing", "Running", "Kafka")
 )
 _KMEANS, _DBSCAN, _TUNE, _WATCH = KMeansOptions(), DBSCANOptions(), TuneOptions(), WatchOptions()
-_TOPICS = TopicsOptions()
-_HDBSCAN = HDBSCANOptions()
+_HDBSCAN, _TOPICS = HDBSCANOptions(), TopicsOptions()
 
 _SOURCES = (
     "Logs, JSON or tables such as CSV and Parquet, in order, or a folder of them; "
@@ -121,11 +121,7 @@ def watch(
     *sources: Sources, model: Annotated[WatchOptions, _OF_MODEL] = _WATCH, shared: Shared = _SHARED
 ) -> None:
     """Alert on anomalies and silence in metrics, events or logs, with no settings."""
-    with _loading():
-        from stream_cluster.cli.running import run_model
-        from stream_cluster.models.detector import Detector
-
-    run_model(Detector, model, sources, shared.options())
+    _run("Detector", model, sources, shared.options())
 
 
 @app.command(sort_key=2)
@@ -135,11 +131,7 @@ def kmeans(
     shared: Shared = _SHARED,
 ) -> None:
     """Online k-means: round clusters, in bounded memory."""
-    with _loading():
-        from stream_cluster.cli.running import run_model
-        from stream_cluster.models.kmeans import OnlineKMeans
-
-    run_model(OnlineKMeans, model, sources, shared.options())
+    _run("OnlineKMeans", model, sources, shared.options())
 
 
 @app.command(sort_key=3)
@@ -150,14 +142,10 @@ def dbscan(
     shared: Shared = _SHARED,
 ) -> None:
     """Exact incremental DBSCAN: clusters of any shape, and noise, over a sliding window."""
-    with _loading():
-        from stream_cluster.cli.running import run_model
-        from stream_cluster.models.dbscan import IncrementalDBSCAN
-
-    run_model(IncrementalDBSCAN, model, sources, shared.options(entities))
+    _run("IncrementalDBSCAN", model, sources, shared.options(entities))
 
 
-@app.command(sort_key=3.2)
+@app.command(sort_key=4)
 def hdbscan(
     *sources: Sources,
     model: Annotated[HDBSCANOptions, _OF_MODEL] = _HDBSCAN,
@@ -165,35 +153,23 @@ def hdbscan(
     shared: Shared = _SHARED,
 ) -> None:
     """Incremental HDBSCAN: clusters of any shape and density, and noise, with no eps."""
-    with _loading():
-        from stream_cluster.cli.running import run_model
-        from stream_cluster.models.hdbscan import IncrementalHDBSCAN
-
-    run_model(IncrementalHDBSCAN, model, sources, shared.options(entities))
+    _run("IncrementalHDBSCAN", model, sources, shared.options(entities))
 
 
-@app.command(sort_key=3.5)
+@app.command(sort_key=5)
 def patterns(*sources: Sources, shared: Shared = _SHARED) -> None:
     """Turn a log into templates, with their counts, examples and parameters."""
-    with _loading():
-        from stream_cluster.cli.running import run_model
-        from stream_cluster.models.patterns import Patterns
-
-    run_model(Patterns, PatternsOptions(), sources, shared.options())
+    _run("Patterns", ModelOptions(), sources, shared.options())
 
 
-@app.command(sort_key=3.6)
+@app.command(sort_key=6)
 def topics(
     *sources: Sources,
     model: Annotated[TopicsOptions, _OF_MODEL] = _TOPICS,
     shared: Shared = _SHARED,
 ) -> None:
     """Group people's texts, or their embeddings, by topic, and notice new topics."""
-    with _loading():
-        from stream_cluster.cli.running import run_model
-        from stream_cluster.models.topics import Topics
-
-    run_model(Topics, model, sources, shared.options())
+    _run("Topics", model, sources, shared.options())
 
 
 @app.command(sort_key=0)
@@ -214,7 +190,7 @@ def demo(*, events: int | None = None, seed: int = 0, serve: str | None = None) 
     run_demo(events, seed, serve)
 
 
-@app.command(sort_key=4)
+@app.command(sort_key=7)
 def tune(
     *sources: Annotated[str, Parameter(name="SOURCE")],
     model: Annotated[TuneOptions, _OF_MODEL] = _TUNE,
@@ -238,7 +214,7 @@ def tune(
     run_tune(model, sources, Options(fields=fields, reading=reading, kafka=kafka), html)
 
 
-@app.command(sort_key=5)
+@app.command(sort_key=8)
 def inspect(
     state: Path,
     /,
@@ -268,7 +244,7 @@ def inspect(
     show_state(state, as_json=json, html=html, members=members, records=with_records)
 
 
-@app.command(sort_key=6)
+@app.command(sort_key=9)
 def merge(*states: Annotated[Path, Parameter(name="STATE")], into: Path) -> None:
     """Join k-means states that saw different events.
 
@@ -302,6 +278,15 @@ def main() -> NoReturn:
     except MemoryError:
         _fail("out of memory. A shorter --window or a smaller --batch-size needs less", 1)
     sys.exit(0)
+
+
+def _run(kind: str, given: ModelOptions, sources: Sequence[str], options: Options) -> None:
+    """`kind` names the model's class, so that no other model is imported."""
+    with _loading():
+        from stream_cluster.cli.running import run_model
+
+        model_class = getattr(stream_cluster, kind)
+    run_model(model_class, given, sources, options)
 
 
 @contextmanager

@@ -1,18 +1,19 @@
 """The models' settings as the command line and a config file spell them."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Protocol
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
 
-class ModelOptions(Protocol):
+class ModelOptions:
     def settings(self) -> dict[str, Any]:
         """The arguments of the model's class."""
+        return dict(vars(self))
 
 
 @dataclass(frozen=True, kw_only=True)
-class KMeansOptions:
+class KMeansOptions(ModelOptions):
     k: Annotated[int | Literal["auto"], Parameter(name=("-k", "--k", "--n-clusters"))] = "auto"
     """The number of clusters, or auto (the default) to let it follow the stream."""
 
@@ -26,7 +27,6 @@ class KMeansOptions:
     """The seed of the model's random choices. Default: 0."""
 
     def settings(self) -> dict[str, Any]:
-        """The arguments of `OnlineKMeans`."""
         return {
             "n_clusters": self.k,
             "metric": self.metric,
@@ -36,7 +36,7 @@ class KMeansOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DensityOptions:
+class DensityOptions(ModelOptions):
     min_samples: int = 5
     """The neighbours, itself included, that make an event the core of a cluster. Default: 5."""
 
@@ -49,7 +49,6 @@ class DensityOptions:
     """The events or time (10m, 2h, 7d) that are kept; none keeps all. Default: 100000."""
 
     def settings(self) -> dict[str, Any]:
-        """The arguments of the model's class."""
         return vars(self) | {"window": None if self.window == "none" else self.window}
 
 
@@ -65,14 +64,8 @@ class HDBSCANOptions(DensityOptions):
     """The fewest events in a cluster. Default: auto, which asks fewer of a clearer cluster."""
 
 
-class PatternsOptions:
-    def settings(self) -> dict[str, Any]:
-        """`Patterns` has none."""
-        return {}
-
-
 @dataclass(frozen=True, kw_only=True)
-class TopicsOptions:
+class TopicsOptions(ModelOptions):
     embed: str | None = None
     """Compare meanings, by this model on Hugging Face or in a folder. Default: compare words."""
 
@@ -82,19 +75,11 @@ class TopicsOptions:
     half_life: int | str | None = None
     """Events or time (10m, 2h, 7d) after which an event counts half. Default: no forgetting."""
 
-    def settings(self) -> dict[str, Any]:
-        """The arguments of `Topics`."""
-        return dict(vars(self))
-
 
 @dataclass(frozen=True, kw_only=True)
-class WatchOptions:
+class WatchOptions(ModelOptions):
     sensitivity: float = 1.0
     """How readily to alert: 2 halves every limit, and 0.5 doubles it. Default: 1."""
-
-    def settings(self) -> dict[str, Any]:
-        """The arguments of `Detector`."""
-        return dict(vars(self))
 
 
 @dataclass(frozen=True, kw_only=True)
