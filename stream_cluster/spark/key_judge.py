@@ -13,6 +13,7 @@ from pyspark.sql import types
 from pyspark.sql.streaming.state import GroupState
 
 from stream_cluster import snapshot
+from stream_cluster.engine.changing_features import change_schema
 from stream_cluster.engine.preparing import feature_stages, time_stages
 from stream_cluster.engine.settings import span_of
 from stream_cluster.engine.stages.provisional import ProvisionalSchema
@@ -119,6 +120,12 @@ class KeyJudge:
 
     def _restored(self, saved: bytes) -> RunState:
         state = RunState.restored(snapshot.loads(saved), like=self.model)
+        if (
+            self.schema
+            and state.models.can_change_features
+            and self.schema.terms != state.schema.terms
+        ):
+            change_schema(state, self.schema)
         self.inputs.carry_on(state, self.model, "the checkpoint")
         return state
 

@@ -254,6 +254,23 @@ def test_terms_scaling_and_a_wild_time_are_as_in_the_engine(spark, tmp_path, mod
         assert_frame_equal(ours[expected.columns], expected, check_exact=True)
 
 
+def test_a_detector_has_each_keys_own_features_which_a_restart_may_change(spark, tmp_path):
+    a, b, c = np.random.default_rng(0).normal(size=(3, 800))
+    a[1::2] = b[:100] = b[100::2] = np.nan
+    a[404] = 50
+    rows = pl.DataFrame({"n": range(800), "key": ["x", "y"] * 400, "a": a, "b": b, "c": c})
+    rows, found, expected = rows.fill_nan(None), [], []
+
+    for part, features in (rows[:400], ["a", "b", "c"]), (rows[400:], ["a", "b"]):
+        batches = [part[:50], part[50:]]
+        found += [judged(spark, tmp_path, batches, Detector(), key="key", features=features)]
+        options = {"features": features, "limit": part["n"].max() + 1, "state": tmp_path / "state"}
+        expected += [one.score for one in Engine(Detector(), key="key", **options).stream(rows)]
+
+    assert pl.concat(found)["score"].to_list() == expected
+    assert found[1]["anomaly"][4]
+
+
 def test_a_trained_model_brings_its_scaling(spark, tmp_path):
     rows, features = requests(), ["load", "noise"]
     Engine(trained := OnlineKMeans(2), features=features).run(rows[:1000])
