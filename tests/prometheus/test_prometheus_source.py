@@ -182,7 +182,8 @@ QUERY = 'sum by (a) (rate(x{a=~".+", b="me@c&step=d#e?f=g"}[5m])) + 1 % 60'
     ("typed", "meant"),
     [
         *((spell(QUERY), QUERY) for spell in (str, quote, quote_plus)),
-        ("a+b", "a+b"),
+        *((typed, typed) for typed in ("a+b", "hour()%24", "time()%3600", "(a%20)+b%257")),
+        *((spell("a % 20"), "a % 20") for spell in (quote, quote_plus)),
         ("a%20+%20b", "a + b"),
         ("a+or+b", "a or b"),
         ("sum+by(job)(up)", "sum by(job)(up)"),

@@ -9,7 +9,7 @@ from base64 import b64encode
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
-from urllib.parse import unquote, unquote_plus
+from urllib.parse import unquote
 
 from stream_cluster.common.spans import parse_span
 from stream_cluster.errors import UsageError
@@ -31,6 +31,8 @@ _ADDRESS = re.compile(
 _STRING = r""" "(?: \\. | [^"\\] )*+" | '(?: \\. | [^'\\] )*+' | `[^`]*+` """
 _PARAMETER = re.compile(rf"(?: {_STRING} | [^&] )++", re.VERBOSE)
 _ONLY_WHAT_FORMS_WRITE = re.compile(r"(?: [\w.~*+-] | %(?!20)[0-9a-fA-F]{2} )*+", re.VERBOSE)
+# An escape that cannot well be a remainder, as %24 is in hour()%24.
+_ESCAPE = re.compile(r"%([0-9a-f][a-f]|[a-f][0-9]|2[289]|20[^0-9) ]|25\+)", re.IGNORECASE)
 _PLUS_BEFORE_KEYWORD = re.compile(r"\+(by|without|and|or|unless|on|ignoring|offset|bool)[+(]")
 _RANGE_DEPENDENT = re.compile(r"\b(start|end)\s*\(\s*\)", re.IGNORECASE)
 
@@ -82,10 +84,12 @@ def _parameters(text: str) -> dict[str, str]:
 
 
 def _query(text: str) -> str:
-    """A `+` is a plus, unless the text shows that it was encoded as a form is, with + for space."""
-    is_form = "%" in text and _ONLY_WHAT_FORMS_WRITE.fullmatch(text)
-    has_spaces_as_plus = is_form or (" " not in text and _PLUS_BEFORE_KEYWORD.search(text))
-    query = (unquote_plus if has_spaces_as_plus else unquote)(text).strip()
+    """`+` and `%` are PromQL's operators, unless the text shows that it was encoded."""
+    is_encoded = _ESCAPE.search(text)
+    is_form = is_encoded and _ONLY_WHAT_FORMS_WRITE.fullmatch(text)
+    if is_form or (" " not in text and _PLUS_BEFORE_KEYWORD.search(text)):
+        text = text.replace("+", " ")
+    query = (unquote(text) if is_encoded else text).strip()
     if _RANGE_DEPENDENT.search(re.sub(_STRING, "", query, flags=re.VERBOSE)):
         raise UsageError("the query is asked in pieces, so it cannot use start() or end()")
     return query
