@@ -8,8 +8,8 @@ from itertools import chain, groupby, islice
 from operator import itemgetter
 from typing import NamedTuple
 
-from stream_cluster.models.patterns.evidence import MANY, generalise
-from stream_cluster.models.patterns.template import Filling, Template, join, shared_words
+from stream_cluster.models.patterns.evidence import MANY, generalise, names_in
+from stream_cluster.models.patterns.template import WORD, Filling, Template, join, shared_words
 
 # These bound the work for a line, however many patterns have its words.
 _MOST_POSTINGS = 1024
@@ -60,6 +60,16 @@ class Catalogue:
                 self._with_word[word] = others
             else:
                 del self._with_word[word]
+
+    def covering(self, shape: str) -> Pattern | None:
+        """A quick answer for a line that has only unheard-of words where a template takes names."""
+        text = " ".join(shape.split())
+        postings = filter(None, map(self._with_word.get, WORD.findall(text)))
+        for pattern in min(postings, key=len, default=())[-_MOST_CANDIDATES:]:
+            names = names_in(pattern.template, text)
+            if names and self._with_word.keys().isdisjoint(names):
+                return pattern
+        return None
 
     def relatives(self, template: Template, size: int) -> Relatives | None:
         """The nearest patterns that are one with this template."""

@@ -53,6 +53,21 @@ def generalise(
     return None
 
 
+def names_in(template: Template, text: str) -> list[str]:
+    """The words at its wildcards, if each is one harmless word and it has learnt to take those."""
+    if template.takes < Filling.VERB or not (places := template.places(text)):
+        return []
+    names = []
+    for place, span in enumerate(places):
+        if (value := text[span]) != MASK:
+            if not WORD.fullmatch(value) or TROUBLE.search(value):
+                return []
+            if is_whole_message(template, place):
+                return []
+            names.append(value)
+    return names if len(names) <= len(template.words) else []
+
+
 def _as_member(general: Template, template: Template, number: int, size: int) -> _Member | None:
     if template is general:
         count = general.text.count(MASK)

@@ -95,7 +95,10 @@ class Patterns(TextClusterer):
         return self._counted(verdicts)
 
     def _pattern_of(self, key: str, shape: str, event: int, changes: list[Change]) -> Pattern:
-        pattern = _latest(self._by_shape.get(shape) or self._place(shape, event, changes))
+        if not (pattern := self._by_shape.get(shape)):
+            pattern = self._catalogue.covering(shape) or self._place(shape, event, changes)
+            self._remember(shape, pattern)
+        pattern = _latest(pattern)
         if self._cached > _MOST_REMEMBERED:
             self._forget_keys()
         self._by_key[key] = pattern
@@ -114,7 +117,6 @@ class Patterns(TextClusterer):
             _update(pattern, found.template, [], event, changes)
         else:
             pattern = self._merge(found, event, changes)
-        self._remember(shape, pattern)
         return pattern
 
     def _merge(self, found: Relatives | None, event: int, changes: list[Change]) -> Pattern:
@@ -182,7 +184,7 @@ class Patterns(TextClusterer):
 
     def _find(self, shape: str) -> tuple[int, int, Template | None]:
         """The id, size and template of the one pattern that a line would join."""
-        if pattern := self._by_shape.get(shape):
+        if pattern := self._by_shape.get(shape) or self._catalogue.covering(shape):
             pattern = _latest(pattern)
             return pattern.id, pattern.size, pattern.template
         found = self._catalogue.relatives(parse(shape), 1)
