@@ -17,7 +17,7 @@ from sklearn.metrics import adjusted_rand_score
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import BATCH, in_batches, per_second, row, seconds, table
-from stream_cluster import Patterns, Topics
+from stream_cluster import Detector, Engine, Patterns, Topics
 from stream_cluster.models.topics.embedding import load_embedder
 
 EMBEDDING_MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -106,8 +106,24 @@ def time_patterns(logs, count):
             subprocess.run([sys.executable, *arguments, path], check=True, capture_output=True)
 
         ours = seconds(lambda: command("-m", "stream_cluster", "patterns"), 2)
+        watching = seconds(lambda: command("-m", "stream_cluster", "watch"), 2)
         peer = seconds(lambda: command("-c", DRAIN_SCRIPT))
     speed("`stream-cluster patterns`", "a Drain3 script", 10 * len(lines), ours, peer)
+    speed("`stream-cluster watch`", "a Drain3 script", 10 * len(lines), watching, peer)
+
+
+def watch_logs(logs):
+    """The lines have no times and no labelled faults, so a grave one is planted at the end."""
+    table("`watch` on real logs", "system", "new patterns", "pages", "a kernel panic pages")
+    for (system,), lines in logs.group_by("system", maintain_order=True):
+        frame = pl.DataFrame({"message": [*lines["message"], "FATAL kernel panic"]})
+        with tempfile.TemporaryDirectory() as folder:
+            engine = Engine(Detector(), incidents=(path := Path(folder, "incidents.jsonl")))
+            engine.run(frame)
+            alerts = pl.read_ndjson(path).filter(pl.col("status") != "resolved")
+        pages = alerts.filter(pl.col("position") < len(lines), status="open")
+        new = sum(one.is_new and one.first_event < len(lines) for one in engine.reports.patterns)
+        row(system, new, len(pages), "yes" if len(lines) in alerts["position"] else "no")
 
 
 def labels_on_arrival(events):
@@ -175,6 +191,7 @@ def run(options):
     logs = pl.read_parquet(options.data / "batteries/logs.parquet")
     sets = list(labelled_texts(options.data / "text"))
     compare_patterns(logs)
+    watch_logs(logs)
     compare_topics(sets)
     table("Text: events a second", "work", "ours", "peer", "theirs", "ratio")
     with threadpool_limits(1):
