@@ -254,7 +254,6 @@ def test_terms_scaling_and_a_wild_time_are_as_in_the_engine(spark, tmp_path, mod
         assert_frame_equal(ours[expected.columns], expected, check_exact=True)
 
 
-<<<<<<< Updated upstream
 def test_a_detector_has_each_keys_own_features_which_a_restart_may_change(spark, tmp_path):
     a, b, c = np.random.default_rng(0).normal(size=(3, 800))
     a[1::2] = b[:100] = b[100::2] = np.nan
@@ -270,7 +269,8 @@ def test_a_detector_has_each_keys_own_features_which_a_restart_may_change(spark,
 
     assert pl.concat(found)["score"].to_list() == expected
     assert found[1]["anomaly"][4]
-=======
+
+
 def test_a_detector_judges_a_log_by_its_patterns(spark, tmp_path):
     messages = [
         f"INFO request {n} was served to {'root' if n < 1000 else 'ann'}" for n in range(1200)
@@ -280,7 +280,6 @@ def test_a_detector_judges_a_log_by_its_patterns(spark, tmp_path):
     options = {"key": "key", "features": ["words(message)"], "time": "t"}
     found = judged(spark, tmp_path, [rows[:5], rows[5:1090], rows[1090:]], Detector(), **options)
     assert found.filter("anomaly")["n"].to_list() == [1100]
->>>>>>> Stashed changes
 
 
 def test_a_trained_model_brings_its_scaling(spark, tmp_path):
