@@ -247,8 +247,9 @@ def _without_extension(column: pl.Series) -> pl.Series:
         return stored
     unit, _, end = orjson.loads(dtype.ext_metadata() or "")["freq"].partition("-")
     if unit in _MONTHS_IN_PERIOD:
-        months = stored * _MONTHS_IN_PERIOD[unit] + _MONTHS.index(end or "DEC") // 4 - 11
-        return pl.select(pl.date(1970 + months // 12, months % 12 + 1, 1).alias(column.name))[:, 0]
+        months = pl.first() * _MONTHS_IN_PERIOD[unit] + _MONTHS.index(end or "DEC") // 4 - 11
+        start = pl.date(1970 + months // 12, months % 12 + 1, 1).alias(column.name)
+        return stored.to_frame().select(start).to_series()
     if unit in ("W", "D"):
         return (stored * 7 - 10 + _WEEKDAYS.index(end) // 4 if end else stored).cast(pl.Date)
     seconds = _SECONDS_IN_PERIOD.get(unit.lower())

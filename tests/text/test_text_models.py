@@ -182,7 +182,10 @@ def test_a_recording_replays_to_the_same_verdicts(case, tmp_path):
 def test_a_frame_is_labelled_by_the_final_model():
     texts, kinds = log(600, kinds=["name", "json", "first word"])
     labels = Engine(Patterns()).label(pl.DataFrame({"message": [*texts, None]}))
-    assert len(set(zip(kinds, labels["cluster"], strict=False))) == 3 and labels["rejected"][-1]
+    assert len(set(zip(kinds, labels["cluster"], strict=False))) == 3
+    assert (
+        labels["rejected"].is_null().all() and labels["cluster"][-1] not in labels["cluster"][:-1]
+    )
 
 
 def test_a_model_from_strings_reads_a_field_of_any_name_and_frozen_keys_keep_their_columns(

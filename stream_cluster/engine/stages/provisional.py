@@ -37,6 +37,10 @@ class ProvisionalSchema(Stage):
     name = "provisional"
 
     def __init__(self, state: RunState, request: Request, learners: Sequence[Stage]) -> None:
+        if state.is_provisional and "features" not in state.schema.guessed:  # It stays as strict.
+            fills = state.schema.incomplete == "fill"
+            fields = replace(request.fields, incomplete="fill" if fills else "reject")
+            request = replace(request, fields=fields)
         self._state, self._request, self._learners = state, request, learners
 
     def restore(self, saved: State | None) -> None:
