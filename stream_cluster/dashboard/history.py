@@ -1,6 +1,7 @@
 """What the charts remember of a stream. It is kept in snapshots, so it is small and cheap."""
 
 import heapq
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from itertools import filterfalse, islice
@@ -20,7 +21,7 @@ from stream_cluster.engine import Reports, RunState
 from stream_cluster.models.protocols import StoresPoints
 from stream_cluster.models.results import Change
 from stream_cluster.pipeline import Batch, Stage
-from stream_cluster.pipeline.columns import Layout
+from stream_cluster.pipeline.columns import Layout, layout_of, readings_in
 from stream_cluster.schema import Key
 from stream_cluster.snapshot import State
 
@@ -203,9 +204,19 @@ class History(Stage):
     def _add_readings(self, batch: Batch, before: int, spans: dict[Key, slice]) -> None:
         events, order = batch.events, batch.events.groups.order
         times = _NO_TIMES if (own := times_of(events)) is None else own
-        spans = {key: span for key, span in spans.items() if key in self.readings.keys}
-        table = Table(events.readings, order, charted(self.state.models.fitter.layout))
-        self.readings.add(spans, order, before, times, table)
+        by_layout = defaultdict[Layout, dict[Key, slice]](dict)
+        usual = layout_of(batch.schema)
+        for key, span in spans.items():
+            if key in self.readings.keys:
+                layout = usual if events.layouts is None else events.layouts[order[span.stop - 1]]
+                by_layout[layout][key] = span
+        for layout, alike in by_layout.items():
+            values, rows = events.readings, order
+            if layout is not usual:  # These keys have fields of their own.
+                places, rows = np.r_[tuple(alike.values())], np.empty_like(order)
+                values = readings_in(layout, batch.schema, events, order[places])
+                rows[places] = np.arange(len(places))
+            self.readings.add(alike, order, before, times, Table(values, rows, charted(layout)))
 
     def wants_report(self, events: int) -> bool:
         return self.subject == "clusters" and events >= self._next_point

@@ -131,6 +131,8 @@ def plotted_columns(layout: Layout) -> list[int]:
 def sample_of(own: KeyModel, trace: Trace, held: int, most: int, entities: bool) -> Drawn:
     """The latest events. Of a window, no more than it holds; of entities, where each one is now."""
     X, flags = trace.recent()
+    is_placed = ~np.isnan(X).all(axis=1)
+    X, flags = X[is_placed], flags[is_placed]
     model: Any = own.model
     if not isinstance(model, StoresPoints):
         return Drawn(X, flags, None, max(own.events, len(X)))

@@ -2,6 +2,7 @@
 
 import json
 import queue
+import re
 import threading
 import time
 import urllib.error
@@ -13,6 +14,8 @@ import numpy as np
 import polars as pl
 
 from stream_cluster import Engine
+from stream_cluster.dashboard.page import render_report
+from stream_cluster.engine import read_state
 
 PATIENCE = 90  # seconds, enough to compile the kernels
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -24,6 +27,12 @@ def blobs(count, seed=0, names=("x", "y")):
     X = random.normal(size=(count, len(names))) + 12 * random.integers(0, 3, (count, 1))
     X[1000::500, -1] += 60 + 9 * np.arange(len(X[1000::500]))
     return pl.DataFrame(X, schema=list(names))
+
+
+def data_of(state):
+    """What the report of a state is drawn from."""
+    page = render_report(read_state(state))
+    return json.loads(re.search(r'id="data">(.*?)</script>', page)[1])
 
 
 def eventually(find):

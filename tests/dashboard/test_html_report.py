@@ -8,16 +8,9 @@ import sys
 import numpy as np
 import polars as pl
 import pytest
-from served import blobs
+from served import blobs, data_of
 
 from stream_cluster import Engine, IncrementalDBSCAN, OnlineKMeans
-from stream_cluster.dashboard.page import render_report
-from stream_cluster.engine import read_state
-
-
-def data_of(state):
-    page = render_report(read_state(state))
-    return json.loads(re.search(r'id="data">(.*?)</script>', page)[1])
 
 
 def test_a_thousand_events_give_a_curve_of_true_values(tmp_path):

@@ -52,7 +52,7 @@ def test_a_client_that_returns_goes_on_after_its_last_id():
 
 
 def test_report_health_and_metrics(tmp_path):
-    with served(OnlineKMeans(3), state=tmp_path, snapshot_every=1000) as run:
+    with served(OnlineKMeans(3), features="x,y", state=tmp_path, snapshot_every=1000) as run:
         assert run.get("healthz") == (200, "ok\n")
         assert run.get("report")[0] == 503
         run.frames.put(blobs(2000))

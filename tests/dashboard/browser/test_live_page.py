@@ -107,6 +107,7 @@ def test_a_pasted_token_works_and_another_is_refused_until_it_is_typed(page):
     with served(OnlineKMeans(1), serve=urlsplit(run.engine.url).port, serve_token="x+y&z") as run:
         run.frames.put(blobs(200))
         expect(page.locator("#connection")).to_have_text("Refused")
+        expect(page.locator("#trouble")).to_contain_text("That token is wrong")
         page.fill("#token", "x+y&z")
         page.press("#token", "Enter")
         expect(tile(page, "Events")).to_have_text("200")
@@ -122,6 +123,7 @@ def test_a_notifications_link_asks_for_the_token_and_opens_the_incident(page, tm
         link = Dashboard(url=run.engine.url).link(line["incident"])
         assert "sesame" not in link
         page.goto(link)
+        expect(page.locator("#trouble")).to_have_text("This page needs the run's token.")
         page.fill("#token", "sesame")
         page.press("#token", "Enter")
         expect(page.locator("#trail h2")).to_have_text("web-1")
