@@ -166,7 +166,7 @@ class Board(Observer):
         views = self._viewing()
         for viewer in ready:
             content = {
-                "overview": views.overview(search=viewer.search),
+                "overview": views.overview(viewer.wanted, viewer.search),
                 "view": views.view(viewer.key, reports, viewer.wanted)
                 if viewer.key in keys
                 else None,

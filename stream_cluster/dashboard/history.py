@@ -152,6 +152,10 @@ class History(Stage):
             for key, _, change in _changes(batch):
                 self.counts.note(key, change)
             return
+        if batch.patterns:  # Those of `watch` are shared by all keys.
+            self.counts.add(None, batch.patterns.labels, times_of(events), before)
+            for change in batch.patterns.changes:
+                self.counts.note(None, change)
         spans = filterfalse(lambda pair: pair[0] in self.traces, groups.spans())
         for key, span in islice(spans, max(_MOST_KEYS - len(self.traces), 0)):
             own = self.state.models.by_key.grown.get(key)

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable
 from itertools import chain, islice
 from typing import Any, NamedTuple, cast
 
@@ -13,6 +13,8 @@ from stream_cluster.dashboard.history import MOST_POINTS, History, charted
 from stream_cluster.dashboard.points import Picture, sample_of
 from stream_cluster.dashboard.trace import Moment, Trace, events_held
 from stream_cluster.engine import Reports
+from stream_cluster.engine.logs import text_features
+from stream_cluster.models.results import ClusterReport
 from stream_cluster.pipeline import Line
 from stream_cluster.schema import Key
 
@@ -54,7 +56,8 @@ class Views:
 
     def whole(self, most_views: int, also: Collection[Key] = ()) -> View:
         """For a page that can ask for no more: the overview, and the worst keys in full."""
-        state, overview = self._state, self.overview(max(most_views, KEYS_LISTED))
+        state, most_keys = self._state, max(most_views, KEYS_LISTED)
+        overview = self.overview(Wanted(texts=_TEXTS_IN_A_REPORT), most_keys=most_keys)
         keys = [row["key"] for row in overview["keys"][:most_views]] or [None]
         # A blank model has nothing to draw.
         keys = [key for key in dict.fromkeys([*keys, *also]) if state.schema.features]
@@ -74,7 +77,7 @@ class Views:
         ]
         return {"overview": overview, "views": views}
 
-    def overview(self, most_keys: int = KEYS_LISTED, search: str = "") -> View:
+    def overview(self, wanted: Wanted, search: str = "", most_keys: int = KEYS_LISTED) -> View:
         """The whole stream, with the worst of the keys whose names hold `search`."""
         history, state, log = self._history, self._state, self._log
         models, tally, model = state.models.by_key, state.tally, state.models.model
@@ -83,6 +86,8 @@ class Views:
         keys, matches = self._worst_keys([*ongoing, *resolved], most_keys, search.casefold())
         rows = list(map(self._row, keys))
         is_scored = history.has_scored or any(row["is_scored"] for row in rows)
+        main = [feature.field for feature in text_features(state.schema)[:1]]  # Only it is counted.
+        patterns = [one._asdict() for one in state.models.logs.patterns() if one.field in main]
         return {
             "source": history.source,
             "model": {"kind": model.kind, **model.settings(), "init": None},
@@ -101,6 +106,7 @@ class Views:
             "incidents": [self._incident(one) for one in (*ongoing, *resolved)],
             "incident_count": log.count,
             "open_count": len(self._incidents.open),
+            "texts": self._texts(None, patterns, wanted) if patterns else None,
             "unrecorded": history.start if tally.events else model.events,
         }
 
@@ -117,7 +123,7 @@ class Views:
             "anomalies": [self._shown(line) for line in self._log.flags_of(key)],
         }
         if history.subject == "texts":
-            return view | {"texts": self._texts(key, report.clusters, wanted)}
+            return view | {"texts": self._texts(key, map(_described, report.clusters), wanted)}
         trace = history.traces.get(key) or Trace(1, models.fitter.layout.width)
         changes, now = history.changes.get(key) or ChangeHistory(), Moment.of(key, reports)
         clusters = heapq.nlargest(_CLUSTERS_LISTED, report.clusters, key=lambda found: found.size)
@@ -127,7 +133,7 @@ class Views:
         names = charted(models.fitter_of(key).layout)
         return view | {
             "clusters": [
-                {name: getattr(one, name) for name in (*_OF_A_CLUSTER, "sse", "radius", "profile")}
+                _described(one, "sse", "radius", "profile")
                 | {"life": changes.lives.get(one.id, Life())}
                 for one in clusters
             ],
@@ -141,18 +147,16 @@ class Views:
             "is_traced": changes.is_whole and all(one.id in changes.lives for one in clusters),
         }
 
-    def _texts(self, key: Key, clusters: Sequence[Any], wanted: Wanted) -> View:
+    def _texts(self, key: Key, clusters: Iterable[View], wanted: Wanted) -> View:
         """Patterns or topics. Of those that match, the largest, newest and most risen in turn."""
         stream, table = self._history.counts.view(key)
         trends = (
             table.drop("period", "count", "since").with_row_index().rows_by_key("id", named=True)
         )
-        rows, search = [], wanted.search.casefold()
-        for one in clusters:
-            row = {name: getattr(one, name) for name in _OF_A_CLUSTER} | trends.get(one.id, [{}])[0]
-            # If it is larger than what was counted, it is older than the counts.
-            row["is_new"] = row.get("late", 0) == row.get("total", -1) >= one.size
-            rows.append(row)
+        rows = [one | trends.get(one["id"], [{}])[0] for one in clusters]
+        for row in rows:  # One that is larger than its count is older than the counts.
+            row["is_new"] = row.get("late", 0) == row.get("total", -1) >= row["size"]
+        search = wanted.search.casefold()
         found = [
             row
             for row in rows
@@ -236,6 +240,10 @@ class Views:
             }
             self._pictures[key] = Picture(fitter)
         return self._pictures[key]
+
+
+def _described(cluster: ClusterReport, *more: str) -> View:
+    return {name: getattr(cluster, name) for name in (*_OF_A_CLUSTER, *more)}
 
 
 def busiest_keys(reports: Reports, count: int = KEYS_LISTED) -> list[Key]:

@@ -81,9 +81,13 @@ function setPrinting(isOn) {
   for (const chart of charts) chart.plot?.setSize(chart.size());
   readTheme();
 }
-addEventListener("beforeprint", () => setPrinting(true));
-addEventListener("afterprint", () => setPrinting(false));
-matchMedia("print").addEventListener("change", ({ matches }) => setPrinting(matches));
+// Chromium also reports a change to the screen in mid-print, just before it counts the pages.
+let isBeingPrinted = false;
+addEventListener("beforeprint", () => setPrinting((isBeingPrinted = true)));
+addEventListener("afterprint", () => setPrinting((isBeingPrinted = false)));
+matchMedia("print").addEventListener("change", ({ matches }) =>
+  setPrinting(matches || isBeingPrinted),
+);
 
 function axis(options) {
   return {

@@ -60,9 +60,13 @@ function showClusters({ view, cluster: chosen }) {
   const radius = ["Radius", distanceUnit(view)].filter(Boolean).join(", ");
   const headers = ["Cluster", "Description", "Size", "Share", ...(hasRadius ? [radius] : [])];
   fillTable(byId("clusters"), rows.length ? headers : [], rows);
-  fill(byId("clusters-note"), listed(clusters.length, cluster_count, "the largest") || "none so far");
+  fill(
+    byId("clusters-note"),
+    listed(clusters.length, cluster_count, "the largest") || "none so far",
+  );
   const isWordless = !view.points.axes.length && clusters.every(({ examples }) => !examples.length);
-  const advice = isWordless && clusters.length ? ["--describe FIELD gives words and examples."] : [];
+  const advice =
+    isWordless && clusters.length ? ["--describe FIELD gives words and examples."] : [];
   fill(byId("caveats"), [...notes, ...advice].join(" "));
 }
 

@@ -19,7 +19,7 @@ const current = { overview: pageData?.overview, views: pageData?.views ?? [], as
 const axisPickers = [byId("x-axis"), byId("y-axis")];
 let curve = [];
 let pickedReading = null;
-let charted = null; // the feature whose readings are needed
+let charted = null; // the feature to ask for, unless it is the first
 let awaited = route(); // a choice whose card is to be brought into sight
 
 const describeMoment = (name) => (x, y, index) =>
@@ -71,7 +71,8 @@ function arrange(layout) {
 
 /** That of the chosen incident, or else of the worst one that is about a number. */
 function blamedFeature(incidents, chosen) {
-  const isNumber = ({ value, cause }) => typeof value === "number" || cause === "empty";
+  const isNumber = ({ value, cause, pattern }) =>
+    !pattern && (typeof value === "number" || cause === "empty");
   const blamed = ({ cause, news }) =>
     [...news, cause].flatMap(({ features }) => features.slice(0, 1)).find(isNumber)?.name;
   const incident = incidents.find(({ id }) => id === chosen);
@@ -82,12 +83,13 @@ function showReadings({ view, incidents, incident, overview }) {
   const readings = view?.readings ?? { places: [[], []], times: [[], []], features: [], events: 0 };
   const ranges = new Map(readings.features);
   const blamed = blamedFeature(incidents, incident);
+  charted = null;
   if (overview.subject === "clusters" && !incidents.length) return false;
   // No other feature may stand in for that of the chosen incident.
   const isNeeded = ranges.has(blamed) || (incident != null && ranges.size > 0);
   const name = view && (pickedReading ?? (isNeeded && blamed ? blamed : [...ranges.keys()][0]));
   if (view ? name == null : incidents.filter(({ score }) => score).length < 2) return false;
-  charted = name;
+  charted = view && name !== [...ranges.keys()][0] ? name : null;
   const names = [...ranges.keys()].filter((one) => feed?.isRunning || ranges.get(one));
   const choices = view ? [...new Set([...names, name])] : [];
   offer(
@@ -120,7 +122,11 @@ function showScatter({ view, overview }) {
           ["Projection 2", "second"],
         ]
       : [];
-  const choices = [...projected, ...axes.map((axis) => axis.slice(0, 2)), ["Order of arrival", "order"]];
+  const choices = [
+    ...projected,
+    ...axes.map((axis) => axis.slice(0, 2)),
+    ["Order of arrival", "order"],
+  ];
   const usual =
     map ?? (choices.length > 2 ? choices.map(([, value]) => value) : ["order", axes[0]?.[1]]);
   const has_clusters = overview.subject === "clusters";
@@ -129,6 +135,8 @@ function showScatter({ view, overview }) {
   const isFlat = Object.values(columns).filter(areRead).length < 2;
   if (choices.length < 2 || (isFlat && !(has_clusters && view.clusters.length))) return false;
   for (const mark of document.querySelectorAll(".of-clusters")) mark.hidden = !has_clusters;
+  // Two features are all there is to know of the clusters, so their picture gets the room.
+  panel("scatter").classList.toggle("wider", has_clusters && axes.length === 2);
   axisPickers.forEach((picker, side) => {
     if (offer(picker, choices)) picker.value = usual[side];
   });
@@ -270,7 +278,9 @@ function refresh() {
 function takeFrame({ overview, view, views = view ? [view] : [] }, query) {
   Object.assign(current, { overview, views, asked: query.get("key") });
   notePace(overview, chosenView());
-  refresh();
+  show();
+  const isAnswer = chosenKey() === current.asked && charted === query.get("chart");
+  if (view !== undefined && !isAnswer) refresh();
 }
 
 addEventListener("hashchange", () => {
@@ -307,7 +317,8 @@ byId("more-texts").addEventListener("click", () => {
 // The whole of a row is a target for the link in it.
 for (const table of ["keys", "clusters", "texts"].map(byId))
   table.addEventListener("click", ({ target }) => {
-    if (!target.closest("a") && getSelection().isCollapsed) target.closest("tr")?.querySelector("a")?.click();
+    if (!target.closest("a") && getSelection().isCollapsed)
+      target.closest("tr")?.querySelector("a")?.click();
   });
 byId("clusters").addEventListener("pointerover", ({ target }) => {
   const id = target.closest("tr")?.dataset.cluster;

@@ -40,7 +40,8 @@ function notePace({ report: { records } }, view) {
 function paceTile({ rate, learning, fraction, lag }, key) {
   if (key != null) {
     const [first, last] = [paces[0], paces.at(-1)];
-    const share = last?.key === key && (last.events - first.events) / (last.records - first.records);
+    const share =
+      last?.key === key && (last.events - first.events) / (last.records - first.records);
     const own = rate === 0 ? 0 : rate == null || share === false ? NaN : rate * share;
     const text = isNaN(own) ? "–" : own < 10 ? figure(Number(own.toPrecision(2))) : whole(own);
     return ["Rate", text, "events a second, of this key"];
@@ -99,7 +100,11 @@ function showFigures(overview, view, status) {
     ...(view?.texts ? textTiles(view.texts, overview) : []),
     !view && ["Keys", whole(overview.key_count), "each has its own model"],
     ["Events", whole(events), unused.join("") || "none rejected"],
-    texts && ["Patterns", whole(texts.total), `${whole(texts.new)} new · ${whole(texts.rising)} rising`],
+    texts && [
+      "Patterns",
+      whole(texts.total),
+      `${whole(texts.new)} new · ${whole(texts.rising)} rising`,
+    ],
     !view?.texts &&
       (is_scored
         ? ["Anomalies", whole(anomalies), `${percent(anomalies / (events || 1))} of events`]

@@ -1,6 +1,6 @@
 // Incidents and anomalies: their lists, and the chosen incident in full.
 
-const ON_PAPER = { news: 8, lines: 72, characters: 2400 }; // what fits a page beside the chart
+const ON_PAPER = { news: 6, lines: 45, characters: 1500 }; // what fits a page beside the chart
 
 function scoreBadge(score) {
   return score != null && element("span.score", figure(score));
@@ -57,6 +57,9 @@ function showIncidents({ incidents, overview, view, incident: chosen }) {
 }
 
 function reasonsTable(features) {
+  const [{ name, value, expected } = {}] = features;
+  if (features.length === 1 && typeof value === "string" && expected == null)
+    return facts([own(name), own(value)]);
   // Without a cluster to compare with, no feature is to blame.
   const hasShares = features.some(({ share }) => share > 0);
   const rows = features.map(({ name, value, expected, share }) => {
@@ -88,7 +91,8 @@ function showIncident({ incident: id, overview, key }) {
     const why = element("p", `It is not among the incidents that are kept${kept && `: ${kept}`}.`);
     return fill(card, chosenHeading(key, "No incident ", own(id)), why);
   }
-  const { start, began, end, last, is_open, flagged, score, cause, news, outcome, ending } = incident;
+  const { start, began, end, last, is_open, flagged, score, cause, news, outcome, ending } =
+    incident;
   const at = (time) => `${clock(time)} UTC`;
   const later = end > start ? `${counted(end - start, "event")} later` : "with the same record";
   const until = last == null ? later : at(last);
@@ -111,7 +115,8 @@ function showIncident({ incident: id, overview, key }) {
   const steps = news
     .slice(0, isPrinting() ? ON_PAPER.news : Infinity)
     .map((one) => element("li", element("time", placeText(one)), " ", own(one.text)));
-  if (steps.length < news.length) steps.push(element("li", `and ${news.length - steps.length} more`));
+  if (steps.length < news.length)
+    steps.push(element("li", `and ${news.length - steps.length} more`));
   const sides = [
     element("div", steps.length > 1 && element("ol.news", ...steps), about, reasons),
     element("div", hasEvent && recordBox(cause.record, overview)),

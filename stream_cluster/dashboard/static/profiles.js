@@ -21,7 +21,8 @@ function briefFor(values) {
   const size = Math.max(-least, most);
   if (most - least < size / 20) return figuresFor([least, most]);
   const rounded = (value) => (Math.abs(value) < 1000 ? Number(value.toPrecision(3)) : value);
-  return (value) => figure(value == null ? null : Math.abs(value) < size / 1e6 ? 0 : rounded(value));
+  return (value) =>
+    figure(value == null ? null : Math.abs(value) < size / 1e6 ? 0 : rounded(value));
 }
 
 function tinted(text, deviations) {
@@ -43,15 +44,20 @@ function featureRow({ name, values, format, spread }, clusters, ranks) {
 }
 
 /** A field of `--profile`: its mean and median, or its commonest values. */
-function fieldRow(name, profiles) {
-  const cell = ({ mean, median, commonest } = {}) => {
-    if (!commonest) return element("div", figure(mean), element("small", `median ${figure(median)}`));
-    const values = Object.entries(commonest).sort((a, b) => b[1] - a[1]);
+function fieldRows(name, profiles) {
+  const summaries = profiles.map((profile) => profile?.[name]);
+  if (!summaries[0].commonest)
+    return ["mean", "median"].map((which) => {
+      const values = summaries.map((summary) => summary?.[which]);
+      const format = briefFor(values);
+      return tableRow(own(`${which}(${name})`), ...values.map((value) => format(value)));
+    });
+  const cell = (summary) => {
+    const values = Object.entries(summary?.commonest ?? {}).sort((a, b) => b[1] - a[1]);
     const line = ([value, share]) => element("small", own(value), ` ${percent(share)}`);
     return element("div", ...values.map(line));
   };
-  const row = tableRow(own(name), ...profiles.map((profile) => cell(profile?.[name])));
-  return withAttributes(row, { class: "profiled" });
+  return withAttributes(tableRow(own(name), ...summaries.map(cell)), { class: "profiled" });
 }
 
 function showProfiles({ view, cluster: chosen }) {
@@ -66,16 +72,16 @@ function showProfiles({ view, cluster: chosen }) {
   const tables = [];
   for (let from = 0; from < ranks.length; from += width) {
     const part = ranks.slice(from, from + width);
-    const own = part.map((rank) => clusters[rank]);
+    const some = part.map((rank) => clusters[rank]);
     const header = ({ id }) =>
       element(id === chosen ? "th.picked" : "th", link({ key, cluster: id }, dot(id), String(id)));
     tables.push(element("table"));
     fillTable(
       tables.at(-1),
-      ["Feature", "All", ...own.map(header)],
+      ["Feature", "All", ...some.map(header)],
       [
         ...features.map((feature) => featureRow(feature, clusters, part)),
-        ...fields.map((name) => fieldRow(name, [profile, ...own.map((one) => one.profile)])),
+        ...fields.flatMap((name) => fieldRows(name, [profile, ...some.map((one) => one.profile)])),
       ],
     );
   }
@@ -86,7 +92,8 @@ function showProfiles({ view, cluster: chosen }) {
     view.points.are_directions && features.length && "scaled to length 1",
   );
   fill(byId("profiles-note"), ...parts);
-  byId("profiles-card").classList.toggle("broad", ranks.length > 12);
+  const hasWords = fields.some((name) => profile[name].commonest);
+  byId("profiles-card").classList.toggle("broad", ranks.length > (hasWords ? 7 : 11));
 }
 
 /** A cluster's centre, beside its latest events. */
@@ -94,8 +101,10 @@ function membersTable(view, rank) {
   const [features, examples] = [centredFeatures(view), view.points.examples[rank] ?? []];
   if (!features.length) return null;
   const rows = features.map(({ name, kind, values, format }, index) => {
-    const shown = (value) => (kind === "value" && value != null ? (value ? "yes" : "no") : format(value));
-    return tableRow(own(name), format(values[rank]), ...examples.map((one) => shown(one[index])));
+    const [centre, readings] = [values[rank], examples.map((one) => one[index])];
+    if (kind === "number")
+      return tableRow(own(name), ...[centre, ...readings].map(figuresFor([centre, ...readings])));
+    return tableRow(own(name), format(centre), ...readings.map((is) => (is ? "yes" : "no")));
   });
   const table = element("table.members");
   fillTable(table, ["Feature", "Centre", ...examples.map((one, at) => `Example ${at + 1}`)], rows);

@@ -57,14 +57,17 @@ function sparkline(texts, row) {
 const templateText = (text) =>
   element("bdi", ...text.split(/(<\*>)/).map((part, at) => (at % 2 ? element("var", part) : part)));
 
-const trendPills = ({ is_new, rise, level }) => [
-  is_new && element("span.pill.new", "new"),
-  rise && element("span.pill.rising", `rising ×${figure(Number(rise.toPrecision(2)))}`),
-  level && element("span.pill.bad", level),
-].filter(Boolean);
+const trendPills = ({ is_new, rise, level }) =>
+  [
+    is_new && element("span.pill.new", "new"),
+    rise && element("span.pill.rising", `rising ×${figure(Number(rise.toPrecision(2)))}`),
+    level && element("span.pill.bad", level),
+  ].filter(Boolean);
 
-const firstSeen = ({ first_seen, first }) =>
-  first_seen != null ? clock(first_seen) : first ? placeText({ events: first - 1 }) : "–";
+function firstSeen({ first_seen, first }) {
+  if (first_seen != null) return clock(first_seen);
+  return first > 1 ? placeText({ events: first - 1 }) : first ? "at the start" : "–";
+}
 
 function showTexts({ texts, overview, key, cluster: chosen }) {
   if (!texts) return false;
@@ -82,7 +85,10 @@ function showTexts({ texts, overview, key, cluster: chosen }) {
   const [timed, hasCounts] = [overview.time != null, texts.starts.length > 1];
   const shown = textOrder.sorted(found).slice(0, mostTexts);
   const rows = shown.map((row) => {
-    const name = link({ key, cluster: row.id }, templateText(row.description || `${one} ${row.id}`));
+    const name = link(
+      { key, cluster: row.id },
+      templateText(row.description || `${one} ${row.id}`),
+    );
     const made = tableRow(
       element("div", name, ...exampleLines(row, one === "Pattern" ? 1 : 2)),
       whole(row.size),
@@ -97,7 +103,7 @@ function showTexts({ texts, overview, key, cluster: chosen }) {
   fillTable(byId("texts"), textOrder.headers(Object.entries(columns)), rows);
   byId("texts").className = one.toLowerCase();
   byId("more-texts").hidden = shown.length === found.length;
-  fill(byId("more-texts"), `Show more of the other ${whole(found.length - shown.length)}`);
+  fill(byId("more-texts"), `… and ${whole(found.length - shown.length)} more`);
   fill(byId("texts-title"), title);
   const among = listed(texts.rows.length, texts.matches, "the largest, newest and most risen");
   const note =
@@ -119,7 +125,8 @@ class CountsChart extends MarkChart {
   }
 
   yAxis() {
-    const values = (plot, ticks) => tickLabels(ticks).map((text, at) => (ticks[at] % 1 ? "" : text));
+    const values = (plot, ticks) =>
+      tickLabels(ticks).map((text, at) => (ticks[at] % 1 ? "" : text));
     return leftAxis({ space: 30, values });
   }
 
@@ -151,16 +158,22 @@ function showCounts({ texts, overview, key, cluster, incident: id }) {
   if (!texts?.starts.length) return false;
   const incident = overview.incidents.find((one) => one.id === id);
   const template = incident?.cause.features[0]?.pattern;
-  const row = texts.rows.find((one) => one.id === cluster || (template && one.description === template));
+  const row = texts.rows.find(
+    (one) => one.id === cluster || (template && one.description === template),
+  );
   // Where there are readings to chart, they come first.
-  if (!row && cluster == null && byId("panels").querySelector("#readings-card:not([hidden])")) return false;
+  if (!row && cluster == null && byId("panels").querySelector("#readings-card:not([hidden])"))
+    return false;
   const { one, events } = textNouns(overview);
   const timed = overview.time != null;
   const counts = barsOf(texts, row, BARS_IN_A_CHART);
-  const band = incident && (timed ? [incident.began, incident.last] : [incident.start, incident.end]);
+  const band =
+    incident && (timed ? [incident.began, incident.last] : [incident.start, incident.end]);
   if (hasChanged(countsChart, counts, timed, band)) countsChart.show(counts, timed, band);
   const each = spanText(timed ? `${counts.length}s` : counts.length).replace(/^1 /, "");
-  const title = row ? templateText(row.description || `${one} ${row.id}`) : `All ${events.toLowerCase()}`;
+  const title = row
+    ? templateText(row.description || `${one} ${row.id}`)
+    : `All ${events.toLowerCase()}`;
   fill(
     byId("counts-heading"),
     element("h2", title),

@@ -45,7 +45,9 @@ class ReadingsChart extends ExploredChart {
     });
     // An incident that is only a silence has its ends. Of any other, one moment is known.
     this.silences = (timed ? incidents : []).flatMap(({ flagged, began, last, news }) =>
-      flagged ? news.flatMap(({ score, time }) => (score == null ? [[time, time]] : [])) : [[began, last]],
+      flagged
+        ? news.flatMap(({ score, time }) => (score == null ? [[time, time]] : []))
+        : [[began, last]],
     );
     // A silence may be noticed long after the last reading. It is then marked at the edge.
     const [first, last] = firsts.length

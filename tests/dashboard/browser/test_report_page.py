@@ -118,7 +118,7 @@ def test_an_outage_that_ends_in_silence_keeps_its_reason_and_is_in_the_picture(p
 
 def test_an_input_that_is_sorted_by_entity_is_charted_by_events(page, report):
     frame = hosts(20, outages={9: slice(600, 603)}).sort("host", "time")
-    report(IncrementalDBSCAN(1.0, 1), frame, entity="host", **SERIES)
+    report(IncrementalDBSCAN(1.0), frame, entity="host", **SERIES)
     expect(page.locator("#readings-note")).to_have_text("by events")
     expect(page.locator("#curve-note")).to_have_text("by events")
 
