@@ -255,6 +255,7 @@ function show() {
   const texts = view?.texts ?? overview.texts;
   const shown = { overview, view, key, incidents, incident, cluster, texts };
   for (const name of arrange(layout)) panel(name).hidden = PANELS[name](shown) === false;
+  fitIncident(isAlone && isPrinting());
   if (awaited?.incident != null) byId("incident").scrollIntoView({ block: "nearest" });
   else if (awaited?.cluster != null)
     panel(texts ? "counts" : "cluster").scrollIntoView({ block: "nearest" });

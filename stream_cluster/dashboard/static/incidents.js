@@ -1,6 +1,6 @@
 // Incidents and anomalies: their lists, and the chosen incident in full.
 
-const ON_PAPER = { news: 6, lines: 45, characters: 1500 }; // what fits a page beside the chart
+const ON_PAPER = { news: 12, lines: 72, characters: 2400, pixels: 920 }; // of one incident
 
 function scoreBadge(score) {
   return score != null && element("span.score", figure(score));
@@ -122,6 +122,14 @@ function showIncident({ incident: id, overview, key }) {
     element("div", hasEvent && recordBox(cause.record, overview)),
   ];
   fill(card, chosenHeading(key, headline(incident)), element("div.sides", ...sides));
+}
+
+/** On paper, its card shrinks until it fits on one page with its chart. */
+function fitIncident(isOnPaper) {
+  const card = byId("incident");
+  card.style.zoom = "";
+  const excess = isOnPaper ? document.body.offsetHeight - ON_PAPER.pixels : 0;
+  if (excess > 0) card.style.zoom = Math.max(1 - excess / card.offsetHeight, 0.6);
 }
 
 function anomalyItem(anomaly, withKey) {
