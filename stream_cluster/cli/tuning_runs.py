@@ -90,8 +90,7 @@ class TuningRuns(Observer):
 
     def sampled(self) -> tuple[Matrix, float]:
         """Vectors from all over the stream, in order, and how many events each stands for."""
-        readings, models = self._sample.events()[1], self.state.models
-        vectors = models.fitter.vectors(readings, models.by_key[self.key].fit.scaling)
+        vectors = self.state.models.by_key[self.key].vectors(self._sample.events()[1])
         return vectors, self._sample.seen / len(vectors)
 
     def started(self, state: RunState) -> None:

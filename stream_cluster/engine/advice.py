@@ -118,8 +118,7 @@ class ResultAdvice(Observer):
         events, readings = self._labelled.events()
         for key, label, row in zip(events["key"], events["cluster"], readings, strict=True):
             if own := models.by_key.get(key):
-                vectors = models.fitter.vectors(row[None], own.fit.scaling)
-                stale.append(own.model._predict_vectors(vectors)[0] != label)
+                stale.append(own.model._predict_vectors(own.vectors(row[None]))[0] != label)
         return float(np.mean(stale)) if len(stale) >= _FEWEST_LABELS else 0.0
 
 

@@ -7,16 +7,15 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from stream_cluster.common.arrays import Ints
+from stream_cluster.common.arrays import Ints, Matrix
 from stream_cluster.engine.fitting import Fit, Fitter
 from stream_cluster.engine.inputs import Inputs
 from stream_cluster.engine.outcome import Outcome, no_verdicts
 from stream_cluster.engine.warm_up import WarmUp
-from stream_cluster.features.scaling import Scaling
 from stream_cluster.models.base import Model
 from stream_cluster.models.clusterer import Clusterer
 from stream_cluster.models.protocols import ChangesColumns, StoresPoints
-from stream_cluster.models.results import Change, Explanation, Report, Verdicts
+from stream_cluster.models.results import Change, Report, Verdicts
 from stream_cluster.models.totals import Sizes, totals_of
 from stream_cluster.options.running import EVERY_ENTITY
 from stream_cluster.snapshot import State
@@ -28,8 +27,9 @@ _FEWEST_ENTITIES_TO_PRUNE = 1024
 class KeyModel:
     """Until its fit is final it keeps its events, and learns them again when the fit changes."""
 
-    model: Model
+    fitter: Fitter
     fit: Fit
+    model: Model
     events: int = 0  # the verdicts handed out, whether or not the model learnt their events
     anomalies: int = 0
     time: float | None = None  # its latest
@@ -39,8 +39,15 @@ class KeyModel:
     totals: Sizes | None = None  # of the labels that the second pass of `--two-pass` gives
     _prune_at: int = _FEWEST_ENTITIES_TO_PRUNE
 
-    def learn(self, inputs: Inputs, fitter: Fitter) -> Iterator[Outcome]:
-        news, done = self._news(), 0
+    @classmethod
+    def blank(cls, fitter: Fitter, fit: Fit) -> Self:
+        return cls(fitter, fit, fitter.model(fit))
+
+    def vectors(self, readings: Matrix) -> Matrix:
+        return self.fitter.vectors(readings, self.fit.scaling)
+
+    def learn(self, inputs: Inputs) -> Iterator[Outcome]:
+        fitter, news, done = self.fitter, self._news(), 0
         if not self.fit.is_final:
             if self.warm_up is None:
                 self.warm_up = WarmUp(fitter.layout.width)
@@ -48,54 +55,60 @@ class KeyModel:
             warm_up.add(inputs.part(0, last - known))
             for count in fitter.fits_due(known, inputs.readings):
                 # The event that completes a count is judged under the new fit.
-                yield from _after(news, self._learn(inputs.part(done, count - 1 - known), fitter))
+                yield from _after(news, self._learn(inputs.part(done, count - 1 - known)))
                 done = count - 1 - known
                 warm_up.erase_deleted(count - 1)
                 seen = warm_up.first(count)
                 fit = fitter.fit(seen)._replace(
                     is_final=count == last or fitter.has_seen_enough(seen)
                 )
-                news += self._refit(fit, seen.part(0, count - 1), fitter)
+                news += self._refit(fit, seen.part(0, count - 1))
                 if fit.is_final:
                     break
             warm_up.erase_deleted(len(warm_up))
-        yield from _after(news, self._learn(inputs.part(done, None) if done else inputs, fitter))
+        yield from _after(news, self._learn(inputs.part(done, None) if done else inputs))
 
-    def change_features(self, before: Fitter, fitter: Fitter) -> None:
+    def use(self, fitter: Fitter) -> None:
+        """One for the same features."""
+        self.fitter = fitter
+        fitter.attach(self.model, self.fit.scaling)
+
+    def change_features(self, fitter: Fitter) -> None:
         """Those that it keeps carry on with what they have learnt."""
         self.fit = fitter.first_fit()
-        if not (self.model.next_id and fitter.layout.width):
+        if self.model.next_id and fitter.layout.width:
+            model, self.model.feature_names = cast(ChangesColumns, self.model), fitter.layout.names
+            model._rearrange(fitter.columns_from(self.fitter), fitter.categorical)
+        else:
             self.model._become(fitter.model(self.fit))
-            return
-        self.model.feature_names = fitter.layout.names
-        cast(ChangesColumns, self.model)._rearrange(fitter.columns_from(before), fitter.categorical)
-        fitter.attach(self.model, self.fit.scaling)
+        self.use(fitter)
 
     def announced_clusters(self) -> list[int]:
         """Those that are alive according to the changes given out so far."""
         return sorted(_cluster_ids(self.model)) if self.announced is None else self.announced
 
-    def settle(self, fitter: Fitter) -> None:
+    def settle(self) -> None:
         """No more events will be learnt, so fit to all that there are."""
         if self.warm_up:
             seen = self.warm_up.first(len(self.warm_up))
-            self._refit(fitter.fit(seen)._replace(is_final=True), seen, fitter)
+            self._refit(self.fitter.fit(seen)._replace(is_final=True), seen)
         self.model._conclude()
 
-    def begin_second_pass(self, fitter: Fitter) -> None:
+    def begin_second_pass(self) -> None:
         """Each event is counted once: by its verdict, and not again for having been learnt."""
-        self.settle(fitter)
+        self.settle()
         self.events = self.anomalies = 0
         # An entity's stored point is its last event, so there the model's own figures are right.
-        if isinstance(self.model, Clusterer) and self.model.next_id and not fitter.schema.entity:
-            self.totals = totals_of(self.model)
+        model = self.model
+        if isinstance(model, Clusterer) and model.next_id and not self.fitter.schema.entity:
+            self.totals = totals_of(model)
 
-    def judge(self, inputs: Inputs, fitter: Fitter) -> Iterator[Outcome]:
+    def judge(self, inputs: Inputs) -> Iterator[Outcome]:
         for part in _stretches(inputs):
             if part.deletes is not None and part.deletes[0]:
                 yield Outcome(no_verdicts(len(part.readings)))
             else:
-                vectors = fitter.vectors(part.readings, self.fit.scaling)
+                vectors = self.vectors(part.readings)
                 verdicts = self.model._judge_vectors(vectors)
                 if self.totals:
                     self.totals.add(verdicts.labels, vectors, part.readings)
@@ -123,18 +136,20 @@ class KeyModel:
         }
 
     @classmethod
-    def restored(cls, saved: State, revive: Callable[[State], Model]) -> Self:
+    def restored(cls, saved: State, fitter: Fitter, revive: Callable[[State], Model]) -> Self:
         events, anomalies = saved["counts"]
         point_of = dict(zip(saved["entities"], saved["points"], strict=True))
         warm_up = saved["warm_up"] and WarmUp.restored(saved["warm_up"])
         model, fit = revive(saved["model"]), Fit.from_json(saved["fit"])
         totals = saved["totals"] and totals_of(cast(Clusterer, model), saved["totals"])
         time, announced = saved["time"], saved["announced"]
-        return cls(model, fit, events, anomalies, time, point_of, warm_up, announced, totals)
+        return cls(
+            fitter, fit, model, events, anomalies, time, point_of, warm_up, announced, totals
+        )
 
-    def _refit(self, fit: Fit, past: Inputs, fitter: Fitter) -> list[Change]:
+    def _refit(self, fit: Fit, past: Inputs) -> list[Change]:
         """Returns the deaths and births, if the `past` events have to be learnt again."""
-        before, self.fit = self.fit, fit
+        fitter, before, self.fit = self.fitter, self.fit, fit
         if fit.is_final:
             self.warm_up = None
         was_filled = fitter.has_gaps and np.isnan(past.readings).any()
@@ -145,7 +160,7 @@ class KeyModel:
         self.announced = self.announced_clusters()
         self.model._become(fitter.model(fit))
         self.point_of = {}
-        for _ in self._learn(past, fitter):
+        for _ in self._learn(past):
             pass
         return self._news()
 
@@ -159,9 +174,9 @@ class KeyModel:
         births = [Change("born", cluster, (), event) for cluster in sorted(new - old)]
         return deaths + cast(Clusterer, self.model)._with_descriptions(births) if births else deaths
 
-    def _learn(self, inputs: Inputs, fitter: Fitter) -> Iterator[Outcome]:
+    def _learn(self, inputs: Inputs) -> Iterator[Outcome]:
         model = self.model
-        if not fitter.layout.width:  # The key has had no value yet.
+        if not self.fitter.layout.width:  # The key has had no value yet.
             yield Outcome(no_verdicts(len(inputs.readings)))
             return
         for part in _stretches(inputs):
@@ -170,7 +185,7 @@ class KeyModel:
             if part.deletes is not None and part.deletes[0]:
                 yield self._remove(cast(np.ndarray, part.entities))
                 continue
-            vectors = fitter.vectors(part.readings, self.fit.scaling)
+            vectors = self.vectors(part.readings)
             first, late = model.next_id, model.late
             columns = {} if part.texts is None else {"texts": part.texts}
             if part.entities is not None:
@@ -183,8 +198,16 @@ class KeyModel:
 
     def _explained(self, verdicts: Verdicts, vectors: np.ndarray) -> Verdicts:
         """With what was expected in the user's units, and the gaps to it in the model's."""
-        if verdicts.explanations:
-            verdicts.explanations = _in_readings(verdicts, vectors, self.fit.scaling)
+        if whys := verdicts.explanations:
+            readings = self.fit.scaling.to_readings(np.array([why.expected for why in whys]))
+            verdicts.explanations = [
+                why._replace(
+                    expected=own, gaps=vector - why.expected if why.gaps is None else why.gaps
+                )
+                for why, own, vector in zip(
+                    whys, readings, vectors[verdicts.anomalies], strict=True
+                )
+            ]
         return verdicts
 
     # Entities, for a model that `StoresPoints`
@@ -247,12 +270,3 @@ def _after(news: list[Change], outcomes: Iterator[Outcome]) -> Iterator[Outcome]
 
 def _cluster_ids(model: Model) -> set[int]:
     return set(model._cluster_ids()) if model.next_id and isinstance(model, Clusterer) else set()
-
-
-def _in_readings(verdicts: Verdicts, vectors: np.ndarray, scaling: Scaling) -> list[Explanation]:
-    expected = np.array([why.expected for why in verdicts.explanations])
-    flagged, readings = vectors[verdicts.anomalies], scaling.to_readings(expected)
-    return [
-        why._replace(expected=own, gaps=vector - why.expected if why.gaps is None else why.gaps)
-        for why, own, vector in zip(verdicts.explanations, readings, flagged, strict=True)
-    ]

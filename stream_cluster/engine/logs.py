@@ -106,7 +106,9 @@ class _Flags:
 
     def add(self, event: int, name: str, score: float, finding: Finding) -> None:
         layout = layout_at(self._batch.schema, self._batch.events, event)
-        column, why = layout.column_of[name], self._why.get(event)
+        column, why = layout.column_of.get(name), self._why.get(event)
+        if column is None:  # A frozen key gains no feature.
+            return
         if why is None or why.gaps is None or why.finding is None:
             gaps, expected, findings = np.zeros(layout.width), np.full(layout.width, np.nan), {}
         else:

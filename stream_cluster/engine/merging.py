@@ -46,7 +46,7 @@ def _load(path: Path) -> RunState:
     if not isinstance(state.models.fitter.template, Mergeable):
         raise UsageError(f"{path} does not hold k-means, and only k-means models can be merged")
     for own in state.models.by_key.values():
-        own.settle(state.models.fitter)
+        own.settle()
         own.totals = None
     return RunState(state.schema, state.models, state.tally, state.examples, stages=state.stages)
 
@@ -70,7 +70,7 @@ def _absorb(merged: RunState, other: RunState) -> None:
     for key, own in theirs.by_key.items():
         if key not in ours.by_key:  # It keeps its scale, with the features in our order.
             fit = own.fit._replace(scaling=Scaling.from_array(own.fit.scaling.to_array()[:, order]))
-            ours.by_key[key] = KeyModel(ours.fitter.model(fit), fit)
+            ours.by_key[key] = KeyModel.blank(ours.fitter, fit)
         kept = ours.by_key[key]
         model: Any = kept.model  # It is `Mergeable`.
         model.merge(own.model)

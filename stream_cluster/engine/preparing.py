@@ -20,7 +20,7 @@ def time_stages(models: Models, options: Options) -> list[Stage]:
     schema, horizons = models.fitter.schema, _horizons(models, options)
     stages: list[Stage] = [Calendar(), LocalTime(options.fields.timezone), StreamClock(horizons)]
     if schema.unwatched is not None:
-        stages.append(NewFields())
+        stages.append(NewFields(announces=not models.frozen))
     # A frozen run learns nothing of a new key, and remembers one only for its rates or buckets.
     if schema.key and (schema.is_derived or not models.frozen):
         forget_after, most = span_of(options.fields.forget_keys_after), options.fields.max_keys

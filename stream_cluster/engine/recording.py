@@ -121,7 +121,9 @@ def _verdict_settings(model: Model) -> Settings:
 def header_of(state: RunState) -> str:
     models = state.models
     fits = models.fits | {
-        key: own.fit for key, own in models.by_key.grown.items() if own.fit.is_final
+        key: own.fit
+        for key, own in models.by_key.grown.items()
+        if own.fit.is_final and own.fitter is models.fitter
     }
     start = {
         "schema": state.schema.to_json(),

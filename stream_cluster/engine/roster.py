@@ -62,7 +62,7 @@ class Roster(MutableMapping[Key, KeyModel]):
     def change_features(self, key: Key, before: Fitter, fitter: Fitter) -> None:
         """A young key's events get gaps for the features that are new to it."""
         if key in self.grown:
-            self.grown[key].change_features(before, fitter)
+            self.grown[key].change_features(fitter)
         elif key in self.young:
             warm_up = WarmUp(before.layout.width, self.young[key])
             self.young[key] = warm_up.rearranged(fitter.columns_from(before))

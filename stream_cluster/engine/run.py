@@ -187,7 +187,7 @@ class Run:
         point.source, point.first_position = point.first_position, None
         point.learnt = state.tally.records
         for own in state.models.by_key.values():
-            own.begin_second_pass(state.models.fitter)
+            own.begin_second_pass()
         state.tally = Tally(late=0 if state.schema.every else state.tally.late)
         kept = state.stages | first.snapshot()
         state.stages = {name: saved for name, saved in kept.items() if name == Positions.name}

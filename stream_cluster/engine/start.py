@@ -3,12 +3,11 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import takewhile
 
 import numpy as np
 
 from stream_cluster.engine.advice import advise
-from stream_cluster.engine.changing_features import change_schema, changed_schema
+from stream_cluster.engine.changing_fields import change_kept_fields, change_schema, changed_schema
 from stream_cluster.engine.folder import read_state
 from stream_cluster.engine.reconciling import (
     Settings,
@@ -28,7 +27,7 @@ from stream_cluster.models.base import Model
 from stream_cluster.options import Options
 from stream_cluster.options.running import TOMBSTONE_FIELD
 from stream_cluster.pipeline.columns import layout_of
-from stream_cluster.schema import SAMPLE_RECORDS, Sample, Schema
+from stream_cluster.schema import Schema
 from stream_cluster.schema.features import are_positional
 from stream_cluster.schema.inference import Inference
 from stream_cluster.schema.schema import Request
@@ -105,7 +104,7 @@ class Start:
             self._inherit(state, "the state")
         if point.asked["keep"] != asked["keep"]:
             point.asked["keep"] = asked["keep"]
-            self._change_kept_fields(state)
+            change_kept_fields(state, self.request, self.source)
         point.alert_rate = self._take_over(state.models, point.alert_rate)
         return state
 
@@ -239,21 +238,6 @@ class Start:
         backlog = backlog_of(self.source, self.stopped)
         sampled = backlog and infer_schema(self.source, backlog, self.request, self.stopped)
         return sampled.inference.schema if sampled else None
-
-    def _change_kept_fields(self, state: RunState) -> None:
-        """The next records show how new fields are spelled and typed. Without any, each decides."""
-        schema, source, keep = state.schema, self.source, tuple(self.request.fields.keep)
-        found = replace(schema, keep=keep, unquoted=(), untyped=keep)
-        if source.rewindable and (waiting := list(takewhile(len, source.peek(SAMPLE_RECORDS)))):
-            found = Inference(replace(self.request, inherited=schema), Sample(waiting)).schema
-        new = set(found.keep) - set(schema.copied)
-        state.schema = replace(
-            schema,
-            keep=found.keep,
-            unquoted=tuple(sorted((set(schema.unquoted) - new) | (set(found.unquoted) & new))),
-            untyped=tuple(sorted((set(schema.untyped) - new) | (set(found.untyped) & new))),
-        )
-        state.models.use_schema(state.schema)
 
     def _take_over(self, models: Models, rate_before: float | None) -> float | None:
         """Put the caller's model object in charge. Returns the alert rate that they asked for."""

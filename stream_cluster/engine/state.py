@@ -161,7 +161,9 @@ class RunState:
         models.usual_fit, models.is_trained = Fit(scaling, {}, is_final=True), True
         if isinstance(preprocessing, Preprocessor):
             models.logs = Logs(preprocessing.logs())
-        models.by_key[None] = KeyModel(model, models.usual_fit, report.events, report.anomalies)
+        models.by_key[None] = KeyModel(
+            models.fitter, models.usual_fit, model, report.events, report.anomalies
+        )
         return cls(schema, models)
 
 

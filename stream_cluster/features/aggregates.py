@@ -109,15 +109,16 @@ class Aggregates:
         ]
 
     def taken_over(
-        self, before: "Aggregates", sources: list[int | None], totals: Floats, saved: list[Any]
-    ) -> tuple[Floats, list[Any]]:
-        """A bucket's totals and stored sketches, when column `i` is the old `sources[i]` or new."""
-        own = self.no_totals.copy()
-        sketches: dict[int | None, Any] = dict(zip(before._sketched, saved, strict=True))
+        self, before: "Aggregates", sources: list[int | None], totals: Floats, old: list[Sketch]
+    ) -> tuple[Floats, list[Sketch]]:
+        """A bucket's totals and sketches, when column `i` is the old `sources[i]`, or new."""
+        own, sketches = self.no_totals.copy(), self.sketches()
         for column, source in enumerate(sources):
             if source is not None:
                 own[:, column] = totals[:, source]
-        return own, [sketches.get(sources[column], []) for column in self._sketched]
+                if column in self._sketched:
+                    sketches[self._sketched.index(column)] = old[before._sketched.index(source)]
+        return own, sketches
 
     def add(
         self, totals: Floats, sketches: Sequence[list[Sketch]], owners: Ints, readings: Matrix

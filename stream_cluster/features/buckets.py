@@ -8,7 +8,6 @@ decides, event by event, where each bucket opens and closes. The second adds up 
 import math
 import time
 from collections.abc import Iterable, Iterator
-from copy import deepcopy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -89,50 +88,14 @@ class Buckets(Stage):
             by_name = dict(zip(saved["copied"] if saved else (), texts, strict=True))
             return tuple(map(by_name.get, self._copied))
 
-        for key, texts, buckets, *rest, doubted in saved["timelines"] if saved else ():
-            timeline = self._timelines[key] = Timeline(key, renamed(texts), {}, *rest)
-            timeline.doubted = doubted and tuple(doubted)
-            for index, totals, sketches, opened_in, size, position, own, judged, others in buckets:
-                sketched = self._aggregates.sketches(sketches)
-                bucket = Bucket(
-                    index,
-                    totals,
-                    sketched,
-                    opened_in,
-                    size,
-                    position,
-                    renamed(own),
-                    judged,
-                    deepcopy(others),
-                )
-                timeline.open[index] = bucket
+        for stored in saved["timelines"] if saved else ():
+            timeline = Timeline.restored(stored, self._aggregates, renamed)
+            self._timelines[timeline.key] = timeline
         self._active = {key: self._timelines[key] for key in (saved["active"] if saved else ())}
 
     def snapshot(self) -> State:
-        def stored(bucket: Bucket) -> list[object]:
-            sketches = [sketch.snapshot() for sketch in bucket.sketches]
-            return [
-                bucket.index,
-                bucket.totals,
-                sketches,
-                bucket.opened_in,
-                bucket.size,
-                bucket.position,
-                bucket.texts,
-                bucket.judged,
-                deepcopy(bucket.others),
-            ]
-
-        timelines = [
-            [
-                *(one.key, one.texts, list(map(stored, one.open.values()))),
-                *(one.next, one.last_filled, one.filled, one.records, one.lag, one.last_opened_in),
-                *(one.was_put_back, one.doubted),
-            ]
-            for one in self._timelines.values()
-        ]
         return {
-            "timelines": timelines,
+            "timelines": [timeline.snapshot() for timeline in self._timelines.values()],
             "active": list(self._active),
             "copied": self._copied,
             "clock": self._clock,
@@ -146,14 +109,19 @@ class Buckets(Stage):
     ) -> None:
         """In a snapshot. Column `i` of its open buckets becomes the old `sources[i]`, or is new."""
         old, new = Aggregates(layout_of(before)), Aggregates(layout_of(schema))
-        for bucket in (bucket for timeline in saved["timelines"] for bucket in timeline[2]):
-            bucket[1:3] = new.taken_over(old, sources, *bucket[1:3])
-            fields = {one.field for one in schema.features}
-            bucket[-1] = {
-                name: sums
-                for name, sums in bucket[-1].items()
-                if not (name in fields or schema.is_unwatched(name))
-            }
+        fields = {one.field for one in schema.features}
+        for at, stored in enumerate(saved["timelines"]):
+            timeline = Timeline.restored(stored, old, tuple)
+            for bucket in timeline.open.values():
+                bucket.totals, bucket.sketches = new.taken_over(
+                    old, sources, bucket.totals, bucket.sketches
+                )
+                bucket.others = {
+                    name: sums
+                    for name, sums in bucket.others.items()
+                    if not (name in fields or schema.is_unwatched(name))
+                }
+            saved["timelines"][at] = timeline.snapshot()
 
     def process(self, batch: Batch) -> Iterable[Batch]:
         if not self._timelines and batch.schema is not self._schema:  # A live source revised it.

@@ -28,7 +28,8 @@ class NewFields(Stage):
 
     name = "new_fields"
 
-    def __init__(self) -> None:
+    def __init__(self, *, announces: bool) -> None:
+        self._announces = announces
         self._said: set[str] = set()  # It lasts when a live source's first records come again.
         self._notices = 0
         self._has_warned = False
@@ -72,6 +73,8 @@ class NewFields(Stage):
             for row, name, value in fitting
         }
         self._is_watched |= {name: kind is None for name, kind in kinds.items()}
+        if not self._announces:
+            return
         self._announce({name: kind for name, kind in kinds.items() if name not in self._said})
         if len(fitting) < len(firsts) and not self._has_warned:
             self._has_warned = True

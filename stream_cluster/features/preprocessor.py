@@ -113,13 +113,13 @@ class Preprocessor:
                 for one in features
             )
             has_rates = False
-        if is_frame:
-            for feature in features:
-                outer = feature.field.partition(".")[0]
-                if not match_names([feature.field, outer], present):
-                    raise ValueError(
-                        f"the frame lacks the feature {feature.field!r}; it has {present}"
-                    )
+        lacking = [
+            one.field
+            for one in features
+            if is_frame and not match_names([one.field, one.field.partition(".")[0]], present)
+        ]
+        if lacking and (schema.unwatched is None or len(lacking) == len(features)):
+            raise ValueError(f"the frame lacks the feature {lacking[0]!r}; it has {present}")
         return replace(
             Schema(features=features, incomplete=schema.incomplete, encoding=schema.encoding),
             missing=schema.missing,

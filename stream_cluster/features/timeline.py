@@ -1,14 +1,17 @@
 """One key's open buckets, and the order in which they and the empty ones between them close."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple, Self
 
 from stream_cluster.common.arrays import Floats
-from stream_cluster.features.aggregates import Sketch, Sums
+from stream_cluster.features.aggregates import Aggregates, Sketch, Sums
 from stream_cluster.schema import Key
 
 LONGEST_GAP = 10_000  # buckets. A longer one is an interruption, and is not filled.
+
+Texts = tuple[str | None, ...]
 
 
 @dataclass(eq=False, slots=True)
@@ -19,7 +22,7 @@ class Bucket:
     opened_in: int  # the bucket that the stream's clock was in
     size: int = 0  # in records
     position: int | str = -1  # of its last record...
-    texts: tuple[str | None, ...] = ()  # ...and that one's key and kept fields
+    texts: Texts = ()  # ...and that one's key and kept fields
     judged: int = 0  # the records that it had when it was judged early, on a quiet live stream
     others: Sums = field(default_factory=dict)
     closed_at: int | None = None  # an event of the present batch
@@ -35,7 +38,7 @@ class Empty(NamedTuple):
 @dataclass(eq=False, slots=True)
 class Timeline:
     key: Key
-    texts: tuple[str | None, ...]  # the key's fields, for its empty buckets
+    texts: Texts  # the key's fields, for its empty buckets
     open: dict[int, Bucket] = field(default_factory=dict)
     next: int | None = None  # Records of buckets before this one are late.
     last_filled: int = 0
@@ -45,6 +48,40 @@ class Timeline:
     last_opened_in: int = 0  # of the last filled bucket
     was_put_back: bool = False  # Its model has yet to hear of that.
     doubted: tuple[int, str] | None = None  # a bucket, and its one record, whose time is in doubt
+
+    def snapshot(self) -> list[Any]:
+        buckets = [
+            [
+                *(one.index, one.totals, [sketch.snapshot() for sketch in one.sketches]),
+                *(
+                    one.opened_in,
+                    one.size,
+                    one.position,
+                    one.texts,
+                    one.judged,
+                    deepcopy(one.others),
+                ),
+            ]
+            for one in self.open.values()
+        ]
+        return [
+            self.key,
+            self.texts,
+            buckets,
+            *(getattr(self, one.name) for one in fields(self)[3:]),
+        ]
+
+    @classmethod
+    def restored(
+        cls, saved: list[Any], aggregates: Aggregates, texts_of: Callable[[Any], Texts]
+    ) -> Self:
+        key, texts, buckets, *rest, doubted = saved
+        timeline = cls(key, texts_of(texts), {}, *rest)
+        timeline.doubted = doubted and tuple(doubted)
+        for stored in buckets:
+            bucket = timeline.open[stored[0]] = Bucket(*deepcopy(stored))
+            bucket.sketches, bucket.texts = aggregates.sketches(stored[2]), texts_of(bucket.texts)
+        return timeline
 
     @property
     def is_active(self) -> bool:

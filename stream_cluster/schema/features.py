@@ -62,8 +62,10 @@ class FeatureFinder:
         """The same features, spelled as this input has them."""
         sample, fields = self.sample, [feature.field for feature in trained if feature.field]
         is_renamed = are_positional(trained) and bool(self.request.fields.features)
-        if not is_renamed and (self.request.recorded or all(map(sample.find, fields))):
-            # In a recording, a field may have been empty in all that is recorded so far.
+        # In a recording, or where fields come and go, one may have been empty so far.
+        inherited = self.request.inherited
+        enough = any if inherited and inherited.unwatched is not None else all
+        if not is_renamed and (self.request.recorded or enough(map(sample.find, fields))):
             return [replace(one, field=sample.find(one.field) or one.field) for one in trained]
         # Where one side has no names, the features can only be matched by their order.
         features = self._named() if is_renamed else self._chosen().features

@@ -13,7 +13,7 @@ from pyspark.sql import types
 from pyspark.sql.streaming.state import GroupState
 
 from stream_cluster import snapshot
-from stream_cluster.engine.changing_features import change_schema
+from stream_cluster.engine.changing_fields import change_schema
 from stream_cluster.engine.preparing import feature_stages, time_stages
 from stream_cluster.engine.settings import span_of
 from stream_cluster.engine.stages.provisional import ProvisionalSchema

@@ -232,6 +232,42 @@ def test_a_saved_model_knows_its_late_fields(tmp_path):
     assert verdicts.anomalies.tolist() == [False, True]
 
 
+def test_a_later_input_may_lack_a_field_that_came_late(tmp_path):
+    rows, engine = with_late_field(600, 2000), Engine(Detector())
+    engine.run(rows[:-50])
+    assert not engine.model.judge(as_frame(rows[:5])).anomalies.any()
+    assert sum(1 for _ in engine.stream([row | {"t": row["t"] + 10**5} for row in rows[:5]])) == 5
+
+
+def test_a_frozen_key_gains_no_field(tmp_path, caplog):
+    rows = [
+        {"host": "ab"[at % 2], "x": x, "message": "all is well"}
+        for at, x in enumerate(noise(1400, 0))
+    ]
+    for row in rows[1::2]:
+        del row["message"]
+    Engine(Detector(), key="host", state=tmp_path).run(rows)
+    caplog.set_level(logging.INFO)
+    later = [
+        rows[0],
+        {"host": "b", "x": 50, "y": 1.5, "message": "FATAL no disk"},
+        rows[1] | {"x": 500},
+    ]
+    verdicts = Engine(Detector(), start_from=tmp_path, freeze=True).stream(later)
+    assert [one.anomaly for one in verdicts] == [False, False, True]
+    assert "Also watching" not in caplog.text
+
+
+def test_open_buckets_keep_their_sketches_when_the_features_change(tmp_path):
+    rows, options = three_gauges(), {"time": "t", "every": "1h"}
+    features = "max(cpu),p95(disk)"
+    whole = [one.values for one in Engine(Detector(), features=features, **options).stream(rows)]
+    options["state"] = tmp_path
+    Engine(Detector(), features="distinct(host),p95(disk),max(cpu)", limit=100, **options).run(rows)
+    resumed = Engine(Detector(), features=features, **options).stream(rows)
+    assert [one.values for one in resumed] == whole
+
+
 # Restarts with other features
 
 

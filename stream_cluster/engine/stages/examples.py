@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from stream_cluster.common.arrays import Matrix
+from stream_cluster.engine.key_model import KeyModel
 from stream_cluster.engine.profiles import profiles
 from stream_cluster.engine.reservoir import Reservoir
 from stream_cluster.engine.stages.models import Models
@@ -74,10 +75,10 @@ class Examples(Stage):
         """The reports, with words in front of each cluster's description, and with profiles."""
         reports = dict(reports)
         for key, examples, readings in _by_key(self._texts, reports):
-            clusters = _described(reports[key].clusters, examples, readings, models, key)
+            clusters = _described(reports[key].clusters, examples, readings, models.by_key[key])
             reports[key] = replace(reports[key], clusters=clusters)
         for key, examples, readings in _by_key(self._profiled, reports):
-            reports[key] = _profiled(reports[key], examples, readings, models, key)
+            reports[key] = _profiled(reports[key], examples, readings, models.by_key[key])
         return reports
 
 
@@ -96,13 +97,11 @@ def _by_key(
                 yield key, examples[rows], readings[rows]
 
 
-def _profiled(
-    report: Report, examples: pl.DataFrame, readings: Matrix, models: Models, key: Key
-) -> Report:
-    own, schema = models.by_key[key], models.fitter.schema
+def _profiled(report: Report, examples: pl.DataFrame, readings: Matrix, own: KeyModel) -> Report:
+    schema = own.fitter.schema
     if "document" in examples.columns:
         readings = examples["document"].to_numpy()[:, None]
-    labels = own.model._predict_vectors(models.fitter.vectors(readings, own.fit.scaling))
+    labels = own.model._predict_vectors(own.vectors(readings))
     fields = pl.DataFrame({name: examples[_column_of(name)] for name in schema.profile})
     whole, by_label = profiles(fields, labels, schema.missing)
     clusters = [replace(cluster, profile=by_label.get(cluster.id)) for cluster in report.clusters]
@@ -110,15 +109,10 @@ def _profiled(
 
 
 def _described(
-    clusters: list[ClusterReport],
-    examples: pl.DataFrame,
-    readings: Matrix,
-    models: Models,
-    key: Key,
+    clusters: list[ClusterReport], examples: pl.DataFrame, readings: Matrix, own: KeyModel
 ) -> list[ClusterReport]:
-    own, fitter = models.by_key[key], models.fitter
-    vectors = fitter.vectors(readings, own.fit.scaling)
-    centres = fitter.vectors(np.array([one.center for one in clusters]), own.fit.scaling)
+    schema, vectors = own.fitter.schema, own.vectors(readings)
+    centres = own.vectors(np.array([one.center for one in clusters]))
     labels = own.model._predict_vectors(vectors)
     telling = telling_words(labels.tolist(), words_of(examples["text"]).to_list())
     described = []
@@ -126,11 +120,11 @@ def _described(
         members, parts = np.flatnonzero(labels == cluster.id), [telling.get(cluster.id)]
         central = examples["text"][members[own.model._nearest_rows(vectors[members], centre)]]
         texts = tuple(central.drop_nulls().unique(maintain_order=True).head(MOST_EXAMPLES))
-        if fitter.schema.describe and texts:
+        if schema.describe and texts:
             parts.append(_quoted(texts[0]))
         words = ": ".join(filter(None, parts))
         # The traits of a lone embedding, or of hashed words, would mean nothing.
-        traits = None if words and len(fitter.schema.features) == 1 else cluster.description
+        traits = None if words and len(schema.features) == 1 else cluster.description
         description = "; ".join(filter(None, [words, traits]))
         described.append(replace(cluster, description=description, examples=texts))
     return described

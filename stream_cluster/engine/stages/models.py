@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -128,9 +128,7 @@ class Models(Stage):
         renamed = dict(zip(before, self.fitter.layout.labels, strict=False))
         for labels, keys in own_features:
             self._give_features([renamed.get(label, label) for label in labels], keys)
-        for key, own in self.by_key.grown.items():
-            self.fitter_of(key).attach(own.model, own.fit.scaling)
-        self.logs.attach(self.by_key)
+        self._attach()
 
     def change_features(self, schema: Schema) -> None:
         """For a model that `ChangesColumns`. What the features that stay have learnt is kept."""
@@ -175,13 +173,13 @@ class Models(Stage):
         models = cls(revive(saved["template"]).clone(), schema)
         models.usual_fit, models.is_trained = Fit.from_json(saved["usual_fit"]), saved["is_trained"]
         models.fits = {key: Fit.from_json(fit) for key, fit in saved["fits"]}
-        for key, own in zip(saved["keys"], saved["models"], strict=True):
-            models.by_key[key] = KeyModel.restored(own, revive)
         for labels, keys in saved["own_features"]:
             models._give_features(labels, keys)
+        for key, own in zip(saved["keys"], saved["models"], strict=True):
+            models.by_key[key] = KeyModel.restored(own, models.fitter_of(key), revive)
         models.logs = Logs(saved.get("logs"))
         models.by_key.restore_young(saved["young"])
-        models.use_schema(schema)
+        models._attach()
         return models
 
     def _judge_only(self, events: Events, rows: Ints) -> Outcome:
@@ -201,6 +199,11 @@ class Models(Stage):
         self._own = OwnFeatures(self.fitter)
         self.can_change_features = isinstance(template, ChangesColumns)
 
+    def _attach(self) -> None:
+        for key, own in self.by_key.grown.items():
+            own.use(self.fitter_of(key))
+        self.logs.attach(self.by_key)
+
     def _own_features(self) -> list[tuple[list[str], list[Key]]]:
         """Each set of features but the usual one, with the keys that have it."""
         keys: dict[Fitter, list[Key]] = {}
@@ -212,8 +215,7 @@ class Models(Stage):
         self.by_key.fitters |= dict.fromkeys(keys, self._own.fitter(labels))
 
     def _blank(self, fitter: Fitter, usual_fit: Fit) -> KeyModel:
-        fit = usual_fit if fitter is self.fitter else fitter.first_fit()
-        return KeyModel(fitter.model(fit), fit)
+        return KeyModel.blank(fitter, usual_fit if fitter is self.fitter else fitter.first_fit())
 
     def _judge_all(self, events: Events) -> Outcome:
         groups = events.groups
@@ -221,7 +223,7 @@ class Models(Stage):
         if self.can_change_features and not self._has_usual_features(events):
             return self._judge_by_own_features(events)
         order = groups.order if len(groups.keys) > 1 else None
-        outcome = self._judge_alike(events, groups, order, Inputs.of(events, order), self.fitter)
+        outcome = self._judge_alike(events, groups, order, Inputs.of(events, order))
         return outcome if order is None else in_arrival_order(outcome, order)
 
     def _has_usual_features(self, events: Events) -> bool:
@@ -244,12 +246,12 @@ class Models(Stage):
             events.layouts[groups.order] = fitter.layout
             readings = readings_in(fitter.layout, self.fitter.schema, events, groups.order)
             inputs = Inputs.of(events, groups.order)._replace(readings=read_only(readings))
-            outcomes.append(self._judge_alike(events, groups, groups.order, inputs, fitter))
+            outcomes.append(self._judge_alike(events, groups, groups.order, inputs))
         order = np.concatenate([groups.order for groups in parts.values()])
         return in_arrival_order(joined(outcomes), order)
 
     def _judge_alike(
-        self, events: Events, groups: Groups, order: Ints | None, inputs: Inputs, fitter: Fitter
+        self, events: Events, groups: Groups, order: Ints | None, inputs: Inputs
     ) -> Outcome:
         """Of keys that have the same features. `inputs` and the outcome are in their `order`."""
         clock = events.times if events.key_clock is None else events.key_clock
@@ -264,7 +266,7 @@ class Models(Stage):
         for index in (index for index, count in enumerate(known) if count < 0):
             key, start, stop = groups.keys[index], *groups.bounds[index : index + 2]
             time = None if clock is None else float(clock[stop - 1])
-            outcomes += self._judge(key, inputs.part(start, stop), time, fitter)
+            outcomes += self._judge(key, inputs.part(start, stop), time)
             if key in passing:
                 self.by_key.shrink(key, passing[key])
         is_whole = max(known) < 0
@@ -312,26 +314,26 @@ class Models(Stage):
     def _replay(self, events: bytes, fitter: Fitter) -> KeyModel:
         """Each feature joins at the event at which it would have joined a model."""
         warm_up = WarmUp(fitter.layout.width, events)
-        inputs, now = warm_up.first(len(warm_up)), fitter
-        own, steps = self._blank(fitter, self.usual_fit), [(fitter, inputs)]
-        if self.can_change_features and np.isnan(inputs.readings[0]).any():
-            steps = self._own.steps(fitter, inputs)
-        for step, part in steps:
-            if step is not now:
-                own.change_features(now, now := step)
-            deque(own.learn(part, step), maxlen=0)
-        if now is not fitter:
-            own.change_features(now, fitter)
+        steps = [(fitter, warm_up.first(len(warm_up)))]
+        if self.can_change_features and np.isnan(steps[0][1].readings[0]).any():
+            steps = self._own.steps(*steps[0])
+        own = self._blank(steps[0][0], self.usual_fit)
+        for step, inputs in steps:
+            if step is not own.fitter:
+                own.change_features(step)
+            deque(own.learn(inputs), maxlen=0)
+        if own.fitter is not fitter:
+            own.change_features(fitter)
         own.events, own.time = len(warm_up), warm_up.latest_time
         return own
 
-    def _judge(self, key: Key, inputs: Inputs, time: Any, fitter: Fitter) -> list[Outcome]:
+    def _judge(self, key: Key, inputs: Inputs, time: float | None) -> list[Outcome]:
         own = self.by_key.get(key)
         if own is None and self.frozen:
             self._warn_of_new_key(key)
             return [Outcome(self.fitter.template._judge_vectors(inputs.readings))]
         own = own or self.open(key)
-        outcomes = list((own.judge if self.frozen else own.learn)(inputs, fitter))
+        outcomes = list((own.judge if self.frozen else own.learn)(inputs))
         own.events, own.time = own.events + len(inputs.readings), time
         for outcome in outcomes:
             own.anomalies += len(outcome.verdicts.explanations)

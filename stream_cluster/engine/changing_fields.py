@@ -1,15 +1,19 @@
-"""A restart with other `--features` or another `--ignore`, for a model that can carry on."""
+"""A restart with another `--keep`, or for a detector with other `--features` or `--ignore`."""
 
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import takewhile
 
 from stream_cluster.engine.reconciling import Settings
 from stream_cluster.engine.state import RunState
 from stream_cluster.features.buckets import Buckets
 from stream_cluster.features.rates import Rates
-from stream_cluster.schema import Schema, name_list
+from stream_cluster.schema import SAMPLE_RECORDS, Sample, Schema, name_list
+from stream_cluster.schema.inference import Inference
 from stream_cluster.schema.other_numbers import is_within, with_their_objects
+from stream_cluster.schema.schema import Request
+from stream_cluster.sources import Source
 
 log = logging.getLogger("stream_cluster")
 
@@ -59,3 +63,19 @@ def change_schema(state: RunState, schema: Schema) -> None:
         log.info("No longer watching %s. The rest carries on.", name_list(dropped))
     if added := [term for term in schema.terms if term not in had]:
         log.info("Also watching: %s", name_list(added))
+
+
+def change_kept_fields(state: RunState, request: Request, source: Source) -> None:
+    """The next records show how new fields are spelled and typed. Without any, each decides."""
+    schema, keep = state.schema, tuple(request.fields.keep)
+    found = replace(schema, keep=keep, unquoted=(), untyped=keep)
+    if source.rewindable and (waiting := list(takewhile(len, source.peek(SAMPLE_RECORDS)))):
+        found = Inference(replace(request, inherited=schema), Sample(waiting)).schema
+    new = set(found.keep) - set(schema.copied)
+    state.schema = replace(
+        schema,
+        keep=found.keep,
+        unquoted=tuple(sorted((set(schema.unquoted) - new) | (set(found.unquoted) & new))),
+        untyped=tuple(sorted((set(schema.untyped) - new) | (set(found.untyped) & new))),
+    )
+    state.models.use_schema(state.schema)
