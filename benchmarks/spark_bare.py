@@ -22,7 +22,7 @@ UNMEASURED = {"spark.sql.execution.arrow.maxBytesPerBatch": 2**31 - 1}
 
 
 def run(options) -> None:
-    large = 20_000 if options.quick else 3_000_000
+    large = 20_000 if options.quick else 2_000_000
     plan = [(rows, FEW_KEYS) for rows in (large // 2, SMALL, SMALL, large, large)]
     print(f"Spark local[{CORES}]: core-µs an event, in micro-batches of {large:,}")
     with tempfile.TemporaryDirectory() as name, session(folder := Path(name)) as spark:

@@ -131,4 +131,6 @@ def test_killing_either_side_changes_no_result(tmp_path, now):
     killed = lines("killed")
     assert "Resuming after" in (tmp_path / "said").read_text()
     assert killed == lines("calm")[: len(killed)]
-    assert {json.loads(line)["key"] for line in killed} == {f'load{{host="{h}"}}' for h in "abc"}
+    assert {json.loads(line)["@series"] for line in killed} == {
+        f'load{{host="{h}"}}' for h in "abc"
+    }
