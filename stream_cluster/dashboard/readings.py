@@ -47,7 +47,7 @@ class Readings:
         self._favoured = favoured
         self._targets: dict[Key, tuple[Columns, Ints]] = {}  # what `_series_of` last gave
         used = [series for own in self._series.values() for series in own.values()]
-        self._free = sorted({*range(len(self._counts))} - {*used}, reverse=True)
+        self._free: list[int] = sorted({*range(len(self._counts))} - {*used}, reverse=True)
         is_sound = self._ranges.shape[1:] == (len(used) + len(self._free), 2)
         is_sound &= len(self._ranges) > 1 and self._counts.shape == self._ranges.shape[1:2]
         if not (is_sound and self._counts.min() >= 0):

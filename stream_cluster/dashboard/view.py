@@ -61,7 +61,8 @@ class Views:
         keys = [row["key"] for row in overview["keys"][:most_views]] or [None]
         # A blank model has nothing to draw.
         keys = [key for key in dict.fromkeys([*keys, *also]) if state.schema.features]
-        reports, shares, blamed = state.reports(keys), len(keys) or 1, defaultdict(set)
+        reports, shares = state.reports(keys), len(keys) or 1
+        blamed = defaultdict[Key, set[str]](set)
         for one in overview["incidents"]:
             for line in one["cause"], *one["news"]:
                 blamed[one["key"]].update(feature["name"] for feature in line["features"])

@@ -295,7 +295,7 @@ class Model(base.Estimator):
         """The rows in order of distance from `centre`, once the metric has transformed them."""
         width = metrics.embedded_dimensions(self._metric, len(centre))
         points = metrics.embedded(self._metric, np.vstack([centre, rows]), width)
-        return np.square(points[1:] - points[0]).sum(axis=1).argsort(kind="stable")
+        return np.argsort(np.square(points[1:] - points[0]).sum(axis=1), kind="stable")
 
     # The steps of a call
 

@@ -26,6 +26,8 @@ def upgrade_alerts(state: Tree) -> None:
         history.pop("readings", None)
         for _, trace in history.get("traces", ()):
             trace["recent"] = [part[:0] for part in trace["recent"]]
+    if not any(one["kind"] == "number" for one in state["schema"]["features"]):
+        history.pop("readings", None)  # They were scores, which are no longer charted.
     if readings := history.get("readings"):
         _name_readings(readings, state["schema"])
 
