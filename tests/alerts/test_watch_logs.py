@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 from paging import START, Pager, having, incidents, minute_of
 
-from stream_cluster import Detector, Engine, load
+from stream_cluster import Detector, Engine, Patterns, load
 
 USUAL = ["INFO served /item/{} in 12 ms", "INFO cache {} has 40 keys", "WARN job {} was put off"]
 BEAT = "INFO heartbeat {} sent to the leader"
@@ -138,6 +138,7 @@ def test_another_state_is_not_taken_for_a_name(known, new):
         ('level=error msg="lease is gone"', True),
         ("RAS KERNEL FATAL data storage interrupt", True),
         ("INFO will retry after ERROR 7", False),
+        ("a non-fatal hiccup in panic.go", False),
         ("WARN the queue is rather long", False),
         ("corrected 7 parity errors, ERROR_COUNT=7", False),
     ],
@@ -331,6 +332,22 @@ def test_batches_and_restarts_change_nothing(options, tmp_path):
     ]
     assert parts == whole
     assert (tmp_path / "parts.jsonl").read_text() == (tmp_path / "whole.jsonl").read_text()
+
+
+@pytest.mark.slow
+def test_patterns_that_merge_and_are_dropped_and_keys_that_go_change_nothing(monkeypatch, tmp_path):
+    monkeypatch.setattr(Patterns, "most_clusters", 40)
+    random, parts = np.random.default_rng(0), [*words(25), "ERROR", "7", "closed"]
+    messages = [" ".join(random.choice(parts, random.integers(1, 5))) for _ in range(2500)]
+    frame = log(messages, host=np.arange(2500) // 300 + random.integers(3, size=2500))
+    options = {"key": "host", "forget_keys_after": "100s", "features": ["words(message)"]}
+    found = []
+    for size in (7, 2500):
+        pager = Pager()
+        engine = Engine(Detector(), observers=[pager], batch_size=size, **options)
+        engine.run(frame)
+        found.append((pager.lines, engine.reports.patterns))
+    assert found[0] == found[1] and found[0][0] and len(found[0][1]) <= 40
 
 
 @pytest.mark.parametrize("freeze", [False, True])

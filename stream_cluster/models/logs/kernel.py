@@ -29,6 +29,7 @@ CAUSES = ("", "new", "flood", "stopped")
 NOTHING, NEW, FLOOD, STOPPED = range(len(CAUSES))
 OVER, LASTS, SETTLED = range(3)  # what has become of a key's latest flood or stop
 
+_FLAG_EVERY = 0.5  # seconds of a flood. A flag for each line would slow a run when it is busiest.
 _SEARCH_EVERY = MINUTE / 4
 _SETTLED_SCORE = 4  # A stop counts as normal once it is this late, and has lasted long enough.
 
@@ -46,6 +47,7 @@ KEY = np.dtype(
         ("now", "f8"),  # the seconds since its first line, which never go back
         ("rate", RATE),  # of all its lines together
         ("flooded_until", "f8"),  # by any one kind
+        ("next_flag", "f8"),  # of a flood
         ("next_search", "f8"),  # for kinds that have stopped...
         ("has_stopped", "?"),  # ...and whether there were any
         ("has_settled", "?"),
@@ -177,19 +179,23 @@ def _judge_pace(key: Any, habit: Any, habits: Any, sight: Any, threshold: float)
     if own.until:
         _has_ended(key, own)
     if count_line(own, now, habit.level > 0, threshold):
-        own.blamed, key.has_settled = whole.blamed if whole.until else habit.kind, False
+        own.blamed = whole.blamed if whole.until else habit.kind
+        key.has_settled, key.next_flag = False, now
     if count_line(whole, now, False, threshold):
         whole.blamed, key.has_settled = _busiest(key, habits, whole.scale), False
     key.flooded_until = max(key.flooded_until, own.until)
     note_line(habit.gaps, now, key.lines, now < max(key.flooded_until, whole.until))
+    if now < key.next_flag:
+        return
     if own.until:
-        _see_flood(own, sight)
+        _see_flood(key, own, sight)
     elif whole.until and now >= key.flooded_until:  # No one kind is to blame.
-        _see_flood(whole, sight)
+        _see_flood(key, whole, sight)
 
 
 @inline
-def _see_flood(rate: Any, sight: Any) -> None:
+def _see_flood(key: Any, rate: Any, sight: Any) -> None:
+    key.next_flag = key.now + _FLAG_EVERY
     sight.cause, sight.kind, sight.score = FLOOD, rate.blamed, rate.score
     sight.lines, sight.usual, sight.seconds = rate.lines, rate.usual, WINDOWS[rate.scale]
 

@@ -11,8 +11,7 @@ _WORDS = {
     MILD: "trace|debug|dbg|info|inf|notice|warn|warning|wrn",
 }
 _LEVEL_OF = {word: level for level, words in _WORDS.items() for word in words.split("|")}
-_LEVEL_OF |= {"f": FATAL, "e": ERROR, "kernel panic": FATAL}
-_LEVEL_OF |= {"traceback": ERROR, "exception in thread": ERROR}
+_LEVEL_OF |= {"f": FATAL, "e": ERROR, "traceback": ERROR, "exception in thread": ERROR}
 
 _ANY = "|".join(_WORDS.values())
 _KEY = r"""(?:level|lvl|severity)["']?[=:] ?["']?"""
@@ -25,7 +24,7 @@ _IN_TEXT = re.compile(
             rf"(?i:(?<![\w.-])({_ANY}))(?::|\s[-|]\s)",
             r"^([IWEF])\d{4} ",  # glog
             r"^[\d ]*([VDIWEF])[/ ][^:\s]+[\s\d()]*: ",  # logcat
-            r"\b((?i:kernel panic)|Traceback|Exception in thread)\b",
+            r"(?<![\w./-])((?i:fatal|panic)|Traceback|Exception in thread)\b(?![=-]|\.\w)",
         ]
     )
 )
