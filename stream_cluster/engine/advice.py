@@ -145,12 +145,13 @@ def _series_field(inference: Inference) -> str | None:
     """A text field with few values that explains most of the order of the first feature's."""
     parts, sample = [part.events for part in inference.decoded], inference.sample
     values = np.concatenate([events.readings[:, 0] for events in parts])
-    if len(values) < _FEWEST_RECORDS:
+    if np.isfinite(values).sum() < _FEWEST_RECORDS:
         return None
     firsts = np.cumsum([0, *map(len, sample.batches)])
     rows = np.concatenate(
         [first + events.rows for first, events in zip(firsts, parts, strict=False)]
     )
+    rows, values = rows[~np.isnan(values)], values[~np.isnan(values)]
     ranks = np.searchsorted(np.sort(values), values)
     offsets, explained = ranks - ranks.mean(), {}
     for name, (first, *_) in sample.values.items():

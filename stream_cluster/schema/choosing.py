@@ -86,15 +86,16 @@ def _with_text(measured: list[Feature], kinds: dict[str, str], values: Values) -
     """Text joins the measurements in a log, and where records lack them. It may update `kinds`."""
     named = (name for name in kinds if kinds[name] in ("words", "a category", "text"))
     texts = [text for name in named if not (text := Text(name, values)).is_rare()]
-    counts = [len(Field(one.field, values).given) for one in measured]
-    share = max(counts, default=0) / max(map(len, values.values()), default=1)
+    fullest = max((len(Field(one.field, values).given) for one in measured), default=0)
+    share = fullest / max(map(len, values.values()), default=1)
     if texts and share < _FEW_RECORDS:
         kinds |= {one.field: "often empty" for one in measured}
         measured = []
     # Beside a message, a whole number is mostly a line of code or the id of a transaction.
     quantities = [one for one in measured if Field(one.field, values).is_quantity()]
     strays = {one.field: "beside a message" for one in measured if one not in quantities}
-    messages = [Feature(text.name, "words") for text in texts if text.is_message()]
+    usual = [text for text in texts if len(text.given) >= (1 - OFTEN_EMPTY) * fullest]
+    messages = [Feature(text.name, "words") for text in usual if text.is_message()]
     if messages and len(measured) < 3 and sum(one.length or 1 for one in quantities) < 2:
         kinds |= strays
         codes = [Feature(name, "category") for name in kinds if kinds[name] == "a code"]
@@ -102,7 +103,7 @@ def _with_text(measured: list[Feature], kinds: dict[str, str], values: Values) -
     if share > 1 - OFTEN_EMPTY:
         return measured
     prose = [text for text in texts if kinds[text.name] == "words" and not text.is_named("agent$")]
-    numbers = [Feature(name) for name in kinds if kinds[name] in _LAST_RESORTS and not counts]
+    numbers = [Feature(name) for name in kinds if kinds[name] in _LAST_RESORTS and not fullest]
     names = [Feature(one.name, "category") for one in texts if one.distinct > 1 and one.recurs()]
     return [*measured, *([Feature(text.name, "words") for text in prose] or numbers or names)]
 

@@ -14,7 +14,7 @@ from stream_cluster.formats.names import MESSAGE_NAME, positional_names
 from stream_cluster.formats.numerals import is_numeral
 from stream_cluster.schema.choosing import Choice, choose_features
 from stream_cluster.schema.decoder import missing_numbers
-from stream_cluster.schema.kinds import Values, shape_of
+from stream_cluster.schema.kinds import Values, shape_of, usual_row_width
 from stream_cluster.schema.sample import Sample, name_list
 from stream_cluster.schema.schema import Feature, Request
 from stream_cluster.schema.terms import parse_terms
@@ -108,7 +108,8 @@ class FeatureFinder:
         if takes_embeddings:  # They may have a column for each number.
             with suppress(UsageError):
                 numbers = choose_features(sample, among, taken, self.kept, missing, with_text=False)
-                if _is_embedding(numbers.features):
+                is_wide = sum(one.length or 1 for one in numbers.features) >= _SHORTEST_EMBEDDING
+                if _is_embedding(numbers.features) and (is_wide or usual_row_width(sample.values)):
                     return numbers
         raise UsageError(
             f"there is no text among {name_list(list(sample.values)) or 'no fields'}; "

@@ -213,7 +213,8 @@ class Inference:
         width = None if sample.batches[0].header else usual_row_width(sample.values)
         guessed = _guessed(request, is_array=bool(width), are_samples=has_series(sample))
         # Filled in, half a point would lie on a line, which a density model takes for a cluster.
-        fills = request.needs.takes_gaps or ("features" in guessed and len(features) > 2)
+        is_flat = len(features) <= 2 and not any(feature.is_text for feature in features)
+        fills = request.needs.takes_gaps or ("features" in guessed and not is_flat)
         schema = Schema(
             features=tuple(features),
             scale=request.inherited.scale if request.inherited else fields.scale,

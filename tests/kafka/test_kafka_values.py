@@ -157,3 +157,12 @@ def test_a_position_may_keep_connect_s_types_encoded(cluster, engine):
         while not len(records := source.read(10)):
             pass
         assert records.parsed([0]) == [{"day": 19783}]
+
+
+def test_a_field_that_the_run_chose_costs_no_message(cluster, engine):
+    topic, model = cluster.topic(1), IncrementalDBSCAN(1.0)
+    values = [{"x": n % 7 / 2, "y": n % 3 / 2, "z": 0.5} for n in range(30)]
+    values += [{"x": "A17", "y": 0.5, "z": 0.5}, {"other": "kind"}]
+    cluster.produce(topic, [{"value": json.dumps(value).encode()} for value in values])
+    report = engine(model).run(cluster.url(topic))
+    assert (report.events, report.rejected, len(model.points().X)) == (32, 0, 31)

@@ -17,6 +17,7 @@ from stream_cluster import (
     Patterns,
     Topics,
 )
+from stream_cluster.errors import UsageError
 
 MESSAGES = ["user {} signed in", "request {} served", "cache miss for item {}"]
 MODELS = {
@@ -27,6 +28,10 @@ MODELS = {
     "patterns": Patterns,
     "topics": Topics,
 }
+
+
+def slow(value):
+    return pytest.param(value, marks=pytest.mark.slow)
 
 
 def log_records(count, **more):
@@ -48,8 +53,8 @@ def terms(records, **options):
     return read_all(records, **options).schema.terms
 
 
-@pytest.mark.parametrize("is_live", [True, pytest.param(False, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("command", MODELS)
+@pytest.mark.parametrize("is_live", [True, slow(False)])
+@pytest.mark.parametrize("command", ["kmeans", "dbscan", *map(slow, list(MODELS)[2:])])
 def test_odd_records_after_the_sample_all_get_a_verdict(command, is_live):
     count = 520 if is_live else 10_020
     records = [a | b for a, b in zip(log_records(count), points(count), strict=True)]
@@ -63,7 +68,7 @@ def test_odd_records_after_the_sample_all_get_a_verdict(command, is_live):
 
 
 @pytest.mark.parametrize("batch_size", [7, 1000])
-@pytest.mark.parametrize("key", [None, "host"])
+@pytest.mark.parametrize("key", [None, slow("host")])
 @pytest.mark.parametrize("command", ["kmeans", "dbscan"])
 def test_a_record_without_any_feature_is_in_no_cluster_and_moves_none(command, key, batch_size):
     clean = [point | {"host": "ab"[n // 2 % 2]} for n, point in enumerate(points(240))]
@@ -120,11 +125,19 @@ def test_an_audit_trail_is_clustered_by_what_was_done(tmp_path):
     assert terms(tmp_path, request={"needs": Patterns.needs}) == ("words(eventName)",)
 
 
-def test_a_category_tells_apart_the_records_that_lack_the_measurements():
+def test_a_category_tells_apart_the_records_that_lack_the_measurements(caplog):
     records = [
         one | {"kind": "fix"} if n % 3 else {"kind": "ping"} for n, one in enumerate(points(90))
     ]
     assert terms(records) == ("x", "y", "z", "category(kind)")
+    report = Engine(IncrementalDBSCAN(0.5), ignore="y,z").run(records * 3)
+    assert sum(cluster.size for cluster in report.clusters) == 270
+    assert "differs widely" not in caplog.text
+
+
+def test_a_few_columns_of_numbers_are_no_embedding():
+    with pytest.raises(UsageError, match="there is no text among x, y, z"):
+        Engine(Topics()).run(points(20))
 
 
 @pytest.mark.parametrize("name", ["line", "lineno", "txid", "v", "src.at_row", "shard"])
