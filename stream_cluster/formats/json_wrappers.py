@@ -137,7 +137,8 @@ def _metrics_in(value: Any, *, is_document: bool) -> str | None:
             return name + OTLP if is_document else OTLP
     for place in ("data.result", "result"):
         series = value_at(value, place)
-        if isinstance(series, list) and series and saved_samples(series[0]):
+        is_answer = value_at(value, f"{place}Type") in ("matrix", "vector")
+        if isinstance(series, list) and (is_answer or any(map(saved_samples, series[:1]))):
             return place + PROMETHEUS
     if isinstance(batch := value.get("metrics"), list) and batch and is_telegraf(batch[0]):
         return "metrics"
@@ -176,7 +177,7 @@ def _usual_place(value: Any) -> str | None:
         return "features"
     if "schema" in value and isinstance(value.get("data"), list):
         return "data"
-    for path in (*_USUAL_PLACES, "features", "hits.hits", "data.result"):
+    for path in (*_USUAL_PLACES, "features", "hits.hits"):
         rows = value_at(value, path)
         if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows[:1]):
             continue

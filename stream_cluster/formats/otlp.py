@@ -11,6 +11,7 @@ import orjson
 
 from stream_cluster.formats.samples import (
     COUNTER,
+    MAX_LABEL_BYTES,
     NAME,
     TYPE,
     line_start,
@@ -47,7 +48,7 @@ def otlp_records(message: Message) -> list[Any] | None:
 def _records(resource: Message) -> Iterator[Any]:
     attributes = (resource.get("resource") or {}).get("attributes")
     for scope in resource.get("scopeMetrics") or ():
-        shared = orjson.dumps([attributes, (scope.get("scope") or {}).get("name")])
+        shared = _shared(attributes, scope)
         for metric in scope.get("metrics") or ():
             try:
                 lines = _samples(metric, b"%b\n%b\n" % (shared, orjson.dumps(metric["name"])))
@@ -56,7 +57,15 @@ def _records(resource: Message) -> Iterator[Any]:
             if lines:
                 yield lines
     for scope in resource.get("scopeLogs") or ():
-        yield from _log_records(scope, _attributes(attributes))
+        yield from _log_records(scope, _shared(attributes, scope))
+
+
+def _shared(attributes: list[Message] | None, scope: Message) -> bytes:
+    """The resource's attributes and the scope's name. Raises ValueError if too long to copy."""
+    shared = orjson.dumps([attributes, (scope.get("scope") or {}).get("name")])
+    if len(shared) > MAX_LABEL_BYTES:
+        raise ValueError("the resource is too long")
+    return shared
 
 
 def _samples(metric: Message, shared: bytes) -> bytes:
@@ -98,7 +107,7 @@ def _line_start(identity: bytes) -> bytes:
 def _distribution(point: Message, *, is_delta: bool) -> Message:
     """What a histogram or a summary says in a few numbers."""
     count = int(point.get("count") or 0)
-    values: Message = {"count": _number(count)}
+    values: Message = {"count": float(count)}
     if "sum" in point or not count:
         values["sum"] = total = _number(point.get("sum", 0))
         if is_delta and count and isinstance(total, int | float):
@@ -115,12 +124,13 @@ def _number(value: Any) -> Any:
     return value if value.endswith("Infinity") else float(value)
 
 
-def _log_records(scope: Message, resource: Message) -> Iterator[Message | bytes]:
+def _log_records(scope: Message, origin: bytes) -> Iterator[Message | bytes]:
     """A service's log is one series, whichever of its hosts or pods a line is from."""
-    service = series_text({NAME: "logs"}, {name: resource.get(name) for name in _SERVICE})
-    line_start(series_text(resource))  # It refuses what is too large to copy into each record.
+    attributes, name = orjson.loads(origin)
+    resource = _attributes(attributes)
+    service = series_text({NAME: "logs"}, {part: resource.get(part) for part in _SERVICE})
     shared = resource | series_fields(service)
-    if name := (scope.get("scope") or {}).get("name"):
+    if name:
         shared["otel.scope.name"] = name
     for line in scope.get("logRecords") or ():
         try:

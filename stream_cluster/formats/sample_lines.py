@@ -22,7 +22,7 @@ _PLAUSIBLE_SECONDS = (1e9, 1e10)  # from 2001 to 2286
 
 
 class SampleLines(LineRecords):
-    """A line has a head, which spells its series, and a tail with the rest. Comments are none."""
+    """A line has a head, which spells its series, and then a tail. Comments are dropped."""
 
     misfit: str  # why a line that does not fit is rejected
     head: str  # patterns for the two parts
@@ -45,7 +45,7 @@ class SampleLines(LineRecords):
 
     @abstractmethod
     def _records(self, series: pl.Series, tails: pl.Series) -> list[dict[str, Any]]:
-        """The time and the values of each line. It may have None for a time that it lacks."""
+        """The time and the values of each line."""
 
     def kinds(self, lines: LineBuffer) -> tuple[Ints, LineBuffer | None]:
         kinds = np.zeros(len(lines), np.int64)

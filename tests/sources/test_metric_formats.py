@@ -5,7 +5,7 @@ import math
 import random
 
 import pytest
-from metric_files import START, WRITERS, attributes, export, lines, readings
+from metric_files import START, STREAMS, WRITERS, attributes, export, lines, readings
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Summary, generate_latest
 from prometheus_client import parser as text_parser
 from prometheus_client.openmetrics import exposition as openmetrics
@@ -13,6 +13,7 @@ from prometheus_client.openmetrics import parser as openmetrics_parser
 from reading import opened, saved
 from running import run
 
+from stream_cluster import Detector, Engine
 from stream_cluster.errors import UsageError
 from stream_cluster.formats import streams
 from stream_cluster.formats.records import Wanted
@@ -278,6 +279,40 @@ def test_an_instant_query_gives_numbers_and_native_histograms(tmp_path):
         {"@series": "{}", "time": START, "value": "2"},
         {"@series": '{a="b"}', "a": "b", "time": START, "count": "3", "sum": "4"},
     ]
+
+
+def test_answers_may_follow_one_that_was_empty(tmp_path):
+    results = [[], [{"metric": {"a": "b"}, "value": [START, "2"]}]]
+    text = lines({"data": {"resultType": "vector", "result": one}} for one in results)
+    assert [one["@series"] for one in read(tmp_path, text)] == ['{a="b"}']
+
+
+def test_a_resource_that_is_too_long_to_copy_is_one_reject(tmp_path):
+    metric = {"name": "m", "gauge": {"dataPoints": [{"asInt": "1"}] * 3}}
+    text = lines([export(metric), export(metric, metric, resource={"a": "b" * 20_000})])
+    result = run(saved(tmp_path, text))
+    assert (len(result.rows), len(result.rejects)) == (3, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", STREAMS)
+def test_mangled_metrics_spoil_no_other_line(tmp_path, name):
+    chance, good = random.Random(0), STREAMS[name](list(readings())).encode()
+    signs = [one.encode() for one in (*ODD, "\r", "\0", "\t", "[", "]", "null", "1e999", "9" * 40)]
+    mangled = [bytearray(chance.choice(good.splitlines())) for _ in range(1500)]
+    for line in mangled:
+        for _ in range(chance.randint(1, 3)):
+            at = chance.randrange(len(line) + 1)
+            line[at : at + chance.randint(0, 3)] = chance.choice([*signs, b"\xff", b""])
+    path = saved(tmp_path, good + b"\n".join([*mangled, good]))
+
+    found = [
+        [(one.key, one.position) for one in Engine(Detector(), batch_size=size).stream(path)]
+        for size in (100_000, 400)
+    ]
+
+    assert found[0] == found[1]
+    assert [key for key, _ in found[0][-200:]] == [key for key, _ in found[0][:200]]
 
 
 @pytest.mark.quick_cases(4)
