@@ -64,7 +64,7 @@ class _Samples(SampleLines):
         fields = {"time": in_seconds(stamp, 1e3), "value": values}
         if TYPE in wanted:
             above = [] if self.headings is None else self.headings.tolist()
-            declared = pl.Series(above or [None], dtype=pl.Binary).cast(pl.String, strict=False)
+            declared = pl.Series(above or [None], dtype=pl.Binary).cast(pl.String)
             types = each_distinct(series + "\n" + declared.fill_null(""), _type)
             # A count of things that were created may have such a name too.
             is_count = (types == CREATED) & (values < _EARLIEST_CREATION)

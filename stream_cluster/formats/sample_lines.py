@@ -111,7 +111,9 @@ def _declarations(lines: LineBuffer, earlier: bytes | None) -> tuple[Headings, I
     rows = np.flatnonzero(lines.codes[lines.edges[:-1]] == ord("#"))
     comments = zip(rows.tolist(), lines.pick(rows), strict=True)
     types = {-1: earlier} | {
-        row: line[:_DECLARATION_BYTES] for row, line in comments if line.startswith(b"# TYPE ")
+        row: line[:_DECLARATION_BYTES].decode(errors="replace").encode()
+        for row, line in comments
+        if line.startswith(b"# TYPE ")
     }
     rows = np.array(list(types))
     which = np.searchsorted(rows, np.arange(len(lines)), "right") - 1
