@@ -12,6 +12,10 @@ import pytest
 from reading import read_all, saved
 
 from stream_cluster import Engine, OnlineKMeans
+from stream_cluster.formats.base import Known
+from stream_cluster.formats.earlier import Earlier
+from stream_cluster.formats.reader import read_stream
+from stream_cluster.options import Reading
 
 MESSAGES = ["user {} signed in", "request served in {} ms", "cache miss {}, reloading"]
 TAGS = ["os,thread", "os,thread", "gc", "gc,heap,exit"]
@@ -123,6 +127,16 @@ def test_a_run_resumes_after_rows_that_were_no_records(tmp_path):
     assert Engine(OnlineKMeans(1), state=state).run(saved(tmp_path, text)).events == 2
     path = saved(tmp_path, text.replace("Total,4", "c,3.5\nTotal,7.5"))
     assert [one.position for one in Engine(OnlineKMeans(1), state=state).stream(path)] == [2]
+
+
+def test_rows_that_an_earlier_release_counted_stay_records():
+    text, known = (
+        b"k,v\na,1.5\nk,v\nb,2.5\nk,v\nc,3.5\nTotal,7.5\n",
+        Known(earlier=Earlier(records=3)),
+    )
+    batches = filter(None, read_stream(iter([text]), Reading(), known))
+    rows = [row for records in batches for row in records.texts(range(len(records)))]
+    assert rows == ["a,1.5", "k,v", "b,2.5", "c,3.5"]
 
 
 def test_the_entries_of_a_parquet_map_are_fields(tmp_path):

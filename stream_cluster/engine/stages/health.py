@@ -99,14 +99,14 @@ class Health(Stage):
         schema, events = batch.schema, batch.events
         if "features" not in schema.guessed or schema.encoding == "codes" or schema.is_derived:
             return
-        rows = np.flatnonzero(np.isnan(events.readings.sum(axis=1)))
-        layout = layout_of(schema)
-        gaps = np.isnan(events.readings[rows])
-        if len(rows):
+        bare = events.rows[:0]
+        if (gaps := np.isnan(events.readings)).any():
+            layout = layout_of(schema)
             gaps = gaps[:, [span.start for span in layout.spans]]
             self._gaps += Counter(dict(zip(layout.labels, gaps.sum(axis=0).tolist(), strict=True)))
-        if self._bare.turned_bad(batch.rows, events.rows[rows[gaps.all(axis=1)]]):
-            log.warning("%s", f"MOST RECORDS LACK THE FEATURES: {name_list(layout.labels, 8)}.")
+            bare = events.rows[gaps.all(axis=1)]
+        if self._bare.turned_bad(batch.rows, bare):
+            log.warning("%s", f"MOST RECORDS LACK THE FEATURES: {name_list(schema.terms, 8)}.")
 
     def _late_rows(self, batch: Batch) -> Ints:
         events = batch.events
