@@ -55,7 +55,7 @@ class Fields(OptionGroup):
     """Fields to copy into each verdict."""
 
     describe: str | None = None
-    """A text field whose words describe each cluster. Use it with embeddings."""
+    """A text field whose words describe each cluster. Default: the text beside an embedding."""
 
     profile: Sequence[str] = ()
     """Other fields to describe each cluster by: a number's mean and median, or common values."""
