@@ -107,6 +107,8 @@ def _upgrade_examples(state: Tree) -> None:
 
 def upgrade_schema(schema: Tree) -> Tree:
     """Recordings hold schemas too. One that is up to date stays as it is."""
+    for feature in schema["features"]:
+        feature.setdefault("kind", "number")  # the only one that 0.2.0 had
     if schema.pop("raw", False):
         schema["encoding"] = "codes"
     return schema

@@ -40,13 +40,11 @@ def inherited_logs(schema: Tree, models: dict[str | None, Tree]) -> Tree:
     learnt = {
         key: one for key, one in models.items() if one["kind"] == "detector" and one["learnt"]
     }
-    if not learnt:
-        return {}
     texts = [one for one in schema["features"] if one["kind"] != "number"]
     return {
         feature["field"]: _judge(learnt, index)
         for index, feature in enumerate(texts)
-        if feature["kind"] == "words"
+        if feature["kind"] == "words" and learnt
     }
 
 
