@@ -90,7 +90,7 @@ class ResultAdvice(Observer):
             return
         models, warm_up = self._models, self._models.fitter.template.warm_up
         counts = [own.model.events for own in models.by_key.grown.values()]
-        counts += map(models.by_key.young_events, models.by_key.young)
+        counts += models.by_key.young_counts().values()
         young = [count for count in counts if 0 < count <= warm_up]
         if young and not models.frozen and not models.fitter.template.needs.monitors:
             whose = "The model has" if len(counts) == 1 else f"{len(young):,} of the keys have"

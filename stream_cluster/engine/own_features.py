@@ -63,23 +63,29 @@ class OwnFeatures:
         `held` has what each key of `events.groups` had before.
         """
         groups = events.groups
+        now, grown = list(held), dict[tuple[Fitter, tuple[str, ...]], Fitter]()
         # A run is the events of one key from a place in `groups.order` on.
-        runs = dict(zip(groups.bounds, enumerate(held), strict=False))
-        if not frozen:
-            now, grown = list(held), dict[tuple[Fitter, tuple[str, ...]], Fitter]()
-            for place, owner, labels in self._gains(events, held):
-                step = now[owner], labels
-                if step not in grown:
-                    grown[step] = self._with(*step, groups.keys[owner])
-                if grown[step] is not now[owner]:
-                    now[owner] = grown[step]
-                    runs[place] = owner, now[owner]
-        spans: dict[Fitter, list[tuple[int, int, int]]] = {}
-        for start, stop in pairwise([*sorted(runs), len(events)]):
-            owner, fitter = runs[start]
-            spans.setdefault(fitter, []).append((owner, start, stop))
-        by_width = sorted(spans, key=lambda fitter: fitter.layout.width)
-        return {fitter: _part_of(groups, *np.array(spans[fitter]).T) for fitter in by_width}
+        places, fitters = groups.bounds[:-1], list(held)
+        for place, owner, labels in () if frozen else self._gains(events, held):
+            if (step := (now[owner], labels)) not in grown:
+                grown[step] = self._with(*step, groups.keys[owner])
+            if grown[step] is not now[owner]:
+                now[owner] = grown[step]
+                places.append(place)
+                fitters.append(now[owner])
+        by_width = sorted(dict.fromkeys(fitters), key=lambda fitter: fitter.layout.width)
+        rank_of = {fitter: rank for rank, fitter in enumerate(by_width)}
+        runs = np.argsort(places, kind="stable")
+        ranks = np.array(list(map(rank_of.get, fitters)))[runs]
+        ranks = ranks.repeat(np.diff(np.array(places)[runs], append=len(events)))
+        order = np.argsort(ranks, kind="stable")
+        owners = np.arange(len(held)).repeat(np.diff(groups.bounds))
+        parts = np.split(order, np.cumsum(np.bincount(ranks))[:-1])
+        return {
+            fitter: _part_of(groups, part, owners[part])
+            for fitter, part in zip(by_width, parts, strict=False)
+            if len(part)
+        }
 
     def steps(self, last: Fitter, inputs: Inputs) -> list[tuple[Fitter, Inputs]]:
         """A key's first events, given in the columns of `last`, by the features that it had."""
@@ -143,8 +149,8 @@ class OwnFeatures:
         return schema.other_feature(label.removeprefix("mean(")[:-1] if schema.every else label)
 
 
-def _part_of(groups: Groups, owners: Ints, starts: Ints, stops: Ints) -> Groups:
-    """These stretches of its order, one for each of these keys."""
-    bounds = np.append(0, np.cumsum(stops - starts))
-    places = np.arange(bounds[-1]) + (starts - bounds[:-1]).repeat(stops - starts)
-    return Groups([groups.keys[one] for one in owners], groups.order[places], bounds.tolist())
+def _part_of(groups: Groups, places: Ints, owners: Ints) -> Groups:
+    """The events at these rising places of its order, which are of these keys."""
+    owners, starts = np.unique(owners, return_index=True)
+    keys = [groups.keys[owner] for owner in owners.tolist()]
+    return Groups(keys, groups.order[places], [*starts.tolist(), len(places)])

@@ -70,6 +70,11 @@ class Roster(MutableMapping[Key, KeyModel]):
         if fitter is self.usual:
             del self.fitters[key]
 
+    def young_counts(self) -> dict[Key, int]:
+        size = event_bytes(self.usual.layout.width)
+        counts = {key: len(events) // size for key, events in self.young.items()}
+        return counts | {key: self.young_events(key) for key in self.fitters if key in self.young}
+
     def young_events(self, key: Key) -> int:
         return len(self.young[key]) // event_bytes(self.fitter_of(key).layout.width)
 

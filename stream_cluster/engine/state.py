@@ -87,7 +87,7 @@ class RunState:
         tally = replace(self.tally)
         by_key: Mapping[Key, Report] = measured
         if young and len(known) > _MOST_KEYS_MEASURED:
-            events = sum(map(known.young_events, young))
+            events = sum(known.young_counts().values())
             by_key = LazyReports(measured, young, events, report_of)
         reports = Reports(by_key, tally, self.schema, times, has_clusters=self.models.has_clusters)
         return replace(reports, patterns=self.models.logs.patterns()) if descriptions else reports
@@ -95,6 +95,8 @@ class RunState:
     def model_of(self, key: Key) -> Model:
         """For a user to hold. Its own reports then have what the run knows beside it."""
         own = self.models.by_key[key]
+        if key is not None and not own.fitter.layout.width:  # It has had no value yet.
+            return self.models.model
         learnt = own.model.next_id
 
         def completed(report: Report) -> Report:

@@ -125,6 +125,7 @@ def test_a_field_that_comes_after_the_sample_pages(kind, tmp_path, caplog):
     assert caplog.text.count("Also watching: queue") == 1
 
 
+@pytest.mark.slow
 def test_a_late_field_is_watched_in_buckets(tmp_path):
     rows = with_late_field(600, 3000)
     for batch_size in (7, 4096):
@@ -151,6 +152,7 @@ def shifting(count, keys):
     return rows
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("key", ["host", None])
 def test_batches_restarts_and_replays_change_nothing(key, write_log, tmp_path):
     path = write_log(shifting(900, 4))
@@ -169,6 +171,7 @@ def test_batches_restarts_and_replays_change_nothing(key, write_log, tmp_path):
     assert run("replayed", tmp_path / "recording")[0] == whole[0]
 
 
+@pytest.mark.quick_cases(2)
 @pytest.mark.parametrize("first", [100, 300, 499, 500, 2000])
 def test_a_pipe_gives_what_a_file_does_once_its_schema_is_final(first):
     rows = with_late_field(first, 2400)
@@ -177,6 +180,7 @@ def test_a_pipe_gives_what_a_file_does_once_its_schema_is_final(first):
     assert judged(iter(rows))[500:] == judged(rows)[500:]
 
 
+@pytest.mark.slow
 def test_a_young_key_gains_its_fields_as_a_model_would(tmp_path, monkeypatch):
     rows = shifting(700, 60)
     eager = Engine(Detector(), key="host")
@@ -230,6 +234,12 @@ def test_a_saved_model_knows_its_late_fields(tmp_path):
     Engine(Detector(), state=tmp_path).run(with_late_field(600, 2000)[:-50])
     verdicts = load(tmp_path).judge([{"cpu": 50, "queue": 50}, {"queue": 900, "cpu": 50}])
     assert verdicts.anomalies.tolist() == [False, True]
+
+
+def test_a_key_without_any_value_has_a_blank_model(tmp_path):
+    rows = [{"host": "a", "x": x} for x in noise(50, 0)] + [{"host": "b"}]
+    assert Engine(Detector(), key="host", state=tmp_path).run(rows).events == 51
+    assert np.isnan(load(tmp_path)["b"].anomaly_scores([{"x": 1}])).all()
 
 
 def test_a_later_input_may_lack_a_field_that_came_late(tmp_path):

@@ -30,6 +30,16 @@ def test_values_without_a_time_are_merged_by_their_timestamps(cluster, topic, en
     assert found == positions(topic, 300)
 
 
+def test_a_field_that_comes_late_is_watched(cluster, topic, engine):
+    messages = points(1500)
+    for n, message in enumerate(messages):
+        late = {"queue": 900 if n == 1450 else n % 5} if n >= 1200 else {}
+        message["value"] = {"time": 1_700_000_000 + 20 * n, "ms": n % 7} | late
+    cluster.produce(topic, messages)
+    verdicts = engine(Detector()).stream(cluster.url(topic))
+    assert [one.position for one in verdicts if one.anomaly][:1] == [positions(topic, 1500)[1450]]
+
+
 def test_a_partition_can_be_muted(cluster, topic, engine, tmp_path):
     messages = points(1500)
     for n, message in enumerate(messages):

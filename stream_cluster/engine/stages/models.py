@@ -4,7 +4,7 @@ import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Self
 
 import numpy as np
@@ -107,7 +107,7 @@ class Models(Stage):
         before = self.by_key
         counts = {key: (own.events, own.anomalies) for key, own in before.grown.items()}
         announced = {key: own.announced_clusters() for key, own in before.grown.items()}
-        counts |= {key: (before.young_events(key), 0) for key in before.young}
+        counts |= {key: (count, 0) for key, count in before.young_counts().items()}
         self._set_schema(self.fitter.template, schema)
         self.by_key = Roster(self.fitter, self._replay)
         self.usual_fit = self.fitter.first_fit()
@@ -234,14 +234,18 @@ class Models(Stage):
         return not np.isnan(events.readings.sum()) or all(map(self.by_key.__contains__, keys))
 
     def _judge_by_own_features(self, events: Events) -> Outcome:
-        by_key, keys = self.by_key, events.groups.keys
-        first = self.fitter if self.frozen else self._own.fitter(())
-        held = [by_key.fitter_of(key) if key in by_key else first for key in keys]
+        by_key, groups, nothing = self.by_key, events.groups, self._own.fitter(())
+        firsts = events.readings[groups.order[groups.bounds[:-1]]]
+        held = list(map(by_key.fitters.get, groups.keys, repeat(self.fitter)))
+        # A new key whose first event has them all is spared gaining the schema's features.
+        for index in np.flatnonzero(np.isnan(firsts).any(axis=1)).tolist():
+            if not self.frozen and groups.keys[index] not in by_key:
+                held[index] = nothing
         parts, outcomes = self._own.split(events, held, frozen=self.frozen), []
         events.layouts = np.empty(len(events), object)
         for fitter, groups in parts.items():
             for key in groups.keys:
-                if (before := by_key.fitter_of(key)) is not fitter:
+                if (before := by_key.fitters.get(key, self.fitter)) is not fitter:
                     by_key.change_features(key, before, fitter)
             events.layouts[groups.order] = fitter.layout
             readings = readings_in(fitter.layout, self.fitter.schema, events, groups.order)
