@@ -63,8 +63,8 @@ def change_schema(state: RunState, schema: Schema) -> None:
         log.info("No longer watching %s. The rest carries on.", name_list(dropped))
     if added := [term for term in schema.terms if term not in had]:
         log.info("Also watching: %s", name_list(added))
-    elif not dropped:  # A name may be misspelt.
-        log.info("Still watching: %s", name_list(had))
+    elif not dropped and {*(schema.unwatched or ())} >= {*(before.schema.unwatched or ())}:
+        log.info("Still watching: %s", name_list(had))  # A name may be misspelt.
 
 
 def change_kept_fields(state: RunState, request: Request, source: Source) -> None:

@@ -21,6 +21,7 @@ from stream_cluster.formats.recordings import (
 from stream_cluster.formats.records import Recording
 from stream_cluster.models.base import Model
 from stream_cluster.pipeline.columns import layout_of
+from stream_cluster.pipeline.lines import with_others
 from stream_cluster.schema import Events, Key, Schema
 from stream_cluster.schema.schema import Request
 from stream_cluster.sinks import to_json
@@ -141,14 +142,7 @@ def recorded_lines(schema: Schema, events: Events) -> pl.Series:
         if feature.is_number_field:
             values = events.readings[:, span]
             fields[feature.field] = pl.Series(values if feature.length else values[:, 0])
-    lines = pl.DataFrame(fields).to_struct().struct.json_encode()
-    if events.others is None:
-        return lines
-    rows, names, values = events.others.cells()
-    starts = pl.Series([f",{to_json(name).decode()}:" for name in events.others.names])
-    pairs = pl.DataFrame({"row": rows, "pair": starts[names] + pl.Series(values).cast(pl.String)})
-    longer, ends = pairs.group_by("row", maintain_order=True).agg(pl.col("pair").str.join(""))
-    return lines.scatter(longer, lines[longer].str.head(-1) + ends + "}")
+    return with_others(pl.DataFrame(fields).to_struct().struct.json_encode(), events)
 
 
 def whole_lines(events: Events, revised: Schema | None) -> pl.Series:

@@ -184,7 +184,7 @@ def other_means(sums: Sequence[Sums]) -> OtherNumbers | None:
     cells = [
         (bucket, index.setdefault(name, len(index)), total / count)
         for bucket, own in enumerate(sums)
-        for name, (total, count) in own.items()
+        for name, (total, count) in sorted(own.items())
     ]
     if not cells:
         return None

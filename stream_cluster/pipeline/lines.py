@@ -69,7 +69,7 @@ def verdict_table(
         spelled = [iso_time(start, schema.time_format) for start in starts.tolist()]
         columns["time"] = pl.Series(spelled, dtype=pl.String)[places]
         columns["records"] = pl.Series(events.bucket_sizes)
-        values = as_json(_bucket_values(schema, events).to_struct("values"))
+        values = with_others(as_json(_bucket_values(schema, events).to_struct("values")), events)
         copied = copied_json(schema, events).rename(names)
         return Table(pl.DataFrame(columns), pl.DataFrame([values, *copied]), missing)
     if (plain := copied_plainly(schema, events)) is not None:
@@ -157,8 +157,8 @@ def whole_records(schema: Schema, events: Events, chosen: Ints) -> list[Line | N
         return events.records.parsed(events.rows[chosen].tolist())
     buckets = events.take(chosen)
     assert buckets.times is not None
-    copied, values = _parsed(copied_json(schema, buckets)), _bucket_values(schema, buckets)
-    parts = zip(buckets.times.tolist(), copied, values.to_dicts(), strict=False)
+    copied, values = _parsed(copied_json(schema, buckets)), _bucket_dicts(schema, buckets)
+    parts = zip(buckets.times.tolist(), copied, values, strict=False)
     return [
         {"time": iso_time(time, schema.time_format)} | fields | own for time, fields, own in parts
     ]
@@ -194,9 +194,28 @@ def event_verdicts(schema: Schema, events: Events, verdicts: Verdicts) -> Iterat
         _parsed(copied_json(schema, events)),
         repeat(()) if missing is None else (names or () for names in missing.to_list()),
         repeat(None) if sizes is None else sizes.tolist(),
-        repeat(None) if sizes is None else _bucket_values(schema, events).to_dicts(),
+        repeat(None) if sizes is None else _bucket_dicts(schema, events),
         verdicts.details.to_frame().to_dicts() if verdicts.details else repeat(None),
     )
+
+
+def with_others(objects: pl.Series, events: Events) -> pl.Series:
+    """A JSON object for each event, none of them empty, with its other numbers added."""
+    if events.others is None:
+        return objects
+    rows, fields, values = events.others.cells()
+    starts = pl.Series([f",{orjson.dumps(name).decode()}:" for name in events.others.names])
+    pairs = pl.DataFrame({"row": rows, "pair": starts[fields] + pl.Series(values).cast(pl.String)})
+    longer, ends = pairs.group_by("row", maintain_order=True).agg(pl.col("pair").str.join(""))
+    return objects.scatter(longer, objects[longer].str.head(-1) + ends + "}")
+
+
+def _bucket_dicts(schema: Schema, events: Events) -> list[Line]:
+    dicts = _bucket_values(schema, events).to_dicts()
+    if others := events.others:
+        for row, field, value in zip(*(part.tolist() for part in others.cells()), strict=True):
+            dicts[row][others.names[field]] = value
+    return dicts
 
 
 def _bucket_values(schema: Schema, events: Events) -> pl.DataFrame:

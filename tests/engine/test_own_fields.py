@@ -128,6 +128,10 @@ def test_a_field_that_comes_after_the_sample_pages(kind, tmp_path, caplog):
 @pytest.mark.slow
 def test_a_late_field_is_watched_in_buckets(tmp_path):
     rows = with_late_field(600, 3000)
+    for at in range(900, 3000, 5):
+        rows[at] = {"age": 1.5} | rows[at]
+    last = list(Engine(Detector(), time="t", every="1m").stream(rows))[-2]
+    assert list(last.values) == ["count()", "mean(cpu)", "mean(age)", "mean(queue)"]
     for batch_size in (7, 4096):
         path = tmp_path / f"{batch_size}"
         for limit in (1003, None):
@@ -136,6 +140,8 @@ def test_a_late_field_is_watched_in_buckets(tmp_path):
     first = lines_of(path)[0]["features"][0]
     bucket = [row["queue"] for row in rows if row["t"] // 60 == rows[-20]["t"] // 60]
     assert (first["name"], first["value"]) == ("mean(queue)", pytest.approx(np.mean(bucket)))
+    assert lines_of(path)[0]["values"]["mean(queue)"] == first["value"]
+    assert lines_of(path)[0]["record"]["mean(queue)"] == first["value"]
     assert path.read_text() == (tmp_path / "7").read_text()
 
 
