@@ -164,7 +164,8 @@ class Decoder:
         is_bare = gaps.sum(axis=1) > self._most_gaps
         # Text is there or not, but only the record can tell a gap from an unreadable number.
         doubtful = is_bare | (gaps & self._is_number).any(axis=1)
-        if self._are_ours:  # Then the fault is surely the record's only if it has nothing else.
+        fills = self.schema.incomplete == "fill"
+        if self._are_ours and fills:  # Garbage is a gap too, unless it leaves nothing to judge.
             doubtful &= gaps.all(axis=1)
         if others:
             doubtful &= (others.starts == others.stops)[rows]
@@ -179,7 +180,7 @@ class Decoder:
             unreadable = [reason for reason, is_gap in faults if not is_gap]
             if unreadable or is_too_bare:
                 reasons[row] = unreadable[0] if unreadable else faults[0][0]
-        if self.schema.incomplete == "reject":  # What cannot be filled in leaves no point at all.
+        if not fills:  # What cannot be filled in leaves no point at all.
             gaps[:] = True
         readings[rows] = np.where(gaps.repeat(self._widths, axis=1), np.nan, readings[rows])
         return reasons

@@ -102,6 +102,7 @@ def test_a_stream_that_loses_its_features_is_warned_of(caplog):
 def test_what_the_user_names_is_still_required_and_garbage_is_still_rejected():
     records = [*points(50), {"x": "A17", "y": 1.5, "z": 1.5}, {"x": "a", "y": "b", "z": "c"}]
     assert list(read_all(records).reasons) == [51]
+    assert list(read_all(records, ignore="z").reasons) == [50, 51]  # half a point is none
     assert list(read_all(records, features="x,y,z").reasons) == [50, 51]
     assert list(read_all(records, incomplete="reject").reasons) == [50, 51]
 
