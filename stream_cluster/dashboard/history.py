@@ -4,7 +4,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
-from itertools import filterfalse, islice
+from itertools import islice
 from typing import Literal, Self
 
 import numpy as np
@@ -21,7 +21,7 @@ from stream_cluster.engine import Reports, RunState
 from stream_cluster.models.protocols import StoresPoints
 from stream_cluster.models.results import Change
 from stream_cluster.pipeline import Batch, Stage
-from stream_cluster.pipeline.columns import Layout, layout_of, readings_in
+from stream_cluster.pipeline.columns import Layout, readings_in
 from stream_cluster.schema import Key
 from stream_cluster.snapshot import State
 
@@ -29,7 +29,7 @@ MOST_POINTS = 3000
 _FEWEST_POINTS = 100
 _MOST_VALUES = 100_000  # in one model's points
 _MOST_KEYS = 64  # that are followed
-_MAIN_KEYS = 24  # of those: the first get more points, and the worst get curves
+_MAIN_KEYS = 16  # of those: the first get more points, and the worst get curves
 _MAIN_KEY_SHARE, _OTHER_KEY_SHARE = 4, 8  # of the points
 _FEW_KEYS = 100
 _STEP_FOR_EACH_OF_FEW_KEYS, _STEP_FOR_EACH_OF_MANY = 300, 5000
@@ -126,8 +126,8 @@ class History(Stage):
 
     def _mildest(self) -> Key:
         """Of equals the last to come, so that one key that is picked replaces another."""
-        keys = (key for key in reversed(self.traces) if key not in self.viewed)
-        return min(keys, key=lambda key: self.traces[key].worst, default=next(iter(self.traces)))
+        scores = {key: one.worst for key, one in self.traces.items() if key not in self.viewed}
+        return min(reversed(scores or self.traces), key=lambda key: scores.get(key, 0))
 
     def process(self, batch: Batch) -> Iterable[Batch]:
         self._follow_features()
@@ -145,7 +145,7 @@ class History(Stage):
         return (batch,)
 
     def _add_events(self, batch: Batch, before: int) -> None:
-        events, verdicts, groups = batch.events, batch.verdicts, batch.events.groups
+        events, verdicts = batch.events, batch.verdicts
         self.has_scored = self.has_scored or not np.isnan(verdicts.scores).all()
         if self.subject == "texts":
             self.counts.add(events.keys, verdicts.labels, times_of(events), before)
@@ -156,12 +156,15 @@ class History(Stage):
             self.counts.add(None, batch.patterns.labels, times_of(events), before)
             for change in batch.patterns.changes:
                 self.counts.note(None, change)
-        spans = filterfalse(lambda pair: pair[0] in self.traces, groups.spans())
+        self._add_to_keys(batch, before)
+
+    def _add_to_keys(self, batch: Batch, before: int) -> None:
+        events, verdicts, groups = batch.events, batch.verdicts, batch.events.groups
+        spans = ((key, span) for key, span in groups.spans() if key not in self.traces)
         for key, span in islice(spans, max(_MOST_KEYS - len(self.traces), 0)):
             own = self.state.models.by_key.grown.get(key)
-            self.follow(
-                key, is_whole=own is not None and own.model.next_id <= span.stop - span.start
-            )
+            is_new = own is not None and own.model.next_id <= span.stop - span.start
+            self.follow(key, is_whole=is_new)
         self.readings.admit(groups.keys, charted(self.state.models.fitter.layout))
         traced_from, read_from = self._follow_the_worst(batch)
         followed = self.readings.keys | self.traces.keys()
@@ -182,10 +185,9 @@ class History(Stage):
             skipped = int(np.searchsorted(groups.order[span], read_from[key]))
             own_spans[key] = slice(span.start + skipped, span.stop)
         self._add_readings(batch, before, own_spans)
-        times = None if events.times is None else events.times.item
         for key, row, (kind, cluster, others, _) in _changes(batch):
             if key in self.changes and row >= traced_from.get(key, 0):
-                time = times(row) if times else None
+                time = None if events.times is None else events.times.item(row)
                 self.changes[key].add(Milestone(before + row + 1, time, kind, cluster, [*others]))
 
     def _follow_the_worst(self, batch: Batch) -> tuple[dict[Key, int], dict[Key, int]]:
@@ -196,7 +198,9 @@ class History(Stage):
         scores, least = batch.verdicts.scores, self.traces[self._mildest()].worst
         rows = np.flatnonzero(batch.verdicts.anomalies & (scores > least))
         for row, key, score in zip(rows.tolist(), keys[rows], scores[rows].tolist(), strict=True):
-            if key not in self.traces and score > self.traces[self._mildest()].worst:
+            if key not in self.traces and score > least:
+                least = self.traces[self._mildest()].worst  # It may have risen.
+            if key not in self.traces and score > least:
                 traced_from[key] = row
                 if key not in self.readings.keys:
                     read_from[key] = row
@@ -209,9 +213,9 @@ class History(Stage):
         events, order = batch.events, batch.events.groups.order
         times = _NO_TIMES if (own := times_of(events)) is None else own
         by_layout = defaultdict[Layout, dict[Key, slice]](dict)
-        usual = layout_of(batch.schema)
+        usual, kept = self.state.models.fitter.layout, self.readings.keys
         for key, span in spans.items():
-            if key in self.readings.keys:
+            if key in kept:
                 layout = usual if events.layouts is None else events.layouts[order[span.stop - 1]]
                 by_layout[layout][key] = span
         for layout, alike in by_layout.items():

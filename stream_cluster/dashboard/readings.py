@@ -12,13 +12,14 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 from stream_cluster.common.arrays import Floats, Ints, Matrix
-from stream_cluster.compiled import NONE, entry, inline
+from stream_cluster.compiled import NONE, entry, kernel
 from stream_cluster.schema import Key
 from stream_cluster.snapshot import DamagedSnapshotError, State
 
 _MOST_KEYS, _MOST_FEATURES = 1000, 256
 _MOST_STRETCHES, _FEWEST_STRETCHES = 1024, 64
 _MOST_RANGES = 1 << 18
+_ROWS_AT_ONCE = 256  # which stay in the cache while each column is gone through
 _PLACE, _TIME = 0, 1  # a key's first two series, which have these for names
 _EMPTY = (math.inf, -math.inf)
 
@@ -52,6 +53,9 @@ class Readings:
         is_sound &= len(self._ranges) > 1 and self._counts.shape == self._ranges.shape[1:2]
         if not (is_sound and self._counts.min() >= 0):
             raise DamagedSnapshotError("the snapshot is damaged: its readings have the wrong shape")
+        self._firsts = np.full(len(self._counts), NONE)  # for each series, the first of its key
+        for own in self._series.values():
+            self._firsts[list(own.values())] = own[_PLACE]
 
     def snapshot(self) -> State:
         series = [(key, list(own.items())) for key, own in self._series.items()]
@@ -86,11 +90,12 @@ class Readings:
             indices = (
                 _plain(one, np.int64) for one in (targets, bounds, rows, table.rows, sources)
             )
-            _add(self._ranges, self._counts, before, _plain(times), _plain(table.values), *indices)
+            numbers = before, _plain(times), _plain(table.values)
+            _add(self._ranges, self._counts, self._firsts, *numbers, *indices)
 
     def forget(self, key: Key) -> None:
         series = list(self._series.pop(key, {}).values())
-        self._ranges[:, series], self._counts[series] = _EMPTY, 0
+        self._ranges[:, series], self._counts[series], self._firsts[series] = _EMPTY, 0, NONE
         self._free += series
         self._targets.pop(key, None)
 
@@ -123,6 +128,7 @@ class Readings:
             for name in filterfalse(own.__contains__, names):
                 if len(own) < 2 + _MOST_FEATURES and (key in self._favoured or self._has_room(1)):
                     own[name] = self._new_series()
+                    self._firsts[own[name]] = own[_PLACE]
             self._targets[key] = columns, np.array([own.get(name, NONE) for name in names])
         return self._targets[key][1]
 
@@ -130,12 +136,12 @@ class Readings:
         if not self._free:
             stretches, count, _ = self._ranges.shape
             if 2 * count * stretches > _MOST_RANGES and stretches > _FEWEST_STRETCHES:
-                for own in self._series.values():
-                    if own and self._counts[own[_PLACE]] > stretches // 2:
-                        _halve(self._ranges, _plain(list(own.values())))
+                for first in np.flatnonzero(self._counts > stretches // 2).tolist():
+                    _halve(self._ranges, self._firsts, first)
                 self._ranges = self._ranges[: stretches // 2]
             self._ranges = np.hstack([self._ranges, np.full_like(self._ranges, _EMPTY)])
             self._counts = np.append(self._counts, np.zeros(count, np.int64))
+            self._firsts = np.append(self._firsts, np.full(count, NONE))
             self._free = list(range(2 * count - 1, count - 1, -1))
         return self._free.pop()
 
@@ -151,6 +157,7 @@ def _plain(array: Any, dtype: Any = None) -> Any:
 def _add(
     ranges: Ranges,
     counts: Ints,
+    firsts: Ints,
     before: int,
     times: Floats,
     values: Matrix,
@@ -168,34 +175,39 @@ def _add(
             length *= 2
         while start < end:
             if count == length * len(ranges):
-                _halve(ranges, series)
+                _halve(ranges, firsts, series[_PLACE])
                 length *= 2
-            own, stop = ranges[count // length], min(end, start + length - count % length)
-            _widen(own, series[_PLACE], float(before + events[start] + 1))
-            _widen(own, series[_PLACE], float(before + events[stop - 1] + 1))
-            for at in range(start, stop):
-                if len(times):
-                    _widen(own, series[_TIME], times[events[at]])
-                for column in range(len(sources)):
-                    _widen(own, series[2 + column], values[rows[at], sources[column]])
+            own = ranges[count // length]
+            stop = min(end, start + length - count % length, start + _ROWS_AT_ONCE)
+            places = own[series[_PLACE]]
+            places[0] = min(places[0], before + events[start] + 1)
+            places[1] = before + events[stop - 1] + 1
+            if len(times):
+                _widen(own[series[_TIME]], times, events[start:stop])
+            for at in range(len(sources)):
+                if series[2 + at] != NONE:
+                    _widen(own[series[2 + at]], values[:, sources[at]], rows[start:stop])
             count, start = count + stop - start, stop
         counts[series[_PLACE]] = count
 
 
-@inline
-def _widen(ends: Matrix, series: int, value: float) -> None:
-    """A gap is NaN, which changes neither end."""
-    if series != NONE and value < ends[series, 0]:
-        ends[series, 0] = value
-    if series != NONE and value > ends[series, 1]:
-        ends[series, 1] = value
+@kernel
+def _widen(ends: Floats, values: Floats, rows: Ints) -> None:
+    low, high = ends[0], ends[1]
+    for index in range(len(rows)):
+        value = values[np.uint64(rows[index])]
+        low = value if value < low else low  # A gap is NaN, which changes neither.
+        high = value if value > high else high
+    ends[0], ends[1] = low, high
 
 
 @entry
-def _halve(ranges: Ranges, own: Ints) -> None:
-    for stretch in range(len(ranges)):
-        for at in range(len(own)):
+def _halve(ranges: Ranges, firsts: Ints, first: int) -> None:
+    """Join the stretches of one key in pairs, also for features that it no longer has."""
+    for series in range(len(firsts)):
+        own = ranges[:, series]
+        for stretch in range(len(own) if firsts[series] == first else 0):
             low, high = _EMPTY
-            for part in range(2 * stretch, min(2 * stretch + 2, len(ranges))):
-                low, high = min(low, ranges[part, own[at], 0]), max(high, ranges[part, own[at], 1])
-            ranges[stretch, own[at], 0], ranges[stretch, own[at], 1] = low, high
+            for part in range(2 * stretch, min(2 * stretch + 2, len(own))):
+                low, high = min(low, own[part, 0]), max(high, own[part, 1])
+            own[stretch, 0], own[stretch, 1] = low, high

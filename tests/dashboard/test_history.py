@@ -61,12 +61,14 @@ def test_each_key_has_the_readings_of_its_own_fields_and_of_late_ones(tmp_path):
     }
 
 
-def test_readings_outlast_a_restart_without_one_feature(tmp_path):
-    frame = pl.DataFrame(np.random.default_rng(0).normal(size=(400, 3)), schema=list("abc"))
-    Engine(Detector(), state=tmp_path).run(iter([frame[:300]]))
-    Engine(Detector(), state=tmp_path, ignore="a").run(iter([frame[300:]]))
+def test_readings_outlast_a_spell_without_one_feature(tmp_path):
+    frame = pl.DataFrame(np.random.default_rng(0).normal(size=(1400, 3)), schema=list("abc"))
+    for start, stop, ignored in (0, 300, ()), (300, 1200, "a"), (1200, 1400, ()):
+        Engine(Detector(), state=tmp_path, ignore=ignored).run(iter([frame[start:stop]]))
     (view,) = data_of(tmp_path)["views"]
-    assert view["readings"]["features"] == [[name, [frame[name].to_list()] * 2] for name in "bc"]
+    expected = {name: frame[name].to_numpy().reshape(-1, 2).min(axis=1).tolist() for name in "abc"}
+    expected["a"][150:600] = [None] * 450
+    assert {name: lows for name, (lows, _) in view["readings"]["features"]} == expected
 
 
 @pytest.mark.parametrize("timed", [False, True])
