@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from stream_cluster.snapshot.version2_alerts import upgrade_alerts
+from stream_cluster.snapshot.version2_detector import upgrade_detector
 from stream_cluster.snapshot.version2_logs import inherited_logs
 from stream_cluster.snapshot.version2_time import upgrade_times
 
@@ -75,7 +76,7 @@ def _drop_detector_clusters(model: Tree) -> None:
     del model["threshold"], model["errors"], model["next_id"]
     if model["learnt"]:
         del model["learnt"]["clusters"], model["learnt"]["categorical"]
-        model["learnt"]["stream"]["clock_change"] = 0.0
+        upgrade_detector(model["learnt"], model["counts"]["events"])
 
 
 def _upgrade_warm_up(models: Tree, stages: Tree) -> None:

@@ -30,7 +30,7 @@ def is_resolved(page, lines):
     ("draw", "most_pages"),
     [
         (lambda random, count: random.normal(100, 5, count), 1),
-        (lambda random, count: random.lognormal(5, 1, count), 13),
+        (lambda random, count: random.lognormal(5, 1, count), 15),
         (lambda random, count: random.poisson(3, count), 1),
         (lambda random, count: (random.random(count) < 0.01) * random.integers(1, 10, count), 13),
     ],

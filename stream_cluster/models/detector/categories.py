@@ -9,13 +9,14 @@ from stream_cluster.models.detector import evidence as found
 from stream_cluster.models.detector.evidence import record, weigh
 from stream_cluster.models.detector.runs import judge_run, learn_run
 from stream_cluster.models.detector.state import CATEGORY_SETS, CATEGORY_WAYS, Stream
-from stream_cluster.models.detector.view import learn, remoteness
+from stream_cluster.models.detector.view import has_band, learn
 from stream_cluster.models.firsts import SOME_TEXT, share_kept, surprise_at_a_first
 
 _HALVED_AT = 1 << 16  # events, so that counts follow the stream
 _RARE = 1 / 50  # a share of the events
 _WINDOW = 16
-_LEAST_WIDTH = 0.4  # of the share of rare values
+_LEAST_RISE = 0.4  # A rush lifts the share of rare values this far above its usual peaks...
+_TAILS = 5  # ...and by this many times their spread.
 
 
 @kernel
@@ -30,12 +31,14 @@ def judge_category(stream: Stream, category: Any, code: float, is_next: bool) ->
         return
     slot = _find(category, code)
     if slot == NONE:
-        score = surprise_at_a_first(category.recent_events, category.recent_firsts[0])
-        if weigh(evidence, 0.0, score, stream.threshold, found.NEW):
+        score = surprise_at_a_first(category.recent_events, category.recent_firsts)
+        if weigh(evidence, score, stream.threshold, found.NEW):
             record(evidence, code, category.commonest, category.rarities.seen)
-    elif is_next and _is_rare(category, slot):
-        score = remoteness(category.rarities, _next_rarity(category, True), _LEAST_WIDTH)
-        if weigh(evidence, 0.0, score, stream.threshold, found.RARE):
+    elif is_next and _is_rare(category, slot) and has_band(category.rarities):
+        usual = category.rarities.above
+        limit = max(_TAILS * (usual.edge - usual.typical), _LEAST_RISE)
+        score = (_next_rarity(category, True) - usual.edge) / limit
+        if weigh(evidence, score, stream.threshold, found.RARE):
             record(evidence, code, category.commonest, _WINDOW)
 
 
@@ -46,7 +49,7 @@ def learn_category(category: Any, code: float) -> None:
         return
     kept, slot = share_kept(category.rarities.seen), _find(category, code)
     category.recent_events = kept * category.recent_events + 1
-    category.recent_firsts[0] = kept * category.recent_firsts[0] + (slot == NONE)
+    category.recent_firsts = kept * category.recent_firsts + (slot == NONE)
     if slot == NONE:
         slot = _rarest_of_set(category, code)
         category.codes[slot], category.counts[slot] = code, 0.0
@@ -54,7 +57,7 @@ def learn_category(category: Any, code: float) -> None:
     if category.counts[slot] > category.most:
         category.commonest, category.most = code, category.counts[slot]
     category.rarity = _next_rarity(category, _is_rare(category, slot))
-    learn(category.rarities, category.rarity, 1, _LEAST_WIDTH)
+    learn(category.rarities, category.rarity, 0)
     category.total += 1
     if category.total >= _HALVED_AT:
         category.total, category.most = category.total / 2, category.most / 2

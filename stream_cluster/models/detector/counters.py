@@ -30,7 +30,7 @@ Counter = Any
 @inline
 def rate(counter: Counter, reading: float, time: float, usual_gap: float) -> float:
     """The increase for each second, or without times for each event. NaN at a reset or a leap."""
-    if reading < counter.reading or is_too_soon(counter, time, usual_gap):
+    if not counter.readings or reading < counter.reading or is_too_soon(counter, time, usual_gap):
         return math.nan
     seconds = time - counter.time if usual_gap > 0 else 1.0
     if 0 < _LEAP * usual_gap < seconds:  # It may have been the clock that leapt.

@@ -9,15 +9,18 @@ from stream_cluster.models.arrival import NOISE
 from stream_cluster.models.results import Explanation, Finding
 
 # The plainest first: of those that are over their limit, the first one explains the flag.
-CAUSES = ("empty", "new", "rare", "value", "hour", "step", "flat", "level", "noise", "combination")
-EMPTY, NEW, RARE, VALUE, HOUR, STEP, FLAT, LEVEL, JITTER, COMBINATION = range(len(CAUSES))
+CAUSES = (
+    *("empty", "new", "rare", "value", "hour", "missed"),
+    *("step", "flat", "level", "combination"),
+)
+EMPTY, NEW, RARE, VALUE, HOUR, MISSED, STEP, FLAT, LEVEL, COMBINATION = range(len(CAUSES))
 _NO_CAUSE = len(CAUSES)
 
 EVIDENCE = np.dtype(
     [
         ("score", "f8"),  # the highest ratio to a limit
-        ("firm", "f8"),  # the same, of only the tests that a long tail cannot set off
-        ("hint", "f8"),  # the same, also of tests that are not yet due
+        ("hint", "f8"),  # the same, of only the limits for far out
+        ("part", "f8"),  # what it adds to the surprise of many features together
         ("cause", "i8"),
         ("observed", "f8"),
         ("expected", "f8"),
@@ -32,17 +35,16 @@ Evidence = Any
 
 @inline
 def clear(evidence: Evidence, value: float) -> None:
-    evidence.score = evidence.firm = evidence.hint = 0.0
+    evidence.score = evidence.hint = evidence.part = 0.0
     evidence.cause, evidence.events = _NO_CAUSE, 1
     evidence.is_excused = evidence.is_rate = False
     evidence.observed = evidence.expected = value
 
 
 @inline
-def weigh(evidence: Evidence, passing: float, firm: float, threshold: float, cause: int) -> bool:
+def weigh(evidence: Evidence, score: float, threshold: float, cause: int) -> bool:
     """Take in one test. Returns whether it now explains the flag, and so should say what it saw."""
-    score = max(passing, firm)
-    evidence.score, evidence.firm = max(evidence.score, score), max(evidence.firm, firm)
+    evidence.score = max(evidence.score, score)
     explains = score > threshold and cause < evidence.cause
     if explains:
         evidence.cause = cause

@@ -12,14 +12,15 @@ import math
 from stream_cluster.common.arrays import Floats, Matrix
 from stream_cluster.compiled import inline, kernel
 from stream_cluster.compiled.simd import HUGE, LANES, load, splat, total
+from stream_cluster.models.detector.settings import WARM_UP
 from stream_cluster.models.detector.state import HANDS, SAMPLE, Joint
-from stream_cluster.models.detector.view import WARM_UP
 
 NEIGHBOURS, MAHALANOBIS = range(2)
 
 _TYPICAL = 0.6  # the share of the sample, nearest to its neighbours, that sets the correlations
 _RIDGE = 0.01  # added to each variance, so that no correlation is taken as exact
 _SOFT_FROM = 4.0  # deviations, beyond which one feature's distance grows ever more slowly
+_LEAST_PRESENT = 0.5  # of the sample: a feature that is missing from more of it does not count
 _LONGEST_MEMORY = 2048  # events
 _LONGEST_UNFITTED = 1024
 
@@ -35,6 +36,15 @@ def measure(joint: Joint, values: Floats) -> float:
     for kind in range(2):
         strangeness += (joint.distances[kind] - joint.norms[kind, 0]) * joint.norms[kind, 1]
     return strangeness
+
+
+@inline
+def is_complete(joint: Joint, values: Floats) -> bool:
+    """Whether the event has every feature that counts in the distances."""
+    lacks_one = False
+    for j in range(len(values)):
+        lacks_one |= math.isnan(values[j]) & (joint.scales[j] > 0)
+    return not lacks_one
 
 
 @inline
@@ -153,6 +163,8 @@ def _fit_feature(joint: Joint, feature: int, present: Floats) -> None:
             present[count] = joint.sample[row, feature]
             count += 1
     joint.medians[feature], joint.scales[feature] = _median_and_scale(present, count)
+    if count < _LEAST_PRESENT * joint.fitted:
+        joint.scales[feature] = 0.0
     for row in range(joint.fitted):
         joint.points[feature, row] = _evened(joint, feature, joint.sample[row, feature])
 

@@ -17,8 +17,8 @@ from stream_cluster.models.base import NO_VERDICT, Model
 from stream_cluster.models.detector import stream
 from stream_cluster.models.detector.evidence import EVIDENCE, explain
 from stream_cluster.models.detector.rearranging import carry_over
+from stream_cluster.models.detector.settings import WARM_UP
 from stream_cluster.models.detector.state import SAMPLE, export_stream, import_stream, new_stream
-from stream_cluster.models.detector.view import WARM_UP
 from stream_cluster.models.results import Verdicts
 from stream_cluster.models.validation import NO_COLUMN, Names, batch_of_one, seconds
 from stream_cluster.snapshot import State
@@ -31,9 +31,9 @@ _WORK = np.empty((2, SAMPLE))  # shared by single events, whose kernel keeps the
 class Detector(Model, base.AnomalyDetector):
     """Finds anomalies in series and in independent events, in any units and with no tuning.
 
-    Each feature is looked at in several views, such as its value, its recent means and its
-    departure from the time of day. Each view keeps the intervals that it has visited, and a band
-    that it usually stays in. The features are also compared, all together, with earlier events.
+    Each feature gives several signals, such as its value, its recent mean and its departure from
+    its usual wave. A signal is strange if it is unlike all its earlier peaks, or far beyond the
+    usual ones. The features are also judged together, and jobs that come at even gaps are learnt.
 
     Parameters
     ----------
@@ -59,6 +59,7 @@ class Detector(Model, base.AnomalyDetector):
     needs = Needs(encoding="codes", finds_time=True, monitors=True)
     warm_up = WARM_UP
     _counts: Counts
+    _expects_counters = False
 
     def __init__(self, *, sensitivity: float = 1.0) -> None:
         super().__init__()
@@ -102,7 +103,7 @@ class Detector(Model, base.AnomalyDetector):
     def _move_clocks(self, seconds: float) -> None:
         with self._lock:
             if self._dimensions:
-                self._stream.clock_change += seconds
+                stream.move_clocks(self._stream, seconds)
 
     def _redate(self, time: float) -> None:
         with self._lock:
@@ -114,6 +115,14 @@ class Detector(Model, base.AnomalyDetector):
             before, self.categorical, self._dimensions = self._stream, categorical, None
             self._begin(len(sources), self.feature_names)
             carry_over(before, self._stream, sources)
+
+    def _expect_counters(self) -> None:
+        """The source says that they are counters, so numbers with no reading yet start as such."""
+        with self._lock:
+            self._expects_counters = True
+            if self._dimensions:
+                counters = self._stream.series["counter"]
+                counters["is_counter"] |= counters["readings"] == 0
 
     def to_state(self) -> State:
         return super().to_state() | {"categorical": list(self.categorical)}
@@ -165,6 +174,7 @@ class Detector(Model, base.AnomalyDetector):
         if not set(self.categorical) <= set(range(dimensions)):
             raise ValueError(f"categorical must name columns below {dimensions}")
         self._stream = new_stream(self._counts, dimensions, self.categorical)
+        self._stream.series["counter"]["is_counter"] = self._expects_counters
 
     def _export(self) -> State:
         return export_stream(self._stream)

@@ -9,10 +9,7 @@ from typing import Any
 import numpy as np
 
 from stream_cluster.compiled import inline, kernel
-
-BLOCK = 32  # events
-BLOCKS = 64
-FEWEST_BLOCKS = 3  # for the quantiles to mean anything
+from stream_cluster.models.detector.settings import BLOCKS
 
 PEAKS = np.dtype(
     [("blocks", "i8"), ("falling", "f8", BLOCKS), ("block_of", "u1", BLOCKS)], align=True

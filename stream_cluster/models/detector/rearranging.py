@@ -6,10 +6,7 @@ from collections.abc import Sequence
 from stream_cluster.models.detector.state import VIEWS, Joint, Stream
 from stream_cluster.models.detector.stream import start_clock
 
-_OF_ALL_COLUMNS = (
-    *("time", "clock_change", "usual_gap", "gaps", "forgot_at_event", "forgot_at_time"),
-    *("fatigue", "last_flagged", "is_passing"),
-)
+_OF_ALL_COLUMNS = ("time", "clock_change", "usual_gap", "gaps", "era", "era_event", "era_time")
 
 
 def carry_over(old: Stream, new: Stream, sources: Sequence[int | None]) -> None:
@@ -29,6 +26,8 @@ def carry_over(old: Stream, new: Stream, sources: Sequence[int | None]) -> None:
         now["column"] = columns
     theirs, ours = _rows(old.series["column"].tolist(), new.series["column"].tolist(), sources)
     new.views.reshape(-1, VIEWS)[ours] = old.views.reshape(-1, VIEWS)[theirs]
+    if len(old.crowd) and len(new.crowd):  # Its peaks follow the new numbers as they warm up.
+        new.crowd[:] = old.crowd
     if len(ours) == len(new.series):  # With a new number, they are learnt together afresh.
         _keep_sample(old.joint, new.joint, theirs)
 

@@ -7,10 +7,13 @@ import numpy as np
 from stream_cluster.compiled import inline, kernel
 from stream_cluster.compiled.bits import remainder
 from stream_cluster.models.detector.evidence import Evidence, record, weigh
-from stream_cluster.models.detector.peaks import BLOCK, FEWEST_BLOCKS, PEAKS, add_peak, exceeded_in
-
-_SHORTEST = 8  # events: no run up to this length is strange
-_TIMES_USUAL = 6
+from stream_cluster.models.detector.peaks import PEAKS, add_peak, exceeded_in
+from stream_cluster.models.detector.settings import (
+    BLOCK,
+    FEWEST_BLOCKS,
+    SHORTEST_RUN,
+    TIMES_USUAL_RUN,
+)
 
 RUN = np.dtype(
     [("seen", "i8"), ("length", "i8"), ("block_longest", "i8"), ("longest", PEAKS)], align=True
@@ -21,9 +24,9 @@ Run = Any
 @kernel
 def judge_run(run: Run, evidence: Evidence, threshold: float, cause: int, usual: float) -> None:
     """Weigh the length that one more event would give the run, as a ratio to its limit."""
-    if run.longest.blocks >= FEWEST_BLOCKS and run.length >= _SHORTEST:
-        limit = _SHORTEST + _TIMES_USUAL * exceeded_in(run.longest, 1 / 8)
-        if weigh(evidence, 0.0, (run.length + 1) / limit, threshold, cause):
+    if run.longest.blocks >= FEWEST_BLOCKS and run.length >= SHORTEST_RUN:
+        limit = SHORTEST_RUN + TIMES_USUAL_RUN * exceeded_in(run.longest, 1 / 8)
+        if weigh(evidence, (run.length + 1) / limit, threshold, cause):
             record(evidence, evidence.observed, usual, run.length + 1)
 
 

@@ -1,55 +1,64 @@
-"""What a feature usually is at this time of day and of the week."""
+"""What a feature usually is at this point of its wave, whatever the wave's period.
+
+Each lag, from a few hours to three weeks, is scored by how well the hour that long ago has lately
+foretold the present one. The best lags, such as a day, two days and a week, say what to expect.
+"""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from stream_cluster.common.arrays import Floats
 from stream_cluster.compiled import inline, kernel
+from stream_cluster.models.detector.settings import (
+    CLEARLY_WORSE,
+    HOUR,
+    SEASON_DOUBT,
+    SEASON_HOURS,
+    SEASON_MEMORY,
+    WAVE_ERROR,
+)
 
-DAY = 86_400.0
-_SLOT = 1800.0  # seconds
-_SLOTS_A_DAY = 48
-_DAYS, _WEEKS = 5, 3  # that are compared
-_SLOTS = 7 * _WEEKS * _SLOTS_A_DAY + 2
+_SHORTEST_LAG = 3
+_HOURS = SEASON_HOURS + 2  # The longest lag has a neighbour.
+_BASE_HOURS = 24
+_TINY = 1e-200
 _FAR_FUTURE = 1e15
 
-EXPECTATION = np.dtype(
-    [
-        ("low", "f8"),  # NaN if nothing is expected
-        ("high", "f8"),
-        ("middle", "f8"),
-        ("gain", "f8"),  # by how much it has lately foretold slots better than the last day's mean
-    ]
-)
 SEASONS = np.dtype(
     [
-        ("slot", "i8"),  # the present one, counted from 1970
+        ("hour", "i8"),  # the present one, counted from 1970
         ("count", "i8"),
         ("total", "f8"),
-        ("daily", EXPECTATION),
-        ("weekly", EXPECTATION),
-        ("sorted", "f8", (3, _DAYS)),  # room to find medians in
-        ("means", "f8", _SLOTS),  # a ring; NaN for a slot that had no event
+        ("hours", "i8"),  # that had an event
+        ("period", "i8"),  # the longest lag that has been clearly the best
+        ("base", "f8"),  # their recent mean, which is the guess that a lag has to beat
+        ("low", "f8"),  # what is expected now, or NaN
+        ("high", "f8"),
+        ("middle", "f8"),
+        ("means", "f8", _HOURS),  # by lag; NaN for an hour that had no event
+        ("errors", "f8", _HOURS),  # of each lag, lately
+        ("base_errors", "f8", _HOURS),  # of the base, in the same hours
     ]
 )
 Seasons = Any
 
 
 @inline
-def excess(expected: Any, value: float) -> float:
+def excess(seasons: Seasons, value: float) -> float:
     """How far the value lies above or below what is expected. NaN if nothing is."""
-    if math.isnan(expected.low):
+    if math.isnan(seasons.low):
         return math.nan
-    return float(value - min(max(value, expected.low), expected.high))
+    return float(value - min(max(value, seasons.low), seasons.high))
 
 
 @inline
-def advance(seasons: Seasons, time: float) -> None:
-    """Move on to the slot that `time` is in. A late event counts in the present one."""
-    if time >= (seasons.slot + 1) * _SLOT:
-        _open_slot(seasons, _slot_of(time))
+def advance(seasons: Seasons, time: float, least_swing: float) -> bool:
+    """Move on to the hour that `time` is in. Returns whether a longer period has been found."""
+    period = seasons.period
+    if time >= (seasons.hour + 1) * HOUR:  # A late event counts in the present one.
+        _open_hour(seasons, _hour_of(time), least_swing)
+    return bool(0 < period < seasons.period)
 
 
 @inline
@@ -60,83 +69,86 @@ def learn_season(seasons: Seasons, value: float) -> None:
 
 @kernel
 def clear_seasons(seasons: Seasons, time: float) -> None:
-    seasons.slot, seasons.count, seasons.total = _slot_of(time), 0, 0.0
-    seasons.daily.low = seasons.weekly.low = math.nan
-    seasons.daily.gain = seasons.weekly.gain = 0.0
-    for slot in range(_SLOTS):
-        seasons.means[slot] = math.nan
+    seasons.hour, seasons.low = _hour_of(time), math.nan
+    seasons.count = seasons.hours = seasons.period = 0
+    seasons.total = seasons.base = 0.0
+    for lag in range(_HOURS):
+        seasons.means[lag], seasons.errors[lag], seasons.base_errors[lag] = math.nan, 0.0, 0.0
 
 
 @inline
-def _slot_of(time: float) -> int:
-    return math.floor(min(max(time, -_FAR_FUTURE), _FAR_FUTURE) / _SLOT)
+def _hour_of(time: float) -> int:
+    return math.floor(min(max(time, -_FAR_FUTURE), _FAR_FUTURE) / HOUR)
 
 
 @kernel
-def _open_slot(seasons: Seasons, slot: int) -> None:
-    mean = seasons.total / seasons.count if seasons.count else math.nan
-    seasons.means[seasons.slot % _SLOTS] = mean
+def _open_hour(seasons: Seasons, hour: int, least_swing: float) -> None:
+    means, passed = seasons.means, hour - seasons.hour
     if seasons.count:
-        last_day = _mean_of_last_day(seasons)
-        _weigh_gain(seasons.daily, mean, last_day)
-        _weigh_gain(seasons.weekly, mean, last_day)
-    for skipped in range(max(seasons.slot, slot - _SLOTS) + 1, slot + 1):
-        seasons.means[skipped % _SLOTS] = math.nan
-    seasons.slot, seasons.count, seasons.total = slot, 0, 0.0
-    _expect(seasons, seasons.daily, 1, _DAYS)
-    _expect(seasons, seasons.weekly, 7, _WEEKS)
-    # A weekend is unlike the days before it, but like the last one.
-    low, high, middle = _around(seasons, slot - 7 * _SLOTS_A_DAY)
-    if not math.isnan(middle + seasons.daily.low):
-        seasons.daily.low = min(seasons.daily.low, low)
-        seasons.daily.high = max(seasons.daily.high, high)
+        _close_hour(seasons, seasons.total / seasons.count)
+    for lag in range(_HOURS - 1, -1, -1):
+        means[lag] = means[lag - passed] if 0 < passed <= lag else math.nan
+    seasons.hour, seasons.count, seasons.total = hour, 0, 0.0
+    swing = seasons.base_errors[0] * SEASON_MEMORY / min(max(seasons.hours, 1), SEASON_MEMORY)
+    seasons.low = math.nan
+    if swing > least_swing > 0:  # Among so many lags, some would foretell even noise.
+        _expect(seasons)
+
+
+@inline
+def _close_hour(seasons: Seasons, mean: float) -> None:
+    seasons.means[0], base_error = mean, abs(mean - seasons.base) if seasons.hours else 0.0
+    for lag in range(_HOURS):
+        error = abs(mean - seasons.means[lag])
+        if not math.isnan(error):
+            seasons.errors[lag] += (error - seasons.errors[lag]) / SEASON_MEMORY
+            seasons.base_errors[lag] += (base_error - seasons.base_errors[lag]) / SEASON_MEMORY
+    seasons.hours += 1
+    seasons.base += (mean - seasons.base) / min(max(seasons.hours, 1), _BASE_HOURS)
+
+
+@inline
+def _expect(seasons: Seasons) -> None:
+    """The median of what the three best lags say, so that one odd day leaves no echo."""
+    first = second = third = (WAVE_ERROR, 0)  # each one's error, and the lag
+    before, error = _error(seasons, _SHORTEST_LAG - 1), _error(seasons, _SHORTEST_LAG)
+    for lag in range(_SHORTEST_LAG, _HOURS - 1):
+        after = _error(seasons, lag + 1)
+        if error < third[0] and before >= error <= after and not math.isnan(seasons.means[lag]):
+            third = (error, lag)
+            if third[0] < second[0]:
+                second, third = third, second
+            if second[0] < first[0]:
+                first, second = second, first
+        before, error = error, after
+    most = CLEARLY_WORSE * first[0]
+    if first[1] > seasons.period and (not seasons.period or _error(seasons, seasons.period) > most):
+        seasons.period = first[1]
+    if second[1] and second[0] <= most:
+        one, two = _around(seasons, first[1]), _around(seasons, second[1])
+        three = _around(seasons, third[1]) if third[1] else (-math.inf, math.inf, one[2])
+        seasons.low = median(one[0], two[0], three[0])
+        seasons.high = median(one[1], two[1], three[1])
+        seasons.middle = median(one[2], two[2], three[2])
+
+
+@inline
+def _error(seasons: Seasons, lag: int) -> float:
+    """As a share of the base's."""
+    doubt = SEASON_DOUBT * seasons.base_errors[0] + _TINY
+    return float((seasons.errors[lag] + doubt) / (seasons.base_errors[lag] + doubt))
+
+
+@inline
+def median(one: float, two: float, three: float) -> float:
+    return max(min(one, two), min(max(one, two), three))
 
 
 @kernel
-def _mean_of_last_day(seasons: Seasons) -> float:
-    total, count = 0.0, 0
-    for slot in range(seasons.slot - _SLOTS_A_DAY, seasons.slot):
-        if not math.isnan(seasons.means[slot % _SLOTS]):
-            total, count = total + seasons.means[slot % _SLOTS], count + 1
-    return total / count if count else math.nan
-
-
-@kernel
-def _weigh_gain(expected: Any, mean: float, last_day: float) -> None:
-    gain = abs(mean - last_day) - abs(mean - expected.middle)
-    if not math.isnan(gain + expected.low):
-        expected.gain += (gain - expected.gain) / (_DAYS * _SLOTS_A_DAY)
-
-
-@kernel
-def _expect(seasons: Seasons, expected: Any, days_apart: int, most: int) -> None:
-    """Medians over the earlier days, so that one odd day leaves no echo."""
-    lows, highs, middles, found = seasons.sorted[0], seasons.sorted[1], seasons.sorted[2], 0
-    for back in range(1, most + 1):
-        low, high, middle = _around(seasons, seasons.slot - back * days_apart * _SLOTS_A_DAY)
-        if not math.isnan(middle):
-            _insert(lows, found, low)
-            _insert(highs, found, high)
-            _insert(middles, found, middle)
-            found += 1
-    expected.low = lows[(found - 1) // 2] if found > 1 else math.nan
-    expected.high, expected.middle = highs[found // 2], middles[found // 2]
-
-
-@kernel
-def _around(seasons: Seasons, slot: int) -> tuple[float, float, float]:
-    """The range of a slot's mean and its neighbours', since no day keeps to the minute."""
-    low = high = middle = seasons.means[slot % _SLOTS]
-    for neighbour in (slot - 1, slot + 1):
-        mean = seasons.means[neighbour % _SLOTS]
+def _around(seasons: Seasons, lag: int) -> tuple[float, float, float]:
+    """An hour's mean, and its range up to halfway to its neighbours'."""
+    low = high = middle = seasons.means[lag]
+    for mean in (seasons.means[lag - 1], seasons.means[lag + 1]):
         if not math.isnan(mean):
-            low, high = min(low, mean), max(high, mean)
+            low, high = min(low, (middle + mean) / 2), max(high, (middle + mean) / 2)
     return low, high, middle
-
-
-@kernel
-def _insert(rising: Floats, count: int, value: float) -> None:
-    while count > 0 and rising[count - 1] > value:
-        rising[count] = rising[count - 1]
-        count -= 1
-    rising[count] = value

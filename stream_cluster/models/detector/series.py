@@ -1,4 +1,4 @@
-"""One numeric feature as a series: its views, and what they make of the next value."""
+"""One numeric feature as a series: its signals, and what their views make of the next value."""
 
 import math
 from typing import Any
@@ -8,42 +8,55 @@ from stream_cluster.models.detector import evidence as found
 from stream_cluster.models.detector.counters import is_too_soon, learn_reading, rate
 from stream_cluster.models.detector.evidence import record, weigh
 from stream_cluster.models.detector.runs import judge_run, learn_run
-from stream_cluster.models.detector.seasons import clear_seasons, excess, learn_season
-from stream_cluster.models.detector.state import VIEWS, Stream
+from stream_cluster.models.detector.schedule import has_jobs, missed_run
+from stream_cluster.models.detector.seasons import (
+    advance,
+    clear_seasons,
+    excess,
+    learn_season,
+    median,
+)
+from stream_cluster.models.detector.settings import (
+    COLLAPSE,
+    FINEST_STEPS,
+    GREATEST_PART,
+    LEAST_GRAINS,
+    LEAST_SWING,
+    LEAST_WIDTHS,
+    MARGIN,
+    ROUNDING,
+    SLIGHT,
+)
+from stream_cluster.models.detector.state import RECENT, VIEWS, Stream
 from stream_cluster.models.detector.view import (
-    earlier,
+    beyond_rare,
     has_band,
-    is_settled,
+    is_outside,
     learn,
-    remoteness,
+    middle,
+    rare_width,
     weigh_signal,
     width,
 )
 
-VALUE, DAILY, WEEKLY, STEP, MEAN_4, MEAN_16, MEAN_64, ROUGHNESS = range(VIEWS)
-_WINDOWS = (1, 1, 1, 1, 4, 16, 64, 16)
-_CAUSES = (
-    found.VALUE,
-    found.HOUR,
-    found.HOUR,
-    found.STEP,
-    found.LEVEL,
-    found.LEVEL,
-    found.LEVEL,
-    found.JITTER,
-)
-# No view's band counts as narrower than this share of the value's own, which is about what plain
-# noise would give it.
-_LEAST_WIDTHS = (0.0, 0.5, 0.5, 0.5, 0.5, 0.25, 0.125, 0.125)
-_SMOOTH = 0.8  # the steps of a series that has memory are smaller than its spread
-_ROUNDING = 1e-11  # of a reading: a smaller difference means nothing
+VALUE, HELD, WAVE, STEP, MEAN, JOLT = range(VIEWS)  # A jolt is a quicker step, for crowds alone.
+_WINDOWS = (1, 5, 1, 1, RECENT, 1)
+_CAUSES = (found.VALUE, found.VALUE, found.HOUR, found.STEP, found.LEVEL, found.STEP)
+_LEVEL_EVENTS = 16
 _TINY = 1e-200
+
+
+@inline
+def advance_series(stream: Stream, feature: int, local_time: float) -> None:
+    least_swing = LEAST_SWING * rare_width(stream.views[feature * VIEWS + VALUE])
+    if advance(stream.series[feature].seasons, local_time, least_swing):
+        stream.views[feature * VIEWS + WAVE].seen = 0  # The old period's errors would hide faults.
 
 
 @inline
 def judge_series(stream: Stream, feature: int, reading: float, time: float) -> None:
     """Judge the reading as the next one. This leaves its value and signals for `learn_series`."""
-    series = stream.series[feature]
+    series, limit = stream.series[feature], stream.threshold * stream.caution
     evidence, value = stream.evidence[series.column], reading
     if series.counter.is_counter:
         value = rate(series.counter, reading, time, stream.usual_gap)
@@ -51,20 +64,22 @@ def judge_series(stream: Stream, feature: int, reading: float, time: float) -> N
     found.clear(evidence, value)
     evidence.is_rate = series.counter.is_counter
     if math.isnan(reading):
-        judge_run(series.empty, evidence, stream.threshold, found.EMPTY, series.level)
+        judge_run(series.empty, evidence, limit, found.EMPTY, series.level)
     if math.isnan(value):
+        evidence.score /= stream.caution
         return
     _draw_signals(stream, feature, value)
     for kind in range(VIEWS):
-        signal = stream.signals[feature, kind]
-        if not is_settled(stream.views[feature * VIEWS + kind], signal) and not math.isnan(signal):
+        if is_outside(stream.views[feature * VIEWS + kind], stream.signals[feature, kind]):
             _judge_view(stream, feature, kind, reading)
-    if evidence.cause in (found.VALUE, found.STEP, found.LEVEL):
-        evidence.is_excused = _is_foretold(stream, feature, value)
-    if value == earlier(stream.views[feature * VIEWS + VALUE], 1):
-        judge_run(series.flat, evidence, stream.threshold, found.FLAT, series.level)
-        if evidence.cause == found.FLAT:  # A view may have noted its mean or its noise.
+    # A counter that rises evenly, as uptime does, is not stuck.
+    if value == _earlier(stream, feature, 1) and not (series.counter.is_counter and value):
+        judge_run(series.flat, evidence, limit, found.FLAT, series.level)
+        if evidence.cause == found.FLAT:  # A view may have noted its mean.
             evidence.observed = value
+    if has_jobs(stream.schedules[series.column], time):
+        _judge_jobs(stream, feature, time)
+    evidence.score /= stream.caution
 
 
 @kernel
@@ -74,8 +89,9 @@ def judge_alone(stream: Stream, feature: int, reading: float) -> None:
     value = math.nan if series.counter.is_counter else reading
     stream.values[feature] = stream.signals[feature, VALUE] = value
     found.clear(stream.evidence[series.column], value)
-    if not math.isnan(value):
+    if is_outside(stream.views[feature * VIEWS + VALUE], value):
         _judge_view(stream, feature, VALUE, reading)
+        stream.evidence[series.column].score /= stream.caution
 
 
 @inline
@@ -90,138 +106,156 @@ def learn_series(stream: Stream, feature: int, reading: float, time: float) -> b
         return True
     if math.isnan(value):
         return False
-    values = stream.views[feature * VIEWS + VALUE]
-    learn_run(series.flat, value == earlier(values, 1))
+    seen = stream.views[feature * VIEWS + VALUE].seen
+    change = abs(value - _earlier(stream, feature, 1)) if seen else 0.0
+    learn_run(series.flat, not change)
+    if change and not 0 < series.finest < change:
+        series.finest = change
     learn_season(series.seasons, value)
-    if stream.evidence[series.column].score <= stream.threshold or not values.seen:
-        series.level += (value - series.level) / min(values.seen + 1, 16)
+    if stream.evidence[series.column].score <= stream.threshold or not seen:
+        series.level += (value - series.level) / min(seen + 1, _LEVEL_EVENTS)
     series.has_fractions |= reading != math.floor(reading)
-    grain, usual = _grain(stream, series, reading), width(values)
+    series.recent[seen & (RECENT - 1)], series.held = value, stream.signals[feature, HELD]
     for kind in range(VIEWS):
-        signal = stream.signals[feature, kind]
-        if not math.isnan(signal):
-            view = stream.views[feature * VIEWS + kind]
-            learn(view, signal, _WINDOWS[kind], _least_width(kind, grain, usual))
+        if not math.isnan(stream.signals[feature, kind]):
+            learn(stream.views[feature * VIEWS + kind], stream.signals[feature, kind], stream.era)
     return False
+
+
+@inline
+def departure(stream: Stream, feature: int) -> float:
+    """How far the value is from its usual level, or 0 if there is none."""
+    value = stream.values[feature]
+    return 0.0 if math.isnan(value) else value - middle(stream.views[feature * VIEWS + VALUE])
+
+
+@kernel
+def blame_for_crowd(stream: Stream, feature: int, evidence: Any) -> None:
+    """Say what is off about a feature that is not strange enough by itself."""
+    is_value = beyond_rare(stream.views[feature * VIEWS + VALUE], stream.values[feature]) > 0
+    evidence.cause = found.VALUE if is_value else found.STEP
+    _record(stream, feature, VALUE if is_value else JOLT, evidence)
+
+
+@inline
+def _draw_signals(stream: Stream, feature: int, value: float) -> None:
+    series, signals = stream.series[feature], stream.signals[feature]
+    seen = stream.views[feature * VIEWS + VALUE].seen
+    signals[VALUE] = value
+    signals[WAVE] = math.nan if math.isnan(stream.time) else excess(series.seasons, value)
+    signals[HELD] = signals[STEP] = signals[MEAN] = signals[JOLT] = math.nan
+    if seen >= _WINDOWS[HELD] - 1:
+        one, two = _earlier(stream, feature, 1), _earlier(stream, feature, 2)
+        three, four = _earlier(stream, feature, 3), _earlier(stream, feature, 4)
+        # Neither the lowest nor the highest of those four can be the median of all five.
+        low, high = max(min(one, two), min(three, four)), min(max(one, two), max(three, four))
+        signals[HELD], signals[STEP] = median(low, high, value), value - series.held
+        signals[JOLT] = value - (one + two + three) / 3
+    if seen >= RECENT:  # It is summed afresh: a running sum would keep a spike's rounding.
+        total = value
+        for lag in range(1, RECENT):
+            total += _earlier(stream, feature, lag)
+        signals[MEAN] = total / RECENT
+
+
+@inline
+def _earlier(stream: Stream, feature: int, lag: int) -> float:
+    seen = stream.views[feature * VIEWS + VALUE].seen
+    return float(stream.series[feature].recent[(seen - lag) & (RECENT - 1)])
 
 
 @kernel
 def _judge_view(stream: Stream, feature: int, kind: int, reading: float) -> None:
     series, view = stream.series[feature], stream.views[feature * VIEWS + kind]
-    values, value = stream.views[feature * VIEWS + VALUE], stream.values[feature]
-    signal, window, cause = stream.signals[feature, kind], _WINDOWS[kind], _CAUSES[kind]
-    season = series.seasons.daily if kind == DAILY else series.seasons.weekly
-    if cause == found.HOUR and (signal == 0 or season.gain <= 0):
-        return  # It is just as expected, or the feature does not follow the clock.
-    if kind == STEP and not _is_step(values, value, signal, width(view)):
+    values, evidence = stream.views[feature * VIEWS + VALUE], stream.evidence[series.column]
+    signal, window = stream.signals[feature, kind], _WINDOWS[kind]
+    if not _is_to_blame(stream, feature, kind):
         return
-    least_width = _least_width(kind, _grain(stream, series, reading), width(values))
-    middle = view.middle if has_band(view) or kind == ROUGHNESS else values.middle
-    if window > 1 and not _adds_to(stream, feature, kind, signal - middle):
+    grain = _grain(stream, series, reading)
+    if kind in (VALUE, JOLT) and has_band(view):
+        unit = max(width(view), rare_width(values) / 4, grain)
+        evidence.part = max(evidence.part, min(beyond_rare(view, signal) / unit, GREATEST_PART))
+    if kind == JOLT:
         return
-    evidence = stream.evidence[series.column]
-    evidence.hint = max(evidence.hint, remoteness(view, signal, least_width))
-    passing, firm = weigh_signal(view, signal, window, least_width)
-    if weigh(evidence, passing / stream.caution, firm, stream.threshold, cause):
-        if window > 1:
-            record(evidence, signal, middle, window)
-        elif cause == found.HOUR:
-            record(evidence, value, season.middle, 1)
-        elif kind == STEP:
-            record(evidence, value, value - signal, 1)
-        else:
-            record(evidence, value, _usual_value(series, values), 1)
+    least_width = max(LEAST_WIDTHS[kind] * width(values), LEAST_GRAINS[kind] * grain)
+    features = len(stream.series)
+    new, far = weigh_signal(view, signal, window, least_width, kind == HELD, features)
+    lowest = -view.below.edge
+    if kind == HELD and has_band(view) and lowest > 0:
+        far = max(far, (lowest - signal) / max((1 - COLLAPSE) * lowest, grain))
+    evidence.hint = max(evidence.hint, far / stream.caution)
+    if weigh(evidence, max(new, far), stream.threshold * stream.caution, _CAUSES[kind]):
+        _record(stream, feature, kind, evidence)
 
 
 @inline
-def _usual_value(series: Any, values: Any) -> float:
-    """The recent level, unless that has itself left the band by which the value is judged."""
-    is_usual = not has_band(values) or values.low <= series.level <= values.high
-    return float(series.level if is_usual else values.middle)
+def _is_to_blame(stream: Stream, feature: int, kind: int) -> bool:
+    """Whether the event is the signal's cause. A mean, say, stays strange after that is over."""
+    signals, usual = stream.signals[feature], middle(stream.views[feature * VIEWS + kind])
+    value, signal = signals[VALUE], signals[kind]
+    if kind == HELD:  # Among few distinct values, an everyday one is often held by chance.
+        values = stream.views[feature * VIEWS + VALUE]
+        is_everyday = has_band(values) and -values.below.typical <= signal <= values.above.typical
+        return bool((value - (signal + usual) / 2) * (signal - usual) >= 0 and not is_everyday)
+    if kind == WAVE:  # Where the wave expects nothing special, the value's own view knows better.
+        values, expected = (
+            stream.views[feature * VIEWS + VALUE],
+            stream.series[feature].seasons.middle,
+        )
+        is_plain = abs(expected - middle(values)) < LEAST_SWING * rare_width(values)
+        return not (is_plain and is_outside(values, value))
+    if kind == MEAN:
+        pushes = (value - signal) * (signal - usual), (signals[HELD] - signal) * (signal - usual)
+        return bool(min(pushes) >= 0)
+    if kind in (STEP, JOLT):  # Coming back from a spike is no step.
+        return bool(abs(value - stream.series[feature].level) >= abs(signal) / 2)
+    return True
 
 
 @inline
-def _is_foretold(stream: Stream, feature: int, value: float) -> bool:
-    """Whether the time of day accounts for most of the value's distance from the usual."""
-    daily = stream.series[feature].seasons.daily
-    unusual = abs(value - stream.views[feature * VIEWS + VALUE].middle)
-    is_known = daily.gain > 0 and not math.isnan(daily.low)
-    return bool(is_known and abs(value - daily.middle) < unusual / 4)
+def _record(stream: Stream, feature: int, kind: int, evidence: Any) -> None:
+    series, values = stream.series[feature], stream.views[feature * VIEWS + VALUE]
+    value, signal = stream.values[feature], stream.signals[feature, kind]
+    if kind == MEAN:
+        record(evidence, signal, middle(stream.views[feature * VIEWS + kind]), RECENT)
+    elif kind == WAVE:
+        record(evidence, value, series.seasons.middle, 1)
+    elif kind in (STEP, JOLT):
+        record(evidence, value, value - signal, 1)
+    else:  # The recent level is the better guess, unless it has itself left the band.
+        has_left = has_band(values) and is_outside(values, series.level)
+        record(evidence, value, middle(values) if has_left else series.level, 1)
 
 
-@inline
-def _adds_to(stream: Stream, feature: int, kind: int, direction: float) -> bool:
-    """A mean stays strange after its cause is over. Only events that push it further are blamed."""
-    signals = stream.signals[feature]
-    if kind == ROUGHNESS:
-        step = abs(signals[VALUE] - earlier(stream.views[feature * VIEWS + VALUE], 1))
-        newest = min(step, 2 * abs(signals[VALUE] - stream.series[feature].level))
-        return bool((newest - signals[kind]) * direction >= 0)
-    shorter = signals[VALUE if kind == MEAN_4 else kind - 1]
-    pushes = (signals[VALUE] - signals[kind]) * direction, (shorter - signals[kind]) * direction
-    return bool(min(pushes) >= 0)
-
-
-@inline
-def _is_step(values: Any, value: float, step: float, usual_steps: float) -> bool:
-    """Independent values have no steps, and coming back from a spike is not one."""
-    jump = math.inf
-    for lag in range(1, 4):
-        jump = min(jump, abs(value - earlier(values, lag)))
-    return bool(usual_steps < _SMOOTH * (values.high - values.low) and jump > abs(step) / 2)
-
-
-@inline
-def _draw_signals(stream: Stream, feature: int, value: float) -> None:
-    """Each mean is summed afresh from shorter ones: a running sum would keep a spike's rounding."""
-    first, signals = feature * VIEWS, stream.signals[feature]
-    values, seasons = stream.views[first + VALUE], stream.series[feature].seasons
-    is_timed = not math.isnan(stream.time)
-    signals[VALUE] = value
-    signals[DAILY] = excess(seasons.daily, value) if is_timed else math.nan
-    signals[WEEKLY] = excess(seasons.weekly, value) if is_timed else math.nan
-    signals[MEAN_4] = _mean_of_four(values, value, 1)
-    signals[MEAN_16] = _mean_of_four(stream.views[first + MEAN_4], signals[MEAN_4], 4)
-    means = stream.views[first + MEAN_16]
-    signals[MEAN_64] = _mean_of_four(means, signals[MEAN_16], 16)
-    signals[STEP] = signals[ROUGHNESS] = math.nan
-    if means.seen:
-        signals[STEP] = value - earlier(means, 1)
-        steps, later = 0.0, value
-        for lag in range(1, 17):
-            steps += abs(later - earlier(values, lag))
-            later = earlier(values, lag)
-        signals[ROUGHNESS] = steps / 16
-
-
-@inline
-def _mean_of_four(view: Any, newest: float, apart: int) -> float:
-    if view.seen < 3 * apart:
-        return math.nan
-    return (newest + earlier(view, apart) + earlier(view, 2 * apart) + earlier(view, 3 * apart)) / 4
+@kernel
+def _judge_jobs(stream: Stream, feature: int, time: float) -> None:
+    series, values = stream.series[feature], stream.views[feature * VIEWS + VALUE]
+    schedule, evidence = stream.schedules[series.column], stream.evidence[series.column]
+    size = missed_run(schedule, series.counter.time, time, stream.usual_gap)
+    if size:
+        # It is as strange as the run would once have been.
+        score = stream.caution * abs(size) / max(width(values), MARGIN * abs(size))
+        if weigh(evidence, score, stream.threshold * stream.caution, found.MISSED):
+            record(evidence, stream.values[feature], middle(values) + size, 1)
 
 
 @inline
 def _grain(stream: Stream, series: Any, reading: float) -> float:
-    """The least difference that the readings can show."""
+    """A difference too small to mean much, given how coarse the readings are."""
     is_whole = not series.has_fractions and reading == math.floor(reading)
-    grain = max(1.0 if is_whole else _TINY, _ROUNDING * abs(reading))
-    return grain / stream.usual_gap if series.counter.is_counter and stream.usual_gap > 0 else grain
-
-
-@inline
-def _least_width(kind: int, grain: float, value_width: float) -> float:
-    return max(grain if _WINDOWS[kind] == 1 else grain / 2, _LEAST_WIDTHS[kind] * value_width)
+    grain = max(1.0 if is_whole else _TINY, ROUNDING * abs(reading))
+    if series.counter.is_counter:  # Its rate is the difference of two rounded readings.
+        grain = 2 * grain / MARGIN / (stream.usual_gap or 1.0)
+    slight = SLIGHT * abs(series.level)
+    return max(grain, min(FINEST_STEPS * series.finest, slight) if series.finest else slight)
 
 
 @kernel
 def _start_afresh(stream: Stream, feature: int) -> None:
     series = stream.series[feature]
     series.flat.seen = series.flat.length = series.flat.longest.blocks = 0
+    series.finest = 0.0
     if not math.isnan(stream.time):
         clear_seasons(series.seasons, stream.time + stream.clock_change)
     for kind in range(VIEWS):
-        view = stream.views[feature * VIEWS + kind]
-        view.seen = view.outside = view.known.count = view.fresh.count = 0
-        view.highs.blocks = view.lows.blocks = 0
-        view.settled_low = view.settled_high = 0.0
+        stream.views[feature * VIEWS + kind].seen = 0

@@ -1,7 +1,6 @@
 """All that a detector knows, as arrays that kernels work on."""
 
 import copy
-import math
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -12,7 +11,7 @@ from stream_cluster.compiled import Struct
 from stream_cluster.models.arrival import Counts
 from stream_cluster.models.detector.counters import COUNTER
 from stream_cluster.models.detector.evidence import EVIDENCE
-from stream_cluster.models.detector.intervals import MOST_INTERVALS
+from stream_cluster.models.detector.peaks import PEAKS
 from stream_cluster.models.detector.runs import RUN
 from stream_cluster.models.detector.schedule import SCHEDULE
 from stream_cluster.models.detector.seasons import SEASONS
@@ -20,7 +19,8 @@ from stream_cluster.models.detector.view import VIEW
 from stream_cluster.models.stored import require
 from stream_cluster.snapshot import State
 
-VIEWS = 8  # of each numeric feature
+VIEWS = 6  # of each numeric feature
+RECENT = 32  # values that it keeps
 SAMPLE = 256  # events that stand for all, when the features are judged together
 HANDS = 16  # that the sample is dealt into
 MOST_CORRELATED = 64  # features: the sample is too small to measure the correlations of more
@@ -30,6 +30,9 @@ SERIES = np.dtype(
     [
         ("column", "i8"),
         ("level", "f8"),  # the recent mean, without what was flagged
+        ("held", "f8"),  # the median of the last five values
+        ("finest", "f8"),  # the least change from one value to the next, or 0 before the first
+        ("recent", "f8", RECENT),  # a ring
         ("has_fractions", "?"),
         ("counter", COUNTER),
         ("empty", RUN),
@@ -43,7 +46,7 @@ CATEGORY = np.dtype(
         ("column", "i8"),
         ("total", "f8"),
         ("recent_events", "f8"),  # faded, like `recent_firsts`
-        ("recent_firsts", "f8", 3),  # Only the first is used.
+        ("recent_firsts", "f8"),
         ("commonest", "f8"),
         ("most", "f8"),  # its count
         ("rarity", "f8"),  # the recent share of rare values
@@ -69,10 +72,13 @@ class Joint(Struct):
     mean: Floats  # of the typical points
     factor: Matrix  # the Cholesky factor of their covariance; no rows if there are too many
     norms: Matrix  # the median and the deviation of each of the two distances
-    views: Annotated[Any, VIEW]
+    views: Annotated[Any, VIEW]  # of the Mahalanobis distance, if there is one
     point: Floats  # the event being judged...
     whitened: Floats
     distances: Floats  # ...and its two distances
+
+
+CROWD = np.dtype([("block_peak", "f8"), ("peaks", PEAKS)], align=True)  # of its surprise
 
 
 class Stream(Struct):
@@ -82,26 +88,25 @@ class Stream(Struct):
     clock_change: float  # by how much local time has moved since the first event
     usual_gap: float
     gaps: int
-    forgot_at_event: int
-    forgot_at_time: float
-    fatigue: float
-    last_flagged: int
-    is_passing: bool  # the latest spell of flags has had no firm one
-    breadth: float  # each feature is one more chance of a false alarm, so limits grow with them
-    caution: float  # what passing surprises are divided by
+    era: int
+    era_event: int  # when it began
+    era_time: float
+    caution: float  # what the score of one number among several is divided by
+    surprise: float  # of the event being judged: that of many numbers together
     values: Floats  # of the event being judged: the numeric features, with rates for counters
     signals: Matrix  # for each of those and each view
     evidence: Annotated[Any, EVIDENCE]  # for each column, and last for several numbers together
-    schedules: Annotated[Any, SCHEDULE]  # likewise
+    schedules: Annotated[Any, SCHEDULE]  # for each column
     series: Annotated[Any, SERIES]
     views: Annotated[Any, VIEW]
     categories: Annotated[Any, CATEGORY]
+    crowd: Annotated[Any, CROWD]  # one record, or none for a single number
     joint: Joint
 
 
 # The fields that describe only the event being judged, or follow from the settings.
 _UNSTORED = {
-    "stream": {"threshold", "breadth", "caution", "values", "signals", "evidence"},
+    "stream": {"threshold", "caution", "surprise", "values", "signals", "evidence"},
     "joint": {"point", "whitened", "distances"},
 }
 
@@ -113,16 +118,16 @@ def new_stream(counts: Counts, dimensions: int, categorical: tuple[int, ...]) ->
     parts = dimensions + 1 if count > 1 else dimensions  # with one for the numbers together
     stream = Stream(
         counts=counts,
-        breadth=1 + math.log(max(count, 1)) / 4,
         time=np.nan,
-        forgot_at_time=np.nan,
+        era_time=np.nan,
         values=np.zeros(count),
         signals=np.zeros((count, VIEWS)),
         evidence=np.zeros(parts, EVIDENCE),
-        schedules=np.zeros(parts, SCHEDULE),
+        schedules=np.zeros(dimensions, SCHEDULE),
         series=np.zeros(count, SERIES),
         views=np.zeros(count * VIEWS, VIEW),
         categories=np.zeros(dimensions - count, CATEGORY),
+        crowd=np.zeros(1 if count > 1 else 0, CROWD),
         joint=Joint(
             sample=np.zeros((SAMPLE, count)),
             points=np.zeros((count, SAMPLE)),
@@ -131,7 +136,7 @@ def new_stream(counts: Counts, dimensions: int, categorical: tuple[int, ...]) ->
             mean=np.zeros(count),
             factor=np.zeros((correlated, correlated)),
             norms=np.zeros((2, 2)),
-            views=np.zeros(2 if count > 1 else 0, VIEW),
+            views=np.zeros(1 if correlated else 0, VIEW),
             point=np.zeros(count),
             whitened=np.zeros(count),
             distances=np.zeros(2),
@@ -161,10 +166,11 @@ def import_stream(stream: Stream, stored: State) -> None:
     views = (stream.views, stream.joint.views, stream.categories["rarities"])
     runs = (stream.series["empty"], stream.series["flat"], stream.categories["empty"])
     for view in views:
-        require(
-            [view["known"]["count"], view["fresh"]["count"]], "a count", below=MOST_INTERVALS + 1
-        )
-        require([view["seen"], view["lows"]["blocks"], view["highs"]["blocks"]], "a count")
+        sides = (view[side]["peaks"]["blocks"] for side in ("above", "below"))
+        require([view["seen"], *sides], "a count")
+    require(stream.crowd["peaks"]["blocks"], "a count")
+    require(stream.schedules["spells"], "a count")
+    require(stream.era, "a count")
     for run in runs:
         require(run["longest"]["blocks"], "a count")
     require(stream.joint.events, "a count")

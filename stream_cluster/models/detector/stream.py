@@ -8,36 +8,49 @@ from stream_cluster.compiled import NONE, entry, inline, kernel, release_gil, re
 from stream_cluster.models.arrival import LARGE_BATCH, NOISE
 from stream_cluster.models.detector import evidence as found
 from stream_cluster.models.detector.categories import judge_category, learn_category
+from stream_cluster.models.detector.crowd import caution, judge_crowd, learn_crowd
 from stream_cluster.models.detector.evidence import weigh
 from stream_cluster.models.detector.joint import (
+    MAHALANOBIS,
     forget_feature,
     in_own_units,
+    is_complete,
     learn_sample,
     measure,
     nearest_sampled,
 )
-from stream_cluster.models.detector.schedule import is_on_schedule, note_spell
-from stream_cluster.models.detector.seasons import DAY, advance, clear_seasons
-from stream_cluster.models.detector.series import VALUE, judge_alone, judge_series, learn_series
-from stream_cluster.models.detector.state import VIEWS, Stream
-from stream_cluster.models.detector.view import WARM_UP, forget, learn, remoteness, weigh_signal
+from stream_cluster.models.detector.schedule import (
+    clear_schedule,
+    has_jobs,
+    is_on_schedule,
+    learn_schedule,
+)
+from stream_cluster.models.detector.seasons import clear_seasons
+from stream_cluster.models.detector.series import (
+    advance_series,
+    blame_for_crowd,
+    departure,
+    judge_alone,
+    judge_series,
+    learn_series,
+)
+from stream_cluster.models.detector.settings import (
+    CROWD_NAMED,
+    ERA_EVENTS,
+    ERA_SECONDS,
+    HOUR,
+    NEAR_MISS,
+    SEASON_MEMORY,
+    WARM_UP,
+)
+from stream_cluster.models.detector.state import Stream
+from stream_cluster.models.detector.view import learn, weigh_signal
 from stream_cluster.models.metrics import LARGEST_VALUE
 
 LEARN, JUDGE_NEXT, JUDGE_ALONE = range(3)
 
 _HIGHEST_SCORE = 1e6
-_MEMORY_EVENTS = 20_000  # A value stays known for at least this many events...
-_MEMORY_SECONDS = 15 * DAY  # ...and this long.
-_NEAR_MISS = 0.5  # of the threshold: enough to count towards a schedule
 _JOINT_LEAST_WIDTH = 1.0  # in even units
-
-# Passing surprises that keep coming are a long tail, not news. Each spell of them adds one to the
-# fatigue, which drains slowly, and fatigue beyond an allowance raises their limits.
-_SPELL = 50  # events without a flag that end one
-_DRAINED_IN = 12_000  # events, for each spell
-_ALLOWANCE = 4.0
-_MOST_FATIGUE = 16.0
-_CAUTION_EACH = 1.25  # by which each spell beyond the allowance multiplies the limits
 
 
 class BatchBuffer(NamedTuple):
@@ -104,35 +117,31 @@ def _set_clock(stream: Stream, time: float) -> None:
             gap = min(gap, 4 * stream.usual_gap)
         stream.usual_gap += (gap - stream.usual_gap) / min(stream.gaps, 64)
         stream.time = time
-        for series in stream.series:
-            advance(series.seasons, time + stream.clock_change)
+        for feature in range(len(stream.series)):
+            advance_series(stream, feature, time + stream.clock_change)
 
 
 @inline
 def _judge(stream: Stream, row: Floats, time: float, is_next: bool) -> float:
-    stream.caution = stream.breadth
-    if stream.fatigue > _ALLOWANCE:
-        stream.caution *= _CAUTION_EACH ** (stream.fatigue - _ALLOWANCE)
+    stream.caution = caution(stream) if len(stream.crowd) else 1.0
     for feature in range(len(stream.series)):
-        reading = row[stream.series[feature].column]
+        column = stream.series[feature].column
         if is_next:
-            judge_series(stream, feature, reading, time)
+            judge_series(stream, feature, row[column], time)
+            _excuse(stream, column, time, departure(stream, feature))
         else:
-            judge_alone(stream, feature, reading)
+            judge_alone(stream, feature, row[column])
     for category in stream.categories:
         judge_category(stream, category, row[category.column], is_next)
-    strangeness = _judge_together(stream)
+        if is_next:
+            _excuse(stream, category.column, time, 0.0)
+    strangeness = measure(stream.joint, stream.values) if stream.joint.fitted else 0.0
+    if len(stream.crowd):
+        _judge_together(stream)
     if stream.counts.events < WARM_UP:
         return math.nan
     score = 0.0
-    for part in range(len(stream.evidence)):
-        evidence = stream.evidence[part]
-        is_strange = evidence.score > stream.threshold and evidence.cause != found.NEW
-        if is_strange and is_next and not math.isnan(time):
-            departure = _departure(stream, part)
-            evidence.is_excused |= is_on_schedule(
-                stream.schedules[part], time + stream.clock_change, departure
-            )
+    for evidence in stream.evidence:
         if not evidence.is_excused:
             score = max(score, evidence.score)
     if score > stream.threshold:
@@ -143,39 +152,38 @@ def _judge(stream: Stream, row: Floats, time: float, is_next: bool) -> float:
 
 
 @inline
-def _judge_together(stream: Stream) -> float:
+def _excuse(stream: Stream, part: int, time: float, size: float) -> None:
+    schedule, evidence = stream.schedules[part], stream.evidence[part]
+    if has_jobs(schedule, time) and evidence.cause not in (found.NEW, found.MISSED):
+        evidence.is_excused = is_on_schedule(schedule, time, size, stream.usual_gap)
+
+
+@inline
+def _judge_together(stream: Stream) -> None:
     joint, evidence = stream.joint, stream.evidence[len(stream.evidence) - 1]
-    if len(joint.views):
-        found.clear(evidence, math.nan)
-    if not joint.fitted:
-        return 0.0
-    strangeness = measure(joint, stream.values)
-    if not _is_complete(stream.values):
-        return strangeness
-    for kind in range(len(joint.views)):
-        view, distance = joint.views[kind], joint.distances[kind]
-        if distance > view.high:
-            passing, firm = weigh_signal(view, distance, 1, _JOINT_LEAST_WIDTH)
-            evidence.hint = max(evidence.hint, remoteness(view, distance, _JOINT_LEAST_WIDTH))
-            passing /= 2 * stream.caution  # Each refit moves the distances a little.
-            weigh(evidence, passing, firm, stream.threshold, found.COMBINATION)
-    return strangeness
+    found.clear(evidence, math.nan)
+    weigh(evidence, judge_crowd(stream), stream.threshold, found.VALUE)
+    distance = joint.distances[MAHALANOBIS]
+    for view in joint.views:
+        if joint.fitted and distance > view.above.edge and _is_comparable(stream):
+            new, far = weigh_signal(view, distance, 1, _JOINT_LEAST_WIDTH, False, 1)
+            score = max(new / 2, far) / stream.caution  # Each refit moves the distances a little.
+            weigh(evidence, score, stream.threshold, found.COMBINATION)
 
 
 @kernel
-def _departure(stream: Stream, part: int) -> float:
-    """How far a number is from its usual level, to compare it with earlier spells."""
-    for feature in range(len(stream.series)):
-        series = stream.series[feature]
-        if series.column == part and not math.isnan(stream.values[feature]):
-            return float(stream.values[feature] - stream.views[feature * VIEWS + VALUE].middle)
-    return 0.0
+def _is_comparable(stream: Stream) -> bool:
+    """An event is unlike the others for good reason if it lacks a number, or a job is running."""
+    for evidence in stream.evidence:
+        if evidence.is_excused and evidence.part:
+            return False
+    return is_complete(stream.joint, stream.values)
 
 
 @kernel
 def _explain(stream: Stream, columns: Any) -> None:
-    """Copy out the evidence. If no feature is strange by itself, the combination is to blame."""
-    joint, is_explained = stream.joint, False
+    """Copy out the evidence. If no feature is strange by itself, several together are to blame."""
+    is_explained = False
     for column in range(len(columns)):
         columns[column] = stream.evidence[column]
         if columns[column].is_excused:
@@ -183,7 +191,29 @@ def _explain(stream: Stream, columns: Any) -> None:
         is_explained |= columns[column].score > stream.threshold
     if is_explained:
         return
-    nearest = nearest_sampled(joint)
+    if stream.evidence[len(columns)].cause == found.COMBINATION:
+        _explain_combination(stream, columns)
+    else:
+        _explain_crowd(stream, columns)
+
+
+@kernel
+def _explain_crowd(stream: Stream, columns: Any) -> None:
+    """Name the greatest parts. Their scores keep that order, and stay under the threshold."""
+    for _ in range(CROWD_NAMED):
+        worst, evidence = 0, columns[stream.series[0].column]
+        for feature in range(len(stream.series)):
+            if columns[stream.series[feature].column].part > evidence.part:
+                worst, evidence = feature, columns[stream.series[feature].column]
+        if evidence.part:
+            blame_for_crowd(stream, worst, evidence)
+            evidence.score = stream.threshold * evidence.part / (1 + evidence.part)
+            evidence.part = 0.0
+
+
+@kernel
+def _explain_combination(stream: Stream, columns: Any) -> None:
+    joint, nearest = stream.joint, nearest_sampled(stream.joint)
     for feature in range(len(stream.series)):
         evidence, usual = columns[stream.series[feature].column], joint.points[feature, nearest]
         evidence.cause, evidence.score = found.COMBINATION, abs(joint.point[feature] - usual)
@@ -193,74 +223,52 @@ def _explain(stream: Stream, columns: Any) -> None:
 @inline
 def _learn(stream: Stream, row: Floats, time: float, is_flagged: bool, work: Matrix) -> None:
     counts, joint = stream.counts, stream.joint
-    _update_fatigue(stream, is_flagged, _note_spells(stream, time))
-    if joint.fitted and _is_complete(stream.values):
-        for kind in range(len(joint.views)):
-            learn(joint.views[kind], joint.distances[kind], 1, _JOINT_LEAST_WIDTH)
+    if len(stream.crowd):
+        learn_crowd(stream)
+    if joint.fitted and is_complete(joint, stream.values):
+        for view in joint.views:
+            learn(view, joint.distances[MAHALANOBIS], stream.era)
     for feature in range(len(stream.series)):
-        if learn_series(stream, feature, row[stream.series[feature].column], time):
+        column = stream.series[feature].column
+        _note_spell(stream, column, time, departure(stream, feature))
+        if learn_series(stream, feature, row[column], time):
             stream.values[feature] = math.nan
             forget_feature(joint, feature)
     for category in stream.categories:
+        _note_spell(stream, category.column, time, 0.0)
         learn_category(category, row[category.column])
     if len(stream.values):
         learn_sample(joint, stream.values, work)
     counts.events += 1
     counts.flagged += is_flagged
-    is_recent = time - stream.forgot_at_time < _MEMORY_SECONDS  # never, without times
-    if not is_recent and counts.events - stream.forgot_at_event >= _MEMORY_EVENTS:
-        _forget(stream, time)
+    is_recent = time - stream.era_time < ERA_SECONDS  # never, without times
+    if not is_recent and counts.events - stream.era_event >= ERA_EVENTS:
+        stream.era, stream.era_event, stream.era_time = stream.era + 1, counts.events, time
 
 
 @inline
-def _note_spells(stream: Stream, time: float) -> bool:
-    """Put what looks strange on the schedules. Returns whether any firm test has fired."""
-    firm = 0.0
-    for part in range(len(stream.evidence)):
-        evidence = stream.evidence[part]
-        firm = max(firm, evidence.firm)
-        is_near_miss = max(evidence.score, evidence.hint) > _NEAR_MISS * stream.threshold
-        if is_near_miss and not math.isnan(time):
-            note_spell(stream.schedules[part], time + stream.clock_change, _departure(stream, part))
-    return firm > stream.threshold
+def _note_spell(stream: Stream, part: int, time: float, size: float) -> None:
+    evidence = stream.evidence[part]
+    if not math.isnan(time) and evidence.cause != found.MISSED:
+        is_strange = max(evidence.score, evidence.hint / NEAR_MISS) > stream.threshold
+        learn_schedule(stream.schedules[part], time, size, stream.usual_gap, is_strange)
 
 
-@inline
-def _update_fatigue(stream: Stream, is_flagged: bool, is_firm: bool) -> None:
-    """A spell of flags adds one when it begins, and gives that back once a flag is firm."""
-    event = stream.counts.events
-    stream.fatigue = max(stream.fatigue - 1 / _DRAINED_IN, 0.0)
-    if is_flagged:
-        if event - stream.last_flagged > _SPELL:
-            stream.fatigue, stream.is_passing = min(stream.fatigue + 1, _MOST_FATIGUE), True
-        if stream.is_passing and is_firm:
-            stream.fatigue, stream.is_passing = max(stream.fatigue - 1, 0.0), False
-        stream.last_flagged = event
-
-
-@kernel
-def _forget(stream: Stream, time: float) -> None:
-    stream.forgot_at_event, stream.forgot_at_time = stream.counts.events, time
-    for view in stream.views:
-        forget(view)
-    for view in stream.joint.views:
-        forget(view)
-
-
-@inline
-def _is_complete(values: Floats) -> bool:
-    total = 0.0
-    for value in values:
-        total += value
-    return not math.isnan(total)
+@entry
+def move_clocks(stream: Stream, seconds: float) -> None:
+    """Waves follow local time. A job may or may not, so for a while it may be an hour out."""
+    stream.clock_change += seconds
+    for schedule in stream.schedules:
+        for job in schedule.jobs:
+            job.doubted_until = stream.time + max(1.5 * job.period, SEASON_MEMORY * HOUR)
 
 
 @entry
 def start_clock(stream: Stream, time: float) -> None:
     """Anything learnt about the time of day went by a wrong clock, so it is dropped."""
-    stream.time = stream.forgot_at_time = time
+    stream.time = stream.era_time = time
     for series in stream.series:
         clear_seasons(series.seasons, time + stream.clock_change)
         series.counter.time = -math.inf  # No rate spans a jump of the clock.
     for schedule in stream.schedules:
-        schedule.spells = 0
+        clear_schedule(schedule)
