@@ -42,6 +42,14 @@ class ChangesColumns(Protocol):
 
 
 @runtime_checkable
+class KnowsCounters(Protocol):
+    """It judges a counter by its rate."""
+
+    def _expect_counters(self) -> None:
+        """Take the numbers that have had no reading yet for counters."""
+
+
+@runtime_checkable
 class Tunable(Protocol):
     """It has a setting that a run must choose from its first events, while `_needs_tuning`."""
 

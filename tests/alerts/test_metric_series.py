@@ -156,6 +156,34 @@ def test_a_slow_histogram_of_otlp_pages_once(tmp_path, temporality):
     assert watched(saved(tmp_path, lines(messages))) == (["wait"], 600, "")
 
 
+def scrapes(kind, values):
+    """Among enough series that a new one would wait for its model."""
+    others = "".join(f'up{{n="{n}"}} 1\n' for n in range(100))
+    return others + "".join(f"# TYPE a_total {kind}\na_total {value}\n" for value in values)
+
+
+def sums(kind, values):
+    def message(value):
+        data = {"aggregationTemporality": 2, "isMonotonic": kind == "counter"}
+        return export({"name": "a_total", "sum": data | {"dataPoints": [{"asInt": value}]}})
+
+    return lines(map(message, values))
+
+
+@pytest.mark.parametrize("write", [scrapes, sums])
+@pytest.mark.parametrize("batch_size", [pytest.param(5, marks=pytest.mark.slow), 10_000])
+@pytest.mark.parametrize(("kind", "paged_at"), [("counter", 450), ("gauge", 300)])
+def test_a_declared_counter_may_be_reset_before_it_ever_rose(
+    tmp_path, write, batch_size, kind, paged_at
+):
+    values = [40] * 300 + [0] * 150 + [500] * 10
+    path = saved(tmp_path, write(kind, values))
+    first = incidents(path, batch_size=batch_size, format=None if write is sums else "prometheus")[
+        0
+    ]
+    assert first["position"] == paged_at + (100 if write is scrapes else 0)
+
+
 def test_a_new_line_in_the_logs_of_otlp_pages(tmp_path):
     def message(step):
         text = "database connection refused" if step == 1500 else f"served item {step} in 5 ms"

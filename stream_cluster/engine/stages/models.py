@@ -4,8 +4,8 @@ import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import pairwise, repeat
-from typing import Self
+from itertools import compress, pairwise, repeat
+from typing import Self, cast
 
 import numpy as np
 
@@ -25,9 +25,10 @@ from stream_cluster.engine.outcome import (
 from stream_cluster.engine.own_features import OwnFeatures
 from stream_cluster.engine.roster import CopyOnWrite, Roster
 from stream_cluster.engine.warm_up import WarmUp, event_bytes, packed
+from stream_cluster.formats.samples import BUCKET, COUNTER, NAME, SERIES, TYPE
 from stream_cluster.models.base import Model
 from stream_cluster.models.clusterer import Clusterer
-from stream_cluster.models.protocols import ChangesColumns
+from stream_cluster.models.protocols import ChangesColumns, KnowsCounters
 from stream_cluster.models.validation import read_only
 from stream_cluster.pipeline import Batch, Stage
 from stream_cluster.pipeline.columns import readings_in
@@ -198,6 +199,7 @@ class Models(Stage):
         self.fitter = Fitter(template, schema)
         self._own = OwnFeatures(self.fitter)
         self.can_change_features = isinstance(template, ChangesColumns)
+        self._knows_counters = isinstance(template, KnowsCounters)
 
     def _attach(self) -> None:
         for key, own in self.by_key.grown.items():
@@ -263,21 +265,35 @@ class Models(Stage):
         known, passing = [-1] * len(groups.keys), dict[Key, bytes]()
         may_wait = self.keyed and not self.frozen and events.entities is None
         may_wait &= events.documents is None and events.captions is None
+        counters = self._counters(events, groups)
         if may_wait and not all(key in self.by_key.grown for key in groups.keys):
-            known, passing = self._hold_young(groups, inputs, clock)
+            known, passing = self._hold_young(groups, inputs, clock, counters)
 
         outcomes: list[Outcome] = []
         for index in (index for index, count in enumerate(known) if count < 0):
             key, start, stop = groups.keys[index], *groups.bounds[index : index + 2]
             time = None if clock is None else float(clock[stop - 1])
+            if key in counters:
+                cast(
+                    KnowsCounters, (self.by_key.get(key) or self.open(key)).model
+                )._expect_counters()
             outcomes += self._judge(key, inputs.part(start, stop), time)
             if key in passing:
                 self.by_key.shrink(key, passing[key])
         is_whole = max(known) < 0
         return joined(outcomes) if is_whole else among_waiting(outcomes, groups, np.array(known))
 
+    def _counters(self, events: Events, groups: Groups) -> set[Key]:
+        """The keys whose samples are declared to be of a counter. A slow one never shows it."""
+        schema = self.fitter.schema
+        is_of_use = self._knows_counters and not (self.frozen or schema.is_derived)
+        if not (is_of_use and {SERIES, NAME} & {*schema.key} and TYPE in events.texts):
+            return set()
+        types = events.texts[TYPE].gather(groups.order[groups.bounds[:-1]])
+        return set(compress(groups.keys, types.is_in([COUNTER, BUCKET])))
+
     def _hold_young(
-        self, groups: Groups, inputs: Inputs, clock: Floats | None
+        self, groups: Groups, inputs: Inputs, clock: Floats | None, counters: set[Key]
     ) -> tuple[list[int], dict[Key, bytes]]:
         """Store the events of the keys that can wait for their models.
 
@@ -288,7 +304,7 @@ class Models(Stage):
         size = event_bytes(inputs.readings.shape[1])
         rows, held = packed(inputs, clock), len(self.by_key)
         most = size * min(self.fitter.template.warm_up, _MOST_YOUNG_EVENTS)
-        urgent = self.fits.keys() | self._keys_with_late_events(groups, inputs, clock)
+        urgent = self.fits.keys() | counters | self._keys_with_late_events(groups, inputs, clock)
         known, passing = [], {}
         for key, (start, stop) in zip(groups.keys, pairwise(groups.bounds), strict=True):
             count = -1
