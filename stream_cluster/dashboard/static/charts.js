@@ -24,7 +24,7 @@ function clusterColour(id) {
   // Hues a golden angle apart never repeat. They leave out the red of anomalies.
   return (
     CLUSTER_COLOURS[id] ??
-    `oklch(${0.56 + 0.1 * (id % 3)} 0.15 ${50 + 300 * ((id * 0.381966) % 1)})`
+    `oklch(${0.54 + 0.08 * (id % 4)} 0.15 ${50 + 300 * ((id * 0.381966) % 1)})`
   );
 }
 

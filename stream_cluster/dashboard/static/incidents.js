@@ -76,7 +76,8 @@ function recordBox(record, { has_records }) {
   if (record != null) {
     const text = indented(record);
     const head = text.slice(0, ON_PAPER.characters).split("\n", ON_PAPER.lines).join("\n");
-    return element("pre", isPrinting() && head !== text ? `${head}\n…` : text);
+    const spec = text.split("\n").length > 12 ? "pre.long" : "pre";
+    return element(spec, isPrinting() && head !== text ? `${head}\n…` : text);
   }
   const why = "This report leaves records out. inspect --with-records puts them in.";
   return element("p.note", has_records ? "No record was kept." : why);
