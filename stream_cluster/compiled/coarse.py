@@ -1,16 +1,26 @@
 """Sixteen values of low precision at once, for the filters that spare exact distances.
 
-Float32 lanes take the operators of `simd`, and its `add_square` and `at_most`.
+Float32 lanes take the operators of `simd`, and its `add_square`, `at_most`, `total` and `least`.
 """
 
+import math
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 
-from stream_cluster.compiled.primitives import INT32, Array, VectorType, primitive, shuffle, spread
+from stream_cluster.compiled.primitives import (
+    INT32,
+    INT64,
+    Array,
+    VectorType,
+    primitive,
+    shuffle,
+    spread,
+)
 
 WIDE_LANES = 16  # one cache line
+MOST_PLACES = 4096
 
 _SINGLES = ir.VectorType(ir.FloatType(), WIDE_LANES)
 _SUMS = ir.VectorType(INT32, WIDE_LANES)
@@ -19,6 +29,28 @@ _SUMS = ir.VectorType(INT32, WIDE_LANES)
 @primitive(VectorType(_SINGLES))
 def load_singles(builder: Any, array: Array, *index: Any) -> Any:
     return array.load(WIDE_LANES, *index)
+
+
+@primitive(VectorType(_SINGLES))
+def splat_singles(builder: Any, value: Any) -> Any:
+    return spread(builder, builder.fptrunc(value, _SINGLES.element), WIDE_LANES)
+
+
+@primitive()
+def tagged_singles(builder: Any, lanes: Any, first: Any, end: Any) -> Any:
+    """As `simd.tagged`, for up to `MOST_PLACES`. Values equal to three digits count as tied."""
+    first, end = (spread(builder, builder.trunc(one, INT32), WIDE_LANES) for one in (first, end))
+    places = builder.add(first, _SUMS(list(range(WIDE_LANES))))
+    bits = builder.and_(builder.bitcast(lanes, _SUMS), _SUMS([-MOST_PLACES] * WIDE_LANES))
+    values = builder.bitcast(builder.or_(bits, places), _SINGLES)
+    is_wanted = builder.icmp_signed("<", places, end)
+    return builder.select(is_wanted, values, _SINGLES([math.inf] * WIDE_LANES))
+
+
+@primitive(types.int64)
+def tag_of_single(builder: Any, value: Any) -> Any:
+    bits = builder.bitcast(builder.fptrunc(value, _SINGLES.element), INT32)
+    return builder.zext(builder.and_(bits, INT32(MOST_PLACES - 1)), INT64)
 
 
 @primitive(VectorType(_SUMS))

@@ -58,10 +58,11 @@ def _greater(builder: Any, a: Any, b: Any) -> Any:
 
 
 def _fold(builder: Any, combine: Emit, lanes: Any) -> Any:
-    for step in (4, 2, 1):
-        swapped = shuffle(builder, lanes, lanes, [lane ^ step for lane in range(LANES)])
-        lanes = combine(builder, lanes, swapped)
-    return builder.extract_element(lanes, INT32(0))
+    """Combine the two halves until one value is left, which comes as a float64."""
+    while (half := lanes.type.count // 2) > 0:
+        low, high = (shuffle(builder, lanes, lanes, list(range(at, at + half))) for at in (0, half))
+        lanes = combine(builder, low, high)
+    return builder.fpext(builder.extract_element(lanes, INT32(0)), _FLOATS.element)
 
 
 def _widened(builder: Any, values: Any) -> Any:
@@ -112,21 +113,6 @@ def load_first(builder: Any, count: Any, array: Array, *index: Any) -> Any:
 
 
 @primitive(_LANES)
-def load_pairs(builder: Any, array: Array, *rows: Any) -> Any:
-    """The first two values of four rows, side by side."""
-    a, b, c, d = (array.load(2, row, row.type(0)) for row in rows)
-    halves = shuffle(builder, a, b, [0, 1, 2, 3]), shuffle(builder, c, d, [0, 1, 2, 3])
-    return shuffle(builder, *halves, list(range(LANES)))
-
-
-@primitive(_LANES)
-def repeat_pair(builder: Any, array: Array) -> Any:
-    """The first two values, four times over."""
-    pair = array.load(2, INT64(0))
-    return shuffle(builder, pair, pair, [0, 1] * (LANES // 2))
-
-
-@primitive(_LANES)
 def load_picked(builder: Any, array: Array, picks: Array, at: Any) -> Any:
     """`array[picks[at : at + 8]]`."""
     lanes = _FLOATS(None)
@@ -150,11 +136,6 @@ def total(builder: Any, lanes: Any) -> Any:
     return _fold(builder, ir.IRBuilder.fadd, lanes)
 
 
-@primitive(types.float64)
-def total_of_two(builder: Any, lanes: Any) -> Any:
-    return builder.fadd(*(builder.extract_element(lanes, INT32(lane)) for lane in (0, 1)))
-
-
 @primitive(_LANES)
 def totals(builder: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     """The `total` of each, to the last bit, in the first four lanes."""
@@ -171,13 +152,6 @@ def totals(builder: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 @primitive(_LANES)
 def first_halves(builder: Any, a: Any, b: Any) -> Any:
     return shuffle(builder, a, b, [0, 1, 2, 3, 8, 9, 10, 11])
-
-
-@primitive(_LANES)
-def pair_totals(builder: Any, a: Any, b: Any) -> Any:
-    """The sums of four pairs from `a` and four from `b`, taken in turn."""
-    firsts, seconds = [0, 8, 2, 10, 4, 12, 6, 14], [1, 9, 3, 11, 5, 13, 7, 15]
-    return builder.fadd(shuffle(builder, a, b, firsts), shuffle(builder, a, b, seconds))
 
 
 @primitive(types.float64)

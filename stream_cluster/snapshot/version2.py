@@ -67,7 +67,10 @@ def _upgrade_kmeans(learnt: Tree) -> None:
     """No crowd has gathered yet, and the next choice of k tells segments from groups."""
     micros, size = learnt["micro_clusters"], len(learnt["micro_clusters"]["weight"])
     micros["crowd"], micros["hit_at"] = np.zeros(size), np.zeros(size, np.int64)
-    learnt["schedule"]["is_segmented"] = False
+    micros["isolation"] = np.zeros(size)
+    with np.errstate(over="ignore"):  # A site out of float32's range is never used.
+        micros["site"] = micros["mean"].astype(np.float32)
+    learnt["schedule"] |= {"is_segmented": False, "block_weight": 0.0}
 
 
 def _drop_detector_clusters(model: Tree) -> None:

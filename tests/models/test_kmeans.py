@@ -168,6 +168,29 @@ def test_outliers_at_the_very_end_get_their_centres():
     assert centres(model) == pytest.approx([-200, 0, 200], abs=0.1)
 
 
+def test_the_last_of_many_sorted_groups_gets_its_centre():
+    X, groups = make_blobs(4000, 30, centers=200, cluster_std=0.3, shuffle=False, random_state=0)
+    assert adjusted_rand_score(groups, learnt(200, X).predict(X)) == 1
+
+
+@pytest.mark.parametrize("half_life", [None, 200])
+def test_a_label_is_nearly_always_that_of_the_nearest_centre(half_life):
+    """The centres that label events hold still for a block, so only borders can differ."""
+    X = np.random.default_rng(0).normal(size=(2000, 2)) + np.arange(2000)[:, None] / 500
+    model = learnt(4, X[:500], half_life=half_life)
+    agree = [model.predict([x])[0] == model.update_one(x).label for x in X[500:]]
+    assert np.mean(agree) > 0.96
+
+
+@pytest.mark.parametrize("dimensions", [2, 40])
+@pytest.mark.parametrize(("scale", "offset"), [(1, 1e5), (1, 1e9), (1e-60, 0), (1e60, 0)])
+def test_the_summary_is_as_fine_where_float32_is_too_coarse(dimensions, scale, offset):
+    X = shuffled(blobs(grid(5), 120))
+    X = np.pad(X, [(0, 0), (0, dimensions - 2)])
+    micros = learnt(1, X * scale + offset).micro_clusters().centers
+    assert sse(X, (micros - offset) / scale) < 1.3 * sse(X, learnt(1, X).micro_clusters().centers)
+
+
 def test_weights_count_as_copies():
     X, weights = shuffled(blobs([0, 50], 40)), np.arange(80) % 4
     model = OnlineKMeans(2)
@@ -420,7 +443,9 @@ def test_any_mix_of_calls_keeps_every_event_and_stays_finite(seed):
         (6, 3, 20, "kl"),
     ],
 )
-def test_each_label_is_the_centre_that_was_nearest_on_arrival(dimensions, spread, offset, metric):
+def test_single_events_get_a_batchs_labels_and_predict_the_nearest(
+    dimensions, spread, offset, metric
+):
     random = np.random.default_rng(0)
     X = random.uniform(-spread, spread, (20, dimensions))[random.integers(20, size=1500)]
     X += random.normal(size=X.shape) + offset

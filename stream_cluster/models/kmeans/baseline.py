@@ -36,10 +36,11 @@ VISITED_REGULARLY = 2**REGULAR_VISITS - 1  # the `visits` of one that was hit in
 _ISLAND_EVENTS = 3.0
 _CROWD = 8.0  # Chance brings this many about once in a hundred million hits...
 _CROWD_DRAIN = 4.0  # ...when they drain at this multiple of their rate.
-_EVENTS_PER_REFRESH = 400  # at most one micro-cluster is refreshed this often, once all are old
+_EVENTS_PER_REFRESH = 800  # at most one micro-cluster is refreshed this often, once all are old
 _WORK_FOR_EACH_EVENT = 600  # multiplications
-_WORK_OF_RANKING = 30  # for each micro-cluster
-_GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples spread evenly, which stands in for chance.
+_WORK_OF_READING, _WORK_OF_RANKING = 4, 24  # for each value, and for each micro-cluster
+# Multiples of the golden ratio spread evenly, which stands in for chance.
+_GOLDEN, _TURN = 2_654_435_769, 2**32
 
 HISTORY = np.dtype(
     [
@@ -129,9 +130,9 @@ def join_crowd(baseline: Baseline, micro: int, now: int) -> bool:
 def refresh_if_stale(baseline: Baseline, clustering: Clustering, micro: int, now: int) -> None:
     """A refresh reads the whole summary. The larger that is, the fewer events may ask for one."""
     if now >= baseline.history[micro].stale_at:
-        work = clustering.size * (clustering.dimensions + _WORK_OF_RANKING)
-        chance = now * _GOLDEN % 1
-        if chance * work < _WORK_FOR_EACH_EVENT:
+        work = clustering.size * (_WORK_OF_READING * clustering.dimensions + _WORK_OF_RANKING)
+        chance = now * _GOLDEN % _TURN
+        if chance * work < _WORK_FOR_EACH_EVENT * _TURN:
             refresh(baseline, clustering, micro, now)
 
 
@@ -243,7 +244,10 @@ def refresh(baseline: Baseline, clustering: Clustering, micro: int, now: int) ->
     if not islanders:
         copy_row(mean, home)
     history.on_island, history.refreshed_at = islanders > 0, now
-    wait = min(max(3 * (now - history.opened_at), BLOCK), _EVENTS_PER_REFRESH * clustering.size)
+    wait = min(
+        max(3 * (now - history.opened_at), BLOCK),
+        _EVENTS_PER_REFRESH * clustering.size,
+    )
     history.stale_at = now + wait
     # The whole island shares the result, since its rarer parts are seldom refreshed.
     for other in order[:islanders]:

@@ -16,6 +16,7 @@ from stream_cluster.models.kmeans.clustering import (
     regroup,
 )
 from stream_cluster.models.kmeans.geometry import gap
+from stream_cluster.models.kmeans.schedule import carry_on
 from stream_cluster.models.kmeans.state import KMeansState, make_room
 
 Seeding = Callable[[Clustering, int, Generator], Matrix]  # chooses k first centres
@@ -51,6 +52,7 @@ def set_centres(state: KMeansState, means: Matrix) -> None:
     make_room(state, 1, len(means))
     _place(state.clustering, means)
     regroup(state.clustering)
+    carry_on(state)
     state.next_cluster_id = max(state.next_cluster_id, len(means))
 
 

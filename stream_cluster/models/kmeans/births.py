@@ -10,7 +10,6 @@ import math
 from stream_cluster.common.arrays import Floats, Indices
 from stream_cluster.compiled import entry, inline, kernel
 from stream_cluster.models.kmeans.clustering import (
-    Clustering,
     nearest_centre,
     place_centre,
     regroup,
@@ -23,7 +22,12 @@ from stream_cluster.models.kmeans.geometry import (
     rounding_error,
     scatter_about,
 )
-from stream_cluster.models.kmeans.schedule import LONGEST_INTERVAL, USUAL_EXCESS, solve_at_once
+from stream_cluster.models.kmeans.schedule import (
+    LONGEST_INTERVAL,
+    USUAL_EXCESS,
+    solve_at_once,
+    total_mass,
+)
 from stream_cluster.models.kmeans.state import KMeansState
 from stream_cluster.models.metrics import COSINE
 
@@ -55,7 +59,10 @@ def give_birth(state: KMeansState) -> None:
         clustering.owners[micro] = clustering.count
     place_centre(clustering, clustering.count, mean)
     # Until it has grown, giving up its centre would be the cheapest swap of all.
-    state.swaps.protected_until[clustering.count] = now + min(now // 2, LONGEST_INTERVAL)
+    grown_after = min(now // 2, LONGEST_INTERVAL)
+    if state.fading.half_life:
+        grown_after = min(grown_after, int(2 * total_mass(state) / state.fading.unit))
+    state.swaps.protected_until[clustering.count] = now + grown_after
     clustering.count += 1
     regroup(clustering)
 
@@ -74,8 +81,8 @@ def _is_new_group(state: KMeansState, seed: int) -> bool:
     if events < _FEWEST_EVENTS - 0.5:
         return False
     scatter += scatter_about(clustering.metric, clustering.points, group, clustering.weights, mean)
-    nearest, apart = nearest_centre(clustering, mean)
-    is_rounding = math.sqrt(apart) <= rounding_error(mean, clustering.centres[nearest], True)
+    nearest, apart = nearest_centre(clustering, state.held, mean)
+    is_rounding = math.sqrt(apart) <= rounding_error(mean, state.held[nearest], True)
     # The mean of a few events has strayed from their group's by chance.
     is_apart = apart - scatter / mass / events > _gap_limit(state, _APART) and not is_rounding
     is_compact = scatter / mass <= max(_WIDEST * _error(state), apart / _CHANCE)
@@ -87,14 +94,15 @@ def _older_weight(state: KMeansState, mean: Floats) -> float:
     """Of the events that came to a group's place before it. With many, it is nothing new."""
     weight = 0.0
     for micro in range(state.clustering.size):
-        if not _is_young(state, micro) and _would_join(state.clustering, micro, mean):
+        if not _is_young(state, micro) and _would_join(state, micro, mean):
             weight += state.clustering.weights[micro]
     return weight
 
 
 @inline
-def _would_join(clustering: Clustering, micro: int, mean: Floats) -> bool:
-    point, centre = clustering.points[micro], clustering.centres[clustering.owners[micro]]
+def _would_join(state: KMeansState, micro: int, mean: Floats) -> bool:
+    clustering = state.clustering
+    point, centre = clustering.points[micro], state.held[clustering.owners[micro]]
     return gap(clustering.metric, point, mean) < gap(clustering.metric, point, centre)
 
 
@@ -110,7 +118,7 @@ def _gather(state: KMeansState, seed: int, mean: Floats) -> int:
     for _ in range(2):
         count = 0
         for micro in range(clustering.size):
-            if _is_young(state, micro) and _would_join(clustering, micro, mean):
+            if _is_young(state, micro) and _would_join(state, micro, mean):
                 group[count] = micro
                 count += 1
         average(points, group[:count], clustering.weights, mean)

@@ -1,16 +1,14 @@
 """Bounds that find the nearest centre of each of a group of points with few exact distances.
 
 Measuring several points at once, one in each SIMD lane, is far quicker than one after another.
-But centres move while the group is learnt, and long rows are measured by their `codes`, so the
-results are lower bounds: by the triangle inequality, a centre is now no nearer than it was, less
-its drift since. Exact gaps decide, so the bounds change speed and never results.
+Long rows are measured by their `codes`, so the results are lower bounds. Exact gaps decide, so
+the bounds change speed and never results.
 """
 
+import functools
 import math
 
-import numpy as np
-
-from stream_cluster.common.arrays import Floats, Indices, Matrix
+from stream_cluster.common.arrays import Floats, Matrix
 from stream_cluster.compiled import Struct, inline, kernel, zeros
 from stream_cluster.compiled.coarse import WIDE_LANES
 from stream_cluster.compiled.simd import (
@@ -19,7 +17,6 @@ from stream_cluster.compiled.simd import (
     load,
     padded,
     splat,
-    sqrt,
     store,
     where_less,
 )
@@ -28,11 +25,8 @@ from stream_cluster.models.kmeans.geometry import SHORT_ROW, copy_row
 
 GROUP_SIZE = WIDE_LANES
 
-_NO_ROWS = np.empty((0, GROUP_SIZE))
-_NO_CODES = Codes()
 _MARGIN = 1 + 1e-9  # covers rounding, and gaps that count as tied
-_UNDERFLOW = 1e-120
-_MOST_DRIFT = 4
+_UNDERFLOW = 1e-240
 
 
 class Bounds(Struct):
@@ -40,35 +34,36 @@ class Bounds(Struct):
     columns: Matrix  # [dimension, point], for short ones
     gaps: Matrix  # [centre, point]
     best_centres: Floats
-    second_distances: Floats  # the distance to the second nearest centre
-    drifts: Floats  # how far each centre has moved since it was measured or encoded...
-    most_drift: float  # ...and the most of those
+    best_gaps: Floats
+    second_gaps: Floats  # to the second nearest centre
+    is_current: bool  # the centres are where they were when last measured
 
 
-def new_bounds(clusters: int, dimensions: int, width: int, *, shared: bool) -> Bounds:
+def new_bounds(clusters: int, dimensions: int, width: int) -> Bounds:
     is_long = dimensions > SHORT_ROW
-    bounds = Bounds(
-        codes=new_codes(padded(clusters), dimensions, width) if is_long else _NO_CODES,
-        columns=_NO_ROWS,
-        gaps=_NO_ROWS,
-        drifts=zeros(clusters),
-        most_drift=math.inf,
+    return Bounds(
+        codes=new_codes(padded(clusters), dimensions, width) if is_long else Codes(),
+        columns=zeros((0 if is_long else dimensions, GROUP_SIZE)),
+        gaps=zeros((padded(clusters), GROUP_SIZE)),
+        best_centres=zeros(GROUP_SIZE),
+        best_gaps=zeros(GROUP_SIZE),
+        second_gaps=zeros(GROUP_SIZE),
     )
-    bounds.lend("columns", rows=0 if is_long else dimensions, shared=shared)
-    bounds.lend("gaps", rows=padded(clusters), shared=shared)
-    bounds.lend("best_centres", "second_distances", rows=GROUP_SIZE, shared=shared)
-    return bounds
+
+
+# Those of short rows hold nothing between calls, so small models can share them.
+shared_bounds = functools.lru_cache(maxsize=256)(new_bounds)
 
 
 @inline
 def void(bounds: Bounds) -> None:
     """Say that the centres may now be anywhere."""
-    bounds.most_drift = math.inf
+    bounds.is_current = False
 
 
 @inline
 def is_void(bounds: Bounds) -> bool:
-    return bounds.most_drift == math.inf
+    return not bounds.is_current
 
 
 @kernel
@@ -77,10 +72,12 @@ def compute_bounds(bounds: Bounds, points: Matrix, centres: Matrix, masses: Floa
     if len(bounds.columns):
         _measure_short_rows(bounds, points, centres, len(masses))
     else:
-        _encode_centres(bounds, centres, masses)
+        if is_void(bounds):
+            _encode_centres(bounds.codes, centres, masses)
         least_gaps(bounds.codes, points, len(masses), bounds.gaps)
     for place in range(0, len(points), LANES):
         _rank(bounds, len(masses), place)
+    bounds.is_current = True
 
 
 @inline
@@ -91,9 +88,6 @@ def _measure_short_rows(bounds: Bounds, points: Matrix, centres: Matrix, count: 
     for first in range(0, count, 4):
         for place in range(0, len(points), LANES):
             _measure_four(bounds, centres, first, place)
-    for cluster in range(count):
-        bounds.drifts[cluster] = 0.0
-    bounds.most_drift = 0.0
 
 
 @inline
@@ -113,22 +107,15 @@ def _measure_four(bounds: Bounds, centres: Matrix, first: int, place: int) -> No
 
 
 @inline
-def _encode_centres(bounds: Bounds, centres: Matrix, masses: Floats) -> None:
-    """A centre is encoded again once it has drifted by well over the error of its code."""
-    codes, is_stale = bounds.codes, is_void(bounds)
-    if is_stale:  # Errors grow with the distance from the origin, so it goes among the events.
-        heaviest = 0
-        for cluster in range(len(masses)):
-            if masses[cluster] > masses[heaviest]:
-                heaviest = cluster
-        copy_row(centres[heaviest], codes.origin)
-    most_drift = 0.0
+def _encode_centres(codes: Codes, centres: Matrix, masses: Floats) -> None:
+    """Errors grow with the distance from the origin, so it goes among the events."""
+    heaviest = 0
     for cluster in range(len(masses)):
-        if is_stale or bounds.drifts[cluster] > _MOST_DRIFT * codes.error * codes.lengths[cluster]:
-            encode(codes, centres[cluster], cluster)
-            bounds.drifts[cluster] = 0.0
-        most_drift = max(most_drift, bounds.drifts[cluster])
-    bounds.most_drift = most_drift
+        if masses[cluster] > masses[heaviest]:
+            heaviest = cluster
+    copy_row(centres[heaviest], codes.origin)
+    for cluster in range(len(masses)):
+        encode(codes, centres[cluster], cluster)
 
 
 @inline
@@ -139,37 +126,16 @@ def _rank(bounds: Bounds, count: int, place: int) -> None:
         best_centres = where_less(gaps, best, float(cluster), best_centres)
         best, second = min(best, gaps), min(second, max(best, gaps))
     store(best_centres, bounds.best_centres, place)
-    store(sqrt(second) * (1 / _MARGIN) - _UNDERFLOW, bounds.second_distances, place)
+    store(best, bounds.best_gaps, place)
+    store(second * (1 / _MARGIN) - _UNDERFLOW, bounds.second_gaps, place)
 
 
 @inline
-def note_move(bounds: Bounds, cluster: int, length: float) -> None:
-    bounds.drifts[cluster] += length
-    bounds.most_drift = max(bounds.most_drift, bounds.drifts[cluster])
+def is_clear(bounds: Bounds, place: int) -> bool:
+    """Whether the best centre needs no exact gap. The bounds of short rows are all but exact."""
+    return bool(len(bounds.columns) and bounds.best_gaps[place] < bounds.second_gaps[place])
 
 
 @inline
 def least_gap(bounds: Bounds, cluster: int, place: int) -> float:
-    """The bound for a centre that has not moved since the bounds were last void."""
-    return float(bounds.gaps[cluster, place] / _MARGIN - _UNDERFLOW)
-
-
-@inline
-def is_surely_nearest(bounds: Bounds, place: int, to_best: float) -> bool:
-    room = bounds.second_distances[place] - bounds.most_drift
-    return bool(to_best < room * abs(room))  # `to_best` is squared, and `room` may be negative.
-
-
-@inline
-def list_candidates(
-    bounds: Bounds, place: int, to_beat: float, count: int, candidates: Indices
-) -> int:
-    """Write the centres whose gap may be `to_beat` or less, and return their number."""
-    length, listed = math.sqrt(to_beat) + _UNDERFLOW, 0
-    widest = ((length + bounds.most_drift) * _MARGIN) ** 2
-    for cluster in range(count):
-        if bounds.gaps[cluster, place] <= widest:
-            reach = (length + bounds.drifts[cluster]) * _MARGIN
-            candidates[listed] = cluster
-            listed += bounds.gaps[cluster, place] <= reach * reach
-    return listed
+    return float(bounds.gaps[cluster, place] * (1 / _MARGIN) - _UNDERFLOW)

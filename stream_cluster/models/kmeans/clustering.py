@@ -14,11 +14,10 @@ from stream_cluster.models.kmeans.bounds import (
     GROUP_SIZE,
     Bounds,
     compute_bounds,
-    is_surely_nearest,
-    is_void,
-    list_candidates,
+    is_clear,
+    least_gap,
     new_bounds,
-    note_move,
+    shared_bounds,
     void,
 )
 from stream_cluster.models.kmeans.geometry import (
@@ -28,7 +27,6 @@ from stream_cluster.models.kmeans.geometry import (
     copy_row,
     gap,
     measure,
-    move_toward,
     nearest,
     scatter_about,
 )
@@ -55,6 +53,7 @@ class Clustering(Struct):
     means: Matrix
     centres: Matrix  # the means themselves or, for directions, the means scaled to length one
     bounds: Bounds
+    is_prepared: bool  # the bounds are those of the present group of points
     masses: Floats
     moved: Flags  # relocated since this was last cleared
     members: Indices  # the points, cluster by cluster
@@ -72,6 +71,7 @@ def new_clustering(metric: int, dimensions: int, points: Matrix, clusters: int) 
     longest = max(size, clusters)
     means = zeros((padded(clusters), width))  # Searches read whole lanes of rows.
     shared = size <= SMALL_SUMMARY
+    make_bounds = shared_bounds if shared and dimensions <= SHORT_ROW else new_bounds
     clustering = Clustering(
         metric=metric,
         dimensions=dimensions,
@@ -81,7 +81,7 @@ def new_clustering(metric: int, dimensions: int, points: Matrix, clusters: int) 
         owners=np.zeros(size, np.int32),
         means=means,
         centres=zeros(means.shape) if metric >= COSINE else means,
-        bounds=new_bounds(clusters, dimensions, width, shared=shared),
+        bounds=make_bounds(clusters, dimensions, width),
         masses=np.zeros(clusters),
         moved=np.zeros(clusters, np.bool_),
         members=np.zeros(size + LANES, np.int32),
@@ -108,73 +108,53 @@ def members_of(clustering: Clustering, cluster: int) -> Indices:
     return clustering.members[clustering.starts[cluster] : clustering.starts[cluster + 1]]
 
 
-@inline
-def nearest_member(clustering: Clustering, point: Floats, cluster: int) -> tuple[int, float]:
-    """The nearest point of a cluster or, if that is empty, of them all."""
-    start, stop = int(clustering.starts[cluster]), int(clustering.starts[cluster + 1])
-    if start == stop:
-        start, stop = 0, clustering.size
-    picks = clustering.members, start, stop
-    return nearest(clustering.metric, point, clustering.points, picks, clustering.gaps)
-
-
 @kernel
-def nearest_centre(clustering: Clustering, point: Floats) -> tuple[int, float]:
+def nearest_centre(clustering: Clustering, centres: Matrix, point: Floats) -> tuple[int, float]:
+    """`centres` are the clustering's own, or those that a stream holds still."""
     picks = clustering.every, 0, clustering.count
-    return nearest(clustering.metric, point, clustering.centres, picks, clustering.gaps)
+    return nearest(clustering.metric, point, centres, picks, clustering.gaps)
 
 
 @inline
-def prepare_search(clustering: Clustering, points: Matrix) -> None:
+def prepare_search(clustering: Clustering, centres: Matrix, points: Matrix) -> None:
     """Prepare `nearest_prepared` for up to `GROUP_SIZE` points."""
     fewest_centres = _FEWEST_ENCODED if clustering.dimensions > SHORT_ROW else 1
     is_worthwhile = len(points) >= _FEWEST_PREPARED and clustering.count >= fewest_centres
-    if clustering.metric == KL or not is_worthwhile:
-        void(clustering.bounds)
-    else:
-        masses = clustering.masses[: clustering.count]
-        compute_bounds(clustering.bounds, points, clustering.centres, masses)
+    clustering.is_prepared = is_worthwhile and clustering.metric != KL
+    if clustering.is_prepared:
+        compute_bounds(clustering.bounds, points, centres, clustering.masses[: clustering.count])
 
 
 @inline
-def nearest_prepared(clustering: Clustering, point: Floats, place: int) -> tuple[int, float]:
+def nearest_prepared(
+    clustering: Clustering, centres: Matrix, point: Floats, place: int
+) -> tuple[int, float]:
     """`nearest_centre` for the point at that place in the prepared group."""
-    if is_void(clustering.bounds):
-        return nearest_centre(clustering, point)
+    if not clustering.is_prepared:
+        return nearest_centre(clustering, centres, point)
     best = int(clustering.bounds.best_centres[place])
-    to_best = gap(EUCLIDEAN, point, clustering.centres[best])
-    if is_surely_nearest(clustering.bounds, place, to_best):
+    to_best = gap(EUCLIDEAN, point, centres[best])
+    if to_best < clustering.bounds.second_gaps[place]:
         return best, to_best
-    return _nearest_candidate(clustering, point, place, to_best)
+    return _nearest_candidate(clustering, centres, point, place, to_best)
 
 
 @kernel
 def _nearest_candidate(
-    clustering: Clustering, point: Floats, place: int, to_beat: float
+    clustering: Clustering, centres: Matrix, point: Floats, place: int, to_beat: float
 ) -> tuple[int, float]:
-    candidates = list_candidates(
-        clustering.bounds, place, to_beat, clustering.count, clustering.candidates
-    )
-    picks = clustering.candidates, 0, candidates
-    return nearest(EUCLIDEAN, point, clustering.centres, picks, clustering.gaps)
+    candidates, listed = clustering.candidates, 0
+    for cluster in range(clustering.count):
+        candidates[listed] = cluster
+        listed += least_gap(clustering.bounds, cluster, place) <= to_beat
+    best, to_best = nearest(EUCLIDEAN, point, centres, (candidates, 0, listed), clustering.gaps)
+    return int(candidates[best]), to_best
 
 
 @kernel
 def measure_all(clustering: Clustering, point: Floats, rows: Matrix, count: int) -> None:
     """Write the gaps to the first `count` rows into `clustering.gaps`."""
     measure(clustering.metric, point, rows, (clustering.every, 0, count), clustering.gaps)
-
-
-@inline
-def pull_centre(
-    clustering: Clustering, cluster: int, point: Floats, to_centre: float, share: float
-) -> None:
-    move_toward(clustering.means[cluster], point, share)
-    step = share * math.sqrt(to_centre)
-    if clustering.metric >= COSINE:
-        step = copy_onto_sphere(clustering.means[cluster], clustering.centres[cluster])
-    # At a large offset, rounding can move a centre by as much again.
-    note_move(clustering.bounds, cluster, 2 * step)
 
 
 @entry
@@ -213,9 +193,11 @@ def _assign(clustering: Clustering) -> bool:
     changed = False
     for first in range(0, clustering.size, GROUP_SIZE):
         points = clustering.points[first : min(first + GROUP_SIZE, clustering.size)]
-        prepare_search(clustering, points)
+        prepare_search(clustering, clustering.centres, points)
         for place in range(len(points)):
-            owner, _ = nearest_prepared(clustering, points[place], place)
+            owner = int(clustering.bounds.best_centres[place])
+            if not (clustering.is_prepared and is_clear(clustering.bounds, place)):
+                owner, _ = nearest_prepared(clustering, clustering.centres, points[place], place)
             changed |= owner != clustering.owners[first + place]
             clustering.owners[first + place] = owner
     return changed

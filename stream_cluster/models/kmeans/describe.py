@@ -8,12 +8,13 @@ from stream_cluster.common.arrays import Floats
 from stream_cluster.compiled import entry
 from stream_cluster.models import metrics
 from stream_cluster.models.kmeans.clustering import Clustering, cluster_sse, measure_all
-from stream_cluster.models.kmeans.state import KMeansState
+from stream_cluster.models.kmeans.state import KMeansState, update_centres
 from stream_cluster.models.results import ClusterReport
 
 
 def describe(state: KMeansState, dimensions: int) -> tuple[list[ClusterReport], float | None]:
     """The clusters, and their Davies-Bouldin index."""
+    update_centres(state)
     clustering, count, size = state.clustering, state.clustering.count, state.clustering.size
     masses, centres = clustering.masses[:count], clustering.centres[:count]
     owners = clustering.owners[:size]

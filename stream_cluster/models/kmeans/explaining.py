@@ -25,7 +25,7 @@ def explain(state: KMeansState, point: Floats, micro: int) -> None:
         _group_mean(state, start, arrival.expected)
     arrival.nearest = NOISE
     if clustering.count:
-        arrival.nearest = state.ids[nearest_centre(clustering, arrival.expected)[0]]
+        arrival.nearest = state.ids[nearest_centre(clustering, state.held, arrival.expected)[0]]
 
 
 @kernel

@@ -11,19 +11,14 @@ from stream_cluster.compiled.bits import bits_of
 from stream_cluster.compiled.simd import (
     LANES,
     Lanes,
-    first_halves,
     least,
     load,
-    load_pairs,
     log,
-    pair_totals,
-    repeat_pair,
     splat,
     store,
     tag_of,
     tagged,
     total,
-    total_of_two,
     totals,
 )
 from stream_cluster.models.metrics import KL
@@ -51,15 +46,10 @@ def _kl_terms(x: Lanes, centre: Lanes) -> Lanes:
 def gap(metric: int, point: Floats, centre: Floats) -> float:
     if metric == KL:
         return _divergence(point, centre, len(point))
-    return _squared_distance(point, centre, len(point))
-
-
-@inline
-def _squared_distance(point: Floats, centre: Floats, width: int) -> float:
     sums = splat(-0.0)
-    for j in range(0, width, LANES):
+    for j in range(0, len(point), LANES):
         sums += _square(load(centre, j) - load(point, j))
-    return total_of_two(sums) if width == 2 else total(sums)  # type: ignore[no-any-return]
+    return total(sums)  # type: ignore[no-any-return]
 
 
 @kernel
@@ -102,17 +92,6 @@ def _four_gaps(point: Floats, rows: Matrix, picks: Indices, at: int, end: int) -
     return totals(to_a, to_b, to_c, to_d)
 
 
-@inline
-def _eight_gaps(point: Floats, rows: Matrix, picks: Indices, at: int) -> Lanes:
-    """The gaps to the short rows `picks[at : at + 8]`."""
-    if len(point) > 2:
-        first = _four_gaps(point, rows, picks, at, at + LANES)
-        return first_halves(first, _four_gaps(point, rows, picks, at + 4, at + LANES))
-    even = load_pairs(rows, picks[at], picks[at + 2], picks[at + 4], picks[at + 6])
-    odd = load_pairs(rows, picks[at + 1], picks[at + 3], picks[at + 5], picks[at + 7])
-    return pair_totals(_square(even - repeat_pair(point)), _square(odd - repeat_pair(point)))
-
-
 @kernel
 def measure(metric: int, point: Floats, rows: Matrix, picks: Picks, gaps: Floats) -> None:
     """Write the gap to each picked row."""
@@ -129,20 +108,14 @@ def measure(metric: int, point: Floats, rows: Matrix, picks: Picks, gaps: Floats
 def nearest(
     metric: int, point: Floats, rows: Matrix, picks: Picks, gaps: Floats
 ) -> tuple[int, float]:
-    """The nearest of the picked rows, the first on a tie, and its gap. `gaps` is scratch."""
-    order, start, stop = picks
-    if metric == KL or len(point) > SHORT_ROW:
-        if metric == KL:
-            _measure_likely_divergences(point, rows, picks, gaps)
-        else:
-            measure(metric, point, rows, picks, gaps)
-        place = smallest(gaps, stop - start)
-        return int(order[start + place]), gaps[place]
-    lows, width = splat(math.inf), len(point)
-    for at in range(start, stop, LANES):
-        lows = min(lows, tagged(_eight_gaps(point, rows, order, at) + _TINY, at, stop))
-    row = int(order[tag_of(least(lows))])
-    return row, _squared_distance(point, rows[row], width)
+    """The place of the nearest pick, the first on a tie, and its gap. `gaps` is scratch."""
+    _, start, stop = picks
+    if metric == KL:
+        _measure_likely_divergences(point, rows, picks, gaps)
+    else:
+        measure(metric, point, rows, picks, gaps)
+    place = smallest(gaps, stop - start)
+    return start + place, gaps[place]
 
 
 @kernel

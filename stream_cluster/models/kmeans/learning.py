@@ -17,21 +17,20 @@ from stream_cluster.models.kmeans.baseline import (
     score_point,
 )
 from stream_cluster.models.kmeans.births import watch_for_birth
-from stream_cluster.models.kmeans.bounds import GROUP_SIZE
+from stream_cluster.models.kmeans.bounds import GROUP_SIZE, void
 from stream_cluster.models.kmeans.clustering import (
     SMALL_SUMMARY,
-    nearest_member,
     nearest_prepared,
     place_centre,
     prepare_search,
-    pull_centre,
 )
 from stream_cluster.models.kmeans.explaining import explain
-from stream_cluster.models.kmeans.geometry import copy_row, rounding_error
-from stream_cluster.models.kmeans.schedule import is_solve_due, solve_at_once
-from stream_cluster.models.kmeans.state import KMeansState
+from stream_cluster.models.kmeans.geometry import copy_row, move_toward, rounding_error
+from stream_cluster.models.kmeans.schedule import is_solve_due, solve_at_once, start_block
+from stream_cluster.models.kmeans.sites import confirm_micro, guess_micro, may_have_changed
+from stream_cluster.models.kmeans.state import KMeansState, update_centres
 from stream_cluster.models.kmeans.summary import add_to_micro, fade, open_micro, update_variance
-from stream_cluster.models.metrics import COSINE, EUCLIDEAN, KL, SOUND, embed, fault
+from stream_cluster.models.metrics import COSINE, EUCLIDEAN, SOUND, embed, fault
 from stream_cluster.models.threshold import BLOCK, WARM_UP, observe
 
 _SAME_DIRECTION = 1e-28  # the gap that scaling onto the sphere may leave
@@ -46,12 +45,9 @@ def learn_rows(
     """Judge and learn from `row` on, until upkeep is due. Returns the row reached."""
     gil = release_gil(len(rows) - row >= LARGE_BATCH and len(state.anchors) > SMALL_SUMMARY)
     while row < len(rows) and not _upkeep_due(state):
-        points = _read_group(state, rows[row:])
-        # The commonest widths get copies of the loop, in which they are constants. A point of
-        # width 2 is still read and written eight wide, over the zeros that pad it.
-        if state.clustering.dimensions <= 2 and state.clustering.metric != KL:
-            row = _learn_points(state, points, 2, times, weights, buffer, row)
-        elif points.shape[1] == LANES:
+        points = _read_group(state, rows[row:], state.held)
+        # The commonest widths get copies of the loop, in which they are constants.
+        if points.shape[1] == LANES:
             row = _learn_points(state, points, LANES, times, weights, buffer, row)
         elif points.shape[1] == 2 * LANES:
             row = _learn_points(state, points, 2 * LANES, times, weights, buffer, row)
@@ -71,13 +67,17 @@ def _learn_points(
     buffer: ResultBuffer,
     row: int,
 ) -> int:
+    # Searches that do not wait for the learning of the event before can overlap in the processor.
+    state.sites.changed = 0
+    for place in range(len(points)):
+        _guess(state, row_start(points, place, width), place)
     for place in range(len(points)):
         time = times[row] if len(times) else 0.0
         weight = weights[row] if len(weights) else 1.0
         _learn(state, row_start(points, place, width), place, time, weight)
         write_verdict(state.arrival, buffer, row)
         row += 1
-        if _upkeep_due(state):
+        if _ends_block(state) or _upkeep_due(state):
             break
     return row
 
@@ -89,36 +89,63 @@ def learn_event(state: KMeansState, row: Floats, time: float) -> tuple[int, int,
     if not is_sound or _upkeep_due(state):
         return NONE, NOISE, math.nan, False
     _read(state, row, state.group[0])
-    prepare_search(state.clustering, state.group[:1])
+    prepare_search(state.clustering, state.held, state.group[:1])
+    state.sites.changed = 0
+    _guess(state, state.group[0], 0)
     _learn(state, state.group[0], 0, time, 1.0)
+    _ends_block(state)
     return arrival.id - 1, arrival.label, arrival.score, arrival.score > arrival.limit
 
 
 @entry
 def judge_rows(state: KMeansState, rows: Matrix, buffer: ResultBuffer) -> None:
+    """The scores are those that the next event would get, and the labels are `predict`'s."""
+    clustering = state.clustering
     for first in range(0, len(rows), GROUP_SIZE):
-        points = _read_group(state, rows[first:])
+        points = _read_group(state, rows[first:], state.held)
         for place in range(len(points)):
-            cluster, micro = nearest_prepared(state.clustering, points[place], place)[0], 0
-            if state.clustering.size:
-                micro, _ = nearest_member(state.clustering, points[place], cluster)
-            state.arrival.label = state.ids[cluster]
-            _score(state, points[place], micro)
+            _guess(state, points[place], place)
+            guess, member = state.guesses[place], 0
+            if clustering.size:
+                member, _ = confirm_micro(clustering, points[place], guess.cluster, guess)
+            _score(state, points[place], int(clustering.members[member]))
             write_verdict(state.arrival, buffer, first + place)
+    predict_rows(state, rows, buffer.labels)
 
 
 @entry
 def predict_rows(state: KMeansState, rows: Matrix, labels: Ints) -> None:
+    clustering = state.clustering
+    update_centres(state)
     for first in range(0, len(rows), GROUP_SIZE):
-        points = _read_group(state, rows[first:])
+        points = _read_group(state, rows[first:], clustering.centres)
         for place in range(len(points)):
-            cluster, _ = nearest_prepared(state.clustering, points[place], place)
+            cluster, _ = nearest_prepared(clustering, clustering.centres, points[place], place)
             labels[first + place] = state.ids[cluster]
+    void(clustering.bounds)  # They must not pass for those of the held centres.
+
+
+@inline
+def _ends_block(state: KMeansState) -> bool:
+    """Starts the next one, if so."""
+    is_over = state.schedule.block_weight < 0
+    if is_over:
+        start_block(state)
+    return is_over
 
 
 @inline
 def _upkeep_due(state: KMeansState) -> bool:
     return is_solve_due(state) or state.clustering.size >= state.schedule.room
+
+
+@inline
+def _guess(state: KMeansState, point: Floats, place: int) -> None:
+    clustering, guess = state.clustering, state.guesses[place]
+    guess.cluster, guess.to_centre = NONE, math.inf
+    if clustering.count:
+        guess.cluster, guess.to_centre = nearest_prepared(clustering, state.held, point, place)
+        guess_micro(state.sites, clustering, point, guess.cluster, guess)
 
 
 @inline
@@ -129,11 +156,13 @@ def _learn(state: KMeansState, point: Floats, place: int, time: float, weight: f
         if len(state.latest) and weight > 0:
             copy_row(point, state.latest[state.latest_count % len(state.latest)])
             state.latest_count += 1
-    cluster, to_centre, micro, to_micro = NONE, math.inf, 0, math.inf
-    if clustering.count:
-        cluster, to_centre = nearest_prepared(clustering, point, place)
+    guess, member, to_micro = state.guesses[place], 0, math.inf
+    cluster, to_centre = guess.cluster, guess.to_centre
     if clustering.size:
-        micro, to_micro = nearest_member(clustering, point, cluster)
+        if may_have_changed(state.sites, cluster):
+            guess_micro(state.sites, clustering, point, cluster, guess)
+        member, to_micro = confirm_micro(clustering, point, cluster, guess)
+    micro = int(clustering.members[member])
     alarm = _score(state, point, micro)
     if arrival.score > arrival.limit:
         refresh_for_flag(state.baseline, clustering, micro, arrival.id)
@@ -159,7 +188,7 @@ def _learn(state: KMeansState, point: Floats, place: int, time: float, weight: f
                 open_micro(state, point, cluster, micro, weight)
                 micro = clustering.size - 1
             else:
-                add_to_micro(state, point, micro, to_micro, weight)
+                add_to_micro(state, point, member, to_micro, weight)
             _add_to_cluster(state, point, cluster, to_centre, weight)
             if state.automatic:
                 watch_for_birth(state, micro, to_centre)
@@ -183,12 +212,12 @@ def _count_event(state: KMeansState, alarm: float) -> None:
 
 
 @view
-def _read_group(state: KMeansState, rows: Matrix) -> Matrix:
+def _read_group(state: KMeansState, rows: Matrix, centres: Matrix) -> Matrix:
     """The first few rows as points, with the search for their centres prepared."""
     points = state.group[: len(rows)]
     for place in range(len(points)):
         _read(state, rows[place], points[place])
-    prepare_search(state.clustering, points)
+    prepare_search(state.clustering, centres, points)
     return points
 
 
@@ -228,7 +257,7 @@ def _is_lone_and_wild(state: KMeansState, point: Floats, cluster: int, to_centre
     if now < WARM_UP or state.pinned or state.clustering.size == 0:
         return False
     update_variance(state)
-    rounding = rounding_error(point, state.clustering.centres[cluster], state.variance == 0)
+    rounding = rounding_error(point, state.held[cluster], state.variance == 0)
     if to_centre <= _WILD * state.variance or math.sqrt(to_centre) <= rounding:
         return False
     is_lone = now - state.previous_wild > _WILD_RUN
@@ -251,6 +280,8 @@ def _start_cluster(state: KMeansState, point: Floats) -> int:
     clustering.starts[cluster + 1] = clustering.size
     clustering.masses[cluster] = 0.0
     place_centre(clustering, cluster, point)
+    copy_row(point, state.held[cluster])
+    state.schedule.block_weight = -1.0
     return cluster
 
 
@@ -261,5 +292,6 @@ def _add_to_cluster(
     clustering, schedule = state.clustering, state.schedule
     clustering.masses[cluster] += weight
     if not state.pinned:
-        pull_centre(clustering, cluster, point, to_centre, weight / clustering.masses[cluster])
+        move_toward(clustering.means[cluster], point, weight / clustering.masses[cluster])
+        schedule.block_weight -= weight
         schedule.surprise = max(schedule.surprise + weight * (to_centre - schedule.usual_gap), 0.0)

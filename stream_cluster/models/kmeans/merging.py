@@ -7,7 +7,7 @@ import numpy as np
 from stream_cluster.common.arrays import Matrix
 from stream_cluster.models.kmeans.baseline import REGULAR_VISITS, VISIT_PERIOD, VISITED_REGULARLY
 from stream_cluster.models.kmeans.clustering import place_centre
-from stream_cluster.models.kmeans.state import KMeansState, make_room, micro_columns
+from stream_cluster.models.kmeans.state import KMeansState, make_room, micro_columns, update_centres
 from stream_cluster.models.kmeans.summary import rescale
 from stream_cluster.models.metrics import COSINE, HAVERSINE
 from stream_cluster.models.threshold import WARM_UP
@@ -24,6 +24,7 @@ def absorb_state(
     """
     size = other.clustering.size
     theirs = {name: column[:size] for name, column in micro_columns(other).items()}
+    del theirs["site"]  # They are renewed before the next event.
     has_same_units = True
     if state.clustering.metric != HAVERSINE:
         for column in theirs.values():
@@ -40,6 +41,7 @@ def absorb_state(
     _share_clock(state, other)
     _append(state, other, theirs)
     _add_counters(state, other, has_same_units)
+    update_centres(state)
 
 
 def _change_units(micros: dict[str, np.ndarray], convert: Conversion) -> None:
@@ -72,15 +74,16 @@ def _append(state: KMeansState, other: KMeansState, theirs: dict[str, np.ndarray
     distinct = len(np.unique(means, axis=0))
     count = max(state.clustering.count, min(state.wanted_clusters, distinct))
     make_room(state, start + added, count)
-    for name, column in micro_columns(state).items():
-        column[start : start + added] = theirs[name]
+    mine = micro_columns(state)
+    for name, column in theirs.items():
+        mine[name][start : start + added] = column
     clustering = state.clustering
     clustering.size = start + added
     clustering.owners[start : clustering.size] = 0
     for cluster in range(clustering.count, count):
         place_centre(clustering, cluster, clustering.points[start + cluster % added])
     clustering.count = count
-    state.baseline.history["stale_at"] = 0
+    state.baseline.history["stale_at"] = state.isolations[:] = 0
 
 
 def _add_counters(state: KMeansState, other: KMeansState, has_same_units: bool) -> None:

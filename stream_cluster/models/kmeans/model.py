@@ -28,6 +28,7 @@ from stream_cluster.models.kmeans.state import (
     export_state,
     import_state,
     new_state,
+    update_centres,
 )
 from stream_cluster.models.protocols import Preprocessing
 from stream_cluster.models.results import Change, ClusterReport, Report, Verdicts
@@ -220,8 +221,10 @@ class OnlineKMeans(MetricClusterer):
     def centers_(self) -> Matrix:
         if not self._dimensions:
             return np.empty((0, 0))
-        clustering = self._state.clustering
-        return self._readings(self._restored(clustering.centres[: clustering.count]))
+        with self._lock:
+            update_centres(self._state)
+            clustering = self._state.clustering
+            return self._readings(self._restored(clustering.centres[: clustering.count]))
 
     @property
     def cluster_ids_(self) -> Ints:
@@ -276,6 +279,7 @@ class OnlineKMeans(MetricClusterer):
             return len(self.init)
         trial = OnlineKMeans("auto", metric=self.metric)
         trial.update(rows, sample_weight=weights)
+        update_centres(trial._state)
         upkeep.solve_summary(trial._state)
         return len(trial.cluster_ids_)
 

@@ -1,22 +1,25 @@
 """All that a k-means model holds, and the form in which it is stored."""
 
 import math
+from typing import Annotated, Any
 
 import numpy as np
 
 from stream_cluster.common.arrays import Floats, Ints, Matrix
 from stream_cluster.common.spans import Span
-from stream_cluster.compiled import NONE, Struct, zeros
+from stream_cluster.compiled import NONE, Struct, entry, zeros
 from stream_cluster.compiled.simd import LANES, padded
 from stream_cluster.models.arrival import Arrival
 from stream_cluster.models.kmeans.baseline import HISTORY, Baseline, new_baseline
-from stream_cluster.models.kmeans.bounds import GROUP_SIZE
+from stream_cluster.models.kmeans.bounds import GROUP_SIZE, void
 from stream_cluster.models.kmeans.clustering import (
     SMALL_SUMMARY,
     Clustering,
     new_clustering,
     regroup,
 )
+from stream_cluster.models.kmeans.geometry import copy_onto_sphere, copy_row
+from stream_cluster.models.kmeans.sites import Sites, arrange_sites, new_sites
 from stream_cluster.models.kmeans.swaps import Swaps, new_swaps
 from stream_cluster.models.metrics import CORRELATION, COSINE, embedded_dimensions
 from stream_cluster.models.stored import count_rows, require
@@ -25,6 +28,16 @@ from stream_cluster.snapshot import State
 MOST_CLUSTERS = 10_000
 
 _TABLE_COLUMNS = 200
+
+# Where an event belongs, as found before those ahead of it in its group are learnt.
+GUESS = np.dtype(
+    [
+        ("cluster", np.int64),
+        ("to_centre", np.float64),
+        ("member", np.int64),  # of that cluster, or NONE if the sites cannot tell
+        ("finest", np.float64),  # nor can they if its gap is less than this
+    ]
+)
 
 
 class Fading(Struct):
@@ -40,6 +53,7 @@ class Schedule(Struct):
 
     room: int  # micro-clusters
     opened_since: int  # the event at which the summary was last compressed
+    block_weight: float  # that may yet come before the held centres follow their means
     solved_at: int
     earliest: int  # the event from which surprises may bring the next solve...
     latest: int  # ...and that at which it comes anyway
@@ -60,16 +74,20 @@ class Schedule(Struct):
 class KMeansState(Struct):
     arrival: Arrival
     clustering: Clustering
+    held: Matrix  # the centres that events are labelled by, which hold still for a block
+    sites: Sites
     baseline: Baseline
     anchors: Matrix  # each micro-cluster's first event...
     reaches: Floats  # ...and a gap from it that none of its events exceeds
-    importance: Floats  # room for `compress` to work in...
-    merge_costs: Floats  # ...and a lower bound on the cost of each micro-cluster's cheapest merge
+    isolations: Floats  # the cost of each one's cheapest merge, for its weight, when last known
+    importance: Floats  # room for `compress` to work in
+    merge_costs: Floats
     swaps: Swaps
     fading: Fading
     schedule: Schedule
     width: int  # of a point, with its padding
     group: Matrix  # the next events, as points
+    guesses: Annotated[Any, GUESS]  # for each of them
     latest: Matrix  # a ring of the latest events, if k is automatic and they fade
     latest_count: int  # that have been put in it
     ids: Ints
@@ -91,12 +109,14 @@ def new_state(
     """An empty state with no room yet."""
     dimensions = embedded_dimensions(metric, dimensions)
     width = padded(dimensions)
-    if width % 64 == 0:  # Rows a power of two apart would share cache sets.
+    if width % 128 == 0:  # Rows a power of two apart would share cache sets.
         width += LANES
     long_ago = -(2**62)
     return KMeansState(
         arrival=arrival,
         clustering=new_clustering(metric, dimensions, zeros((0, width)), 0),
+        held=zeros((0, width)),
+        sites=new_sites(0, dimensions, width),
         baseline=new_baseline(arrival.threshold, width, dimensions),
         anchors=zeros((0, width)),
         reaches=np.zeros(0),
@@ -110,6 +130,7 @@ def new_state(
         is_text=metric in (COSINE, CORRELATION) or dimensions > _TABLE_COLUMNS,
         width=width,
         group=zeros((GROUP_SIZE, width)),
+        guesses=np.zeros(GROUP_SIZE, GUESS),
         latest=zeros((0, width)),
         swaps=Swaps(),
         ids=np.zeros(0, np.int64),
@@ -127,8 +148,10 @@ def micro_columns(state: KMeansState) -> dict[str, np.ndarray]:
         "weight": clustering.weights,
         "scatter": clustering.scatters,
         "cluster": clustering.owners,
+        "site": state.sites.rows[unpadded],
         "anchor": state.anchors[unpadded],
         "reach": state.reaches,
+        "isolation": state.isolations,
         "near_mean": baseline.near_means[unpadded],
         "home_mean": baseline.home_means[unpadded],
         **{name: baseline.history[name] for name in HISTORY.names or ()},
@@ -141,7 +164,7 @@ def cluster_columns(state: KMeansState) -> dict[str, np.ndarray]:
     return {
         "id": state.ids,
         "mean": clustering.means[unpadded],
-        "centre": clustering.centres[unpadded],
+        "centre": state.held[unpadded],
         "mass": clustering.masses,
         "protected_until": state.swaps.protected_until,
     }
@@ -168,8 +191,10 @@ def make_room(state: KMeansState, micros: int, clusters: int) -> None:
     width = state.width
     old_columns = micro_columns(state), cluster_columns(state)
     state.clustering = new_clustering(old.metric, old.dimensions, zeros((micros, width)), clusters)
+    state.held = zeros(state.clustering.means.shape)
+    state.sites = new_sites(micros, old.dimensions, width)
     state.baseline.enlarge("history", "near_means", "home_means", rows=micros)
-    state.enlarge("anchors", "reaches", rows=micros)
+    state.enlarge("anchors", "reaches", "isolations", rows=micros)
     shared = micros <= SMALL_SUMMARY
     state.baseline.lend("hits_taken", rows=micros, shared=shared)
     state.baseline.ranking.lend("order", "steps", "tallies", rows=micros + 1, shared=shared)
@@ -188,6 +213,19 @@ def _fill(
     for name, column in cluster_columns(state).items():
         column[: len(clusters[name])] = clusters[name]
     regroup(state.clustering)
+    arrange_sites(state.sites, state.clustering)
+    update_centres(state)
+
+
+@entry
+def update_centres(state: KMeansState) -> None:
+    """Events move only the means. Under a metric of directions, the centres follow when asked."""
+    clustering = state.clustering
+    if clustering.metric >= COSINE:
+        for cluster in range(clustering.count):
+            copy_row(state.held[cluster], clustering.centres[cluster])  # if the mean has none
+            copy_onto_sphere(clustering.means[cluster], clustering.centres[cluster])
+    void(clustering.bounds)
 
 
 def export_state(state: KMeansState) -> State:

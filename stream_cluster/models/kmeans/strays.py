@@ -42,7 +42,7 @@ def repeated(sample: WeightedPoints) -> Flags:
 def _gaps_to_a_group(gaps: Floats, weights: Floats) -> Floats:
     """How far each point must look, itself included, to find `FEWEST_EVENTS`."""
     reaches, light = np.zeros(len(weights)), np.flatnonzero(weights < FEWEST_EVENTS)
-    order = gaps[light].argsort(axis=1, kind="stable")
+    order = gaps[light].argsort(axis=1)
     found = weights[order].cumsum(axis=1) >= FEWEST_EVENTS - 0.5
     reaches[light] = gaps[light, order[np.arange(len(light)), found.argmax(axis=1)]]
     return reaches

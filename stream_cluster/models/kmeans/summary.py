@@ -7,6 +7,7 @@ import math
 
 from stream_cluster.common.arrays import Floats
 from stream_cluster.compiled import NONE, entry, inline, kernel
+from stream_cluster.compiled.bits import bits_of
 from stream_cluster.compiled.simd import HUGE, LANES, load, load_picked, splat, store, where_less
 from stream_cluster.models.kmeans.baseline import (
     Baseline,
@@ -27,21 +28,26 @@ from stream_cluster.models.kmeans.geometry import (
     scatter_about,
     smallest,
 )
+from stream_cluster.models.kmeans.sites import insert_site, renew_site
 from stream_cluster.models.kmeans.state import KMeansState
 from stream_cluster.models.metrics import EUCLIDEAN, KL
 
 # Weight that a micro-cluster's recent share of events has beside its share of all time. Without
 # it, nothing new could survive in the summary of a very long stream.
 _RECENT_IMPORTANCE = 0.25
+_REMEMBERED = 0.5  # of a merge's last known cost is taken as a bound, so that few are sought anew
 _HALF_LIVES_PER_EPOCH = 64
 _LIGHTEST = 1e-150
+_FRACTION_BITS = 52  # of a float. The rest tell when a weight passes a power of two.
 
 
 @inline
 def add_to_micro(
-    state: KMeansState, point: Floats, micro: int, to_micro: float, weight: float
+    state: KMeansState, point: Floats, place: int, to_micro: float, weight: float
 ) -> None:
+    """`place` is among the members."""
     clustering = state.clustering
+    micro = clustering.members[place]
     mean, held = clustering.points[micro], clustering.weights[micro]
     if clustering.metric == KL:
         clustering.scatters[micro] += absorb(KL, mean, held, point, weight)
@@ -50,6 +56,8 @@ def add_to_micro(
         clustering.scatters[micro] += held * share * to_micro
         move_toward(mean, point, share)
     clustering.weights[micro] = held + weight
+    if bits_of(held + weight) >> _FRACTION_BITS > bits_of(held) >> _FRACTION_BITS:
+        renew_site(state.sites, clustering, place)
     state.reaches[micro] = max(state.reaches[micro], gap(EUCLIDEAN, point, state.anchors[micro]))
     state.baseline.history[micro].new_hits += 1
     refresh_if_stale(state.baseline, clustering, micro, state.arrival.id)
@@ -66,7 +74,7 @@ def open_micro(
     copy_row(point, clustering.points[micro])
     copy_row(point, state.anchors[micro])
     clustering.weights[micro], clustering.owners[micro] = weight, cluster
-    clustering.scatters[micro] = state.reaches[micro] = 0.0
+    clustering.scatters[micro] = state.reaches[micro] = state.isolations[micro] = 0.0
     inherit(state.baseline, micro, neighbour, state.arrival.id)
     # Members stay in rising order, as `regroup` leaves them, so sums are the same after a restore.
     members, starts = clustering.members, clustering.starts
@@ -75,14 +83,16 @@ def open_micro(
     members[starts[cluster + 1]] = micro
     for later in range(cluster + 1, clustering.count + 1):
         starts[later] += 1
+    insert_site(state.sites, clustering, starts[cluster + 1] - 1)
 
 
 @kernel
 def compress(state: KMeansState, size: int) -> None:
     """Merge micro-clusters within their clusters, by Ward's cost, until `size` are left."""
     clustering, importance, costs = state.clustering, state.importance, state.merge_costs
-    forget_costs(costs)
     _weigh_importance(clustering, state.baseline, importance)
+    for micro in range(clustering.size):
+        costs[micro] = _REMEMBERED * state.isolations[micro] * importance[micro]
     left = clustering.size
     while left > size:
         micro = smallest(costs, clustering.size)
@@ -122,13 +132,6 @@ def _weigh_importance(clustering: Clustering, baseline: Baseline, importance: Fl
         recent_share = importance[micro] / all_hits if all_hits else 0.0
         share = clustering.weights[micro] / all_weight + _RECENT_IMPORTANCE * recent_share
         importance[micro] = max(share, 1e-100)
-
-
-@inline
-def forget_costs(costs: Floats) -> None:
-    """Zero is a true lower bound on the cost of any point's cheapest merge."""
-    for point in range(len(costs)):
-        costs[point] = 0.0
 
 
 @kernel
@@ -175,6 +178,8 @@ def _drop_merged(state: KMeansState) -> None:
             clustering.owners[size] = clustering.owners[micro]
             copy_row(state.anchors[micro], state.anchors[size])
             state.reaches[size] = state.reaches[micro]
+            cost = state.merge_costs[micro]
+            state.isolations[size] = cost / state.importance[micro] if cost < HUGE else 0.0
             move_history(state.baseline, micro, size)
             size += 1
     clustering.size = size
@@ -222,6 +227,7 @@ def rescale(state: KMeansState, factor: float) -> None:
         clustering.weights[micro] *= scale
         clustering.scatters[micro] *= scale
         clustering.masses[clustering.owners[micro]] += clustering.weights[micro]
+    schedule.block_weight *= factor
     schedule.surprise *= factor
     schedule.most_surprise *= factor
     schedule.stale_unit *= factor

@@ -21,9 +21,7 @@ from stream_cluster.models.kmeans.clustering import (
     lloyd,
     measure_all,
     members_of,
-    nearest_prepared,
     place_centre,
-    prepare_search,
     regroup,
     total_sse,
 )
@@ -109,8 +107,6 @@ def solve(
         sure = 0
         while _swap(clustering, swaps, 1 / _WORTHWHILE):
             sure += 1
-        if sure:
-            _move_to_costliest_points(clustering, swaps)
         may_try = trials > 0 and iterations > 2
         if not sure and not (may_try and _swap(clustering, swaps, _PROMISING)):
             break
@@ -291,32 +287,6 @@ def _swap(clustering: Clustering, swaps: Swaps, payback: float) -> bool:
     options[divided].taken = True
     options[divided].gain = 0.0  # If this swap fails, the next trial splits another cluster.
     return True
-
-
-@kernel
-def _move_to_costliest_points(clustering: Clustering, swaps: Swaps) -> None:
-    """Move centres straight to the costliest points, for as long as that is sure to pay.
-
-    A cluster that holds many groups would otherwise shed only one in each round.
-    """
-    points, costs = clustering.points, swaps.point_costs
-    for first in range(0, clustering.size, GROUP_SIZE):
-        prepare_search(clustering, points[first : min(first + GROUP_SIZE, clustering.size)])
-        for point in range(first, min(first + GROUP_SIZE, clustering.size)):
-            to_centre = nearest_prepared(clustering, points[point], point - first)[1]
-            costs[point] = clustering.weights[point] * to_centre
-    while True:
-        costliest = 0
-        for point in range(clustering.size):
-            if costs[point] > costs[costliest]:
-                costliest = point
-        freed = _free_centre(clustering, swaps, clustering.owners[costliest], costs[costliest])
-        if freed == NONE:
-            return
-        place_centre(clustering, freed, points[costliest])
-        measure_all(clustering, points[costliest], points, clustering.size)
-        for point in range(clustering.size):
-            costs[point] = min(costs[point], clustering.weights[point] * clustering.gaps[point])
 
 
 @kernel

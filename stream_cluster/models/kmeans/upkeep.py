@@ -5,6 +5,7 @@ import numpy as np
 from stream_cluster.common.arrays import Flags
 from stream_cluster.common.interrupts import uninterrupted
 from stream_cluster.compiled import NONE, entry
+from stream_cluster.compiled.simd import LANES
 from stream_cluster.models.kmeans.auto import MOST_AUTOMATIC_CLUSTERS, natural_count
 from stream_cluster.models.kmeans.births import give_birth
 from stream_cluster.models.kmeans.clustering import SMALL_SUMMARY, Clustering, place_centre
@@ -13,13 +14,19 @@ from stream_cluster.models.kmeans.line import best_centres
 from stream_cluster.models.kmeans.recalibrate import accept_change
 from stream_cluster.models.kmeans.schedule import (
     LONGEST_INTERVAL,
+    carry_on,
     fit_budget,
     is_solve_wanted,
     mean_error,
     pass_work,
     plan_next_solve,
 )
-from stream_cluster.models.kmeans.state import KMeansState, cluster_columns, make_room
+from stream_cluster.models.kmeans.state import (
+    KMeansState,
+    cluster_columns,
+    make_room,
+    update_centres,
+)
 from stream_cluster.models.kmeans.strays import beyond_reach, have_multiplied, ignoring, note_reach
 from stream_cluster.models.kmeans.swaps import solve, try_centres
 from stream_cluster.models.results import Change
@@ -29,13 +36,14 @@ _MANY_CLUSTERS = 32  # Among these, a doubtful swap gains little, so it waits fo
 _JUMPS = 15  # over k, in each solve: they matter only among a few clusters
 _YOUNG_EVENTS = 10_000
 _YOUNG_CAPACITIES = (48, SMALL_SUMMARY)  # Thousands of small models must stay small.
-_SMALL_WORK = 1e7  # multiplications that any solve may spend
+_SMALL_WORK = 3e6  # multiplications that any solve may spend
 
 
 @uninterrupted
 def do_upkeep(state: KMeansState, *, held: bool) -> list[Change]:
     """Do what is due. While the centres are `held`, only the summary is looked after."""
     changes = []
+    update_centres(state)
     if state.schedule.has_changed and state.clustering.size:
         accept_change(state)
     if (
@@ -93,18 +101,20 @@ def _recount(state: KMeansState, *, may_shrink: bool) -> list[Change]:
     if schedule.is_segmented:
         state.swaps.protected_until[:] = 0
     present = state.clustering.count
+    has_lasting_groups = present > 1 and not (schedule.is_segmented or state.fading.half_life)
+    is_settled = wanted == present and (has_lasting_groups or now >= _YOUNG_EVENTS)
     if wanted > present:
         schedule.keep_count_until = now + min(now // 2, LONGEST_INTERVAL // 8)
     elif now < schedule.keep_count_until and not may_shrink:
         wanted = present
     else:  # The choice of k overlooks clusters that are still small.
         wanted = min(wanted + int(_protected(state).sum()), present)
+    _make_room_for_clusters(state, wanted)
     with ignoring(state, strays):
         changes = _search(state) + _change_count(state, wanted)
     note_reach(state, strays)
     # Choosing k costs as much as some 40,000 events, so a settled stream does it rarely.
     longest = LONGEST_INTERVAL // 4 if state.fading.half_life else 4 * LONGEST_INTERVAL
-    is_settled = wanted == present and now >= _YOUNG_EVENTS
     schedule.next_count = now + min(
         max(now // (2 if is_settled else 6), min(now // 2, 96), 32), longest
     )
@@ -120,6 +130,7 @@ def bound_summary(state: KMeansState) -> None:
         soon = max(room, min(6 * state.wanted_clusters, SMALL_SUMMARY))  # once all have begun
         micros = next(size for size in (*_YOUNG_CAPACITIES, ample) if size >= soon)
         make_room(state, micros, state.clustering.count)
+    carry_on(state)
 
 
 def _improve(state: KMeansState, trials: int, jumps: int = 0) -> list[Change]:
@@ -185,10 +196,14 @@ def _protected(state: KMeansState) -> Flags:
 def _next_cluster(state: KMeansState) -> int:
     """Make room for one more cluster, and return its id."""
     count = state.clustering.count
-    make_room(state, 0, 1 << count.bit_length())  # the next power of two
+    _make_room_for_clusters(state, count + 1)
     state.ids[count], state.swaps.protected_until[count] = state.next_cluster_id, 0
     state.next_cluster_id += 1
     return int(state.ids[count])
+
+
+def _make_room_for_clusters(state: KMeansState, count: int) -> None:
+    make_room(state, 0, max(1 << (count - 1).bit_length(), LANES))  # the next power of two
 
 
 def _merge(state: KMeansState) -> Change | None:
@@ -198,7 +213,9 @@ def _merge(state: KMeansState) -> Change | None:
     if costs.min() == np.inf:
         return None
     pair = int(costs.argmin()), int(options["partner"][costs.argmin()])
-    gone, kept = sorted(pair, key=lambda cluster: (clustering.masses[cluster], -cluster))
+    kept, gone = sorted(pair)  # The older id stays, so a split that is undone leaves no trace.
+    if clustering.masses[gone] > 2 * clustering.masses[kept]:
+        kept, gone = gone, kept
     change = Change("merged", int(state.ids[kept]), (int(state.ids[gone]),), state.arrival.id)
     _share_centre(clustering, kept, gone)
     columns = cluster_columns(state).values()
@@ -206,6 +223,7 @@ def _merge(state: KMeansState) -> Change | None:
     clustering.count -= 1
     for column, rows in zip(columns, remaining, strict=True):
         column[: clustering.count] = rows
+    update_centres(state)
     return change
 
 
