@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+import orjson
 
 from stream_cluster.common.arrays import Ints
 from stream_cluster.errors import UsageError
@@ -265,7 +266,7 @@ def inner_records(
 
 def _records_in(line: bytes, path: str) -> list[Any] | None:
     try:
-        value = parse_json(line)
+        value = _parsed_metrics(line) if path.endswith((OTLP, PROMETHEUS)) else parse_json(line)
     except UnreadableError:
         return None
     if isinstance(value, list):
@@ -285,6 +286,14 @@ def _records_in(line: bytes, path: str) -> list[Any] | None:
         and name != "count"
     }
     return _sharing(shared, records)
+
+
+def _parsed_metrics(line: bytes) -> Any:
+    """Their readers cope with any depth, and to measure it costs as much as to parse them."""
+    try:
+        return orjson.loads(line)
+    except orjson.JSONDecodeError:
+        return parse_json(line)
 
 
 def _sharing(shared: dict[str, Any], records: list[Any]) -> list[Any]:

@@ -34,8 +34,8 @@ _SERVICE = ("service.namespace", "service.name")
 _DAMAGE = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
 
 
-def otlp_records(message: Message) -> list[Any] | None:
-    """Those of an export, or of one resource in it. None if it is neither, or is damaged."""
+def otlp_records(message: Message) -> list[bytes] | None:
+    """The lines of an export, or of one resource in it. None if it is neither, or is damaged."""
     try:
         if message.keys().isdisjoint([*OTLP_LISTS, "resource", "scopeMetrics", "scopeLogs"]):
             return None
@@ -45,7 +45,7 @@ def otlp_records(message: Message) -> list[Any] | None:
         return None
 
 
-def _records(resource: Message) -> Iterator[Any]:
+def _records(resource: Message) -> Iterator[bytes]:
     attributes = (resource.get("resource") or {}).get("attributes")
     for scope in resource.get("scopeMetrics") or ():
         shared = _shared(attributes, scope)
@@ -124,7 +124,7 @@ def _number(value: Any) -> Any:
     return value if value.endswith("Infinity") else float(value)
 
 
-def _log_records(scope: Message, origin: bytes) -> Iterator[Message | bytes]:
+def _log_records(scope: Message, origin: bytes) -> Iterator[bytes]:
     """A service's log is one series, whichever of its hosts or pods a line is from."""
     attributes, name = orjson.loads(origin)
     resource = _attributes(attributes)
@@ -134,7 +134,7 @@ def _log_records(scope: Message, origin: bytes) -> Iterator[Message | bytes]:
         shared["otel.scope.name"] = name
     for line in scope.get("logRecords") or ():
         try:
-            yield shared | _log_fields(line)
+            yield orjson.dumps(shared | _log_fields(line))
         except _DAMAGE:
             yield unreadable(line)
 

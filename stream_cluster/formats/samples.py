@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 import orjson
 import polars as pl
 
+from stream_cluster.formats.json_values import shallow
+
 SERIES = "@series"
 NAME = "__name__"
 TYPE = "@type"  # of the samples that are no plain readings
@@ -97,7 +99,7 @@ def line_start(series: str) -> bytes:
 
 def unreadable(part: Any) -> bytes:
     """A line that is sure to be rejected, for a part of a message that gives no samples."""
-    return b"[no metrics can be read in] " + orjson.dumps(part)
+    return b"[no metrics can be read in] " + orjson.dumps(shallow(part))
 
 
 def is_telegraf(record: Any) -> bool:

@@ -281,6 +281,20 @@ def test_an_instant_query_gives_numbers_and_native_histograms(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    "message",
+    [
+        '{"other":DEEP}',
+        '{"resourceMetrics":[{"resource":{"attributes":DEEP},"scopeMetrics":[{}]}]}',
+        '{"resourceLogs":[{"scopeLogs":[{"logRecords":[{"body":{"stringValue":DEEP}}]}]}]}',
+    ],
+)
+def test_a_very_deep_message_is_one_reject(tmp_path, message):
+    deep = message.replace("DEEP", "[" * 900 + "]" * 900)
+    result = run(saved(tmp_path, STREAMS["otlp"](readings(2)) + deep))
+    assert (len(result.rows), len(result.rejects)) == (4, 1)
+
+
 def test_answers_may_follow_one_that_was_empty(tmp_path):
     results = [[], [{"metric": {"a": "b"}, "value": [START, "2"]}]]
     text = lines({"data": {"resultType": "vector", "result": one}} for one in results)
