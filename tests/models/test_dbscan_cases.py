@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pytest
 from naive_dbscan import NaiveDBSCAN
+from scipy.signal import lfilter
 from sklearn.cluster import DBSCAN
 from sklearn.datasets import make_blobs, make_moons
 from sklearn.metrics import adjusted_rand_score
@@ -378,6 +379,29 @@ def test_the_suggested_eps_does_not_cut_a_count_into_stripes():
     X = random.normal(size=(6000, 2)) * [3, 1] + 40 * groups[:, None]
     X[:, 0] = X[:, 0].round()
     assert adjusted_rand_score(groups, DBSCAN(suggest_eps(X)).fit_predict(X)) > 0.99
+
+
+def test_the_suggested_eps_does_not_shatter_slowly_wandering_readings():
+    """They linger here and there, and HDBSCAN takes a few of those spots for the clusters."""
+    for seed in range(3):
+        X = lfilter([1], [1, -0.97], np.random.default_rng(seed).normal(size=(2000, 4)), axis=0)
+        assert (DBSCAN(suggest_eps(X)).fit_predict(X) == 0).mean() > 0.9
+
+
+@pytest.mark.parametrize("kind", ["sent again", "mostly rounded", "only sites"])
+def test_the_suggested_eps_tells_chance_copies_from_clusters(kind):
+    random = np.random.default_rng(0)
+    groups = random.integers(3, size=1200)
+    X = random.normal(size=(1200, 2)) + 12 * groups[:, None]
+    if kind == "sent again":
+        again = random.integers(600, size=1200)
+        X, groups = X[again], groups[again]
+    elif kind == "mostly rounded":
+        X[:800] = (2 * X[:800]).round() / 2
+    else:
+        groups = random.integers(60, size=1200)
+        X = random.uniform(size=(60, 4))[groups]
+    assert ari_with_lone_noise(groups, DBSCAN(suggest_eps(X)).fit_predict(X)) > 0.95
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])

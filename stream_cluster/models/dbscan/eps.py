@@ -1,5 +1,6 @@
 """Choosing DBSCAN's eps: the cut of the spanning tree that agrees best with HDBSCAN's clusters."""
 
+import math
 from decimal import ROUND_CEILING, Context
 from typing import Any
 
@@ -53,6 +54,9 @@ _QUERIES = 4000  # for the k-distance curve
 _MOST_SHORT_ROWS, _MOST_LONG_ROWS = 10_000, 4000  # in the hierarchy
 _MOST_MIN_SAMPLES = 50  # the same
 _CUTS = 64
+_CLUSTERS_COST = 0.03  # in agreement, for each e times as many clusters
+_FEW_DIMENSIONS = 4  # Beyond these, chance makes fewer stray clusters, so that cost falls.
+_MANY_COPIES = 5  # of the median row: the data are then a set of kinds, not of measurements
 
 
 def suggest_eps(X: Any, min_samples: int = 5, metric: str = "euclidean") -> float:
@@ -61,6 +65,8 @@ def suggest_eps(X: Any, min_samples: int = 5, metric: str = "euclidean") -> floa
     It depends on density, so `X` should be as many rows as the model's window will hold.
     """
     code, rows = _checked(X, min_samples, metric)
+    if code < metrics.COSINE:  # The same text or place again is more of a cluster.
+        rows = _without_chance_copies(rows)
     most = _MOST_LONG_ROWS if new_space(code, rows.shape[1]).is_long else _MOST_SHORT_ROWS
     sample = rows
     if len(rows) > most:
@@ -95,6 +101,17 @@ def _checked(X: Any, min_samples: int, metric: str) -> tuple[int, Matrix]:
     return code, rows
 
 
+def _without_chance_copies(rows: Matrix) -> Matrix:
+    """Rows that rounding made equal, or that were sent twice, would each pass for a dense spot."""
+    as_bytes = np.ascontiguousarray(rows).view(f"V{rows[0].nbytes}").ravel()
+    _, firsts, kinds, counts = np.unique(
+        as_bytes, return_index=True, return_inverse=True, return_counts=True
+    )
+    is_kept = counts[kinds] >= math.sqrt(len(rows))  # so many are a cluster of their own
+    is_kept[firsts] = True
+    return rows if np.median(counts) >= _MANY_COPIES else rows[is_kept]
+
+
 def _graph_of(metric: int, rows: Matrix, min_samples: int) -> Graph:
     graph = new_graph(new_arrival(0.0), metric, rows.shape[1], min_samples, None)
     ids = read_only(np.arange(len(rows)))
@@ -106,13 +123,17 @@ def _graph_of(metric: int, rows: Matrix, min_samples: int) -> Graph:
 
 def _best_cut(graph: Graph, slots: Indices, step: float) -> float:
     tree = spanning_tree(graph, slots)
-    wanted = select_clusters(build_hierarchy(graph, slots, tree, None)).members
+    hierarchy = build_hierarchy(graph, slots, tree, None)
+    wanted = select_clusters(hierarchy).members
+    cost = _CLUSTERS_COST * min(_FEW_DIMENSIONS / hierarchy.rule.dimensions, 1)
     hosts, host_levels = _hosts(graph, slots)
 
     def merit(level: float) -> float:
         roots = np.arange(len(slots), dtype=np.int32)
         _find_components(tree.ends[: np.searchsorted(tree.lengths, level, side="right")], roots)
-        return _agreement(wanted, np.where(host_levels <= level, roots[hosts], NONE))
+        found = np.where(host_levels <= level, roots[hosts], NONE)
+        clusters = len(np.unique(found[found != NONE]))
+        return _agreement(wanted, found) - cost * math.log(max(clusters, 1))
 
     return max(_levels_to_try(np.maximum(tree.lengths, step)).tolist(), key=merit)  # type: ignore[no-any-return]
 
@@ -150,7 +171,7 @@ def _find_components(ends: IndexMatrix, roots: Indices) -> None:
 
 
 def _agreement(a: Indices, b: Indices) -> float:
-    """The sum, over the points that both put in a cluster, of those two clusters' Dice coefficient.
+    """The mean over the points of their two clusters' Dice coefficient, which is 0 for noise.
 
     Counting pairs of points would let the largest cluster decide alone.
     """
@@ -158,7 +179,7 @@ def _agreement(a: Indices, b: Indices) -> float:
     pairs, shared = np.unique(a[in_both].astype(np.int64) * len(a) + b[in_both], return_counts=True)
     in_a, in_b = np.divmod(pairs, len(a))
     sizes = np.bincount(a + 1)[in_a + 1] + np.bincount(b + 1)[in_b + 1]
-    return float(shared @ (2 * shared / sizes))
+    return float(shared @ (2 * shared / sizes)) / len(a)
 
 
 def _rescaled(length: float, sampled: Floats, true: Floats) -> float:
