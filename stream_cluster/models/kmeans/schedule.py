@@ -125,7 +125,7 @@ def _full_size(state: KMeansState) -> int:
     count, is_short = state.clustering.count, state.width <= 32
     if state.automatic:
         return min(max(_AUTOMATIC_MICROS, (12 if is_short else 4) * count), _MOST_AUTOMATIC_MICROS)
-    return 224 + 4 * count if is_short else 104 + 3 * count
+    return 144 + 4 * count if is_short else 72 + 3 * count
 
 
 @entry
