@@ -26,6 +26,7 @@ from stream_cluster.models.detector.settings import (
     MARGIN,
     ROUNDING,
     SLIGHT,
+    WEIGHTS_OF_NEW,
 )
 from stream_cluster.models.detector.state import RECENT, VIEWS, Stream
 from stream_cluster.models.detector.view import (
@@ -184,7 +185,12 @@ def _judge_view(stream: Stream, feature: int, kind: int, reading: float) -> None
     if kind == HELD and has_band(view) and lowest > 0:
         far = max(far, (lowest - signal) / max((1 - COLLAPSE) * lowest, grain))
     evidence.hint = max(evidence.hint, far / stream.caution)
-    if weigh(evidence, max(new, far), stream.threshold * stream.caution, _CAUSES[kind]):
+    if weigh(
+        evidence,
+        max(WEIGHTS_OF_NEW[kind] * new, far),
+        stream.threshold * stream.caution,
+        _CAUSES[kind],
+    ):
         _record(stream, feature, kind, evidence)
 
 

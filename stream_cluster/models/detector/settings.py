@@ -23,8 +23,9 @@ FAR_TAILS = 4  # Far out is the margin and this many tails, from the typical pea
 FAR_TAILS_HELD = 7  # the same for a held value, whose tail ends at the edge
 COLLAPSE = 0.25  # of a positive band's lower edge: a value held below that is far out
 
+# For each signal: the value, the held value, the wave, the step, the mean and the jolt.
+WEIGHTS_OF_NEW = (1.0, 0.0, 1.0, 0.7, 1.0, 0.0)  # A held value counts only if it is far out.
 # No band counts as narrower than these.
-# They are for the value, the held value, the wave, the step, the mean and the jolt.
 LEAST_WIDTHS = (0.5, 0.45, 0.25, 0.5, 0.25, 0.5)  # of the value's band, about as in plain noise
 LEAST_GRAINS = (1.0, 2.0, 1.0, 4.0, 0.5, 1.0)  # A grain is 1 for whole numbers, and at least...
 FINEST_STEPS = 10  # ...this many times the least change that the readings have shown...
