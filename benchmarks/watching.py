@@ -29,6 +29,7 @@ from stream_cluster import Detector
 
 FALSE_PAGE_COST = 0.11  # of a window found at its start, in the benchmark's standard profile
 QUIET = 50  # events without a flag after which a peer may page again, as for `watch`
+HELD_OUT = ("apps", "cloud")  # whose even series played no part in choosing the settings
 
 PEERS = {
     "HalfSpaceTrees": lambda X: by_river(anomaly.HalfSpaceTrees(seed=0), minmax_scale(X)),
@@ -56,7 +57,7 @@ def worth(lateness):
 
 def numenta_points(windows, pages):
     """For one series: its points above never paging, the windows found, and the false pages."""
-    pages = pages[pages >= min(int(0.15 * len(windows)), 750)]
+    pages = pages[(pages >= min(int(0.15 * len(windows)), 750)) & (windows[pages] >= 0)]
     points, found, costs = 0.0, 0, np.ones(len(pages))
     for number in np.unique(windows[windows > 0]):
         start, end = np.flatnonzero(windows == number)[[0, -1]]
@@ -78,7 +79,7 @@ def numenta_score(series, pages):
 
 
 def pages_of_watch(path, series):
-    fields = ["--key", "series", "--time", "timestamp", "--features", "value", "--incidents", "-"]
+    fields = ["--key", "series", "--time", "timestamp", "--ignore", "window", "--incidents", "-"]
     done = subprocess.run([*COMMAND, "watch", path, *fields], check=True, capture_output=True)
     pages = [
         line for line in map(json.loads, done.stdout.splitlines()) if line["status"] != "resolved"
@@ -90,7 +91,9 @@ def pages_of_watch(path, series):
 
 def pages_of_peer(detect, series):
     """With the one threshold that scores best, which `watch` has to do without."""
-    scores = [detect(one.select("value").to_numpy()) for one in series]
+    scores = [
+        detect(one.drop("position", "timestamp", "series", "window").to_numpy()) for one in series
+    ]
 
     def pages(threshold):
         flags = (np.flatnonzero(own > threshold) for own in scores)
@@ -103,10 +106,12 @@ def pages_of_peer(detect, series):
 def paging(path, quick):
     series = pl.read_parquet(path).with_row_index("position").partition_by("series")
     pages = {"`watch`": list(pages_of_watch(path, series))}
-    if not quick:
+    if not quick and "value" in series[0].columns:  # The peers are too slow for many metrics.
         pages |= {name: pages_of_peer(detect, series) for name, detect in PEERS.items()}
     columns = "score", "windows found", "false pages", "odd series", "even series"
-    table(f"The Numenta score on {len(series)} labelled series", "detector", *columns)
+    tuned_on = "the odd ones" if path.stem in HELD_OUT else "all"
+    title = f"The Numenta score on the {len(series)} series of {path.stem}, tuned on {tuned_on}"
+    table(title, "detector", *columns)
     for name, own in pages.items():
         score, *counts = numenta_score(series, own)
         halves = (numenta_score(series[start::2], own[start::2])[0] for start in (0, 1))

@@ -38,6 +38,7 @@ def examples():
         return (day <= days) & (days < day + hours / 24)
 
     outages = during(2.3, 0.5) | during(4.9, 0.5) | during(6.1, 0.5) | during(8.6, 0.5)
+    job = (days % 1 > 0.8) & (days % 1 < 0.82)
     wave = noise() - 50 * np.cos(2 * np.pi * days)
     yield "An outage alerts each time", noise() - 80 * outages
     yield "A night-time value at noon", wave - 100 * during(7.5, 1)
@@ -47,7 +48,7 @@ def examples():
         np.where(during(3, 12), 100, 100 + (noise() - 100) * np.where(days > 7, 2.5, 1)),
     )
     yield "A counter speeds up", (noise() * np.where(days > 8, 3, 1)).round().cumsum()
-    yield "A nightly job is learnt", noise() + 100 * ((days % 1 > 0.8) & (days % 1 < 0.82))
+    yield "A nightly job is learnt, and then missed", noise() + 100 * (job & ~during(8, 24))
     yield "Not caught: a slow drift", noise() + 8 * days
     yield "Not caught: spikes that are frequent", noise() + 80 * (random.random(len(days)) < 0.02)
 

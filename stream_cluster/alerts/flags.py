@@ -31,7 +31,7 @@ class Symptom(NamedTuple):
     """One feature's part in a flag."""
 
     feature: str
-    change: str  # up, down, noise, flat or empty; or a tag for the value of a text or a vector
+    change: str  # up, down, flat or empty; or a tag for the value of a text or a vector
     column: int
     excess: float  # its score over the threshold
     observed: float
@@ -161,7 +161,7 @@ class BatchFlags:
         expected = usual.item(column)
         if self.batch.schema.encoding == "text":  # Its flag is the start of a cluster.
             change = _tag(self.batch.verdicts.labels.item(event))
-        elif finding and finding.cause in ("noise", "flat", "empty"):
+        elif finding and finding.cause in ("flat", "empty"):
             change = finding.cause
         elif feature.kind == "number" and (finding or not feature.length):
             change, name = "down" if observed < expected else "up", layout.names[column]

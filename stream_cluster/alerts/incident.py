@@ -77,7 +77,7 @@ class Trouble:
             steps = np.diff(times[-len(recent) :]) if times else 1.0
             recent = np.diff(recent) / np.where(steps > 0, steps, np.nan)
             name = sentences.rise_of(name, timed=bool(times))
-        if self.change not in (*DIRECTIONS, "noise"):
+        if self.change not in DIRECTIONS:
             same = np.isnan(recent) if self.change == "empty" else recent == self.observed
             is_still = 2 * same.sum() > len(recent)
             state = {"empty": "empty", "flat": f"stuck at {sentences.shown(self.observed)}"}
@@ -88,9 +88,9 @@ class Trouble:
         recent = recent[~np.isnan(recent)]
         if len(recent) < 2:
             return None
-        now = float(np.abs(np.diff(recent)).mean() if self.change == "noise" else np.median(recent))
+        now = float(np.median(recent))
         has_stayed = (now - self.usual) * np.sign(self.observed - self.usual) >= self.least_gap / 2
-        return sentences.about_level(name, self.change, now, self.usual) if has_stayed else None
+        return sentences.about_level(name, now, self.usual) if has_stayed else None
 
 
 class Absence(NamedTuple):
@@ -151,9 +151,9 @@ class Incident:
         for trouble in own:
             if trouble.change == symptom.change:
                 return trouble
-        if not own or symptom.change not in (*DIRECTIONS, "noise", "flat"):
+        if not own or symptom.change not in (*DIRECTIONS, "flat"):
             return None
-        # A reading that has left its level is restless or stuck there, and in the end comes back.
+        # A reading that has left its level may be stuck there, and in the end comes back.
         now, before = symptom.observed - own[0].usual, symptom.expected - own[0].usual
         is_return = before != 0 and -1 / 2 < now / before < 1
         return own[0] if is_return or symptom.change not in DIRECTIONS else None

@@ -21,7 +21,6 @@ _BY_CAUSE = {
     "combination": "{name} is {observed}, usually about {expected} when the rest is as it is",
     "step": "{name} has jumped to {observed}, from about {expected}",
     "level": "{name} has averaged {observed} over {events} events, usually about {expected}",
-    "noise": "{name} moves by about {observed} from one event to the next, usually by {expected}",
     "flat": "{name} has been stuck at {observed} for {events} events",
     "empty": "{name} has been empty for {events} events",
     "new": "{name} is {observed}, which is new after {events} events",
@@ -114,9 +113,8 @@ def about_calm(names: Sequence[str], flagged: int) -> str:
     return f"{_listed(names, 3)} {verb} no longer unusual, after {flagged:,} flagged {noun}"
 
 
-def about_level(name: str, change: str, now: float, usual: float) -> str:
-    verb = "still moves by" if change == "noise" else "is still"
-    return "{} {} about {}, was {}".format(name, verb, *_told_apart(now, usual))
+def about_level(name: str, now: float, usual: float) -> str:
+    return "{} is still about {}, was {}".format(name, *_told_apart(now, usual))
 
 
 def about_settling(states: Sequence[str]) -> str:

@@ -52,7 +52,7 @@ class PatternFinding(NamedTuple):
 class Finding(NamedTuple):
     """What a `Detector` found wrong with one feature. For a text, `observed` is a pattern's id."""
 
-    cause: str  # value, step, hour, level, noise, flat, empty, new, rare or combination
+    cause: str  # value, step, hour, missed, level, flat, empty, new, rare or combination
     observed: float  # the value, or the figure that `cause` names; `expected` has its usual size
     events: int  # how many events the figure covers
     is_rate: bool  # the feature is a counter, and both figures are its rate

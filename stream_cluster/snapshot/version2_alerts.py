@@ -84,8 +84,9 @@ def _trouble(flag: Tree) -> Tree:
     blamed = flag["features"][0]
     observed, usual, cause = blamed["value"], blamed["expected"], blamed.get("cause")
     trouble = {"feature": blamed["name"], "change": cause or "value", "cause": cause}
-    if isinstance(observed, float) and isinstance(usual, float):
-        if cause not in ("noise", "flat", "empty"):
+    # The figures of "noise" are no readings, so later ones cannot show that it stayed.
+    if isinstance(observed, float) and isinstance(usual, float) and cause != "noise":
+        if cause not in ("flat", "empty"):
             trouble["change"] = "down" if observed < usual else "up"
         trouble |= {"usual": usual, "observed": observed, "least_gap": abs(observed - usual)}
     return trouble | {"first": flag, "is_told": True, "is_rate": "the rise of" in flag["text"]}

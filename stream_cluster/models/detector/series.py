@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from stream_cluster.common.arrays import Floats
 from stream_cluster.compiled import inline, kernel
 from stream_cluster.models.detector import evidence as found
 from stream_cluster.models.detector.counters import is_too_soon, learn_reading, rate
@@ -153,10 +154,17 @@ def _draw_signals(stream: Stream, feature: int, value: float) -> None:
         signals[HELD], signals[STEP] = median(low, high, value), value - series.held
         signals[JOLT] = value - (one + two + three) / 3
     if seen >= RECENT:  # It is summed afresh: a running sum would keep a spike's rounding.
-        total = value
-        for lag in range(1, RECENT):
-            total += _earlier(stream, feature, lag)
-        signals[MEAN] = total / RECENT
+        signals[MEAN] = _mean_with(series.recent, seen & (RECENT - 1), value)
+
+
+@inline
+def _mean_with(ring: Floats, oldest: int, value: float) -> float:
+    """Two sums, so that each addition need not wait for the last."""
+    even = odd = 0.0
+    for place in range(0, RECENT, 2):
+        even += value if place == oldest else ring[place]
+        odd += value if place + 1 == oldest else ring[place + 1]
+    return (even + odd) / RECENT
 
 
 @inline
@@ -197,24 +205,21 @@ def _judge_view(stream: Stream, feature: int, kind: int, reading: float) -> None
 @inline
 def _is_to_blame(stream: Stream, feature: int, kind: int) -> bool:
     """Whether the event is the signal's cause. A mean, say, stays strange after that is over."""
-    signals, usual = stream.signals[feature], middle(stream.views[feature * VIEWS + kind])
-    value, signal = signals[VALUE], signals[kind]
+    series, signals = stream.series[feature], stream.signals[feature]
+    values, value, signal = stream.views[feature * VIEWS + VALUE], signals[VALUE], signals[kind]
+    usual = middle(stream.views[feature * VIEWS + kind])
     if kind == HELD:  # Among few distinct values, an everyday one is often held by chance.
-        values = stream.views[feature * VIEWS + VALUE]
         is_everyday = has_band(values) and -values.below.typical <= signal <= values.above.typical
         return bool((value - (signal + usual) / 2) * (signal - usual) >= 0 and not is_everyday)
     if kind == WAVE:  # Where the wave expects nothing special, the value's own view knows better.
-        values, expected = (
-            stream.views[feature * VIEWS + VALUE],
-            stream.series[feature].seasons.middle,
-        )
-        is_plain = abs(expected - middle(values)) < LEAST_SWING * rare_width(values)
+        is_plain = abs(series.seasons.middle - middle(values)) < LEAST_SWING * rare_width(values)
         return not (is_plain and is_outside(values, value))
     if kind == MEAN:
-        pushes = (value - signal) * (signal - usual), (signals[HELD] - signal) * (signal - usual)
-        return bool(min(pushes) >= 0)
+        outward, oldest = signal - usual, _earlier(stream, feature, RECENT)
+        is_ahead = min((value - signal) * outward, (signals[HELD] - signal) * outward) >= 0
+        return bool(is_ahead and (value - oldest) * outward >= 0)
     if kind in (STEP, JOLT):  # Coming back from a spike is no step.
-        return bool(abs(value - stream.series[feature].level) >= abs(signal) / 2)
+        return bool(abs(value - series.level) >= abs(signal) / 2)
     return True
 
 

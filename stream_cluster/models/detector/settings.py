@@ -1,8 +1,7 @@
 """The numbers that decide what the detector flags in numeric features.
 
-Those that were tuned were chosen on every second series of the benchmark, and on generated
-noise. `benchmarks/watching.py` scores the other series apart. Kernels are compiled with these
-values, and the sizes among them are part of the stored format.
+They were chosen on generated noise and on the series that `benchmarks/watching.py` names as
+tuned on. Kernels are compiled with these values, and the sizes are part of the stored format.
 """
 
 HOUR, DAY = 3600.0, 86_400.0

@@ -1,4 +1,4 @@
-"""A view is one signal drawn from a stream, such as a feature's mean over 16 events.
+"""A view is one signal drawn from a stream, such as a feature's mean over 32 events.
 
 It has a band that it usually keeps to. A signal outside the band is judged in two ways, each as a
 ratio to its limit, so that above 1 is strange.
