@@ -86,6 +86,18 @@ def test_copies_of_a_few_points_are_their_clusters(dimensions):
     assert stranger.label == -1 and stranger.anomaly and np.isfinite(stranger.score)
 
 
+@pytest.mark.parametrize("dimensions", [2, 5])
+@pytest.mark.parametrize("copies", ["twice", "some"])
+def test_rows_that_were_sent_again_do_not_shatter_clusters(dimensions, copies):
+    random = np.random.default_rng(3)
+    X, y = blobs(random, 1000, 15 * np.eye(3, dimensions))
+    times = 2 if copies == "twice" else random.geometric(0.5, len(X))
+    rows = random.permutation(np.arange(len(X)).repeat(times))
+    model = fitted(X[rows])
+    assert len(model.report().clusters) in (3, 4)  # About one draw in six has a blob cut in two.
+    assert agreement(y[rows], model.points().labels) > 0.8
+
+
 def test_a_count_does_not_cut_clusters_into_stripes():
     X, y = blobs(np.random.default_rng(0), 5000, [[0, 0], [40, 40], [80, 0]], 3.0)
     for rounded in (np.column_stack([X[:, 0].round(), X[:, 1]]), X.round()):

@@ -68,6 +68,7 @@ class Dendrogram(Struct):
     levels: Floats
     sizes: Indices
     spacings: Floats  # the sum of its points'
+    shares: Floats  # likewise: its size, with copies counted once
     known: Floats  # how many known clusters it holds, counting parts of them
     oldest: Indices  # its first point
     is_cluster: Flags  # at the level of its parent
@@ -107,7 +108,8 @@ def build_hierarchy(
         return Hierarchy(Rule(0, 0.0), Dendrogram(), *branches, homes, levels)
     lengths = lengths_to_nearest(graph, slots, min(graph.needed, points - 1))
     step = 0.0 if min_cluster_size else resolution(graph, slots)
-    joins = _dendrogram(tree.ends, np.maximum(tree.lengths, step), np.maximum(lengths[:, -1], step))
+    spacings, shares = _discounting_copies(lengths, step)
+    joins = _dendrogram(tree.ends, np.maximum(tree.lengths, step), spacings, shares)
     if min_cluster_size:
         size = int(min_cluster_size)
         return _condense(joins, Rule(size, float(size), metric=graph.space.metric))
@@ -150,6 +152,20 @@ def resolution(graph: Graph, slots: Indices) -> float:
                 if is_regular:
                     step = max(step, float(np.median(gaps.repeat(counts[1:]))))
     return step
+
+
+def _discounting_copies(lengths: Matrix, step: float) -> tuple[Floats, Floats]:
+    """Each point's spacing, and its share of the evidence, which equal rows divide among them.
+
+    Rows that rounding made equal, or that were sent twice, are no sign of a dense spot. But where
+    most rows have many copies, the data are a set of kinds, and each kind is a cluster.
+    """
+    spacings = np.maximum(lengths[:, -1], step)
+    is_copy = lengths[:, 0] == 0
+    if not is_copy.any() or not (usual := np.median(spacings)):
+        return spacings, np.ones(len(lengths))
+    shares = 1 / (1 + np.count_nonzero(lengths == 0, axis=1))
+    return np.where(is_copy, np.maximum(spacings, usual), spacings), shares
 
 
 def _automatic_rule(points: int, dimensions: float) -> Rule:
@@ -199,14 +215,15 @@ def _intrinsic_dimensions(lengths: Matrix) -> float:
     E. Levina and P. Bickel, Maximum likelihood estimation of intrinsic dimension, 2004.
     """
     sample = lengths[:: 1 + len(lengths) // _DIMENSIONS_SAMPLE]
-    distinct = sample[sample[:, 0] > 0]
-    if not len(distinct):
+    nearer, farthest = sample[:, :-1], np.broadcast_to(sample[:, -1:], sample[:, :-1].shape)
+    is_telling = (nearer > 0) & (nearer < farthest)  # Copies show no growth.
+    if not is_telling.any():
         return _MOST_DIMENSIONS
-    growth = np.log(distinct[:, -1:] / distinct[:, :-1]).mean()
+    growth = np.log(farthest[is_telling] / nearer[is_telling]).mean()
     return 1 / min(max(float(growth), 1 / _MOST_DIMENSIONS), 1.0)
 
 
-def _dendrogram(ends: IndexMatrix, lengths: Floats, spacings: Floats) -> Dendrogram:
+def _dendrogram(ends: IndexMatrix, lengths: Floats, spacings: Floats, shares: Floats) -> Dendrogram:
     points = len(spacings)
     nodes = 2 * points - 1
     joins = Dendrogram(
@@ -214,6 +231,7 @@ def _dendrogram(ends: IndexMatrix, lengths: Floats, spacings: Floats) -> Dendrog
         levels=np.concatenate([np.full(points, -math.inf), lengths]),
         sizes=np.ones(nodes, np.int32),
         spacings=np.concatenate([spacings, np.zeros(points - 1)]),
+        shares=np.concatenate([shares, np.zeros(points - 1)]),
         known=np.zeros(nodes),
         oldest=np.arange(nodes, dtype=np.int32),
         is_cluster=np.zeros(nodes, np.bool_),
@@ -260,6 +278,7 @@ def _link(joins: Dendrogram, ends: IndexMatrix, highest: Indices) -> None:
         joins.parents[a] = joins.parents[b] = highest[a] = highest[b] = node
         joins.sizes[node] = joins.sizes[a] + joins.sizes[b]
         joins.spacings[node] = joins.spacings[a] + joins.spacings[b]
+        joins.shares[node] = joins.shares[a] + joins.shares[b]
         joins.oldest[node] = min(joins.oldest[a], joins.oldest[b])
     for node in range(len(joins.parents) - 2, -1, -1):
         if _is_left_out(joins, joins.parents[node]):
@@ -316,8 +335,10 @@ def _stands_out(joins: Dendrogram, node: int, rule: Rule) -> bool:
     if size < rule.fewest:
         return False
     doubt = 1.0 if joins.known[node] > 0.5 else rule.doubt
-    if size >= doubt * rule.enough:
+    distinct = joins.shares[node] if rule.least_evidence else float(size)
+    if distinct >= doubt * rule.enough:
         return True
     level, spacing = joins.levels[joins.parents[node]], joins.spacings[node] / size
-    contrast = rule.dimensions * math.log(level / spacing)
-    return bool(size * (contrast - rule.chance_contrast) >= doubt * rule.least_evidence)
+    # Copies both shorten the spacings and deepen the chance dips between them.
+    contrast = rule.dimensions * math.log(level / spacing) - 2 * math.log(size / distinct)
+    return bool(distinct * (contrast - rule.chance_contrast) >= doubt * rule.least_evidence)
