@@ -62,15 +62,11 @@ class ReadingsChart extends ExploredChart {
   figuresOf(cause, score, x) {
     if (!cause.features.length) return {};
     if (this.isOverview) return { value: Math.log10(score) };
-    const {
-      value,
-      expected,
-      cause: kind,
-    } = cause.features.find(({ name }) => name === this.name) ?? {};
+    const { value, expected } = cause.features.find(({ name }) => name === this.name) ?? {};
     const stretch = this.stretches.find((one) => one.x >= x) ?? this.stretches.at(-1);
     const isAmong = (side) => this.stretches.some(side);
     const isReading = isAmong(({ low }) => low <= value) && isAmong(({ high }) => value <= high);
-    if (!stretch || (isReading && kind !== "noise")) return { value, expected };
+    if (!stretch || isReading) return { value, expected };
     return { value: (stretch.low + stretch.high) / 2 };
   }
 

@@ -29,11 +29,11 @@ def new_window(span: Span | None) -> Window:
     return Window(length=length, timed=timed, clock=-math.inf, by_time=Heap())
 
 
-@uninterrupted
 def make_room_for_times(window: Window, coming: int) -> None:
     heap = window.by_time
     if window.timed and heap.size + coming > len(heap.keys):
-        heap.enlarge("keys", "values", rows=2 * (heap.size + max(coming, 16)), keep=heap.size)
+        rows = 2 * (heap.size + max(coming, 16))
+        uninterrupted(heap.enlarge)("keys", "values", rows=rows, keep=heap.size)
 
 
 def stored_slots(window: Window) -> Indices:
