@@ -10,10 +10,10 @@ from stream_cluster.models.kmeans.state import KMeansState, update_centres
 from stream_cluster.models.kmeans.summary import compress, update_variance
 
 LONGEST_INTERVAL = 65_536
-USUAL_EXCESS = 1.5  # arrival errors up to this many times the mean are no surprise
+USUAL_EXCESS = 1.2  # arrival errors up to this many times the mean are no surprise
 
 _SHORTEST_INTERVAL = 128
-_SURPRISE_SHARE = 0.01  # of the SSE, in surprises, brings the next solve forward
+_SURPRISE_SHARE = 0.02  # of the SSE, in surprises, brings the next solve forward
 _BLOCK_SHARE = 1 / 16  # of the stream's weight
 _LONGEST_BLOCK = 2048  # events
 # A solve is paid for once the events since the last have cost this many passes over the summary.
@@ -125,7 +125,7 @@ def _full_size(state: KMeansState) -> int:
     count, is_short = state.clustering.count, state.width <= 32
     if state.automatic:
         return min(max(_AUTOMATIC_MICROS, (12 if is_short else 4) * count), _MOST_AUTOMATIC_MICROS)
-    return 144 + 4 * count if is_short else 72 + 3 * count
+    return 176 + 4 * count if is_short else 72 + 3 * count
 
 
 @entry
