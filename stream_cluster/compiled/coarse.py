@@ -1,6 +1,7 @@
 """Sixteen values of low precision at once, for the filters that spare exact distances.
 
-Float32 lanes take the operators of `simd`, and its `add_square`, `at_most`, `total` and `least`.
+Float32 lanes take the operators of `simd`, and its `add_square`, `at_most`, `where_less`, `total`
+and `least`.
 """
 
 import math

@@ -192,20 +192,15 @@ def prefetch(builder: Any, array: Array, *index: Any) -> None:
     call(builder, "llvm.prefetch.p0", ir.VoidType(), place, for_reading, keep_close, is_data)
 
 
-@primitive(_LANES)
+@primitive()
 def where_less(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    return builder.select(builder.fcmp_ordered("<", a, b), _splat(builder, then), otherwise)
+    return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
 
 
 @primitive()
 def add_square(builder: Any, sums: Any, lanes: Any) -> Any:
     """Its last bit depends on the processor, so it is for bounds and never for results."""
     return call_on_floats(builder, "fmuladd", lanes, lanes, sums)
-
-
-@primitive(_LANES)
-def sqrt(builder: Any, lanes: Any) -> Any:
-    return call_on_floats(builder, "sqrt", lanes)
 
 
 @primitive(_LANES)

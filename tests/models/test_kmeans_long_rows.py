@@ -1,4 +1,4 @@
-"""Long rows are searched at low precision, which must change no result."""
+"""Rows are searched at low precision, which must change no result."""
 
 import numpy as np
 import pytest
@@ -13,8 +13,10 @@ def overlapping(rows, dimensions):
     return X + 3 * random.normal(size=X.shape)
 
 
-@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-90, 0), (1e90, 0), (1, 1e7)])
-@pytest.mark.parametrize("dimensions", [17, 75, 384])
+@pytest.mark.parametrize(
+    ("scale", "offset"), [(1, 0), (1e-90, 0), (1e-19, 0), (1e18, 0), (1e90, 0), (1, 1e3), (1, 1e7)]
+)
+@pytest.mark.parametrize("dimensions", [3, 16, 17, 75, 384])
 def test_points_all_but_halfway_between_centres_go_to_the_nearer(dimensions, scale, offset):
     random, centres = np.random.default_rng(0), overlapping(30, dimensions) * scale + offset
     centres[-1] *= 1000

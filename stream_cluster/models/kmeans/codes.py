@@ -16,7 +16,7 @@ from typing import Annotated
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_cluster.common.arrays import Floats, IndexMatrix, Matrix
+from stream_cluster.common.arrays import Floats, IndexMatrix, Matrix, SingleMatrix
 from stream_cluster.compiled import Struct, inline, kernel, zeros
 from stream_cluster.compiled.coarse import WIDE_LANES, add_products, store_wide, zero_sums
 from stream_cluster.compiled.simd import LANES, add_square, load, splat, store, total
@@ -66,7 +66,7 @@ def encode(codes: Codes, row: Floats, place: int) -> None:
 
 
 @kernel
-def least_gaps(codes: Codes, points: Matrix, centres: int, gaps: Matrix) -> None:
+def least_gaps(codes: Codes, points: Matrix, centres: int, gaps: SingleMatrix) -> None:
     """Write the bound for each of the first `centres` and each of up to sixteen points."""
     for place in range(len(points)):
         encode(codes, points[place], codes.first_point + place)
