@@ -205,14 +205,19 @@ def test_weights_count_as_copies():
     ("dimensions", "k", "spread"), [(2, 20, 1.0), (10, 12, 5.0), (70, 30, 2.0)]
 )
 def test_one_pass_is_as_good_as_batch_k_means(dimensions, k, spread, in_order):
-    X, _ = make_blobs(
-        6000, dimensions, centers=k, cluster_std=spread, shuffle=not in_order, random_state=3
-    )
-    model = learnt(k, X)
-    nearest = sse(X, model.centers_)
-    assert nearest < 1.03 * cluster.KMeans(k, n_init=5, random_state=0).fit(X).inertia_
-    assert nearest * (1 - 1e-9) <= model.report().sse < 1.1 * nearest
-    assert (model.predict(X) == distances(X, model.centers_, "euclidean").argmin(1)).all()
+    ratios = []
+    for seed in range(5):
+        X, _ = make_blobs(
+            6000, dimensions, centers=k, cluster_std=spread, shuffle=not in_order, random_state=seed
+        )
+        model = learnt(k, X)
+        nearest = sse(X, model.centers_)
+        ratios.append(nearest / cluster.KMeans(k, n_init=5, random_state=0).fit(X).inertia_)
+        assert nearest * (1 - 1e-9) <= model.report().sse < 1.1 * nearest
+        assert (model.predict(X) == distances(X, model.centers_, "euclidean").argmin(1)).all()
+    # Both methods end in local optima, so one draw can differ by some percent either way.
+    assert np.mean(ratios) < 1.015
+    assert max(ratios) < 1.06
 
 
 def test_a_report_says_when_its_figures_are_estimates():
