@@ -31,7 +31,8 @@ class Spreads(NamedTuple):
 
 def spreads_of(columns: Matrix) -> Spreads:
     spreads = Spreads(*np.zeros((len(Spreads._fields), len(columns))))
-    _find_spreads(columns.copy(), np.empty(_MOST_GROUPS + 1, np.int64), spreads)
+    sums, cuts = np.zeros(columns.shape[1] + 1), np.empty(_MOST_GROUPS + 1, np.int64)
+    _find_spreads(columns.copy(), sums, cuts, spreads)
     return spreads
 
 
@@ -71,7 +72,7 @@ def _has_heavy_tail(values: Floats, sizes: Floats) -> bool:
 
 
 @entry
-def _find_spreads(columns: Matrix, cuts: Ints, spreads: Spreads) -> None:
+def _find_spreads(columns: Matrix, sums: Floats, cuts: Ints, spreads: Spreads) -> None:
     for index in range(len(columns)):
         values = columns[index, : _count(columns[index])]
         wild = max(_WILD_SHARE, 1 / max(len(values), 2))
@@ -84,55 +85,57 @@ def _find_spreads(columns: Matrix, cuts: Ints, spreads: Spreads) -> None:
         whole = _deviation(values)
         if is_switch:  # A yes or no counts as a category does, or a rare yes would outweigh all.
             whole = high - low if high > low else whole_range
-        groups, within = _clear_groups(values, whole, cuts)
+        groups, within = _clear_groups(values, whole, sums, cuts)
         spreads.means[index], spreads.whole[index] = _mean(values), whole
         spreads.within[index], spreads.packed[index] = within, groups * within
 
 
 @kernel
-def _clear_groups(values: Floats, deviation: float, cuts: Ints) -> tuple[int, float]:
+def _clear_groups(values: Floats, deviation: float, sums: Floats, cuts: Ints) -> tuple[int, float]:
     """How many groups the values fall into, and the deviation of the widest.
 
     Cutting an even spread into k parts divides its deviation by k, and a bell gains less. Only
     groups with gaps between them gain much more. Compare Raymaekers and Zamar's pooled scaling.
     """
     distinct = 1
-    for row in range(1, len(values)):
-        distinct += values[row] > values[row - 1]
+    for row in range(len(values)):
+        distinct += row > 0 and values[row] > values[row - 1]
+        sums[row + 1] = sums[row] + (values[row] - values[0])
     best_groups, best, narrowest = 1, deviation, _CLEAR_GROUPS * deviation
     cuts[0], cuts[1] = 0, len(values)
     most = min(_MOST_GROUPS, len(values) // _EVENTS_IN_GROUP, distinct // _VALUES_IN_GROUP)
     for groups in range(2, most + 1):
-        _add_cut(values, cuts[: groups + 1])
+        _add_cut(sums, cuts[: groups + 1])
         widest = 0.0
         for group in range(groups):
-            widest = max(widest, _deviation(values[cuts[group] : cuts[group + 1]]))
+            if groups * widest < narrowest:  # If not, these groups have lost already.
+                widest = max(widest, _deviation(values[cuts[group] : cuts[group + 1]]))
         if groups * widest < narrowest:
             best_groups, best, narrowest = groups, widest, groups * widest
     return best_groups, best
 
 
 @kernel
-def _add_cut(values: Floats, cuts: Ints) -> None:
+def _add_cut(sums: Floats, cuts: Ints) -> None:
     """Split the group that gains most, and settle the cuts. The last place in `cuts` is free."""
     best, best_cut, best_gain = 0, 0, -1.0
     for group in range(len(cuts) - 2):
-        cut, gain = _best_cut(values, cuts[group], cuts[group + 1])
+        cut, gain = _best_cut(sums, cuts[group], cuts[group + 1])
         if gain > best_gain:
             best, best_cut, best_gain = group, cut, gain
     for place in range(len(cuts) - 1, best + 1, -1):
         cuts[place] = cuts[place - 1]
     cuts[best + 1] = best_cut
     for place in range(1, len(cuts) - 1):
-        cuts[place] = _best_cut(values, cuts[place - 1], cuts[place + 1])[0]
+        cuts[place] = _best_cut(sums, cuts[place - 1], cuts[place + 1])[0]
 
 
 @kernel
-def _best_cut(values: Floats, start: int, stop: int) -> tuple[int, float]:
-    """Where to cut a stretch in two, and the squared error that this saves."""
-    mean, left, best, best_gain = _mean(values[start:stop]), 0.0, start, 0.0
+def _best_cut(sums: Floats, start: int, stop: int) -> tuple[int, float]:
+    """Where to cut a stretch in two, and the squared error that this saves, from running sums."""
+    mean, best, best_gain = (sums[stop] - sums[start]) / max(stop - start, 1), start, 0.0
     for cut in range(start + 1, stop):
-        left += values[cut - 1] - mean
+        left = sums[cut] - sums[start] - (cut - start) * mean
         gain = left * left * (stop - start) / ((cut - start) * (stop - cut))
         if gain > best_gain:
             best, best_gain = cut, gain

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from itertools import pairwise, repeat
+from itertools import accumulate, pairwise, repeat
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -118,7 +118,7 @@ class Events:
             return Groups([only], np.arange(len(self)), [0, len(self)])
         indexed = pl.DataFrame({"key": self.keys, "index": np.arange(len(self))})
         keys, members = indexed.group_by("key", maintain_order=True).agg("index").get_columns()
-        bounds = [0, *members.list.len().cum_sum()]
+        bounds = [0, *accumulate(members.list.len().to_list())]
         return Groups(keys.to_list(), members.explode().to_numpy(), bounds)
 
     def take(self, chosen: Ints | slice) -> Self:

@@ -118,7 +118,7 @@ class Topics(TextClusterer):
     def _events(self, rows: Matrix, *, learns: bool) -> Arrivals:
         if rows.dtype != object:
             return Arrivals(rows, _NO_NUMBERS, _NO_NUMBERS)
-        texts = as_series(rows[:, 0].tolist()).str.head(LONGEST_TEXT)
+        texts = as_series([text[:LONGEST_TEXT] for text in rows[:, 0].tolist()])
         if self.embed:
             vectors = self._embedder().embed(texts.to_list())
             return Arrivals(read_only(vectors), _NO_NUMBERS, _NO_NUMBERS)
