@@ -78,6 +78,17 @@ def test_a_job_that_does_not_run_pages_once(period):
     assert page["features"][0]["expected"] == pytest.approx(400, abs=20)
 
 
+@pytest.mark.parametrize("length", [10, 30, 120, 240])
+def test_a_daily_job_of_any_length_and_hour_is_missed(length):
+    others = 0
+    for seed in range(8):
+        starts = 97 + 131 * seed + DAY * np.arange(16)
+        found = spells(with_job(16 * DAY, np.delete(starts, 12), length, seed))
+        assert ((starts[12] <= found) & (found < starts[12] + length + 60)).sum() == 1
+        others += (found > starts[3]).sum() - 1
+    assert others <= 2
+
+
 def test_a_job_leaves_no_echo_as_it_leaves_the_mean():
     starts, missed, others = 200 + 288 * np.arange(14), 0, 0
     for seed in range(10):

@@ -10,10 +10,10 @@ from stream_cluster.models.results import Explanation, Finding
 
 # The plainest first: of those that are over their limit, the first one explains the flag.
 CAUSES = (
-    *("empty", "new", "rare", "value", "hour", "missed"),
+    *("empty", "new", "rare", "value", "missed", "hour"),
     *("step", "flat", "level", "combination"),
 )
-EMPTY, NEW, RARE, VALUE, HOUR, MISSED, STEP, FLAT, LEVEL, COMBINATION = range(len(CAUSES))
+EMPTY, NEW, RARE, VALUE, MISSED, HOUR, STEP, FLAT, LEVEL, COMBINATION = range(len(CAUSES))
 _NO_CAUSE = len(CAUSES)
 
 EVIDENCE = np.dtype(

@@ -91,13 +91,12 @@ def learn_schedule(
     spell = schedule.spell
     if schedule.is_open and time > spell.start + spell.length + LONGEST_LEEWAY + gap:
         _close_spell(schedule, gap)
-    if is_strange:
+    is_run = has_jobs(schedule, time) and _look_for_runs(schedule, time, departure, gap, is_strange)
+    if is_strange or is_run:
         if not schedule.is_open:
             schedule.is_open, spell.start, spell.lowest, spell.highest = 1, time, 0.0, 0.0
         spell.length = time - spell.start
         spell.lowest, spell.highest = min(spell.lowest, departure), max(spell.highest, departure)
-    if has_jobs(schedule, time):
-        _look_for_runs(schedule, time, departure, gap, is_strange)
 
 
 @kernel
@@ -110,12 +109,14 @@ def clear_schedule(schedule: Schedule) -> None:
 @kernel
 def _look_for_runs(
     schedule: Schedule, time: float, departure: float, gap: float, is_strange: bool
-) -> None:
+) -> bool:
     """A job that has come to look normal has still run."""
+    is_run = False
     for job in schedule.jobs:
         size, share = _size(job.run), 1 / 4 if is_strange else 1 / 2
         if departure * size >= share * size * size and _is_due(job, time, gap):
-            job.seen_at = time
+            job.seen_at, is_run = time, True
+    return is_run
 
 
 @kernel

@@ -192,7 +192,8 @@ def _judge_view(stream: Stream, feature: int, kind: int, reading: float) -> None
     lowest = -view.below.edge
     if kind == HELD and has_band(view) and lowest > 0:
         far = max(far, (lowest - signal) / max((1 - COLLAPSE) * lowest, grain))
-    evidence.hint = max(evidence.hint, far / stream.caution)
+    if kind != WAVE:  # Its errors around a job must not pass for runs of that job.
+        evidence.hint = max(evidence.hint, far / stream.caution)
     if weigh(
         evidence,
         max(WEIGHTS_OF_NEW[kind] * new, far),

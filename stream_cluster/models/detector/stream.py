@@ -155,7 +155,9 @@ def _judge(stream: Stream, row: Floats, time: float, is_next: bool) -> float:
 def _excuse(stream: Stream, part: int, time: float, size: float) -> None:
     schedule, evidence = stream.schedules[part], stream.evidence[part]
     if has_jobs(schedule, time) and evidence.cause not in (found.NEW, found.MISSED):
-        evidence.is_excused = is_on_schedule(schedule, time, size, stream.usual_gap)
+        # A wave goes by whole hours, so it expects a job's values all through them.
+        gap = max(stream.usual_gap, HOUR if evidence.cause == found.HOUR else 0.0)
+        evidence.is_excused = is_on_schedule(schedule, time, size, gap)
 
 
 @inline
@@ -249,7 +251,7 @@ def _learn(stream: Stream, row: Floats, time: float, is_flagged: bool, work: Mat
 @inline
 def _note_spell(stream: Stream, part: int, time: float, size: float) -> None:
     evidence = stream.evidence[part]
-    if not math.isnan(time) and evidence.cause != found.MISSED:
+    if not math.isnan(time) and evidence.cause not in (found.MISSED, found.HOUR):
         is_strange = max(evidence.score, evidence.hint / NEAR_MISS) > stream.threshold
         learn_schedule(stream.schedules[part], time, size, stream.usual_gap, is_strange)
 
