@@ -37,6 +37,10 @@ _ID_NAME = (
     r"(^|[ ._-])(id|e?uid|e?gid|p?pid|tid|uuid|mmsi|imei|inode|asn|zip|zipcode|postcode"
     rf"|account|phone|line|thread|process|goroutine|lsn|({_NUMBERED})[ _-]?(id|number|num|no|nr))$"
 )
+_PERSON_NAME = (
+    r"(^|[ ._-])(user|login|e?mail|customer|client|member|owner|author|actor|(first|last)[ _]?name)"
+    r"([ ._-]?name)?$"
+)
 _PORT_NAME = (
     r"(^|[ ._-])((s|d|src|dst|dest|source|local|remote|client|server)?port|[sd]pt)$"
     r"|^id\.(orig|resp)_p$"
@@ -207,6 +211,7 @@ _TEXT_RULES: list[tuple[str, Callable[[Text], object]]] = [
     ("words", lambda field: MESSAGE_NAME.search(field.name) or field.is_named("_message$")),
     ("often empty", Text.is_rare),
     ("an id", lambda field: field.is_named(_ID_NAME)),
+    ("a name", lambda field: field.is_named(_PERSON_NAME)),  # However few so far, more will come.
     ("a category", Text.is_category),
     ("words", Text.is_prose),
     ("text", lambda field: True),

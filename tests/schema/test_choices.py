@@ -53,6 +53,14 @@ def terms(records, **options):
     return read_all(records, **options).schema.terms
 
 
+@pytest.mark.parametrize("field", ["user", "userName", "created_by.login", "last_name"])
+def test_a_new_name_is_no_news_unless_its_field_is_asked_for(field):
+    names = [f"{'abcde'[n % 5]}{'x' * (n // 700)}" for n in range(2000)]
+    records = [{field: name, "ms": 50 + n % 7} for n, name in enumerate(names)]
+    assert not Engine(Detector()).run(records).anomalies
+    assert Engine(Detector(), features=[field]).run(records).anomalies
+
+
 @pytest.mark.parametrize("is_live", [True, slow(False)])
 @pytest.mark.parametrize("command", ["kmeans", "dbscan", *map(slow, list(MODELS)[2:])])
 def test_odd_records_after_the_sample_all_get_a_verdict(command, is_live):
