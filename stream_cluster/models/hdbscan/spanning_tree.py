@@ -27,6 +27,8 @@ from stream_cluster.models.hdbscan.neighbours import (
     next_node,
 )
 
+_TINY = 1e-300
+
 
 class SpanningTree(NamedTuple):
     """Its edges, shortest first. Among equals, which edges it has depends on the past."""
@@ -48,6 +50,7 @@ class Boruvka(Struct):
     sizes: Indices
     shortest: Floats  # of its edges to others, so far
     exits: IndexMatrix  # the ends of that edge
+    last_found: int  # by a search, which is likely to be near to what the next one finds
     # The tree so far:
     ends: IndexMatrix
     distances: Floats
@@ -68,6 +71,7 @@ def spanning_tree(graph: Graph, slots: Indices) -> SpanningTree:
         sizes=np.ones(used, np.int32),
         shortest=np.empty(used),
         exits=np.empty((used, 2), np.int32),
+        last_found=slots[0],
         ends=np.empty((edges, 2), np.int32),
         distances=np.empty(edges),
     )
@@ -179,6 +183,11 @@ def _search_outside(graph: Graph, work: Boruvka, slot: int) -> None:
     own = components.of_slot[slot]
     # Among long rows, a high floor rules out too little to be worth the wider search.
     least, nearest = work.shortest[own] if graph.space.is_long else math.inf, NONE
+    if components.of_slot[work.last_found] != own:
+        apart = between(graph.space, slot, work.last_found)
+        least = min(
+            least, max(apart, work.core_distances[work.last_found]) * (1 + ROUNDING) + _TINY
+        )
     start_walk(forest, graph.root, slot)
     while forest.depth and least > 0:
         index = next_node(graph)
@@ -190,6 +199,7 @@ def _search_outside(graph: Graph, work: Boruvka, slot: int) -> None:
                     least, nearest = apart, other
     work.floors[slot] = least
     if nearest != NONE:
+        work.last_found = nearest
         _offer(work, slot, nearest, max(least, work.core_distances[slot]))
 
 
