@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 import polars as pl
-from sklearn.cluster import HDBSCAN
+from sklearn.cluster import HDBSCAN, KMeans
 from sklearn.metrics import adjusted_rand_score
 from threadpoolctl import threadpool_limits
 
@@ -23,7 +23,7 @@ from benchmarks.common import (
     table,
 )
 from benchmarks.dbscan import REFIT_SHARE, noisy_blobs
-from stream_cluster import IncrementalDBSCAN, IncrementalHDBSCAN, suggest_eps
+from stream_cluster import IncrementalDBSCAN, IncrementalHDBSCAN, OnlineKMeans, suggest_eps
 
 
 def agreement(truth, labels):
@@ -58,6 +58,19 @@ def shapes(path):
     for name, method in METHODS.items():
         scores = np.array([agreement(truth, method(X)) for X, truth in sets])
         row(name, *(f"{part.mean():.3f}" for part in (scores, scores[::2], scores[1::2])))
+    round_shapes(sets)
+
+
+def round_shapes(sets):
+    """Automatic k, on the sets where batch k-means with the true k reaches 0.6."""
+    scores = []
+    for X, truth in sets:
+        batch = KMeans(len(set(truth) - {0}), n_init=10, random_state=0).fit_predict(X)
+        if (known := agreement(truth, batch)) >= 0.6:
+            in_batches((model := OnlineKMeans("auto")).update, X)
+            scores.append((agreement(truth, model.predict(X)), known))
+    table(f"The same on the {len(scores)} sets that suit k-means", "automatic k", "the true k")
+    row(*(f"{mean:.3f}" for mean in np.mean(scores, axis=0)))
 
 
 def steadiness(window):
