@@ -125,7 +125,8 @@ def _close_spell(schedule: Schedule, gap: float) -> None:
     stalest = schedule.jobs[0]
     for job in schedule.jobs:
         if _is_due(job, spell.start, gap):
-            _add_run(schedule, job)
+            if job.seen_at >= spell.start:  # If not, something else happened at the job's hour.
+                _add_run(schedule, job)
             return
         if _expiry(job) < _expiry(stalest):
             stalest = job
