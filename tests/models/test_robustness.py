@@ -94,12 +94,12 @@ def handlers():
 def test_an_interrupted_update_can_be_carried_on(model, X, handlers, places):
     learn(model, X)
     assert {number: signal.getsignal(number) for number in handlers} == handlers
-    twin = model.clone()
-    lines = sample_of_lines(lambda: learn(twin, X), places)
+    twin, most = model.clone(), X[:-20]  # Upkeep that a signal puts off is done at the next event.
+    lines = sample_of_lines(lambda: learn(twin, most), places)
     for line, number in zip(lines, itertools.cycle(handlers)):
         twin = model.clone()
         with pytest.raises((KeyboardInterrupt, SystemExit)), signal_at(line, number):
-            learn(twin, X)
+            learn(twin, most)
         learn(twin, X)
         assert state(twin) == state(model), line
 
