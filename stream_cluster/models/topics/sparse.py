@@ -1,7 +1,8 @@
 """Sums of weighted words, each in a slot. `dense` has the same calls for embeddings.
 
 A slot has `MOST_WORDS` cells, for its heaviest words. The cells of topics that hold the same word
-are linked in a list, which is the inverted index.
+are linked in a list, which is the inverted index. Each step along a list waits for memory, so the
+common words, which nearly every topic holds, have a row of a table instead.
 """
 
 import math
@@ -9,11 +10,12 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from stream_cluster.common.arrays import Floats, Indices, Ints
+from stream_cluster.common.arrays import Floats, IndexMatrix, Indices, Ints
 from stream_cluster.compiled import NONE, Struct, entry, kernel
 
 MOST_WORDS = 128
 UNKNOWN = 0  # the number of any word that has not been learnt
+_COMMON = 512  # Words are numbered as they first come, so the common ones are among these.
 
 CELL = np.dtype([("weight", "f4"), ("word", "i4"), ("before", "i4"), ("after", "i4")])
 # `first` begins the word's list. Cell 0 belongs to no topic, so it stands for the end of a list.
@@ -26,9 +28,12 @@ class Sparse(Struct):
     filled: Indices  # how many cells of each slot
     topic_of: Indices  # for each slot, the topic whose direction it is, plus one; or zero
     words: Annotated[Any, WORD]
+    common: IndexMatrix  # [word, topic]: the cell, or zero
 
 
-def make_room(sparse: Sparse, slots: int) -> None:
+def make_room(sparse: Sparse, slots: int, topics: int) -> None:
+    words, known = sparse.common.shape
+    sparse.common = np.pad(sparse.common, [(0, _COMMON - words), (0, topics - known)])
     sparse.enlarge("cells", rows=slots * MOST_WORDS, keep=len(sparse.cells))
     sparse.enlarge("filled", "topic_of", rows=slots, keep=len(sparse.filled))
 
@@ -36,6 +41,9 @@ def make_room(sparse: Sparse, slots: int) -> None:
 @entry
 def build_index(sparse: Sparse) -> None:
     """Once the cells have been restored, or the words numbered afresh, and no list has begun."""
+    for word in range(_COMMON):
+        for topic in range(sparse.common.shape[1]):
+            sparse.common[word, topic] = 0
     for slot in range(len(sparse.filled)):
         for cell in _cells(sparse, slot):
             _link(sparse, slot, cell)
@@ -101,7 +109,12 @@ def compare(sparse: Sparse, slot: int, topics: int, products: Floats) -> None:
     for topic in range(topics):
         products[topic] = 0.0
     for own in _cells(sparse, slot):
-        weight, cell = float(cells[own].weight), sparse.words[cells[own].word].first
+        word, weight = cells[own].word, float(cells[own].weight)
+        if word < _COMMON:
+            for topic in range(topics):
+                if sparse.common[word, topic]:
+                    products[topic] += weight * cells[sparse.common[word, topic]].weight
+        cell = sparse.words[word].first
         while cell:
             products[sparse.topic_of[cell // MOST_WORDS] - 1] += weight * cells[cell].weight
             cell = cells[cell].after
@@ -140,8 +153,10 @@ def _insert(sparse: Sparse, slot: int, word: int, weight: float) -> None:
 
 @kernel
 def _link(sparse: Sparse, slot: int, cell: int) -> None:
-    if sparse.topic_of[slot]:
-        own = sparse.cells[cell]
+    own = sparse.cells[cell]
+    if sparse.topic_of[slot] and own.word < _COMMON:
+        sparse.common[own.word, sparse.topic_of[slot] - 1] = cell
+    elif sparse.topic_of[slot]:
         word = sparse.words[own.word]
         own.before, own.after = 0, word.first
         sparse.cells[word.first].before = cell
@@ -150,8 +165,10 @@ def _link(sparse: Sparse, slot: int, cell: int) -> None:
 
 @kernel
 def _unlink(sparse: Sparse, slot: int, cell: int) -> None:
-    if sparse.topic_of[slot]:
-        own = sparse.cells[cell]
+    own = sparse.cells[cell]
+    if sparse.topic_of[slot] and own.word < _COMMON:
+        sparse.common[own.word, sparse.topic_of[slot] - 1] = 0
+    elif sparse.topic_of[slot]:
         sparse.cells[own.after].before = own.before
         if own.before:
             sparse.cells[own.before].after = own.after

@@ -65,7 +65,7 @@ def make_room(state: State, topics: int) -> None:
     state.enlarge("topics", "cosines", rows=topics, keep=len(state.topics))
     state.enlarge("lengths", rows=slots, keep=len(state.lengths))
     if state.of_words:
-        sparse.make_room(state.sparse, slots)
+        sparse.make_room(state.sparse, slots, topics)
         state.sparse.topic_of[1::2] = np.arange(1, topics + 1)
     else:
         dense.make_room(state.dense, slots, topics)
