@@ -184,3 +184,13 @@ def test_paging_is_no_worse(count, rows, step, tail, least_found, most_false):
             false + (~is_in_fault.any(axis=1)).sum(),
         )
     assert found >= least_found and false <= most_false
+
+
+def test_a_job_that_has_ended_excuses_nothing_later():
+    values = noise(40 * DAY)
+    for day in range(5):
+        values[day * DAY + 600 : day * DAY + 600 + 30] = np.nan
+    fault = 38 * DAY + 600
+    values[fault : fault + 200] = np.nan
+    found = spells(values)
+    assert ((fault <= found) & (found < fault + 200)).any()

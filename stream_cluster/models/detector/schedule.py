@@ -115,7 +115,8 @@ def _look_for_runs(
     for job in schedule.jobs:
         size, share = _size(job.run), 1 / 4 if is_strange else 1 / 2
         if departure * size >= share * size * size and _is_due(job, time, gap):
-            job.seen_at, is_run = time, True
+            job.seen_at = time
+            is_run |= size != 0  # An empty field or a category has no size to be known by.
     return is_run
 
 

@@ -27,7 +27,7 @@ from stream_cluster.models.hdbscan.neighbours import (
     next_node,
 )
 
-_TINY = 1e-300
+_TINY = 1e-300  # A search finds only what is under its bound, and a copy lies at zero.
 
 
 class SpanningTree(NamedTuple):
